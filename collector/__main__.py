@@ -1,0 +1,5 @@
+import sys
+
+from collector.commands import main
+
+sys.exit(main())

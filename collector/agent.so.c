@@ -1,0 +1,83 @@
+/* The library that INTEL_LIBITTNOTIFY64 names: the handshake, and the table of served calls.
+ * The rest of the code that runs inside a target is in agent/. */
+#include <string.h>
+
+#include "agent/itt_calls.h"
+#include "agent/loader.h"
+#include "agent/writer.h"
+
+/* Some hosts emit nothing unless these two answer. */
+static const char *itt_api_version(void) { return "itt-collector " ITT_COLLECTOR_VERSION; }
+static uint64_t itt_get_timestamp(void) { return clock_ns(CLOCK_MONOTONIC); }
+
+#define SERVE(call) {"__itt_" #call, itt_##call}
+
+static const struct {
+    const char *name;
+    void *function;
+} served[] = {
+    SERVE(api_version),
+    SERVE(get_timestamp),
+    SERVE(domain_create),
+    SERVE(string_handle_create),
+    SERVE(heap_function_create),
+    SERVE(heap_allocate_begin),
+    SERVE(heap_allocate_end),
+    SERVE(heap_free_begin),
+    SERVE(heap_free_end),
+    SERVE(heap_reallocate_begin),
+    SERVE(heap_reallocate_end),
+    SERVE(counter_create),
+    SERVE(counter_create_typed),
+    SERVE(counter_create_v3),
+    SERVE(counter_destroy),
+    SERVE(counter_inc),
+    SERVE(counter_inc_delta),
+    SERVE(counter_dec),
+    SERVE(counter_dec_delta),
+    SERVE(counter_inc_v3),
+    SERVE(counter_inc_delta_v3),
+    SERVE(counter_dec_v3),
+    SERVE(counter_dec_delta_v3),
+    SERVE(counter_set_value),
+    SERVE(counter_set_value_ex),
+    {"__itt_counter_set_value_v3", itt_counter_set_value},
+    SERVE(module_load),
+    SERVE(module_unload),
+    SERVE(module_load_with_sections),
+    SERVE(module_unload_with_sections),
+};
+
+static void *served_function(const char *name) {
+    for (size_t i = 0; i < LENGTH(served); i++)
+        if (strcmp(served[i].name, name) == 0) return served[i].function;
+    return NULL;
+}
+
+/* Each static part in the process calls this once, from any thread, holding its own mutex. The
+ * mask of groups is ignored, because hosts make calls outside the mask that they pass. */
+EXPORT void __itt_api_init(struct itt_host *host, int groups UNUSED) {
+    if (!host || memcmp(host->magic, ITT_HOST_MAGIC, sizeof host->magic) != 0) return;
+    /* When preloaded, a host's constructor can run before ours. */
+    session_prepare();
+    bool lists_counters = false;
+    for (struct itt_function_slot *slot = host->functions; slot && slot->name; slot++) {
+        void *function = served_function(slot->name);
+        if (function == itt_counter_create_typed) lists_counters = true;
+        /* The host's threads read this without synchronisation; the store must at least be whole.
+         */
+        __atomic_store_n(slot->pointer, function ?: slot->when_unserved, __ATOMIC_RELAXED);
+    }
+    if (session_current()) loader_rescan();
+    if (lists_counters) itt_adopt_counters(host->counters);
+}
+
+__attribute__((constructor)) static void on_load(void) { session_prepare(); }
+
+/* Nothing is torn down: other destructors and threads go on calling after this one. */
+__attribute__((destructor)) static void on_exit_begun(void) {
+    struct session *session = session_if_started();
+    if (!session) return;
+    loader_rescan();
+    store_relaxed(&session->segment.header->exit_stamp, clock_stamp());
+}

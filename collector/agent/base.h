@@ -1,0 +1,88 @@
+/* What every file of the agent needs: system calls, hashing and ordering. */
+#pragma once
+
+#include <errno.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#define EXPORT __attribute__((visibility("default")))
+#define COLD __attribute__((cold, noinline))
+#define UNUSED __attribute__((unused))
+#define INLINE static inline __attribute__((always_inline))
+#define likely(condition) __builtin_expect(!!(condition), 1)
+#define unlikely(condition) __builtin_expect(!!(condition), 0)
+#define LENGTH(array) (sizeof(array) / sizeof *(array))
+
+#define load_relaxed(place) atomic_load_explicit(place, memory_order_relaxed)
+#define load_acquire(place) atomic_load_explicit(place, memory_order_acquire)
+#define store_relaxed(place, value) atomic_store_explicit(place, value, memory_order_relaxed)
+#define store_release(place, value) atomic_store_explicit(place, value, memory_order_release)
+#define add_relaxed(place, value) atomic_fetch_add_explicit(place, value, memory_order_relaxed)
+
+/* Returns -errno on failure. Unlike libc's named wrappers it leaves errno alone, is no
+ * cancellation point, and does not run whatever the target has interposed on them. */
+static inline long raw_syscall(long number, long a, long b, long c, long d, long e, long f) {
+    int saved = errno;
+    long result = syscall(number, a, b, c, d, e, f);
+    if (result == -1) result = -errno;
+    errno = saved;
+    return result;
+}
+#define SYS_PADDED(number, a, b, c, d, e, f, ...)                                                  \
+    raw_syscall(number, (long)(a), (long)(b), (long)(c), (long)(d), (long)(e), (long)(f))
+#define sys(...) SYS_NAMED(__VA_ARGS__, 0, 0, 0, 0, 0, 0, 0)
+#define SYS_NAMED(name, ...) SYS_PADDED(SYS_##name, __VA_ARGS__)
+
+static inline void *mapping_or_null(long result) { return result < 0 ? NULL : (void *)result; }
+
+/* The kernel reads the signal set, and only then rejects the invalid first argument. */
+static inline bool is_readable(const void *word) {
+    return sys(rt_sigprocmask, -1, word, NULL, sizeof(uint64_t)) == -EINVAL;
+}
+
+static inline uint64_t round_up(uint64_t value, uint64_t step) {
+    return (value + step - 1) / step * step;
+}
+
+/* Release: pairs with whichever acquire load the caller's comment names. */
+static inline void raise_to(_Atomic uint64_t *place, uint64_t value) {
+    uint64_t seen = load_relaxed(place);
+    while (seen < value && !atomic_compare_exchange_weak(place, &seen, value)) {}
+}
+
+static inline uint64_t hash_word(uint64_t hash, uint64_t word) {
+    hash = (hash ^ word) * 0x9e3779b97f4a7c15ULL + 1;
+    hash = (hash ^ hash >> 32) * 0xd6e8feb86659fd93ULL;
+    return hash ^ hash >> 29;
+}
+
+static inline uint64_t hash_bytes(uint64_t hash, const void *bytes, size_t size) {
+    const char *at = bytes;
+    uint64_t word;
+    hash = hash_word(hash, size);
+    for (; size >= sizeof word; at += sizeof word, size -= sizeof word) {
+        __builtin_memcpy(&word, at, sizeof word);
+        hash = hash_word(hash, word);
+    }
+    word = 0;
+    __builtin_memcpy(&word, at, size);
+    return hash_word(hash, word);
+}
+
+static inline uint64_t hash_text(uint64_t hash, const char *text) {
+    return hash_bytes(hash, text, __builtin_strlen(text));
+}
+
+/* Writes the digits and a terminator; returns where the terminator is. */
+static inline char *append_number(char *out, uint64_t number, unsigned base, int least_digits) {
+    int digits = 0;
+    for (uint64_t rest = number; rest || digits < least_digits; rest /= base) digits++;
+    for (int i = digits - 1; i >= 0; i--, number /= base)
+        out[i] = "0123456789abcdef"[number % base];
+    out[digits] = '\0';
+    return out + digits;
+}

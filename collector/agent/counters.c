@@ -1,0 +1,113 @@
+#include "counters.h"
+
+#include <string.h>
+
+/* Lists a counter's cells, for `counter_set`. */
+struct counter_cell {
+    struct cell_record *cell;
+    struct counter_cell *older;
+};
+
+/* One call on one counter. The figures are right without a writer too; only the event is missing.
+ */
+struct access {
+    struct session *session;
+    struct writer *writer;
+    struct counter_record *record;
+    uint32_t id;
+};
+
+static void offer(const struct access *access, enum event_kind kind, uint64_t value) {
+    struct event event = {.kind = kind, .address = access->id, .value = value};
+    if (access->writer && access->id) lane_offer(&access->writer->lane, event);
+}
+
+static void add_record(struct access *access, struct counter *counter) {
+    struct segment *segment = &access->session->segment;
+    struct counter_record *record;
+    access->id = table_append(segment, TABLE_COUNTERS, 1, (void **)&record);
+    if (access->id) {
+        record->name = segment_add_name(segment, counter->name, MAX_NAME);
+        record->domain = segment_add_name(segment, counter->domain, MAX_NAME);
+    }
+    if (!record_remember(&counter->record, access->session, &access->id) || !access->id) return;
+    /* Pairs with the engine's acquire loads in Reader.read_words: a record with a type has names.
+     */
+    store_release(&record->type, counter->type);
+    offer(access, EVENT_COUNTER_CREATE, 0);
+}
+
+static bool access_begin(struct access *access, struct counter *counter) {
+    if (!(access->session = session_current())) return false;
+    if ((access->writer = writer_enter(access->session))) loader_poll(access->writer);
+    if (!record_recall(&counter->record, access->session, &access->id)) add_record(access, counter);
+    access->record = table_record(&access->session->segment, TABLE_COUNTERS, access->id);
+    return true;
+}
+
+static void access_end(const struct access *access) {
+    if (access->writer) writer_leave(access->writer);
+}
+
+void counter_open(struct counter *counter) {
+    struct access access;
+    if (!access_begin(&access, counter)) return;
+    if (atomic_fetch_and(&access.record->flags, ~(uint32_t)COUNTER_DESTROYED) & COUNTER_DESTROYED)
+        offer(&access, EVENT_COUNTER_CREATE, 0);
+    access_end(&access);
+}
+
+void counter_destroy(struct counter *counter) {
+    struct access access;
+    if (!access_begin(&access, counter)) return;
+    atomic_fetch_or(&access.record->flags, COUNTER_DESTROYED);
+    offer(&access, EVENT_COUNTER_DESTROY, 0);
+    access_end(&access);
+}
+
+static uint64_t net_of(_Atomic uint64_t *values) {
+    return load_relaxed(&values[COUNTER_INCREMENTS]) - load_relaxed(&values[COUNTER_DECREMENTS]);
+}
+
+/* The steps so far stay in their cells, and the base makes up the difference. */
+void counter_set(struct counter *counter, const void *value) {
+    struct access access;
+    if (!value || !counter->width || !access_begin(&access, counter)) return;
+    if (access.id) {
+        uint64_t bits = 0, steps = net_of(access.record->shared);
+        memcpy(&bits, value, counter->width);
+        /* Pairs with the exchange in add_cell. */
+        struct counter_cell *listed = load_acquire(&access.session->counter_cells[access.id]);
+        for (; listed; listed = listed->older) steps += net_of(listed->cell->values);
+        store_relaxed(&access.record->base, bits - steps);
+        if (!(load_relaxed(&access.record->flags) & COUNTER_WAS_SET))
+            atomic_fetch_or(&access.record->flags, COUNTER_WAS_SET);
+        offer(&access, EVENT_COUNTER_SET, bits);
+    }
+    access_end(&access);
+}
+
+static struct cell_record *add_cell(const struct access *access) {
+    struct arena *arena = &access->session->arena;
+    struct cell_record ***page = &access->writer->counter_cells[access->id / COUNTERS_PER_PAGE];
+    if (!*page && !(*page = arena_take(arena, COUNTERS_PER_PAGE * sizeof **page))) return NULL;
+    struct cell_record *cell = writer_add_cell(access->writer, CELL_COUNTER, access->id);
+    struct counter_cell *listed = cell ? arena_take(arena, sizeof *listed) : NULL;
+    if (!listed) return NULL;
+    _Atomic(struct counter_cell *) *newest = &access->session->counter_cells[access->id];
+    *listed = (struct counter_cell){cell, load_relaxed(newest)};
+    while (!atomic_compare_exchange_weak(newest, &listed->older, listed)) {}
+    return (*page)[access->id % COUNTERS_PER_PAGE] = cell;
+}
+
+void counter_add_slowly(struct counter *counter, enum counter_value which, uint64_t step) {
+    struct access access;
+    if (!access_begin(&access, counter)) return;
+    struct cell_record *cell =
+        access.writer ? counter_cell_of(access.writer, access.id) ?: add_cell(&access) : NULL;
+    if (cell)
+        cell_add(&cell->values[which], step);
+    else
+        add_relaxed(&access.record->shared[which], step);
+    access_end(&access);
+}

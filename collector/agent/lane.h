@@ -1,0 +1,41 @@
+/* A thread's single-producer queue of events: publishing, growing, waiting and losing. */
+#pragma once
+
+#include "clock.h"
+#include "segment.h"
+
+struct lane {
+    struct event *ring;
+    uint64_t mask;
+    uint64_t head;
+    /* The head may run up to here without a look at the daemon's tail. */
+    uint64_t free_until;
+    uint64_t ring_first;
+    uint32_t rings;
+    uint32_t fills_before_growth;
+    struct lane_record *shared;
+    struct segment *segment;
+};
+
+bool lane_create(struct lane *lane, struct segment *segment);
+
+/* Grows the lane or waits for the daemon. False if the event is lost, which it then has counted. */
+bool lane_make_room(struct lane *lane);
+void count_loss(struct loss_cell *loss);
+
+INLINE void lane_write(struct lane *lane, struct event event) {
+    event.stamp = clock_stamp_on(&event.cpu);
+    lane->ring[lane->head & lane->mask] = event;
+    /* Pairs with the acquire load of `head` in the engine's merge.c: the event, and the records
+     * that it refers to, are complete. */
+    store_release(&lane->shared->head, ++lane->head);
+    clock_pass(event.stamp);
+}
+
+INLINE void lane_publish(struct lane *lane, struct event event) {
+    if (likely(lane->head < lane->free_until) || lane_make_room(lane)) lane_write(lane, event);
+}
+
+/* For events that a cell backs up. They use only the emptier half of the lane and never wait, so
+ * that they cannot cause a gap in the heap. */
+void lane_offer(struct lane *lane, struct event event);

@@ -1,0 +1,33 @@
+/* Follows what the dynamic loader loads and unloads, without its lock.
+ *
+ * dl_iterate_phdr would deadlock: its lock is held by threads that call the allocator, and an
+ * annotated allocator calls the agent with its own lock held. */
+#pragma once
+
+#include "modules.h"
+
+/* The loader's count of objects, and its value at the last scan. */
+extern const volatile unsigned *loader_count;
+extern _Atomic unsigned loader_count_scanned;
+
+void loader_prepare(void);
+void loader_scan(struct writer *writer);
+
+/* Scans now, if this process is being collected. */
+void loader_rescan(void);
+
+INLINE bool loader_has_changed(void) {
+    return *loader_count != load_relaxed(&loader_count_scanned);
+}
+
+INLINE void loader_poll(struct writer *writer) {
+    if (unlikely(loader_has_changed())) loader_scan(writer);
+}
+
+/* For these two, `address` is on the caller's stack, which keeps its module loaded. */
+struct module *loader_module_at(struct writer *writer, uintptr_t address);
+/* After dlclose, another plugin can get the same address, link_map and unwind tables' address. */
+bool loader_still_holds(const struct module *module, uintptr_t address);
+
+/* True also where the loader cannot tell. */
+bool loader_disowns(uintptr_t address);

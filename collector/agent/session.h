@@ -1,0 +1,60 @@
+/* A session is everything that belongs to one process image: its segment, and what has been
+ * written there. A forked child starts a new one when it first has something to say. */
+#pragma once
+
+#include "index.h"
+#include "segment.h"
+
+struct session {
+    /* Differs from that of every ancestor, so what was cached for a parent is seen to be stale.
+     * Never 0. */
+    uint32_t generation;
+    int pid;
+    struct segment segment;
+    struct arena arena;
+    _Atomic(struct writer *) writers, next_to_check;
+    _Atomic bool scanning; /* the loader's list; whoever finds it set moves on */
+    struct index sites, frames;
+    _Atomic(struct counter_cell *) counter_cells[MAX_COUNTERS];
+};
+
+/* Points into a page that the kernel wipes in a forked child, however it was forked. */
+extern _Atomic(struct session *) *session_slot;
+
+/* Called once, before there is a second thread or with the loader's lock held. */
+void session_prepare(void);
+
+struct session *session_start(void);
+
+/* Pairs with the exchange in session_start. */
+INLINE struct session *session_if_started(void) { return load_acquire(session_slot); }
+
+/* NULL if collection is off. */
+INLINE struct session *session_current(void) {
+    struct session *session = session_if_started();
+    return likely(session) ? session : session_start();
+}
+
+/* Handles outlive a fork, but their records do not: a record's id is cached with its generation. */
+struct record_cache {
+    _Atomic uint64_t generation_and_id;
+};
+
+/* Pairs with the exchange in record_remember: the record is filled in. */
+INLINE bool record_recall(struct record_cache *cache, const struct session *session, uint32_t *id) {
+    uint64_t cached = load_acquire(&cache->generation_and_id);
+    *id = (uint32_t)cached;
+    return cached >> 32 == session->generation;
+}
+
+/* False if another thread was first; `id` then becomes that thread's. */
+static inline bool record_remember(struct record_cache *cache, const struct session *session,
+                                   uint32_t *id) {
+    uint64_t cached = load_acquire(&cache->generation_and_id);
+    uint64_t fresh = (uint64_t)session->generation << 32 | *id;
+    if (cached >> 32 != session->generation &&
+        atomic_compare_exchange_strong(&cache->generation_and_id, &cached, fresh))
+        return true;
+    *id = (uint32_t)cached;
+    return false;
+}

@@ -1,0 +1,67 @@
+#include "settings.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <sys/auxv.h>
+
+enum { DEFAULT_MAX_WAIT_MS = 100, NS_PER_MS = 1000000, MAX_WAIT_DIGITS = 9 };
+
+extern void *__libc_stack_end;
+
+struct settings settings;
+
+/* getenv will not do: shells replace it, and a preinit function allocates before libc has set
+ * `environ`. The initial stack holds argc, the arguments, NULL and the environment. */
+static const char *variable(const char *name) {
+    char **initial = __libc_stack_end;
+    char **entry = environ ? environ : initial + 1 + (uintptr_t)initial[0] + 1;
+    size_t length = strlen(name);
+    for (; *entry; entry++)
+        if (strncmp(*entry, name, length) == 0 && (*entry)[length] == '=')
+            return (*entry)[length + 1] ? *entry + length + 1 : NULL;
+    return NULL;
+}
+
+static bool read_namespace(void) {
+    static const char allowed[] =
+        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-";
+    const char *name = variable("ITT_COLLECTOR_NAMESPACE") ?: "itt-collector";
+    size_t length = strspn(name, allowed);
+    if (name[length] || length > MAX_NAMESPACE) return false;
+    memcpy(settings.namespace, name, length);
+    return true;
+}
+
+static uint64_t read_max_wait_ns(void) {
+    const char *text = variable("ITT_COLLECTOR_MAX_WAIT_MS");
+    if (text && strcmp(text, "forever") == 0) return WAIT_FOREVER;
+    size_t digits = text ? strspn(text, "0123456789") : 0;
+    if (!digits || digits > MAX_WAIT_DIGITS || text[digits]) return DEFAULT_MAX_WAIT_MS * NS_PER_MS;
+    uint64_t milliseconds = 0;
+    while (*text) milliseconds = milliseconds * 10 + (uint64_t)(*text++ - '0');
+    return milliseconds * NS_PER_MS;
+}
+
+static void read_executable(void) {
+    static const char deleted[] = " (deleted)";
+    const long suffix = sizeof deleted - 1;
+    char *path = settings.executable;
+    /* Without an interpreter's base, the loader was run as a command and is /proc/self/exe. */
+    long length =
+        getauxval(AT_BASE) ? sys(readlinkat, AT_FDCWD, "/proc/self/exe", path, MAX_PATH - 1) : 0;
+    if (length <= 0) strncpy(path, (const char *)getauxval(AT_EXECFN) ?: "unknown", MAX_PATH - 1);
+    if (length > suffix && strcmp(path + length - suffix, deleted) == 0) path[length - suffix] = 0;
+}
+
+bool settings_read(void) {
+    /* A set-user-ID program must not act on its caller's variables. */
+    if (getauxval(AT_SECURE) || !read_namespace()) return false;
+    settings.page_size = getauxval(AT_PAGESZ);
+    settings.max_wait_ns = read_max_wait_ns();
+    read_executable();
+    const char *slash = strrchr(settings.executable, '/');
+    const char *program =
+        variable("ITT_COLLECTOR_PROGRAM") ?: (slash ? slash + 1 : settings.executable);
+    memcpy(settings.program, program, strnlen(program, MAX_NAME));
+    return true;
+}

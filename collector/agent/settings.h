@@ -1,0 +1,23 @@
+/* What the agent learns once about its surroundings. Forked children inherit it. */
+#pragma once
+
+#include "base.h"
+
+enum { MAX_NAMESPACE = 64, MAX_NAME = 256, MAX_PATH = 4096 };
+
+/* ITT_COLLECTOR_MAX_WAIT_MS=forever: the process belongs to one daemon, and waits while it lives.
+ */
+#define WAIT_FOREVER UINT64_MAX
+
+struct settings {
+    char namespace[MAX_NAMESPACE + 1];
+    char program[MAX_NAME + 1];
+    char executable[MAX_PATH];
+    uint64_t max_wait_ns;
+    size_t page_size;
+};
+
+extern struct settings settings;
+
+/* False if the agent must stay off. */
+bool settings_read(void);

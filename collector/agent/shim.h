@@ -1,0 +1,18 @@
+/* The malloc shim. It takes effect only when the agent is preloaded: an ITT host opens the agent
+ * with local scope, where these definitions interpose nothing. */
+#pragma once
+
+#include "heap.h"
+
+enum shim_state { SHIM_UNRESOLVED, SHIM_RESOLVING, SHIM_READY };
+extern enum shim_state shim_state;
+
+void shim_resolve(void);
+void shim_resolve_operators(const void *next_malloc);
+
+/* The first call comes before there is a second thread, since starting one allocates. Calls that
+ * the lookups themselves make are passed on unrecorded. */
+INLINE bool shim_records(void) {
+    if (unlikely(shim_state == SHIM_UNRESOLVED)) shim_resolve();
+    return likely(shim_state == SHIM_READY);
+}

@@ -1,0 +1,74 @@
+/* A writer is a lane with the private state of the one thread that writes to it. When that thread
+ * has ended, a new one takes the writer over. */
+#pragma once
+
+#include "lane.h"
+#include "session.h"
+#include "unwind.h"
+
+enum { COUNTERS_PER_PAGE = 64 };
+
+struct writer {
+    /* A signal handler that finds its thread's writer busy takes one of its own: `nested`. */
+    volatile bool busy;
+    struct writer *nested;
+    struct session *session;
+    struct lane lane;
+    struct walker walker;
+    struct thread_heap *heaps[MAX_HEAPS];
+    struct cell_record **counter_cells[MAX_COUNTERS / COUNTERS_PER_PAGE];
+    /* Room for reading a module's headers, which would not fit on a small stack. */
+    struct module_scratch *scratch;
+    _Atomic int owner;
+    struct writer *older;
+};
+
+/* All the agent's thread-local storage. Dynamic TLS can call malloc, and a library that is loaded
+ * late gets very little static TLS. */
+struct thread_state {
+    struct writer *writer;
+    uint32_t generation;
+    /* Counts the thread's heap events, to tell which happened inside a call. */
+    uint32_t serial;
+};
+
+extern _Thread_local struct thread_state this_thread __attribute__((tls_model("initial-exec")));
+
+struct writer *writer_enter_slowly(struct session *session);
+bool writer_is_interrupted(const struct session *session);
+
+INLINE struct writer *writer_if_claimed(const struct session *session) {
+    return likely(this_thread.generation == session->generation) ? this_thread.writer : NULL;
+}
+
+INLINE struct writer *writer_occupy(struct writer *writer) {
+    writer->busy = true;
+    /* Pairs with a signal handler's read of `busy` in writer_enter. */
+    atomic_signal_fence(memory_order_seq_cst);
+    return writer;
+}
+
+/* The calling thread's writer, until writer_leave; NULL if it cannot have one. */
+INLINE struct writer *writer_enter(struct session *session) {
+    struct writer *writer = writer_if_claimed(session);
+    return likely(writer && !writer->busy) ? writer_occupy(writer) : writer_enter_slowly(session);
+}
+
+INLINE void writer_leave(struct writer *writer) {
+    /* Pairs with the same read: a handler that finds the writer free finds it consistent. */
+    atomic_signal_fence(memory_order_seq_cst);
+    writer->busy = false;
+}
+
+/* A cell of this writer's own, or NULL if the table is full. */
+struct cell_record *writer_add_cell(struct writer *writer, enum cell_kind kind, uint32_t owner);
+
+/* Only one thread adds to a cell, so x86-64 needs no lock prefix. It does need one instruction,
+ * which a signal cannot split. */
+INLINE void cell_add(_Atomic uint64_t *value, uint64_t step) {
+#if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
+    __asm__ volatile("addq %1, %0" : "+m"(*(uint64_t *)value) : "er"(step) : "cc");
+#else
+    add_relaxed(value, step);
+#endif
+}

@@ -1,0 +1,103 @@
+"""Capture files: a report, saved with its symbols.
+
+A capture is two msgpack values: the array [FORMAT, version], then a binary string. That holds,
+compressed with zlib (which also checksums it), the model's Report as nested arrays.
+"""
+
+import functools
+import types
+import typing
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import msgpack
+
+from collector.errors import UserError, reason
+from collector.model import Report
+
+FORMAT = "itt-collector capture"
+VERSION = 1
+LARGEST = 1 << 30
+
+_OPENING: bytes = msgpack.packb([FORMAT, 0])[:-1]
+
+Decoder = Callable[[Any], Any]
+
+
+def _expect(value: Any, *kinds: type) -> Any:
+    if type(value) not in kinds:
+        raise TypeError(f"found {type(value).__name__} in place of {kinds[0].__name__}")
+    return value
+
+
+@functools.cache
+def _decoder(hint: Any) -> Decoder:
+    """Builds, from the model's annotations, a function that checks and converts a value."""
+    origin, parts = typing.get_origin(hint), typing.get_args(hint)
+    if origin is types.UnionType and len(parts) == 2 and parts[1] is types.NoneType:
+        present = _decoder(parts[0])
+        return lambda value: None if value is None else present(value)
+    if origin is types.UnionType:
+        return lambda value: _expect(value, *parts)
+    if origin is tuple:
+        item = _decoder(parts[0])
+        return lambda value: tuple(map(item, _expect(value, tuple)))
+    if origin is dict:
+        key, entry = map(_decoder, parts)
+        return lambda value: {key(k): entry(v) for k, v in _expect(value, dict).items()}
+    if issubclass(hint, tuple):
+        fields = [_decoder(field) for field in typing.get_type_hints(hint).values()]
+        # Fields that a newer release has added are left out, and missing ones take their default.
+        return lambda value: hint(
+            *[field(part) for field, part in zip(fields, _expect(value, tuple), strict=False)]
+        )
+    return lambda value: _expect(value, hint)
+
+
+def encode(report: Report) -> bytes:
+    body = zlib.compress(msgpack.packb(report), level=1)
+    return bytes(msgpack.packb([FORMAT, VERSION]) + msgpack.packb(body))
+
+
+def _check_opening(data: bytes, source: str) -> None:
+    if not data:
+        raise UserError(f"{source} is empty, not a capture")
+    if not data.startswith(_OPENING) and not _OPENING.startswith(data):
+        raise UserError(f"{source} is not a capture; `itt-collector run -o FILE` writes one")
+
+
+def decode(data: bytes, source: str) -> Report:
+    _check_opening(data, source)
+    try:
+        values = msgpack.Unpacker(max_buffer_size=LARGEST)
+        values.feed(data)
+        _, version = values.unpack()
+        if version != VERSION:
+            raise UserError(
+                f"{source} is a capture of version {version}, and this release reads {VERSION}; "
+                "upgrade itt-collector"
+            )
+        inflater = zlib.decompressobj()
+        body = inflater.decompress(values.unpack(), LARGEST)
+        if not inflater.eof:
+            raise ValueError("its contents are cut short or too large")
+        report: Report = _decoder(Report)(msgpack.unpackb(body, use_list=False))
+    except msgpack.OutOfData as error:
+        raise UserError(f"{source} is damaged: it is cut short") from error
+    except zlib.error as error:
+        raise UserError(f"{source} is damaged: its checksum does not match") from error
+    except (ValueError, TypeError, msgpack.UnpackException) as error:
+        raise UserError(f"{source} is damaged: {error or 'it is malformed'}") from error
+    return report
+
+
+def load(path: str) -> Report:
+    try:
+        with Path(path).open("rb") as file:
+            opening = file.read(len(_OPENING))
+            _check_opening(opening, path)
+            return decode(opening + file.read(LARGEST), path)
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {reason(error)}") from error

@@ -1,0 +1,27 @@
+"""The command line. Each command's module is imported only when it runs, to keep start-up short."""
+
+import importlib
+import os
+import signal
+import sys
+
+from collector.commands.arguments import parse
+from collector.errors import UserError, say
+
+
+def main() -> int:
+    try:
+        options = parse(sys.argv[1:])
+        status: int = importlib.import_module(f"{__name__}.{options.command_name}").main(options)
+        if sys.stdout:
+            sys.stdout.flush()
+    except UserError as error:
+        say(str(error))
+        return error.exit_status
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        # As under `| head`. Python would complain when it flushes again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    return status

@@ -1,0 +1,153 @@
+"""Every command's flags."""
+
+import argparse
+import re
+from pathlib import Path
+from typing import Any, NoReturn
+
+from collector.errors import UserError
+from collector.listener import DEFAULT_ADDRESS, Address
+
+USAGE_ERROR = 2
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        # An abbreviation that works today would break when a flag is added.
+        super().__init__(allow_abbrev=False, **settings)
+
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message} (see `{self.prog} --help`)", USAGE_ERROR)
+
+
+class _ShowVersion(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> NoReturn:
+        from importlib.metadata import version
+
+        print(f"itt-collector {version('itt-collector')}")
+        parser.exit()
+
+
+def _address(text: str) -> Address:
+    try:
+        return Address.parse(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from error
+
+
+def _sample_bytes(text: str) -> int:
+    size = re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]+)?) ?(?:[kmg]i?)?b?", text.strip().lower())
+    if not size:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a size")
+    if float(size[1]):
+        raise argparse.ArgumentTypeError("this release has no sampled mode; only 0 (exact) works")
+    return 0
+
+
+def _seconds(text: str) -> float:
+    if not re.fullmatch(r"[0-9]*\.?[0-9]+|inf", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds")
+    return float(text)
+
+
+def _positive(text: str) -> int:
+    if not re.fullmatch(r"0*[1-9][0-9]{0,8}", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def _folder(text: str) -> str:
+    if not Path(text).is_dir():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a directory")
+    return str(Path(text).absolute())
+
+
+def _add_sample_bytes(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--sample-bytes", metavar="SIZE", type=_sample_bytes, help="0 records every allocation"
+    )
+
+
+def _add_debug_dir(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--debug-dir",
+        metavar="DIR",
+        type=_folder,
+        action="append",
+        default=[],
+        help="look for separate debug files here, before /usr/lib/debug (repeatable)",
+    )
+
+
+def _add_run(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [options] -- CMD [ARG...]"
+    parser.add_argument("-o", "--output", metavar="CAPTURE", help="save a capture for `report`")
+    _add_sample_bytes(parser)
+    parser.add_argument("--no-malloc", action="store_true", help="record ITT calls only")
+    parser.add_argument("--listen", metavar="ADDR", type=_address, help="serve HTTP meanwhile")
+    parser.add_argument(
+        "--linger",
+        metavar="SECONDS",
+        type=_seconds,
+        default=5.0,
+        help="how long to follow processes that outlive CMD (default: 5; `inf` for all along)",
+    )
+    _add_debug_dir(parser)
+    parser.add_argument("command", metavar="CMD", nargs=argparse.REMAINDER, help="what to run")
+
+
+def _add_serve(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--listen",
+        metavar="ADDR",
+        type=_address,
+        default=DEFAULT_ADDRESS,
+        help=f"where to serve HTTP (default: {DEFAULT_ADDRESS})",
+    )
+    parser.add_argument("--state-dir", metavar="DIR", help="keep captures of ended processes here")
+    _add_debug_dir(parser)
+
+
+def _add_env(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--malloc", action="store_true", help="also record malloc and new")
+    _add_sample_bytes(parser)
+
+
+def _add_report(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "source",
+        metavar="SOURCE",
+        nargs="?",
+        help="a capture, or a daemon's URL (default: the local daemon)",
+    )
+    parser.add_argument("--format", type=str.lower, choices=("text", "json"), default="text")
+    parser.add_argument("-o", "--output", metavar="FILE", help="write here, not to stdout")
+    parser.add_argument("--program", metavar="NAME", help="show only this program")
+    parser.add_argument("--top", metavar="N", type=_positive, help="sites per ranking, in text")
+
+
+def parse(arguments: list[str]) -> argparse.Namespace:
+    parser = _Parser(
+        prog="itt-collector",
+        description="Shows what a native program's heap holds, and where it was allocated.",
+    )
+    parser.add_argument("--version", action=_ShowVersion, nargs=0, help="show the version")
+    commands = parser.add_subparsers(dest="command_name", metavar="COMMAND")
+    for name, add_flags, purpose in (
+        ("run", _add_run, "run a command, and summarise its heap"),
+        ("serve", _add_serve, "collect from any number of processes, and serve metrics"),
+        ("env", _add_env, "print the variables that make a process report to the daemon"),
+        ("report", _add_report, "show a daemon's figures, or a capture's"),
+    ):
+        add_flags(commands.add_parser(name, help=purpose, description=f"{purpose.capitalize()}."))
+    options, unknown = parser.parse_known_args(arguments)
+    command = commands.choices.get(options.command_name, parser)
+    if unknown:
+        command.error(f"unrecognized arguments: {' '.join(unknown)}")
+    if command is parser:
+        parser.error(f"name a command: {', '.join(commands.choices)}")
+    if options.command_name == "run":
+        options.command = options.command[options.command[:1] == ["--"] :]
+        if not any(options.command[:1]):
+            command.error("name a command to run, as in `itt-collector run -- ls -l`")
+    return options

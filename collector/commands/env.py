@@ -1,0 +1,17 @@
+"""`env`: the variables that a target needs."""
+
+import argparse
+import os
+
+from collector.namespace import Namespace
+from collector.target_environment import agent_variables
+
+
+def main(options: argparse.Namespace) -> int:
+    space = Namespace.from_environment()
+    variables = agent_variables(space, malloc=options.malloc, inherited=os.environ)
+    if options.sample_bytes is not None:
+        variables["ITT_COLLECTOR_SAMPLE_BYTES"] = str(options.sample_bytes)
+    for name, value in variables.items():
+        print(f"{name}={value}")
+    return 0

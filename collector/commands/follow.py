@@ -1,0 +1,118 @@
+"""The rest of `run`, once its command has started: collect, wait for stragglers, and report."""
+
+import argparse
+import asyncio
+import contextlib
+import posixpath
+import socket
+import sys
+import time
+
+import uvloop
+
+from collector import capture, namespace
+from collector.child import Child, processes_with_variable
+from collector.errors import say
+from collector.model import Process, Report
+from collector.output import write_file
+from collector.progress import Progress
+from collector.server import Daemon
+from collector.text import counted
+from collector.tracker import Retention
+from collector.views import summary
+
+RETENTION = Retention(processes=20_000, records=4_000_000)
+_LINGER_POLL_SECONDS = 0.01
+# A process in the middle of a fork or an exec can slip through one look.
+_EMPTY_LOOKS = 2
+
+
+def _processes(count: int) -> str:
+    return counted(count, "background process", "background processes")
+
+
+async def _linger(
+    daemon: Daemon, space: namespace.Namespace, seconds: float, hurry: asyncio.Event
+) -> int:
+    """Returns how many processes are still running."""
+    deadline, empty_looks, pause = time.monotonic() + seconds, 0, _LINGER_POLL_SECONDS
+    with Progress("waiting for background processes") as progress:
+        while True:
+            pids = processes_with_variable(namespace.VARIABLE, space.name)
+            pids |= await daemon.running_pids()
+            empty_looks = 0 if pids else empty_looks + 1
+            if empty_looks == _EMPTY_LOOKS or time.monotonic() >= deadline or hurry.is_set():
+                return len(pids)
+            progress.activity = f"waiting for {_processes(len(pids))} (Ctrl-C reports now)"
+            await asyncio.sleep(pause)
+            pause = min(pause * 1.5, 0.2)
+
+
+async def _collect(
+    child: Child,
+    space: namespace.Namespace,
+    listener: socket.socket | None,
+    options: argparse.Namespace,
+) -> Report:
+    loop, exited, hurry = asyncio.get_running_loop(), asyncio.Event(), asyncio.Event()
+    daemon = Daemon(space, RETENTION, options.debug_dir)
+    reading_symbols = False
+
+    def on_late_stop() -> None:
+        """Cuts the current wait short, and keeps the report."""
+        hurry.set()
+        if reading_symbols:
+            daemon.symbolizer.close()
+
+    child.supervise(
+        lambda: loop.call_soon_threadsafe(exited.set),
+        lambda: loop.is_closed() or loop.call_soon_threadsafe(on_late_stop),
+    )
+    async with daemon.running(listener):
+        await exited.wait()
+        left = await _linger(daemon, space, options.linger, hurry)
+        reading_symbols = True
+        with Progress("reading symbols") as progress:
+
+            def on_reading(path: str) -> None:
+                progress.activity = f"reading the symbols of {posixpath.basename(path)}"
+
+            daemon.symbolizer.on_reading = on_reading
+            report = await daemon.report()
+    if left:
+        say(f"stopped following {_processes(left)}; see --linger")
+    return report
+
+
+def _said_something(process: Process) -> bool:
+    return bool(process.heaps or process.counters or process.module_loads["itt"])
+
+
+def _show(report: Report, options: argparse.Namespace) -> None:
+    if not any(map(_said_something, report.processes)):
+        from collector.diagnosis import why_no_events
+
+        cause = why_no_events(options.command[0], malloc=not options.no_malloc)
+        say(f"no events were seen: {cause}")
+        return
+    with Progress("ranking sites"):
+        text = summary.render(report)
+    if sys.stderr:
+        with contextlib.suppress(OSError):
+            print(f"\n{text}", end="", file=sys.stderr, flush=True)
+
+
+def follow(
+    child: Child,
+    space: namespace.Namespace,
+    listener: socket.socket | None,
+    options: argparse.Namespace,
+) -> int:
+    report = uvloop.run(_collect(child, space, listener, options))
+    _show(report, options)
+    if signal_name := child.killed_by():
+        say(f"{options.command[0]} was ended by a signal: {signal_name}")
+    if options.output is not None:
+        with Progress(f"writing {options.output}"):
+            write_file(options.output, [capture.encode(report)])
+    return child.wait()

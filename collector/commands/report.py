@@ -1,0 +1,94 @@
+"""`report`: a daemon's or a capture's figures, in some format."""
+
+import argparse
+import http.client
+import re
+import urllib.error
+import urllib.parse
+import urllib.request
+from collections.abc import Iterable
+from pathlib import Path
+
+from collector import capture
+from collector.errors import UserError, reason
+from collector.listener import DEFAULT_ADDRESS
+from collector.model import Report
+from collector.namespace import Namespace
+from collector.output import check_writable, write_file
+from collector.progress import Progress
+from collector.views import json_report, summary
+
+# The daemon may first have to read the symbols of a large program.
+_PATIENCE_SECONDS = 600
+_OUR_ROUTES = re.compile(r"(/api/v1/(report|capture)|/metrics|/healthz)?/*$")
+
+
+def _download(url: str) -> Report:
+    try:
+        parts = urllib.parse.urlsplit(url)
+        route = _OUR_ROUTES.sub("", parts.path, count=1) + "/api/v1/capture"
+        local = parts.hostname in ("localhost", "::1") or (parts.hostname or "").startswith("127.")
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({} if local else None))
+        with opener.open(parts._replace(path=route).geturl(), timeout=_PATIENCE_SECONDS) as reply:
+            data = reply.read(capture.LARGEST)
+    except urllib.error.HTTPError as error:
+        raise UserError(f"{url} is not an itt-collector daemon: HTTP {error.code}") from error
+    except OSError as error:
+        cause = getattr(error, "reason", error)
+        why = reason(cause) if isinstance(cause, OSError) else cause
+        raise UserError(f"no daemon answers at {url}: {why}; try `itt-collector serve`") from error
+    except (ValueError, http.client.HTTPException) as error:
+        raise UserError(f"cannot fetch a report from {url}: {error}") from error
+    return capture.decode(data, f"the reply from {url}")
+
+
+def _load(source: str | None) -> Report:
+    if source is None:
+        url = str((Namespace.from_environment().daemon() or {}).get("url"))
+        return _download(url if url.startswith("http://") else DEFAULT_ADDRESS.url)
+    if source.lower().startswith(("http://", "https://")):
+        return _download(source)
+    if re.fullmatch(r"[^/]+:[0-9]+", source) and not Path(source).exists():
+        return _download(f"http://{source}")
+    return capture.load(source)
+
+
+def _only(report: Report, program: str) -> Report:
+    processes = tuple(process for process in report.processes if process.program == program)
+    if not processes:
+        known = ", ".join(sorted({process.program for process in report.processes})[:20])
+        raise UserError(f"no program is named {program}; there are: {known or 'none'}")
+    return report._replace(processes=processes)
+
+
+def _render(report: Report, options: argparse.Namespace) -> Iterable[bytes]:
+    if options.format == "json":
+        return json_report.render(report)
+    return [summary.render(report, options.top or summary.DEFAULT_SITES).encode()]
+
+
+def _print(chunks: Iterable[bytes]) -> None:
+    try:
+        with open(1, "wb", closefd=False) as stdout:
+            stdout.writelines(chunks)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise UserError(f"cannot write the report: {reason(error)}") from error
+
+
+def main(options: argparse.Namespace) -> int:
+    to_file = options.output not in (None, "-")
+    if to_file:
+        check_writable(options.output)
+        if options.source and Path(options.output).resolve() == Path(options.source).resolve():
+            raise UserError(f"the report would overwrite its capture, {options.source}")
+    with Progress(f"reading {options.source or 'from the daemon'}") as progress:
+        report = _load(options.source)
+        progress.activity = "writing the report"
+        chunks = _render(_only(report, options.program) if options.program else report, options)
+        if to_file:
+            write_file(options.output, chunks)
+    if not to_file:
+        _print(chunks)
+    return 0

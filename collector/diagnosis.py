@@ -1,0 +1,89 @@
+"""Why a command gave no events."""
+
+import contextlib
+import mmap
+import os
+import shutil
+import stat
+from pathlib import Path
+
+from elftools.common.exceptions import ELFError
+from elftools.elf.dynamic import DynamicSegment
+from elftools.elf.elffile import ELFFile
+from elftools.elf.sections import SymbolTableSection
+
+from collector.namespace import SHM_FOLDER
+from collector.target_environment import ITT_VARIABLE
+
+_SMALLEST_SEGMENT = 64 << 10
+_MOST_INTERPRETERS = 4
+
+
+def _executable(command: str) -> Path | None:
+    """The file that the kernel maps: for a script, its interpreter."""
+    path = shutil.which(command)
+    for _ in range(_MOST_INTERPRETERS):
+        if not path:
+            break
+        with Path(path).open("rb") as file:
+            line = file.readline(256)
+        if not line.startswith(b"#!"):
+            return Path(path)
+        path = os.fsdecode((line[2:].split() or [b""])[0])
+    return None
+
+
+def _changes_privileges(path: Path) -> bool:
+    status = path.stat()
+    with contextlib.suppress(OSError):
+        if os.getxattr(path, "security.capability") and os.geteuid() != 0:
+            return True
+    return bool(
+        (status.st_mode & stat.S_ISUID and status.st_uid != os.getuid())
+        or (status.st_mode & stat.S_ISGID and status.st_gid != os.getgid())
+    )
+
+
+def _defines_malloc(elf: ELFFile) -> bool:
+    return any(
+        symbol["st_shndx"] != "SHN_UNDEF"
+        for table in elf.iter_sections()
+        if isinstance(table, SymbolTableSection)
+        for symbol in table.get_symbol_by_name("malloc") or ()
+    )
+
+
+def _libraries(elf: ELFFile) -> list[str]:
+    return [
+        vars(tag)["needed"]
+        for segment in elf.iter_segments()
+        if isinstance(segment, DynamicSegment)
+        for tag in segment.iter_tags("DT_NEEDED")
+    ]
+
+
+def _cause_in_file(path: Path, *, malloc: bool) -> str | None:
+    if _changes_privileges(path):
+        return f"{path} is setuid, setgid or has capabilities, so the loader ignores the agent"
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as contents:
+        elf = ELFFile(file)
+        if elf.elfclass != 64:
+            return f"{path} is a 32-bit program, and the agent is for 64-bit ones"
+        if not any(elf.iter_segments("PT_INTERP")):
+            return f"{path} is statically linked, so the agent cannot be loaded into it"
+        if not malloc and contents.find(ITT_VARIABLE.encode()) < 0:
+            return f"{path} has no ITT annotations of its own, and --no-malloc was given"
+        if malloc and any(name.startswith("libasan") for name in _libraries(elf)):
+            return f"{path} is built with AddressSanitizer, which replaces malloc"
+        if malloc and _defines_malloc(elf):
+            return f"{path} has its own malloc linked in, which the shim cannot stand in front of"
+    return None
+
+
+def why_no_events(command: str, *, malloc: bool) -> str:
+    with contextlib.suppress(OSError, ValueError, ELFError):
+        if (path := _executable(command)) and (cause := _cause_in_file(path, malloc=malloc)):
+            return cause
+    if shutil.disk_usage(SHM_FOLDER).free < _SMALLEST_SEGMENT:
+        return f"{SHM_FOLDER} is full"
+    return f"{command} made no ITT call that is served" + (" and never called malloc" * malloc)

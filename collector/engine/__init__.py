@@ -1,0 +1,119 @@
+"""The per-event loop, which is C, and the decoding of what it has counted."""
+
+import functools
+import struct
+import time
+from enum import IntEnum
+from typing import NamedTuple
+
+from collector import layout
+from collector.engine import _native
+from collector.engine._native import Pump
+from collector.model import ANOMALY_KINDS, LIFETIME_BOUNDS, SIZE_BOUNDS, Figures
+
+__all__ = ["NOTHING_FOLDED", "Engine", "Folded", "Pump", "SiteDetail"]
+
+MOST_LIVE_BLOCKS = 100_000_000
+
+# The words of ledger.h's structures.
+_BUCKETS = 16
+_SCALARS = Figures._fields.index("anomalies")
+_SIZES = _SCALARS + len(ANOMALY_KINDS)
+_LIFETIMES = _SIZES + _BUCKETS
+_FIGURE_WORDS = _LIFETIMES + _BUCKETS
+_SITE = struct.Struct(f"{3 + _FIGURE_WORDS}Q")
+_HEAP = struct.Struct(f"{5 + len(ANOMALY_KINDS) + _FIGURE_WORDS}Q")
+
+_CALIBRATION_SECONDS = 0.003
+
+
+class SiteDetail(IntEnum):
+    NONE = 0
+    LIVE = 1
+    ALL = 2
+
+
+class FoldedHeap(NamedTuple):
+    figures: Figures
+    unmatched_frees_before_gap: int
+    lifetime_sum: float
+    example_sites: tuple[int, ...]
+
+
+class FoldedSite(NamedTuple):
+    id: int
+    heap: int
+    figures: Figures
+
+
+class Folded(NamedTuple):
+    heaps: dict[int, FoldedHeap]
+    sites: list[FoldedSite]
+    notices: bytes  # layout.EventRecord, oldest first
+    events: int
+    lost_events: int
+    refused_blocks: int
+    has_gap: bool
+    damage: str | None
+
+
+def _paired_clocks() -> tuple[int, int]:
+    """The TSC and the time at one moment: the closest of several tries, as we may be preempted."""
+    tries = [(_native.read_tsc(), time.monotonic_ns(), _native.read_tsc()) for _ in range(8)]
+    before, nanoseconds, after = min(tries, key=lambda read: read[2] - read[0])
+    return (before + after) // 2, nanoseconds
+
+
+@functools.cache
+def ticks_per_second(clock: int) -> float:
+    if clock == layout.STAMP_MONOTONIC_NS:
+        return 1e9
+    if clock != layout.STAMP_TSC:
+        raise ValueError("its clock is unknown")
+    first_ticks, first_time = _paired_clocks()
+    time.sleep(_CALIBRATION_SECONDS)
+    last_ticks, last_time = _paired_clocks()
+    return (last_ticks - first_ticks) * 1e9 / (last_time - first_time)
+
+
+def _packed_bounds(bounds: list[int]) -> bytes:
+    return struct.pack(f"{_BUCKETS}Q", *bounds, *[2**64 - 1] * (_BUCKETS - len(bounds)))
+
+
+def _figures(words: tuple[int, ...]) -> Figures:
+    anomalies = words[_SCALARS:_SIZES]
+    sizes = words[_SIZES : _SIZES + len(SIZE_BOUNDS) + 1]
+    lifetimes = words[_LIFETIMES : _LIFETIMES + len(LIFETIME_BOUNDS) + 1]
+    return Figures._make((*words[:_SCALARS], anomalies, sizes, lifetimes))
+
+
+NOTHING_FOLDED = FoldedHeap(_figures((0,) * _FIGURE_WORDS), 0, 0.0, (0,) * len(ANOMALY_KINDS))
+
+
+class Engine:
+    def __init__(self, descriptor: int, size: int, header: layout.SegmentHeader) -> None:
+        self.ticks_per_second = ticks_per_second(header.clock)
+        lanes, events = header.tables[layout.Table.LANES], header.tables[layout.Table.EVENTS]
+        self.reader = _native.Reader(
+            descriptor,
+            size,
+            (lanes.offset, lanes.record_size, lanes.capacity),
+            (events.offset, events.record_size, events.capacity),
+            _packed_bounds(list(SIZE_BOUNDS)),
+            _packed_bounds([round(bound * self.ticks_per_second) for bound in LIFETIME_BOUNDS]),
+            MOST_LIVE_BLOCKS,
+        )
+
+    def folded(self, detail: SiteDetail) -> Folded:
+        raw_heaps, raw_sites, *status = self.reader.snapshot(detail)
+        heaps = {}
+        for words in _HEAP.iter_unpack(raw_heaps):
+            id_, _, unmatched_frees, low_ticks, high_ticks, *examples = words[:-_FIGURE_WORDS]
+            lifetime_sum = (high_ticks << 64 | low_ticks) / self.ticks_per_second
+            figures = _figures(words[-_FIGURE_WORDS:])
+            heaps[id_] = FoldedHeap(figures, unmatched_frees, lifetime_sum, tuple(examples))
+        sites = [
+            FoldedSite(words[0], words[1], _figures(words[-_FIGURE_WORDS:]))
+            for words in _SITE.iter_unpack(raw_sites)
+        ]
+        return Folded._make((heaps, sites, *status))

@@ -1,0 +1,274 @@
+#include "ledger.h"
+
+#include <stdlib.h>
+
+#define INLINE static inline __attribute__((always_inline))
+
+void scale_prepare(struct histogram_scale *scale) {
+    uint8_t bucket = 0;
+    for (int bits = 1; bits <= 64; bits++) {
+        uint64_t least = bits == 1 ? 0 : 1ULL << (bits - 1);
+        while (scale->bounds[bucket] < least) bucket++;
+        scale->first_by_bit_length[bits] = bucket;
+    }
+}
+
+INLINE unsigned bucket_of(const struct histogram_scale *scale, uint64_t value) {
+    unsigned bucket = scale->first_by_bit_length[64 - __builtin_clzll(value | 1)];
+    return bucket + (value > scale->bounds[bucket]);
+}
+
+struct ledger *ledger_create(void) {
+    struct ledger *ledger = calloc(1, sizeof *ledger);
+    if (!ledger || blocks_create(&ledger->blocks)) return ledger;
+    ledger_destroy(ledger);
+    return NULL;
+}
+
+void ledger_destroy(struct ledger *ledger) {
+    if (!ledger) return;
+    blocks_destroy(&ledger->blocks);
+    for (size_t i = 0; i < MAX_HEAPS; i++) free(ledger->heaps[i]);
+    for (size_t i = 0; i < SITE_SLOTS / SITES_PER_PAGE; i++) free(ledger->site_pages[i]);
+    free(ledger);
+}
+
+INLINE struct heap *heap_for(struct ledger *ledger, uint8_t id) {
+    struct heap **heap = &ledger->heaps[id];
+    if (!*heap && (*heap = calloc(1, sizeof **heap))) (*heap)->id = id;
+    return *heap;
+}
+
+INLINE uint32_t slot_of(const struct event *event) {
+    return event->site ? MAX_HEAPS + event->site : event->heap;
+}
+
+INLINE struct site *site_at(struct ledger *ledger, uint32_t slot) {
+    return &ledger->site_pages[slot / SITES_PER_PAGE][slot % SITES_PER_PAGE];
+}
+
+INLINE struct site *site_for(struct ledger *ledger, const struct event *event) {
+    struct site **page = &ledger->site_pages[slot_of(event) / SITES_PER_PAGE];
+    if (!*page && !(*page = calloc(SITES_PER_PAGE, sizeof **page))) return NULL;
+    struct site *site = site_at(ledger, slot_of(event));
+    if (!site->figures.allocations) {
+        site->id = event->site;
+        site->heap = event->heap;
+    }
+    return site;
+}
+
+INLINE void settle_peak_share(struct site *site, const struct heap *heap) {
+    if (site->peak_number == heap->peak_number) return;
+    site->peak_number = heap->peak_number;
+    site->figures.peak_bytes = site->figures.live_bytes;
+}
+
+struct site *ledger_next_site(struct ledger *ledger, uint32_t *slot) {
+    while (*slot < SITE_SLOTS) {
+        if (!ledger->site_pages[*slot / SITES_PER_PAGE]) {
+            *slot += SITES_PER_PAGE;
+            continue;
+        }
+        struct site *site = site_at(ledger, (*slot)++);
+        if (!site->figures.allocations) continue;
+        settle_peak_share(site, ledger->heaps[site->heap]);
+        return site;
+    }
+    return NULL;
+}
+
+INLINE bool is_unverified(const struct ledger *ledger, const struct block *block) {
+    return ledger->has_gap && block->stamp <= ledger->gap_stamp;
+}
+
+#define ADD_TO_BOTH(field, step) (heap->figures.field += (step), site->figures.field += (step))
+
+/* `blocks` and `bytes` are negative modulo 2^64 when the block shrinks or goes. */
+INLINE void hold(struct ledger *ledger, const struct block *block, uint64_t blocks,
+                 uint64_t bytes) {
+    struct heap *heap = ledger->heaps[block->heap];
+    struct site *site = site_at(ledger, block->site);
+    if (is_unverified(ledger, block)) {
+        ADD_TO_BOTH(unverified_blocks, blocks);
+        ADD_TO_BOTH(unverified_bytes, bytes);
+        return;
+    }
+    settle_peak_share(site, heap);
+    ADD_TO_BOTH(live_blocks, blocks);
+    ADD_TO_BOTH(live_bytes, bytes);
+    if (heap->figures.live_bytes > heap->figures.peak_bytes) {
+        heap->figures.peak_bytes = heap->figures.live_bytes;
+        heap->peak_number++;
+    }
+}
+
+INLINE void count_free(struct ledger *ledger, struct lane_memory *lane, const struct block *block,
+                       uint64_t stamp) {
+    struct heap *heap = ledger->heaps[block->heap];
+    struct site *site = site_at(ledger, block->site);
+    uint64_t lifetime = stamp > block->stamp ? stamp - block->stamp : 0;
+    unsigned bucket = bucket_of(&ledger->lifetimes, lifetime);
+    bool temporary = lane->last_allocated == block->address && lane->last_heap == block->heap;
+    if (temporary) lane->last_allocated = 0;
+    hold(ledger, block, -1ULL, -block->size);
+    ADD_TO_BOTH(frees, 1);
+    ADD_TO_BOTH(lifetimes[bucket], 1);
+    ADD_TO_BOTH(temporary_allocations, temporary);
+    heap->lifetime_ticks[0] += lifetime;
+    heap->lifetime_ticks[1] += heap->lifetime_ticks[0] < lifetime;
+}
+
+static void count_anomaly(struct ledger *ledger, struct heap *heap, enum anomaly kind,
+                          const struct event *event) {
+    heap->figures.anomalies[kind]++;
+    if (!heap->example_sites[kind]) heap->example_sites[kind] = event->site;
+    if (kind != DUPLICATE_ALLOCATION && !ledger->has_gap) heap->unmatched_frees_before_gap++;
+}
+
+/* An allocation at an address that is still in the table. */
+static void displace(struct ledger *ledger, struct site *site, const struct block *block,
+                     const struct event *event) {
+    /* Its reallocation has evidently released it, and has yet to say so. */
+    if (block->mover) return count_free(ledger, &(struct lane_memory){0}, block, event->stamp);
+    hold(ledger, block, -1ULL, -block->size);
+    if (is_unverified(ledger, block)) return; /* its free was lost: no fault of the program */
+    count_anomaly(ledger, ledger->heaps[event->heap], DUPLICATE_ALLOCATION, event);
+    site->figures.anomalies[DUPLICATE_ALLOCATION]++;
+}
+
+INLINE bool allocate(struct ledger *ledger, struct heap *heap, struct lane_memory *lane,
+                     const struct event *event) {
+    struct site *site = site_for(ledger, event);
+    if (!site) {
+        ledger->refused_blocks++;
+        return true;
+    }
+    if (site->heap != event->heap) return false;
+    unsigned bucket = bucket_of(&ledger->sizes, event->value);
+    ADD_TO_BOTH(allocations, 1);
+    ADD_TO_BOTH(allocated_bytes, event->value);
+    ADD_TO_BOTH(sizes[bucket], 1);
+    lane->last_allocated = event->address;
+    lane->last_heap = event->heap;
+
+    struct shard *shard = shard_of(&ledger->blocks, event->address);
+    bool has_room = ledger->blocks.count < ledger->most_blocks &&
+                    (shard->count < shard->grow_at || shard_grow(shard));
+    struct block *block = shard_find(shard, event->heap, event->address);
+    if (block->address) {
+        displace(ledger, site, block, event);
+    } else if (has_room) {
+        shard->count++;
+        ledger->blocks.count++;
+    } else {
+        ledger->refused_blocks++;
+        return true;
+    }
+    *block =
+        (struct block){event->address, event->value, event->stamp, slot_of(event), 0, event->heap};
+    hold(ledger, block, 1, block->size);
+    return true;
+}
+
+static void resize(struct ledger *ledger, struct heap *heap, struct block *block, uint64_t size) {
+    struct site *site = site_at(ledger, block->site);
+    ADD_TO_BOTH(sizes[bucket_of(&ledger->sizes, block->size)], -1ULL);
+    ADD_TO_BOTH(sizes[bucket_of(&ledger->sizes, size)], 1);
+    ADD_TO_BOTH(allocated_bytes, size - block->size);
+    hold(ledger, block, 0, size - block->size);
+    block->size = size;
+}
+
+/* A pool's first block lies at the very address of the slab that it took from malloc, so a free is
+ * never matched across the shim's heap and another. */
+static struct block *in_another_heap(const struct shard *shard, const struct event *event) {
+    struct block *found = NULL;
+    if (event->heap == MALLOC_HEAP) return NULL;
+    for (struct block *block = shard_home(shard, event->address); block->address;
+         block = shard_next(shard, block))
+        if (block->address == event->address && block->heap != MALLOC_HEAP &&
+            block->heap != event->heap && (!found || block->stamp > found->stamp))
+            found = block;
+    return found;
+}
+
+/* A block freed through the wrong heap is gone all the same: keeping it would be a false leak. */
+static void free_unmatched(struct ledger *ledger, struct heap *heap, struct lane_memory *lane,
+                           struct shard *shard, const struct event *event) {
+    /* After a gap, the block's own allocation may be what was lost. */
+    bool certain = !ledger->has_gap && !ledger->refused_blocks;
+    struct block *block = in_another_heap(shard, event);
+    count_anomaly(ledger, heap, block && certain ? MISMATCHED_FREE : UNTRACKED_FREE, event);
+    if (!block) return;
+    site_at(ledger, block->site)->figures.anomalies[MISMATCHED_FREE] += certain;
+    count_free(ledger, lane, block, event->stamp);
+    blocks_remove(&ledger->blocks, shard, block);
+}
+
+INLINE void change_block(struct ledger *ledger, struct heap *heap, struct lane_memory *lane,
+                         const struct event *event) {
+    struct shard *shard = shard_of(&ledger->blocks, event->address);
+    struct block *block = shard_find(shard, event->heap, event->address);
+    bool known = block->address, ours = known && block->mover == lane->id;
+    switch (event->kind) {
+    case EVENT_FREE:
+        if (!known) return free_unmatched(ledger, heap, lane, shard, event);
+        break;
+    case EVENT_FREE_AGAIN:
+        if (!known) return;
+        break;
+    case EVENT_RESIZE:
+        if (known) resize(ledger, heap, block, event->value);
+        return;
+    case EVENT_MOVE_BEGIN:
+        /* The block stays live, so an exception that skips the end of the call loses nothing. */
+        if (known) block->mover = lane->id;
+        if (!known || lane->untracked_move == event->address)
+            lane->untracked_move = known ? 0 : event->address;
+        return;
+    case EVENT_MOVE_FAILED:
+        if (ours) block->mover = 0;
+        return;
+    case EVENT_MOVE_DONE:
+        if (ours) break;
+        /* Otherwise the block was unknown, or another thread has already reused its address. */
+        if (lane->untracked_move != event->address) return;
+        lane->untracked_move = 0;
+        return free_unmatched(ledger, heap, lane, shard, event);
+    }
+    count_free(ledger, lane, block, event->stamp);
+    blocks_remove(&ledger->blocks, shard, block);
+}
+
+bool ledger_fold(struct ledger *ledger, struct lane_memory *lane, const struct event *event) {
+    if (!event->kind || !event->address || event->site >= MAX_SITES) return false;
+    ledger->events++;
+    if (event->stamp > ledger->newest_stamp) ledger->newest_stamp = event->stamp;
+    if (event->kind > EVENT_MOVE_FAILED) {
+        ledger->notices[ledger->notice_count++ % RECENT_NOTICES] = *event;
+        return true;
+    }
+    struct heap *heap = heap_for(ledger, event->heap);
+    if (!heap) return false;
+    if (event->kind == EVENT_ALLOCATE) return allocate(ledger, heap, lane, event);
+    change_block(ledger, heap, lane, event);
+    return true;
+}
+
+static void doubt(struct figures *figures) {
+    figures->unverified_blocks += figures->live_blocks;
+    figures->unverified_bytes += figures->live_bytes;
+    figures->live_blocks = figures->live_bytes = 0;
+}
+
+void ledger_mark_gap(struct ledger *ledger, uint64_t stamp) {
+    /* Covering everything folded so far lets whole totals move, with no pass over the blocks. */
+    if (stamp < ledger->newest_stamp) stamp = ledger->newest_stamp;
+    if (stamp > ledger->gap_stamp) ledger->gap_stamp = stamp;
+    ledger->has_gap = true;
+    uint32_t slot = 0;
+    for (struct site *site; (site = ledger_next_site(ledger, &slot));) doubt(&site->figures);
+    for (size_t i = 0; i < MAX_HEAPS; i++)
+        if (ledger->heaps[i]) doubt(&ledger->heaps[i]->figures);
+}

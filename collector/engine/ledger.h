@@ -1,0 +1,83 @@
+/* Folds one process's events, in stamp order, into figures per heap and per site. */
+#pragma once
+
+#include "../layout.h"
+#include "blocks.h"
+
+enum { BUCKETS = 16, RECENT_NOTICES = 256, SITES_PER_PAGE = 64 };
+
+/* Site 0 stands for "other" in every heap, so each heap gets a slot of its own for it. */
+enum { SITE_SLOTS = MAX_HEAPS + MAX_SITES };
+
+enum anomaly { UNTRACKED_FREE, MISMATCHED_FREE, DUPLICATE_ALLOCATION, ANOMALIES };
+
+/* engine/__init__.py decodes this, `site` and `heap` as arrays of 64-bit words. */
+struct figures {
+    uint64_t allocations, allocated_bytes, frees;
+    uint64_t live_blocks, live_bytes;
+    uint64_t unverified_blocks, unverified_bytes;
+    /* For a site: its live bytes at the moment of its heap's peak. */
+    uint64_t peak_bytes;
+    uint64_t temporary_allocations;
+    uint64_t anomalies[ANOMALIES];
+    uint64_t sizes[BUCKETS], lifetimes[BUCKETS];
+};
+
+struct site {
+    uint64_t id, heap;
+    /* While this equals the heap's, `peak_bytes` holds. Otherwise the site has not changed since
+     * the latest peak, and its share is its live bytes. So a new peak touches no other site. */
+    uint64_t peak_number;
+    struct figures figures;
+};
+
+struct heap {
+    uint64_t id, peak_number;
+    uint64_t unmatched_frees_before_gap;
+    uint64_t lifetime_ticks[2]; /* low and high half */
+    uint64_t example_sites[ANOMALIES];
+    struct figures figures;
+};
+
+/* Inclusive upper bounds, at most one between two powers of two; the last is UINT64_MAX. */
+struct histogram_scale {
+    uint64_t bounds[BUCKETS];
+    uint8_t first_by_bit_length[65];
+};
+
+/* What the ledger remembers of each lane. */
+struct lane_memory {
+    uint64_t last_allocated, untracked_move;
+    uint16_t id;
+    uint8_t last_heap;
+};
+
+struct ledger {
+    struct blocks blocks;
+    struct heap *heaps[MAX_HEAPS];
+    struct site *site_pages[SITE_SLOTS / SITES_PER_PAGE];
+    struct histogram_scale sizes, lifetimes;
+    uint64_t most_blocks;
+
+    uint64_t events, refused_blocks, newest_stamp;
+    bool has_gap;
+    /* Blocks stamped at or before this may have been freed unseen. */
+    uint64_t gap_stamp;
+
+    /* The latest counter and module events. */
+    struct event notices[RECENT_NOTICES];
+    uint64_t notice_count;
+};
+
+void scale_prepare(struct histogram_scale *scale);
+struct ledger *ledger_create(void);
+void ledger_destroy(struct ledger *ledger);
+
+/* False if the event is malformed. */
+bool ledger_fold(struct ledger *ledger, struct lane_memory *lane, const struct event *event);
+
+/* Events up to `stamp` were lost: no block that old is called live any more. */
+void ledger_mark_gap(struct ledger *ledger, uint64_t stamp);
+
+/* Iterates over the sites that have allocated, from `*slot` = 0; NULL ends. */
+struct site *ledger_next_site(struct ledger *ledger, uint32_t *slot);

@@ -1,0 +1,256 @@
+#include "merge.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "guard.h"
+
+#define load_relaxed(place) atomic_load_explicit(place, memory_order_relaxed)
+#define load_acquire(place) atomic_load_explicit(place, memory_order_acquire)
+
+enum { EVENTS_PER_TAIL_UPDATE = 1024, PREFETCH_EVENTS = 16 };
+
+static struct segment_header *header_of(const struct merge *merge) {
+    return (struct segment_header *)merge->segment;
+}
+
+static bool reject(struct merge *merge, const char *damage) {
+    if (!merge->damage) merge->damage = damage;
+    return false;
+}
+
+static bool under_guard(struct merge *merge, void (*action)(void *), void *argument) {
+    return guarded(action, argument) || reject(merge, "it was truncated while being read");
+}
+
+static bool find_new_lanes(struct merge *merge) {
+    /* Pairs with raise_to in the agent's table_append: the lanes' pages exist. */
+    uint64_t count = load_acquire(&header_of(merge)->tables[TABLE_LANES].count);
+    if (count <= merge->lane_count) return true;
+    if (count > merge->lanes.capacity) return reject(merge, "it counts more lanes than it holds");
+    struct cursor *cursors = realloc(merge->cursors, count * sizeof *cursors);
+    merge->cursors = cursors ?: merge->cursors;
+    struct waiting_lane *queue = realloc(merge->queue, count * sizeof *queue);
+    merge->queue = queue ?: merge->queue;
+    if (!cursors || !queue) return reject(merge, "the daemon ran out of memory");
+    for (uint32_t id = merge->lane_count; id < count; merge->lane_count = ++id) {
+        struct lane_record *shared =
+            (void *)(merge->segment + merge->lanes.offset + id * merge->lanes.record_size);
+        uint64_t tail = load_relaxed(&shared->tail);
+        cursors[id] = (struct cursor){shared, tail, tail, .memory.id = (uint16_t)id};
+    }
+    return true;
+}
+
+/* Points `cursor` at the ring that holds event `number`. */
+static bool select_ring(struct merge *merge, struct cursor *cursor, uint64_t number) {
+    cursor->ring_end = UINT64_MAX;
+    for (int i = LANE_RINGS - 1; i >= 0; i--) {
+        struct lane_ring *ring = &cursor->shared->rings[i];
+        /* Pairs with the release store in the agent's add_ring. */
+        uint64_t capacity = load_acquire(&ring->capacity);
+        if (!capacity) continue;
+        uint64_t first = load_relaxed(&ring->first), start = load_relaxed(&ring->start);
+        if (first > number) {
+            cursor->ring_end = first;
+            continue;
+        }
+        if ((capacity & (capacity - 1)) || start + capacity > merge->events.capacity) break;
+        cursor->ring = (const struct event *)(merge->segment + merge->events.offset) + start;
+        cursor->mask = capacity - 1;
+        return true;
+    }
+    return reject(merge, "a lane has no valid ring");
+}
+
+static uint64_t stamp_at(const struct cursor *cursor, uint64_t number) {
+    return *(const volatile uint64_t *)&cursor->ring[number & cursor->mask].stamp;
+}
+
+static bool has_events(struct merge *merge, struct cursor *cursor) {
+    /* Pairs with the release store in the agent's lane_write. */
+    cursor->head = load_acquire(&cursor->shared->head);
+    if (cursor->head - cursor->tail > merge->events.capacity)
+        return reject(merge, "a lane's head is out of range");
+    return cursor->head != cursor->tail;
+}
+
+/* The first look. False if no lane has an event. Stamps need not rise within a lane, so the
+ * oldest event counts too: that way every pass folds at least one. */
+static bool find_watermark(struct merge *merge, uint64_t *watermark) {
+    bool found = false;
+    for (uint32_t id = 1; id < merge->lane_count; id++) {
+        struct cursor *cursor = &merge->cursors[id];
+        if (!has_events(merge, cursor)) continue;
+        const uint64_t numbers[] = {cursor->head - 1, cursor->tail};
+        for (int i = 0; i < 2 && select_ring(merge, cursor, numbers[i]); i++) {
+            uint64_t stamp = stamp_at(cursor, numbers[i]);
+            if (stamp > *watermark) *watermark = stamp;
+        }
+        found = true;
+    }
+    return found;
+}
+
+static void sift_down(struct merge *merge, uint32_t at) {
+    struct waiting_lane *queue = merge->queue, moving = queue[at];
+    for (uint32_t child; (child = 2 * at + 1) < merge->queued; at = child) {
+        child += child + 1 < merge->queued && queue[child + 1].stamp < queue[child].stamp;
+        if (moving.stamp <= queue[child].stamp) break;
+        queue[at] = queue[child];
+    }
+    queue[at] = moving;
+}
+
+/* The second look. */
+static void queue_lanes(struct merge *merge) {
+    if (!find_new_lanes(merge)) return;
+    for (uint32_t id = 1; id < merge->lane_count; id++) {
+        struct cursor *cursor = &merge->cursors[id];
+        if (has_events(merge, cursor) && select_ring(merge, cursor, cursor->tail))
+            merge->queue[merge->queued++] =
+                (struct waiting_lane){stamp_at(cursor, cursor->tail), cursor};
+    }
+    for (uint32_t at = merge->queued / 2; at--;) sift_down(merge, at);
+}
+
+/* Folds the earliest lane's events for as long as it stays the earliest. */
+static uint64_t fold_run(struct merge *merge, uint64_t watermark) {
+    struct cursor *cursor = merge->queue[0].cursor;
+    uint64_t until = watermark;
+    for (uint32_t child = 1; child <= 2 && child < merge->queued; child++)
+        if (merge->queue[child].stamp < until) until = merge->queue[child].stamp;
+    uint64_t first = cursor->tail, most = cursor->head - first;
+    if (most > cursor->ring_end - first) most = cursor->ring_end - first;
+    if (most > EVENTS_PER_TAIL_UPDATE) most = EVENTS_PER_TAIL_UPDATE;
+    do {
+        struct event event = cursor->ring[cursor->tail & cursor->mask];
+        /* The checks and the uses must all see this one copy. */
+        __asm__ volatile("" : "+m"(event));
+        if (cursor->head - cursor->tail > PREFETCH_EVENTS)
+            __builtin_prefetch(&cursor->ring[(cursor->tail + PREFETCH_EVENTS) & cursor->mask]);
+        if (!ledger_fold(merge->ledger, &cursor->memory, &event))
+            return reject(merge, "it holds a malformed event");
+    } while (++cursor->tail - first < most && stamp_at(cursor, cursor->tail) <= until);
+    /* Pairs with the acquire load in the agent's room: these slots may now be overwritten. */
+    atomic_store_explicit(&cursor->shared->tail, cursor->tail, memory_order_release);
+
+    if (cursor->tail == cursor->head)
+        merge->queue[0] = merge->queue[--merge->queued];
+    else if (cursor->tail < cursor->ring_end || select_ring(merge, cursor, cursor->tail))
+        merge->queue[0].stamp = stamp_at(cursor, cursor->tail);
+    sift_down(merge, 0);
+    return cursor->tail - first;
+}
+
+/* Relaxed: a waiting agent only asks whether the number has changed. */
+static void show_progress(struct merge *merge) {
+    atomic_store_explicit(&header_of(merge)->progress, ++merge->progress, memory_order_relaxed);
+}
+
+static void fold_until(struct merge *merge, uint64_t watermark, uint64_t budget) {
+    uint64_t folded = 0, shown = 0;
+    while (folded < budget && !merge->damage && merge->queued &&
+           merge->queue[0].stamp <= watermark) {
+        folded += fold_run(merge, watermark);
+        if (folded - shown < EVENTS_PER_TAIL_UPDATE) continue;
+        show_progress(merge);
+        shown = folded;
+    }
+    if (folded > shown) show_progress(merge);
+}
+
+struct loss {
+    uint64_t events, first_stamp, last_stamp;
+};
+
+static void add_loss(struct loss *sum, struct loss_cell *cell) {
+    /* Pairs with the release in the agent's count_loss. */
+    uint64_t events = load_acquire(&cell->events);
+    if (!events) return;
+    uint64_t first = load_relaxed(&cell->first_stamp), last = load_relaxed(&cell->last_stamp);
+    sum->events += events;
+    if (first < sum->first_stamp) sum->first_stamp = first;
+    if (last > sum->last_stamp) sum->last_stamp = last;
+}
+
+/* Read after the heads, so that it covers every loss that came before an event about to be folded.
+ */
+static struct loss read_loss(struct merge *merge) {
+    struct loss sum = {.first_stamp = UINT64_MAX};
+    add_loss(&sum, &header_of(merge)->laneless_loss);
+    for (uint32_t id = 1; id < merge->lane_count; id++)
+        add_loss(&sum, &merge->cursors[id].shared->loss);
+    return sum;
+}
+
+struct pass {
+    struct merge *merge;
+    uint64_t budget;
+};
+
+static void drain(void *argument) {
+    struct pass *pass = argument;
+    struct merge *merge = pass->merge;
+    uint64_t watermark = 0;
+    merge->queued = 0;
+    if (find_new_lanes(merge) && find_watermark(merge, &watermark)) queue_lanes(merge);
+    struct loss loss = read_loss(merge);
+    if (loss.events > merge->lost_events) {
+        /* What came before the first loss is whole, and still shows the true peak and anomalies. */
+        if (!merge->lost_events)
+            fold_until(merge, loss.first_stamp < watermark ? loss.first_stamp : watermark,
+                       UINT64_MAX);
+        merge->lost_events = loss.events;
+        ledger_mark_gap(merge->ledger, loss.last_stamp);
+    }
+    fold_until(merge, watermark, pass->budget);
+}
+
+uint64_t merge_drain(struct merge *merge, uint64_t budget) {
+    if (!merge->segment || merge->damage) return 0;
+    uint64_t before = merge->ledger->events;
+    under_guard(merge, drain, &(struct pass){merge, budget});
+    /* Frees will go unseen from here on. */
+    if (merge->damage) ledger_mark_gap(merge->ledger, 0);
+    return merge->ledger->events - before;
+}
+
+static void say_attached(void *argument) {
+    struct merge *merge = argument;
+    merge->progress = load_relaxed(&header_of(merge)->progress);
+    /* An earlier daemon took the first events with it. */
+    if (merge->progress) ledger_mark_gap(merge->ledger, 0);
+    atomic_store(&header_of(merge)->reader, READER_ATTACHED);
+}
+
+static void say_gone(void *argument) { atomic_store(&header_of(argument)->reader, READER_GONE); }
+
+void merge_attach(struct merge *merge) { under_guard(merge, say_attached, merge); }
+
+void merge_detach(struct merge *merge) {
+    if (!merge->segment) return;
+    guarded(say_gone, merge);
+    munmap(merge->segment, merge->size);
+    merge->segment = NULL;
+    free(merge->cursors);
+    free(merge->queue);
+    ledger_destroy(merge->ledger);
+}
+
+struct copy {
+    uint64_t *to;
+    _Atomic uint64_t *from;
+    size_t words;
+};
+
+/* Pairs with the agent's release store of a record's first word, which it writes last. */
+static void copy_words(void *argument) {
+    struct copy *copy = argument;
+    for (size_t i = 0; i < copy->words; i++) copy->to[i] = load_acquire(&copy->from[i]);
+}
+
+bool merge_copy_words(struct merge *merge, uint64_t *to, uint64_t offset, size_t words) {
+    return guarded(copy_words, &(struct copy){to, (void *)(merge->segment + offset), words});
+}

@@ -1,0 +1,64 @@
+/* Reads a segment's lanes and hands their events to the ledger in stamp order.
+ *
+ *     lane 1:  10  14  19          first look: the newest stamp is W = 19
+ *     lane 2:  12      (17) (21)   second look also finds 17 and 21
+ *     lane 3:  (idle)              folded: 10 12 14 17 19; 21 waits for the next pass
+ *
+ * An event's causes were published before it was stamped. Whatever caused an event stamped at or
+ * before W was therefore published before the first look ended, and the second look finds it.
+ * No idle lane is waited for.
+ *
+ * The segment is hostile and may change under us: each value is copied once, then checked. */
+#pragma once
+
+#include <pthread.h>
+
+#include "ledger.h"
+
+struct region {
+    uint64_t offset, record_size, capacity;
+};
+
+struct cursor {
+    struct lane_record *shared;
+    uint64_t tail, head;
+    /* The ring that holds event `tail`, and the number of the first event that it does not. */
+    const struct event *ring;
+    uint64_t mask, ring_end;
+    struct lane_memory memory;
+};
+
+struct waiting_lane {
+    uint64_t stamp;
+    struct cursor *cursor;
+};
+
+struct merge {
+    char *segment;
+    size_t size;
+    struct region lanes, events;
+    struct ledger *ledger;
+
+    struct cursor *cursors;
+    /* A binary heap of the lanes that have an event to fold, earliest first. */
+    struct waiting_lane *queue;
+    uint32_t lane_count, queued;
+
+    uint64_t progress, lost_events;
+    /* Why the segment can no longer be read, or NULL. */
+    _Atomic(const char *) damage;
+
+    pthread_mutex_t lock;
+    /* Mutexes are unfair: without this, a busy pump would keep a snapshot out for ever. */
+    _Atomic unsigned waiters;
+};
+
+/* The caller holds the lock for all of these. */
+void merge_attach(struct merge *merge);
+void merge_detach(struct merge *merge);
+
+/* One pass, which ends early after about `budget` events. Returns how many it folded. */
+uint64_t merge_drain(struct merge *merge, uint64_t budget);
+
+/* Copies whole aligned words in rising order, which read(2) does not promise. */
+bool merge_copy_words(struct merge *merge, uint64_t *to, uint64_t offset, size_t words);

@@ -1,0 +1,27 @@
+#include "native.h"
+
+#ifdef __x86_64__
+#include <x86intrin.h>
+#endif
+
+static PyObject *read_tsc(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
+#ifdef __x86_64__
+    _mm_lfence();
+    return PyLong_FromUnsignedLongLong(__rdtsc());
+#else
+    PyErr_SetString(PyExc_ValueError, "its clock does not exist on this machine");
+    return NULL;
+#endif
+}
+
+static PyMethodDef functions[] = {{"read_tsc", read_tsc, METH_NOARGS, NULL}, {0}};
+
+static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_native", .m_size = -1,
+                                        .m_methods = functions};
+
+PyMODINIT_FUNC PyInit__native(void) {
+    PyObject *module = PyModule_Create(&definition);
+    if (module && (PyModule_AddType(module, &reader_type) || PyModule_AddType(module, &pump_type)))
+        Py_CLEAR(module);
+    return module;
+}

@@ -1,0 +1,221 @@
+/* The shared-memory segment: the whole contract between an agent and a daemon.
+ *
+ * A segment is a sparse file: this header, then one region per table. The header says where each
+ * table lies and how long its records are, so a table or a trailing field can be added without a
+ * new version. Record 0 of a table is never handed out: as a reference it means "none", or
+ * "other" when a table was full.
+ *
+ *     event --site--> site --frame--> frame --location--> location --module--> module --> name
+ *       |                             |   ^
+ *       +--heap--> heap --> name      +---+ caller
+ *
+ * collector/layout.py mirrors this file, and a test holds the two together. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdint.h>
+
+#define SEGMENT_MAGIC 0x544e454d47455349ULL /* "ISEGMENT" */
+
+enum {
+    SEGMENT_VERSION = 1,
+    MAX_TABLES = 24,
+    MAX_HEAPS = 256,
+    MAX_COUNTERS = 4096,
+    MAX_SITES = 1 << 19,
+    MAX_LANES = 8192,
+    MAX_STACK_DEPTH = 128,
+    MAX_BUILD_ID = 32,
+    LANE_RINGS = 4,
+    NAME_UNIT = 8,
+    CELL_VALUES = 7,
+};
+
+enum table_id {
+    TABLE_NAMES,
+    TABLE_HEAPS,
+    TABLE_COUNTERS,
+    TABLE_MODULES,
+    TABLE_LOCATIONS,
+    TABLE_FRAMES,
+    TABLE_SITES,
+    TABLE_CELLS,
+    TABLE_LANES,
+    TABLE_EVENTS,
+    TABLE_COUNT,
+};
+
+enum stamp_clock { STAMP_MONOTONIC_NS = 1, STAMP_TSC = 2 };
+enum segment_flag { SEGMENT_FORKED = 1 };
+enum reader_state { READER_NONE, READER_ATTACHED, READER_GONE };
+enum module_source { SOURCE_LOADER, SOURCE_ITT, SOURCE_COUNT };
+
+struct table_header {
+    uint64_t offset;
+    uint32_t record_size;
+    uint32_t capacity;
+    /* Records below this are backed by memory. One that is still being written reads as zeros. */
+    _Atomic uint64_t count;
+    _Atomic uint64_t refused;
+};
+
+/* A full lane cannot carry the news of a loss, so it is kept here. */
+struct loss_cell {
+    _Atomic uint64_t events;
+    _Atomic uint64_t first_stamp;
+    _Atomic uint64_t last_stamp;
+};
+
+struct segment_header {
+    uint64_t magic;
+    uint32_t version;
+    uint32_t clock;
+    uint64_t sample_bytes; /* 0: every allocation is recorded */
+    uint64_t started_stamp;
+    uint64_t started_unix_ns;
+    uint32_t pid;
+    uint32_t parent_pid;
+    uint32_t flags;
+    uint32_t program; /* a name */
+    _Atomic uint64_t exit_stamp;
+
+    _Alignas(64) struct loss_cell laneless_loss;
+    _Atomic uint64_t module_loads[SOURCE_COUNT];
+
+    /* With the lanes' tails, all that the daemon writes. */
+    _Alignas(64) _Atomic uint64_t progress;
+    _Atomic uint64_t reader;
+
+    _Alignas(64) struct table_header tables[MAX_TABLES];
+};
+
+enum event_kind {
+    EVENT_ALLOCATE = 1,   /* address, value: the size */
+    EVENT_FREE,           /* address */
+    EVENT_FREE_AGAIN,     /* a free inside another of the same address: no anomaly if it is gone */
+    EVENT_RESIZE,         /* the outer of two nested allocations corrects the size */
+    EVENT_MOVE_BEGIN,     /* a reallocation may release the address from now on */
+    EVENT_MOVE_DONE,      /* it did; the new block follows as EVENT_ALLOCATE */
+    EVENT_MOVE_FAILED,    /* it did not */
+    EVENT_COUNTER_CREATE, /* address: the counter's record */
+    EVENT_COUNTER_SET,    /* the same, and value: the bits that were set */
+    EVENT_COUNTER_DESTROY,
+    EVENT_MODULE_LOAD, /* address: the module's record */
+    EVENT_MODULE_UNLOAD,
+};
+
+struct event {
+    uint64_t stamp;
+    uint64_t address;
+    uint64_t value;
+    uint32_t site;
+    uint16_t cpu;
+    uint8_t heap;
+    uint8_t kind;
+};
+
+/* Holds a lane's events from number `first` until the next ring takes over. Event n is record
+ * `start + n % capacity` of TABLE_EVENTS. */
+struct lane_ring {
+    _Atomic uint64_t first;
+    _Atomic uint32_t start;
+    _Atomic uint32_t capacity; /* a power of two; 0 until the ring exists */
+};
+
+/* One cache line each for what the thread writes, what rarely changes and what the daemon writes.
+ */
+struct lane_record {
+    _Alignas(64) _Atomic uint64_t head;
+    struct loss_cell loss;
+    _Alignas(64) struct lane_ring rings[LANE_RINGS];
+    _Alignas(64) _Atomic uint64_t tail;
+};
+
+/* A name takes as many NAME_UNIT records as it needs. */
+struct name_record {
+    uint32_t length;
+    char text[];
+};
+
+/* A figure is the sum of one cell per thread, and of `shared` in the record that owns the cells,
+ * which serves the threads that have none. */
+enum cell_kind { CELL_HEAP = 1, CELL_COUNTER };
+enum heap_value { HEAP_ALLOCATIONS, HEAP_BYTES, HEAP_FREES, HEAP_FAILURES, HEAP_VALUES };
+enum counter_value { COUNTER_INCREMENTS, COUNTER_DECREMENTS, COUNTER_VALUES };
+
+struct cell_record {
+    uint32_t kind;
+    uint32_t owner;
+    _Atomic uint64_t values[CELL_VALUES];
+};
+
+/* Heap 0 is "other", and heap 1 always the malloc shim's. */
+enum { MALLOC_HEAP = 1 };
+
+struct heap_record {
+    uint32_t name;
+    _Atomic uint64_t shared[HEAP_VALUES];
+};
+
+/* The numbers are ITT's. */
+enum counter_type {
+    COUNTER_U64 = 1,
+    COUNTER_S64,
+    COUNTER_U32,
+    COUNTER_S32,
+    COUNTER_U16,
+    COUNTER_S16,
+    COUNTER_FLOAT,
+    COUNTER_DOUBLE,
+};
+enum counter_flag { COUNTER_WAS_SET = 1, COUNTER_DESTROYED = 2 };
+
+/* The value is base + increments - decrements, modulo 2^64, read as the counter's type. */
+struct counter_record {
+    _Atomic uint32_t type; /* written last */
+    _Atomic uint32_t flags;
+    uint32_t name;
+    uint32_t domain;
+    _Atomic uint64_t base;
+    _Atomic uint64_t shared[COUNTER_VALUES];
+};
+
+enum module_state { MODULE_LOADED = 1, MODULE_UNLOADED };
+
+struct module_record {
+    _Atomic uint32_t state; /* written last */
+    uint32_t source;
+    uint32_t path;
+    uint32_t build_id_size;
+    uint64_t start;
+    uint64_t end;
+    uint64_t bias;
+    /* These two identify a file that has no build id. */
+    uint64_t file_size;
+    uint64_t file_mtime_ns;
+    _Atomic uint64_t loads;
+    uint8_t build_id[MAX_BUILD_ID];
+};
+
+struct location_record {
+    uint64_t address; /* inside the call instruction: the return address minus 1 */
+    uint32_t module;
+};
+
+struct frame_record {
+    uint32_t caller; /* always an earlier record */
+    uint32_t location;
+};
+
+enum site_flag { SITE_TRUNCATED = 1 };
+
+struct site_record {
+    uint32_t frame; /* the innermost */
+    uint32_t task;  /* a name */
+    uint16_t heap;
+    uint16_t flags;
+};
+
+_Static_assert(sizeof(struct event) == 32, "two events a cache line");
+_Static_assert(sizeof(struct cell_record) == 64, "threads share no cache line");
+_Static_assert(sizeof(struct segment_header) <= 4096, "the header is one page");

@@ -1,0 +1,159 @@
+"""The segment's layout, as layout.h defines it. A test holds the two together."""
+
+from ctypes import Structure, c_uint8, c_uint16, c_uint32, c_uint64
+from enum import IntEnum
+
+SEGMENT_MAGIC = 0x544E454D47455349
+SEGMENT_VERSION = 1
+MAX_TABLES = 24
+MAX_STACK_DEPTH = 128
+MAX_BUILD_ID = 32
+NAME_UNIT = 8
+CELL_VALUES = 7
+MALLOC_HEAP = 1
+
+STAMP_MONOTONIC_NS, STAMP_TSC = 1, 2
+SEGMENT_FORKED = 1
+READER_GONE = 2
+CELL_HEAP, CELL_COUNTER = 1, 2
+HEAP_ALLOCATIONS, HEAP_BYTES, HEAP_FREES, HEAP_FAILURES, HEAP_VALUES = range(5)
+COUNTER_INCREMENTS, COUNTER_DECREMENTS, COUNTER_VALUES = range(3)
+COUNTER_WAS_SET, COUNTER_DESTROYED = 1, 2
+MODULE_LOADED, MODULE_UNLOADED = 1, 2
+SITE_TRUNCATED = 1
+
+
+class Table(IntEnum):
+    NAMES = 0
+    HEAPS = 1
+    COUNTERS = 2
+    MODULES = 3
+    LOCATIONS = 4
+    FRAMES = 5
+    SITES = 6
+    CELLS = 7
+    LANES = 8
+    EVENTS = 9
+
+
+class Event(IntEnum):
+    ALLOCATE = 1
+    FREE = 2
+    FREE_AGAIN = 3
+    RESIZE = 4
+    MOVE_BEGIN = 5
+    MOVE_DONE = 6
+    MOVE_FAILED = 7
+    COUNTER_CREATE = 8
+    COUNTER_SET = 9
+    COUNTER_DESTROY = 10
+    MODULE_LOAD = 11
+    MODULE_UNLOAD = 12
+
+
+class Counter(IntEnum):
+    U64 = 1
+    S64 = 2
+    U32 = 3
+    S32 = 4
+    U16 = 5
+    S16 = 6
+    FLOAT = 7
+    DOUBLE = 8
+
+
+class Source(IntEnum):
+    LOADER = 0
+    ITT = 1
+
+
+class TableHeader(Structure):
+    _fields_ = (
+        ("offset", c_uint64),
+        ("record_size", c_uint32),
+        ("capacity", c_uint32),
+        ("count", c_uint64),
+        ("refused", c_uint64),
+    )
+
+
+class SegmentHeader(Structure):
+    _fields_ = (
+        ("magic", c_uint64),
+        ("version", c_uint32),
+        ("clock", c_uint32),
+        ("sample_bytes", c_uint64),
+        ("started_stamp", c_uint64),
+        ("started_unix_ns", c_uint64),
+        ("pid", c_uint32),
+        ("parent_pid", c_uint32),
+        ("flags", c_uint32),
+        ("program", c_uint32),
+        ("exit_stamp", c_uint64),
+        ("laneless_loss", c_uint64 * 3),
+        ("module_loads", c_uint64 * len(Source)),
+        ("_rest_of_agents_line", c_uint64 * 3),
+        ("progress", c_uint64),
+        ("reader", c_uint64),
+        ("_rest_of_daemons_line", c_uint64 * 6),
+        ("tables", TableHeader * MAX_TABLES),
+    )
+
+
+class EventRecord(Structure):
+    _fields_ = (
+        ("stamp", c_uint64),
+        ("address", c_uint64),
+        ("value", c_uint64),
+        ("site", c_uint32),
+        ("cpu", c_uint16),
+        ("heap", c_uint8),
+        ("kind", c_uint8),
+    )
+
+
+class CellRecord(Structure):
+    _fields_ = (("kind", c_uint32), ("owner", c_uint32), ("values", c_uint64 * CELL_VALUES))
+
+
+class HeapRecord(Structure):
+    _fields_ = (("name", c_uint32), ("shared", c_uint64 * HEAP_VALUES))
+
+
+class CounterRecord(Structure):
+    _fields_ = (
+        ("type", c_uint32),
+        ("flags", c_uint32),
+        ("name", c_uint32),
+        ("domain", c_uint32),
+        ("base", c_uint64),
+        ("shared", c_uint64 * COUNTER_VALUES),
+    )
+
+
+class ModuleRecord(Structure):
+    _fields_ = (
+        ("state", c_uint32),
+        ("source", c_uint32),
+        ("path", c_uint32),
+        ("build_id_size", c_uint32),
+        ("start", c_uint64),
+        ("end", c_uint64),
+        ("bias", c_uint64),
+        ("file_size", c_uint64),
+        ("file_mtime_ns", c_uint64),
+        ("loads", c_uint64),
+        ("build_id", c_uint8 * MAX_BUILD_ID),
+    )
+
+
+class LocationRecord(Structure):
+    _fields_ = (("address", c_uint64), ("module", c_uint32))
+
+
+class FrameRecord(Structure):
+    _fields_ = (("caller", c_uint32), ("location", c_uint32))
+
+
+class SiteRecord(Structure):
+    _fields_ = (("frame", c_uint32), ("task", c_uint32), ("heap", c_uint16), ("flags", c_uint16))

@@ -1,0 +1,140 @@
+"""Plain snapshots. Every view is a function of these, so live processes and captures look alike.
+
+A capture stores each as an array of its fields in this order. Add a field only at the end, with
+a default; any other change needs a new capture version.
+"""
+
+from typing import NamedTuple
+
+# Inclusive upper bounds. Each histogram has one more bucket, for everything larger.
+SIZE_BOUNDS = tuple(16 * 4**power for power in range(15))
+LIFETIME_BOUNDS = tuple(float(f"1e{power}") for power in range(-6, 6))
+
+ANOMALY_KINDS = ("untracked_free", "mismatched_free", "duplicate_allocation")
+
+# Stands for everything past a limit.
+OTHER = "other"
+
+
+class Figures(NamedTuple):
+    allocations: int
+    allocated_bytes: int
+    frees: int
+    live_blocks: int
+    live_bytes: int
+    unverified_blocks: int
+    unverified_bytes: int
+    peak_bytes: int  # of a site: its live bytes when its heap was at its peak
+    temporary_allocations: int
+    anomalies: tuple[int, ...]  # by ANOMALY_KINDS
+    sizes: tuple[int, ...]
+    lifetimes: tuple[int, ...]
+
+
+class Heap(NamedTuple):
+    domain: str
+    figures: Figures
+    failed_allocations: int
+    # The histograms' sums. After a gap they cover only the events that arrived.
+    size_sum: int
+    lifetime_sum: float
+    anomaly_stacks: tuple[int, ...]  # an example for each of ANOMALY_KINDS
+
+
+class Site(NamedTuple):
+    domain: str
+    stack: int  # the innermost frame in Process.frames; 0 if the stack is unknown
+    figures: Figures
+    truncated: bool
+
+
+class Counter(NamedTuple):
+    domain: str
+    name: str
+    type: str
+    value: int | float
+    increments: int
+    decrements: int
+    destroyed: bool
+
+
+class Module(NamedTuple):
+    path: str
+    source: str
+    start: int | None
+    end: int | None
+    build_id: str | None
+    loaded: bool
+    loads: int
+    first_offset: int  # the link-time address of `start`
+    file_size: int
+    file_mtime_ns: int
+    raw_path: bytes  # `path` is for display, and may not name the file
+
+
+class Symbol(NamedTuple):
+    function: str | None
+    file: str | None
+    line: int | None
+
+
+class Location(NamedTuple):
+    module: int | None  # an index into Process.modules
+    offset: int | None  # the link-time address of a byte of the call instruction
+    symbols: tuple[Symbol, ...] | None = None  # innermost first; None until looked up
+
+
+class Notice(NamedTuple):
+    seconds: float  # since the process's start
+    kind: str
+    domain: str | None
+    name: str
+    value: int | float | None
+
+
+class Process(NamedTuple):
+    id: str
+    pid: int
+    parent_pid: int
+    program: str
+    started_at: float
+    ended_at: float | None
+    sample_bytes: int
+    incomplete_reasons: tuple[str, ...]
+    events: int
+    lost_events: int
+    resident_bytes: int | None
+    heaps: tuple[Heap, ...]
+    sites: tuple[Site, ...]
+    counters: tuple[Counter, ...]
+    modules: tuple[Module, ...]
+    module_loads: dict[str, int]  # by source
+    notices: tuple[Notice, ...]
+    overflows: dict[str, int]  # by table: how often it refused a record
+    # The call tree: per frame two 32-bit numbers, its caller's frame and its location.
+    frames: bytes
+    locations: tuple[Location, ...]
+
+    @property
+    def running(self) -> bool:
+        return self.ended_at is None
+
+    @property
+    def complete(self) -> bool:
+        return not self.incomplete_reasons
+
+
+class Report(NamedTuple):
+    taken_at: float
+    processes: tuple[Process, ...]
+    omitted_processes: int = 0  # ended ones, dropped to bound memory
+
+
+def without_addresses(report: Report) -> Report:
+    """For readers who must not learn how to defeat a target's ASLR."""
+
+    def hide(process: Process) -> Process:
+        modules = tuple(module._replace(start=None, end=None) for module in process.modules)
+        return process._replace(modules=modules)
+
+    return report._replace(processes=tuple(map(hide, report.processes)))

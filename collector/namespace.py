@@ -1,0 +1,160 @@
+"""The names in /dev/shm that one daemon and its targets share.
+
+    NAMESPACE.daemon      locked by the daemon; says who it is
+    NAMESPACE.PID-ID.new  a segment being made
+    NAMESPACE.PID-ID.seg  a segment, locked by its process
+
+agent/shm_folder.c is the agent's side of the same names.
+"""
+
+import contextlib
+import fcntl
+import json
+import os
+import re
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from collector.errors import UserError, reason
+
+SHM_FOLDER = Path("/dev/shm")
+VARIABLE = "ITT_COLLECTOR_NAMESPACE"
+DEFAULT = "itt-collector"
+_LONGEST = 64
+_PRIVATE_LOCK = re.compile(r"(.+\.run-[0-9a-f]{12})\.daemon")
+# An agent that asks whether a daemon lives holds the lock for a moment itself.
+_LOCK_PATIENCE_SECONDS = 0.3
+
+
+def is_locked(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    fcntl.flock(descriptor, fcntl.LOCK_UN)
+    return False
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[int]:
+    # Any user can put a link or a pipe under one of our names.
+    descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def remove(file_name: str) -> None:
+    with contextlib.suppress(OSError):
+        (SHM_FOLDER / file_name).unlink()
+
+
+def remove_if_abandoned(file_name: str, least_age: float = 0) -> None:
+    with contextlib.suppress(OSError), _opened(SHM_FOLDER / file_name) as descriptor:
+        if time.time() - os.fstat(descriptor).st_mtime >= least_age and not is_locked(descriptor):
+            remove(file_name)
+
+
+class Namespace:
+    def __init__(self, name: str) -> None:
+        if not re.fullmatch(rf"[A-Za-z0-9_.-]{{1,{_LONGEST}}}", name):
+            raise UserError(
+                f"{VARIABLE} must be at most {_LONGEST} letters, digits, '_', '.' or '-', "
+                f"not {name[:80]!r}",
+                exit_status=2,
+            )
+        self.name = name
+        self._segment = re.compile(rf"{re.escape(name)}\.([0-9]+-[0-9a-f]+)\.(?:seg|new)")
+        self._lock_path = SHM_FOLDER / f"{name}.daemon"
+
+    @classmethod
+    def from_environment(cls) -> "Namespace":
+        return cls(os.environ.get(VARIABLE) or DEFAULT)
+
+    def private(self) -> "Namespace":
+        """A namespace for one `run`, which no other daemon sees."""
+        suffix = f".run-{os.urandom(6).hex()}"
+        return Namespace(self.name[: _LONGEST - len(suffix)] + suffix)
+
+    def segment_files(self) -> dict[str, str]:
+        """Each segment's file name, unfinished ones too, with its process's id."""
+        matches = map(self._segment.fullmatch, os.listdir(SHM_FOLDER))
+        return {match[0]: match[1] for match in matches if match}
+
+    def remove_segments(self) -> None:
+        for file_name in self.segment_files():
+            remove(file_name)
+
+    def daemon(self) -> dict[str, object] | None:
+        """What the running daemon says of itself, or None if there is none."""
+        with contextlib.suppress(OSError), _opened(self._lock_path) as descriptor:
+            if is_locked(descriptor):
+                with contextlib.suppress(ValueError, TypeError):
+                    return dict(json.loads(os.read(descriptor, 1024)))
+                return {}
+        return None
+
+    def _taken(self, first: dict[str, object]) -> UserError:
+        return UserError(
+            f"a daemon already serves the namespace {self.name} "
+            f"(pid {first.get('pid', 'unknown')}, {first.get('url') or 'no address'}); "
+            f"stop it, or set {VARIABLE}"
+        )
+
+    def refuse_second_daemon(self) -> None:
+        if (first := self.daemon()) is not None:
+            raise self._taken(first)
+
+    def _try_lock(self) -> int | None:
+        flags = os.O_NOFOLLOW | os.O_NONBLOCK
+        try:
+            descriptor = os.open(self._lock_path, flags | os.O_RDWR | os.O_CREAT, 0o644)
+        except PermissionError:
+            # Another user's daemon left it behind. It can still be locked, though not written.
+            descriptor = os.open(self._lock_path, flags | os.O_RDONLY)
+        with contextlib.suppress(BlockingIOError, FileNotFoundError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            # A daemon that was just leaving has removed the file that we opened.
+            if os.path.samestat(os.fstat(descriptor), self._lock_path.stat()):
+                return descriptor
+        os.close(descriptor)
+        return None
+
+    def _lock(self) -> int:
+        deadline = time.monotonic() + _LOCK_PATIENCE_SECONDS
+        try:
+            while (descriptor := self._try_lock()) is None and time.monotonic() < deadline:
+                time.sleep(0.01)
+        except OSError as error:
+            raise UserError(f"cannot create {self._lock_path}: {reason(error)}") from error
+        if descriptor is None:
+            raise self._taken(self.daemon() or {})
+        return descriptor
+
+    @contextlib.contextmanager
+    def held(self, url: str | None) -> Iterator[None]:
+        """Makes this process the namespace's daemon."""
+        descriptor = self._lock()
+        try:
+            with contextlib.suppress(OSError):
+                os.fchmod(descriptor, 0o644)  # every user's agent must be able to test the lock
+                os.ftruncate(descriptor, 0)
+                os.write(descriptor, json.dumps({"pid": os.getpid(), "url": url}).encode())
+            yield
+        finally:
+            remove(self._lock_path.name)
+            os.close(descriptor)
+
+
+def remove_abandoned_runs() -> None:
+    """Clears up after any `run` that was killed."""
+    with contextlib.suppress(OSError):
+        for match in filter(None, map(_PRIVATE_LOCK.fullmatch, os.listdir(SHM_FOLDER))):
+            with contextlib.suppress(UserError, FileNotFoundError):
+                namespace = Namespace(match[1])
+                # An empty one belongs to a run that is just starting.
+                if (SHM_FOLDER / match[0]).stat().st_size and namespace.daemon() is None:
+                    namespace.remove_segments()
+                    remove(match[0])

@@ -1,0 +1,56 @@
+"""Writes files whole or not at all."""
+
+import contextlib
+import errno
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from collector.errors import UserError, reason
+
+
+def _is_stream(path: Path) -> bool:
+    """A pipe or a device, /dev/stdout for one, is written to and never replaced."""
+    is_descriptor = str(path).startswith(("/dev/std", "/dev/fd/", "/proc/self/fd/"))
+    return is_descriptor or (path.exists() and not path.is_file())
+
+
+def _draft_of(path: Path) -> Path:
+    return path.with_name(f".{path.name[:60]}.{os.getpid()}.tmp")
+
+
+def _cannot_write(name: str, error: OSError) -> UserError:
+    return UserError(f"cannot write {name}: {reason(error)}")
+
+
+def check_writable(name: str) -> None:
+    """So that a bad path is reported before the work, not after it."""
+    path = Path(name)
+    try:
+        if path.is_dir():
+            raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
+        if not _is_stream(path):
+            draft = _draft_of(path.resolve())
+            draft.touch(exist_ok=False)
+            draft.unlink()
+    except OSError as error:
+        raise _cannot_write(name, error) from error
+
+
+def write_file(name: str, chunks: Iterable[bytes]) -> None:
+    try:
+        if _is_stream(Path(name)):
+            with Path(name).open("ab") as stream:
+                stream.writelines(chunks)
+            return
+        path = Path(name).resolve()
+        draft = _draft_of(path)
+        try:
+            with draft.open("xb") as file:
+                file.writelines(chunks)
+            draft.replace(path)
+        finally:
+            with contextlib.suppress(OSError):
+                draft.unlink()
+    except OSError as error:
+        raise _cannot_write(name, error) from error

@@ -1,0 +1,203 @@
+"""From processes to time series: what is summed per program, and how the series are bounded.
+
+Gauges cover the processes that run. Totals cover all that have run, so an ended process's share
+is kept with its program.
+"""
+
+import heapq
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from collector.model import ANOMALY_KINDS, OTHER, Process
+from collector.stacks import Stacks
+from collector.text import printable
+
+MOST_PROGRAMS = 256
+MOST_DOMAINS = 32
+MOST_COUNTERS = 512
+MOST_SITES = 10
+LONGEST_SITE_NAME = 200
+# Past MOST_PROGRAMS, a program that has had no process for this long gives up its place.
+FORGOTTEN_AFTER_SECONDS = 3600
+
+Labels = tuple[str, ...]
+# By metric, then by label values. A histogram's last label is its bucket's index, or "sum".
+Series = dict[str, dict[Labels, float]]
+Sample = tuple[str, Labels, float]
+
+
+def _new_series() -> Series:
+    return defaultdict(lambda: defaultdict(int))
+
+
+def _label(text: str) -> str:
+    # The exposition format has its own escape for a newline, but none for a terminal's.
+    return printable(text, keep="\n")
+
+
+class _Admitted(set[Labels]):
+    """The first label values seen. The rest share `other` for good, so that no total falls."""
+
+    def admit(self, most: int, *texts: str) -> Labels:
+        labels = tuple(map(_label, texts))
+        if len(self) < most:
+            self.add(labels)
+        return labels if labels in self else (*[""] * (len(labels) - 1), OTHER)
+
+
+@dataclass
+class _Program:
+    ended_totals: Series = field(default_factory=_new_series)
+    domains: _Admitted = field(default_factory=_Admitted)
+    counters: _Admitted = field(default_factory=_Admitted)
+    latest_ended: tuple[bool, int] = (True, 0)  # whether it was complete, and its sample interval
+    seen_at: float = 0
+
+    def domain(self, name: str) -> Labels:
+        return self.domains.admit(MOST_DOMAINS, name)
+
+    def counter(self, domain: str, name: str) -> Labels:
+        return self.counters.admit(MOST_COUNTERS, domain, name)
+
+
+def _histogram(
+    metric: str, labels: Labels, counts: Iterable[int], total: float
+) -> Iterator[Sample]:
+    for bucket, count in enumerate(counts):
+        yield metric, (*labels, str(bucket)), count
+    yield metric, (*labels, "sum"), total
+
+
+def _totals(program: _Program, process: Process) -> Iterator[Sample]:
+    yield "itt_events_lost_total", (), process.lost_events
+    for source, loads in process.module_loads.items():
+        yield "itt_module_loads_total", (source,), loads
+    for heap in process.heaps:
+        domain, figures = program.domain(heap.domain), heap.figures
+        yield "itt_heap_allocations_total", domain, figures.allocations
+        yield "itt_heap_allocated_bytes_total", domain, figures.allocated_bytes
+        yield "itt_heap_frees_total", domain, figures.frees
+        yield "itt_heap_failed_allocations_total", domain, heap.failed_allocations
+        yield "itt_heap_temporary_allocations_total", domain, figures.temporary_allocations
+        for kind, count in zip(ANOMALY_KINDS, figures.anomalies, strict=True):
+            yield "itt_heap_anomalies_total", (*domain, kind), count
+        yield from _histogram(
+            "itt_heap_allocation_size_bytes", domain, figures.sizes, heap.size_sum
+        )
+        yield from _histogram(
+            "itt_heap_lifetime_seconds", domain, figures.lifetimes, heap.lifetime_sum
+        )
+    for counter in process.counters:
+        if counter.type == "u64":
+            labels = program.counter(counter.domain, counter.name)
+            yield "itt_increments_total", labels, counter.increments
+            yield "itt_decrements_total", labels, counter.decrements
+
+
+def _heap_gauges(program: _Program, processes: list[Process]) -> Iterator[Sample]:
+    peaks: dict[Labels, int] = defaultdict(int)
+    summed = ("live_bytes", "live_blocks", "unverified_bytes")
+    for domain in program.domains:
+        for figure in summed:
+            yield f"itt_heap_{figure}", domain, 0
+    for heap in (heap for process in processes for heap in process.heaps):
+        domain = program.domain(heap.domain)
+        peaks[domain] = max(peaks[domain], heap.figures.peak_bytes)
+        for figure in summed:
+            yield f"itt_heap_{figure}", domain, getattr(heap.figures, figure)
+    for domain, peak in peaks.items():
+        yield "itt_heap_peak_bytes", domain, peak
+
+
+def _site_gauges(program: _Program, processes: list[Process]) -> Iterator[Sample]:
+    live: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
+    for process in processes:
+        stacks = Stacks(process)
+        for site in process.sites:
+            if name := stacks.site_name(site.stack):
+                live[site.domain][name[:LONGEST_SITE_NAME]] += site.figures.live_bytes
+    for domain, by_name in live.items():
+        for name in heapq.nlargest(MOST_SITES, by_name, key=by_name.__getitem__):
+            yield "itt_heap_site_live_bytes", (*program.domain(domain), _label(name)), by_name[name]
+
+
+def _counter_gauges(program: _Program, processes: list[Process]) -> Iterator[Sample]:
+    values: dict[Labels, list[float]] = defaultdict(list)
+    for counter in (counter for process in processes for counter in process.counters):
+        values[program.counter(counter.domain, counter.name)].append(counter.value)
+    for labels, found in values.items():
+        yield "itt_value", labels, sum(found)
+        yield "itt_value_min", labels, min(found)
+        yield "itt_value_max", labels, max(found)
+
+
+def _process_gauges(program: _Program, processes: list[Process]) -> Iterator[Sample]:
+    states = [(process.complete, process.sample_bytes) for process in processes]
+    complete, sample_bytes = zip(*states or [program.latest_ended], strict=True)
+    yield "itt_processes", (), len(processes)
+    yield "itt_heap_complete", (), all(complete)
+    yield "itt_heap_sample_interval_bytes", (), max(sample_bytes)
+    resident = [process.resident_bytes for process in processes if process.resident_bytes]
+    if resident and len(resident) == len(processes):
+        yield "itt_resident_bytes", (), sum(resident)
+    for source in ("loader", "itt"):
+        modules = (module for process in processes for module in process.modules)
+        loaded = sum(module.loaded and module.source == source for module in modules)
+        yield "itt_modules_loaded", (source,), loaded
+
+
+class Programs:
+    def __init__(self) -> None:
+        self._programs: dict[str, _Program] = {}
+        self._names_by_process: dict[str, str] = {}
+        self._ended_events = 0
+
+    def _make_room(self) -> bool:
+        if len(self._programs) < MOST_PROGRAMS:
+            return True
+        in_use = set(self._names_by_process.values())
+        cutoff = time.monotonic() - FORGOTTEN_AFTER_SECONDS
+        for name, program in self._programs.items():
+            if name not in in_use and program.seen_at < cutoff:
+                del self._programs[name]
+                return True
+        return False
+
+    def _name_of(self, process: Process) -> str:
+        """Fixed for the process's life, or its totals would move between series."""
+        if process.id not in self._names_by_process:
+            name = _label(process.program)
+            admitted = name in self._programs or self._make_room()
+            self._names_by_process[process.id] = name if admitted else OTHER
+        name = self._names_by_process[process.id]
+        self._programs.setdefault(name, _Program()).seen_at = time.monotonic()
+        return name
+
+    def retire(self, process: Process) -> None:
+        program = self._programs[self._name_of(process)]
+        del self._names_by_process[process.id]
+        for metric, labels, value in _totals(program, process):
+            program.ended_totals[metric][labels] += value
+        program.latest_ended = process.complete, process.sample_bytes
+        self._ended_events += process.events
+
+    def series(self, running: Iterable[Process], rejected_segments: int) -> Series:
+        series = _new_series()
+        series["itt_collector_events_total"][()] = self._ended_events
+        series["itt_collector_rejected_segments_total"][()] = rejected_segments
+        by_program: dict[str, list[Process]] = defaultdict(list)
+        for process in running:
+            by_program[self._name_of(process)].append(process)
+            series["itt_collector_events_total"][()] += process.events
+        for name, program in self._programs.items():
+            processes = by_program[name]
+            samples = [sample for process in processes for sample in _totals(program, process)]
+            for metric, ended in program.ended_totals.items():
+                samples += [(metric, labels, value) for labels, value in ended.items()]
+            for gauges in (_heap_gauges, _site_gauges, _counter_gauges, _process_gauges):
+                samples += gauges(program, processes)
+            for metric, labels, value in samples:
+                series[metric][name, *labels] += value
+        return series

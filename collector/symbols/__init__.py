@@ -1,0 +1,1 @@
+"""Names for code addresses: client.py asks, and worker.py answers from another process."""

@@ -1,0 +1,154 @@
+"""Asks the symbol worker, which may crash or hang on a file, and keeps its answers."""
+
+import os
+import select
+import subprocess
+import sys
+import time
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgpack
+
+from collector.errors import say
+from collector.model import Location, Module, Process, Symbol
+from collector.symbols.request import Quality, Request
+from collector.target_environment import without_agent
+
+_MOST_FILES = 2048
+_WORKER_PATIENCE_SECONDS = 300
+# Debug files may be installed while a process runs.
+_LOOK_AGAIN_SECONDS = 5
+
+FileKey = tuple[bytes, str | None, int, int]
+
+
+@dataclass
+class _KnownFile:
+    symbols: dict[int, tuple[Symbol, ...]] = field(default_factory=dict)
+    quality: int = Quality.NONE
+    looked_at: float = 0
+
+
+def _key(module: Module) -> FileKey:
+    return module.raw_path, module.build_id, module.file_size, module.file_mtime_ns
+
+
+class _Worker:
+    def __init__(self) -> None:
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "collector.symbols.worker"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env=without_agent(os.environ),
+            start_new_session=True,  # out of reach of the terminal's Ctrl-C
+        )
+
+    def ask(self, request: Request) -> Any:
+        """None if the worker crashed or took too long."""
+        requests, replies = self._process.stdin, self._process.stdout
+        assert requests is not None
+        assert replies is not None
+        unpacker, poller = msgpack.Unpacker(max_buffer_size=0), select.poll()
+        poller.register(replies, select.POLLIN)
+        try:
+            requests.write(msgpack.packb(request))
+            requests.flush()
+        except BrokenPipeError:
+            return None
+        while poller.poll(_WORKER_PATIENCE_SECONDS * 1000):
+            if not (data := os.read(replies.fileno(), 1 << 16)):
+                break
+            unpacker.feed(data)
+            for reply in unpacker:
+                return reply
+        return None
+
+    def kill(self) -> None:
+        self._process.kill()
+        self._process.wait()
+
+
+class Symbolizer:
+    """`fetch` blocks, and belongs to one thread. `annotate` only reads what that has found."""
+
+    def __init__(self, debug_folders: list[str]) -> None:
+        self._debug_folders = debug_folders
+        self._files: OrderedDict[FileKey, _KnownFile] = OrderedDict()
+        self._worker: _Worker | None = None
+        self._closed = False
+        self.on_reading: Callable[[str], None] = lambda _path: None
+
+    def start(self) -> None:
+        """Lets the worker's own start-up overlap with whatever comes next."""
+        if not self._worker and not self._closed:
+            self._worker = _Worker()
+
+    def _ask(self, request: Request) -> tuple[int, list[list[list[Any]]]]:
+        self.start()
+        reply = self._worker.ask(request) if self._worker else None
+        if reply is not None:
+            return reply[0], reply[1]
+        if self._worker and not self._closed:
+            say(f"the symbols of {os.fsdecode(request.path)} could not be read")
+            self._worker.kill()
+            self._worker = None
+        return Quality.UNREADABLE, [[]] * len(request.offsets)
+
+    def _known(self, module: Module) -> _KnownFile:
+        known = self._files.setdefault(_key(module), _KnownFile())
+        self._files.move_to_end(_key(module))
+        if len(self._files) > _MOST_FILES:
+            self._files.popitem(last=False)
+        return known
+
+    def _fetch_file(self, module: Module, pid: int, offsets: set[int], look_again: bool) -> None:
+        known = self._known(module)
+        outdated = time.monotonic() - known.looked_at > _LOOK_AGAIN_SECONDS
+        if not (look_again and outdated and known.quality < Quality.LINES):
+            offsets = offsets - known.symbols.keys()
+        if not offsets:
+            return
+        answers: list[list[list[Any]]] = [[]] * len(offsets)
+        quality, wanted = known.quality, sorted(offsets)
+        if quality != Quality.UNREADABLE:
+            self.on_reading(module.path)
+            request = Request(*_key(module), module.first_offset, pid, self._debug_folders, wanted)
+            quality, answers = self._ask(request)
+        if known.symbols and known.quality < quality < Quality.UNREADABLE:
+            # A better file has turned up, so the earlier answers are asked for again.
+            earlier, known.symbols, known.quality = set(known.symbols), {}, quality
+            self._fetch_file(module, pid, earlier - offsets, look_again=False)
+        for offset, answer in zip(wanted, answers, strict=True):
+            known.symbols.setdefault(offset, tuple(Symbol(*symbol) for symbol in answer))
+        known.quality, known.looked_at = max(known.quality, quality), time.monotonic()
+
+    def fetch(self, process: Process, *, look_again: bool = False) -> None:
+        offsets: dict[int, set[int]] = defaultdict(set)
+        for location in process.locations:
+            if location.module is not None and location.offset is not None:
+                offsets[location.module].add(location.offset)
+        for index, wanted in offsets.items():
+            if process.modules[index].source == "loader":
+                self._fetch_file(process.modules[index], process.pid, wanted, look_again)
+
+    def annotate(self, process: Process) -> Process:
+        files = [self._files.get(_key(module)) for module in process.modules]
+
+        def named(location: Location) -> Location:
+            module, offset, _ = location
+            if module is None or offset is None or process.modules[module].source != "loader":
+                return Location(module, offset, ())
+            known = files[module]
+            return Location(module, offset, known.symbols.get(offset) if known else None)
+
+        return process._replace(locations=tuple(map(named, process.locations)))
+
+    def close(self) -> None:
+        """From any thread. A fetch under way ends at once, with the names that it has."""
+        self._closed = True
+        if worker := self._worker:
+            worker.kill()

@@ -1,0 +1,90 @@
+"""Finds the best file for a module's symbols, among those that are provably the module's."""
+
+import contextlib
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from symbolic.debuginfo import Archive, Object
+from symbolic.exceptions import SymbolicError
+
+from collector.symbols.request import Quality, Request
+
+SYSTEM_DEBUG_FOLDER = "/usr/lib/debug"
+
+
+class SymbolFile(NamedTuple):
+    quality: Quality
+    archive: Archive  # owns the memory of `contents`
+    contents: Object
+
+
+@contextlib.contextmanager
+def _pinned(path: Path) -> Iterator[Path]:
+    """A name that stays this regular file's. The path is a target's, and may be a device."""
+    descriptor = os.open(path, os.O_PATH)
+    try:
+        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+            raise OSError("not a regular file")
+        yield Path(f"/proc/self/fd/{descriptor}")
+    finally:
+        os.close(descriptor)
+
+
+def _open_if_matching(path: Path, request: Request) -> SymbolFile | None:
+    with contextlib.suppress(OSError, ValueError, SymbolicError), _pinned(path) as pinned:
+        if not request.build_id:
+            status = pinned.stat()
+            if (status.st_size, status.st_mtime_ns) != (request.file_size, request.file_mtime_ns):
+                return None
+        archive = Archive.open(str(pinned))
+        for contents in archive.iter_objects():
+            if contents.code_id == request.build_id:
+                quality = Quality.LINES if "debug" in contents.features else Quality.FUNCTIONS
+                return SymbolFile(quality, archive, contents)
+    return None
+
+
+def _debug_link(path: Path) -> str | None:
+    # Imported late: it is slow to load, and files with debug information never get here.
+    from elftools.common.exceptions import ELFError
+    from elftools.elf.elffile import ELFFile
+
+    with (
+        contextlib.suppress(OSError, ValueError, ELFError),
+        _pinned(path) as pinned,
+        pinned.open("rb") as file,
+    ):
+        if section := ELFFile(file).get_section_by_name(".gnu_debuglink"):
+            return os.fsdecode(section.data().partition(b"\0")[0])
+    return None
+
+
+def _candidates(request: Request) -> Iterator[Path]:
+    path = Path(os.fsdecode(request.path))
+    process = Path(f"/proc/{request.pid}")
+    folders = [Path(folder) for folder in (*request.debug_folders, SYSTEM_DEBUG_FOLDER)]
+    # The last two reach a file in a container, and a program that was deleted or replaced.
+    yield from (path, process / "root" / str(path).lstrip("/"), process / "exe")
+    if not request.build_id:
+        return
+    by_build_id = Path(".build-id", request.build_id[:2], f"{request.build_id[2:]}.debug")
+    for folder in (*folders, process / "root" / SYSTEM_DEBUG_FOLDER.lstrip("/")):
+        yield folder / by_build_id
+    path = Path(os.path.realpath(path)) if b"\0" not in request.path else Path()
+    for name in filter(None, (f"{path.name}.debug", _debug_link(path))):
+        yield from (path.parent / name, path.parent / ".debug" / name)
+        for folder in folders:
+            yield from (folder / name, folder / str(path.parent).lstrip("/") / name)
+
+
+def best_file(request: Request) -> SymbolFile | None:
+    best = None
+    for path in _candidates(request):
+        found = _open_if_matching(path, request)
+        if found and found.quality == Quality.LINES:
+            return found
+        best = best or found
+    return best

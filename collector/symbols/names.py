@@ -1,0 +1,40 @@
+"""From linker symbols to the names in the source."""
+
+import contextlib
+import re
+
+import pycxxfilt
+
+# Compilers add these to the copies and pieces of a function. They change from build to build.
+_CLONE_SUFFIXES = re.compile(
+    r"(?:\.(?:cold|isra|constprop|part|lto_priv|llvm|localalias|__uniq)(?:\.\w*\d\w*)*)+$"
+)
+_RUST_HASH = re.compile(r"::h[0-9a-f]{16}$")
+_RUST_ESCAPE = re.compile(r"(?:(?<![^:])_)?\$(\w+?)\$")
+_RUST_PUNCTUATION = {
+    "SP": "@",
+    "BP": "*",
+    "RF": "&",
+    "LT": "<",
+    "GT": ">",
+    "LP": "(",
+    "RP": ")",
+    "C": ",",
+}
+
+
+def _rust_character(escape: re.Match[str]) -> str:
+    if re.fullmatch(r"u[0-9a-f]{2,4}", escape[1]) and not escape[1].startswith("ud"):
+        return chr(int(escape[1][1:], 16))
+    return _RUST_PUNCTUATION.get(escape[1], escape[0])
+
+
+def source_name(symbol: str) -> str:
+    name = _CLONE_SUFFIXES.sub("", symbol.partition("@")[0]) or symbol
+    name = name.removeprefix("__GI_")  # glibc's alias for calls within itself
+    with contextlib.suppress(ValueError):
+        name = pycxxfilt.demangle(name) or name
+    # Rust's older scheme looks like C++, with a hash at the end and its own escapes.
+    if _RUST_HASH.search(name):
+        name = _RUST_ESCAPE.sub(_rust_character, _RUST_HASH.sub("", name)).replace("..", "::")
+    return name

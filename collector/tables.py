@@ -1,0 +1,161 @@
+"""Turns a segment's tables and cells into the model's terms."""
+
+import struct
+from collections import defaultdict
+from typing import NamedTuple
+
+from collector import layout
+from collector.layout import Table
+from collector.model import OTHER, Counter, Location, Module
+from collector.ring import Segment
+
+_VALUE_FORMATS = {
+    layout.Counter.U64: "<Q",
+    layout.Counter.S64: "<q",
+    layout.Counter.U32: "<I",
+    layout.Counter.S32: "<i",
+    layout.Counter.U16: "<H",
+    layout.Counter.S16: "<h",
+    layout.Counter.FLOAT: "<f",
+    layout.Counter.DOUBLE: "<d",
+}
+_WORD = 1 << 64
+_SOURCES = {int(source): source.name.lower() for source in layout.Source}
+
+CellSums = dict[tuple[int, int], list[int]]
+
+
+class HeapTally(NamedTuple):
+    """What the agent counted itself, whether or not the events arrived."""
+
+    domain: str
+    allocations: int
+    allocated_bytes: int
+    frees: int
+    failures: int
+
+
+class Tables(NamedTuple):
+    """Keyed by record id."""
+
+    header: layout.SegmentHeader
+    heaps: dict[int, HeapTally]
+    counters: dict[int, Counter]
+    modules: dict[int, Module]
+    biases: dict[int, int]
+
+
+class CallTree(NamedTuple):
+    sites: bytes  # layout.SiteRecord
+    frames: bytes
+    locations: tuple[Location, ...]
+
+
+def counter_value(type_name: str, bits: int) -> int | float:
+    value_format = _VALUE_FORMATS[layout.Counter[type_name.upper()]]
+    value: int | float = struct.unpack_from(value_format, (bits % _WORD).to_bytes(8, "little"))[0]
+    if type_name == "float":
+        # The shortest decimal that reads back as the same float: 0.1, not 0.10000000149011612.
+        for digits in range(1, 9):
+            shorter = float(f"{value:.{digits}g}")
+            if abs(shorter) <= 3.4028235e38 and struct.pack("f", shorter) == struct.pack(
+                "f", value
+            ):
+                return shorter
+    return value
+
+
+def _cell_sums(segment: Segment) -> CellSums:
+    sums: CellSums = defaultdict(lambda: [0] * layout.CELL_VALUES)
+    for cell in segment.records(Table.CELLS, layout.CellRecord):
+        key = cell.kind, cell.owner
+        sums[key] = [total + value for total, value in zip(sums[key], cell.values, strict=True)]
+    return sums
+
+
+def _heaps(segment: Segment, cells: CellSums) -> dict[int, HeapTally]:
+    heaps = {}
+    for id_, record in enumerate(segment.records(Table.HEAPS, layout.HeapRecord)):
+        own = cells[layout.CELL_HEAP, id_]
+        totals = [(own[which] + shared) % _WORD for which, shared in enumerate(record.shared)]
+        if record.name or any(totals):
+            heaps[id_] = HeapTally(segment.name(record.name), *totals)
+    return heaps
+
+
+def _counters(
+    segment: Segment, records: list[layout.CounterRecord], before: CellSums, after: CellSums
+) -> dict[int, Counter]:
+    counters = {}
+    for id_, record in enumerate(records):
+        up, down = (
+            (cells[layout.CELL_COUNTER, id_][which] + record.shared[which]) % _WORD
+            for cells, which in (
+                (after, layout.COUNTER_INCREMENTS),
+                (before, layout.COUNTER_DECREMENTS),
+            )
+        )
+        if id_ == 0 and (up or down):
+            domain, name, type_name = "", OTHER, "u64"
+        elif record.type in _VALUE_FORMATS:
+            domain, name = segment.name(record.domain), segment.name(record.name)
+            type_name = layout.Counter(record.type).name.lower()
+        else:
+            continue
+        # A forked child may take away what its parent added; signed, the workers' sum stays right.
+        signed = (
+            type_name == "u64"
+            and segment.header.flags & layout.SEGMENT_FORKED
+            and not record.flags & layout.COUNTER_WAS_SET
+        )
+        value = counter_value("s64" if signed else type_name, record.base + up - down)
+        destroyed = bool(record.flags & layout.COUNTER_DESTROYED)
+        counters[id_] = Counter(domain, name, type_name, value, up, down, destroyed)
+    return counters
+
+
+def _module(segment: Segment, record: layout.ModuleRecord) -> Module:
+    return Module(
+        path=segment.name(record.path),
+        source=_SOURCES[record.source],
+        # Generated code may be reported without any section.
+        start=record.start if record.end else None,
+        end=record.end or None,
+        build_id=bytes(record.build_id)[: record.build_id_size].hex() or None,
+        loaded=record.state == layout.MODULE_LOADED,
+        loads=record.loads,
+        first_offset=(record.start - record.bias) % _WORD,
+        file_size=record.file_size,
+        file_mtime_ns=record.file_mtime_ns,
+        raw_path=segment.raw_name(record.path),
+    )
+
+
+def read_tables(segment: Segment) -> Tables:
+    # Decrements are read before increments. Otherwise a queue's length, raised by one thread and
+    # lowered by another, could be seen below zero, which as a u64 is 18 quintillion.
+    before = _cell_sums(segment)
+    counter_records = segment.records(Table.COUNTERS, layout.CounterRecord)
+    after = _cell_sums(segment) if len(counter_records) > 1 else before
+    modules = {
+        id_: record
+        for id_, record in enumerate(segment.records(Table.MODULES, layout.ModuleRecord))
+        if record.state and record.source in _SOURCES
+    }
+    return Tables(
+        segment.current_header(),
+        _heaps(segment, after),
+        _counters(segment, counter_records, before, after),
+        {id_: _module(segment, record) for id_, record in modules.items()},
+        {id_: record.bias for id_, record in modules.items()},
+    )
+
+
+def read_locations(segment: Segment, tables: Tables) -> tuple[Location, ...]:
+    positions = {id_: position for position, id_ in enumerate(tables.modules)}
+    return tuple(
+        Location(positions[record.module], (record.address - tables.biases[record.module]) % _WORD)
+        if record.module in positions
+        else Location(None, None, ())
+        for record in segment.records(Table.LOCATIONS, layout.LocationRecord)
+    )

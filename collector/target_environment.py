@@ -1,0 +1,84 @@
+"""The environment variables that put the agent into a process, or keep it out."""
+
+import contextlib
+import os
+import re
+import sys
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+
+from collector import namespace
+from collector.errors import UserError, reason
+
+ITT_VARIABLE = "INTEL_LIBITTNOTIFY64"
+_AGENT = Path(__file__).absolute().with_name("agent.so")
+# LD_PRELOAD has no quoting, and `env $(...)` splits and expands what it is given.
+_PLAIN_PATH = re.compile(r"[^\s:$*?\[\\\"']+")
+
+
+def agent_path() -> str:
+    if not _AGENT.is_file():
+        raise UserError(f"{_AGENT} is missing; install the package with pip, which builds it")
+    if _PLAIN_PATH.fullmatch(str(_AGENT)):
+        return str(_AGENT)
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    link = cache / "itt-collector" / f"{zlib.crc32(bytes(_AGENT)):08x}" / _AGENT.name
+    if not _PLAIN_PATH.fullmatch(str(link)):
+        raise UserError(f"the loader cannot preload {_AGENT}; install under a path without spaces")
+    try:
+        link.parent.mkdir(parents=True, exist_ok=True)
+        with contextlib.suppress(FileExistsError):
+            link.symlink_to(_AGENT)
+    except OSError as error:
+        raise UserError(f"cannot link {link} to {_AGENT}: {reason(error)}") from error
+    return str(link)
+
+
+def _other_preloads(environment: Mapping[str, str]) -> list[str]:
+    agents = {"", str(_AGENT), environment.get(ITT_VARIABLE)}
+    return [
+        path for path in re.split("[ :]", environment.get("LD_PRELOAD", "")) if path not in agents
+    ]
+
+
+def agent_variables(
+    space: namespace.Namespace, *, malloc: bool, inherited: Mapping[str, str]
+) -> dict[str, str]:
+    variables = {ITT_VARIABLE: agent_path()}
+    if malloc:
+        # First, so that it stands in front of a preloaded allocator.
+        variables["LD_PRELOAD"] = ":".join([agent_path(), *_other_preloads(inherited)])
+    if space.name != namespace.DEFAULT:
+        variables[namespace.VARIABLE] = space.name
+    return variables
+
+
+def without_agent(environment: Mapping[str, str]) -> dict[str, str]:
+    cleaned = {k: v for k, v in environment.items() if k not in (ITT_VARIABLE, "LD_PRELOAD")}
+    if others := _other_preloads(environment):
+        cleaned["LD_PRELOAD"] = ":".join(others)
+    return cleaned
+
+
+def callers_environment() -> dict[str, str]:
+    """As we received it: at start-up Python may add LC_CTYPE, which changes what programs do."""
+    try:
+        entries = Path("/proc/self/environ").read_bytes().split(b"\0")
+    except OSError:
+        return dict(os.environ)
+    pairs = (os.fsdecode(entry).partition("=") for entry in entries)
+    return {name: value for name, equals, value in pairs if name and equals}
+
+
+def restart_unobserved(space: namespace.Namespace) -> None:
+    """If a shell exported the variables to the daemon too, replaces it by one without the agent."""
+    cleaned = without_agent(os.environ)
+    if cleaned.get("LD_PRELOAD", "") == os.environ.get("LD_PRELOAD", "").replace(" ", ":"):
+        return
+    with contextlib.suppress(OSError):
+        mappings = Path("/proc/self/maps").read_text(errors="replace")
+        for file_name in space.segment_files():
+            if file_name in mappings:
+                namespace.remove(file_name)
+    os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], cleaned)

@@ -1,0 +1,1 @@
+"""The ways to show a snapshot: a module a view."""

@@ -1,0 +1,253 @@
+"""The text summary, in 80 columns: totals, then the top sites by unfreed bytes, peak and count."""
+
+import itertools
+import posixpath
+import textwrap
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+
+from collector.model import ANOMALY_KINDS, Report
+from collector.stacks import Frame, Stacks, is_library_helper, short_function
+from collector.text import columns, counted, fit, pad, size
+from collector.views.ranking import Domain, Group, MergedSite, groups_by_interest, largest
+
+WIDTH = 80
+DEFAULT_SITES = 3
+_FRAMES = 4
+_DETAILED_PROGRAMS = 5
+_DETAILED_DOMAINS = 4
+_LISTED = 20
+_PLACE_WIDTH = 28
+
+_INCOMPLETE = {
+    "events_lost": "events were lost while no daemon was draining them",
+    "daemon_restarted": "an earlier daemon took the first events",
+    "block_limit": "there were more live blocks than the daemon holds",
+    "segment_damaged": "the shared memory was damaged",
+}
+_ANOMALIES = {
+    "untracked_free": "of a block that was not seen allocated (normal after a fork)",
+    "mismatched_free": "through another domain than the block's",
+    "duplicate_allocation": "at the address of a live block",
+}
+
+Lines = Iterator[str]
+
+
+def _paragraph(text: str) -> list[str]:
+    return ["", *textwrap.wrap(text, WIDTH)]
+
+
+def _more(total: int, noun: str) -> Lines:
+    if total > _LISTED:
+        yield f"  and {total - _LISTED:,} more {noun}; the JSON report has all"
+
+
+def _duration(seconds: float) -> str:
+    for unit, length in (("d", 86400), ("h", 3600), ("min", 60), ("s", 1)):
+        if seconds >= length:
+            return f"{seconds / length:.1f} {unit}"
+    return f"{max(seconds, 0) * 1000:.0f} ms"
+
+
+def _heading(group: Group, taken_at: float) -> Lines:
+    first = group.processes[0]
+    if len(group.processes) > 1:
+        state = f"{len(group.processes):,} {'running' if first.running else 'ended'} processes"
+    else:
+        age = _duration((first.ended_at or taken_at) - first.started_at)
+        state = f"pid {first.pid}, {'running for' if first.running else 'ended after'} {age}"
+    resident = [process.resident_bytes for process in group.processes if process.resident_bytes]
+    if len(resident) == len(group.processes):
+        state += f", {size(sum(resident))} resident"
+    yield f"{fit(first.program, WIDTH - len(state) - 3)} ({state})"
+    yield "=" * WIDTH
+
+
+def _warnings(group: Group) -> Lines:
+    reasons = {reason for process in group.processes for reason in process.incomplete_reasons}
+    if reasons:
+        lost = sum(process.lost_events for process in group.processes)
+        causes = "; ".join(_INCOMPLETE.get(reason) or fit(reason, 40) for reason in sorted(reasons))
+        yield from _paragraph(
+            f"INCOMPLETE: {causes}{f' ({lost:,} lost)' if lost else ''}. Unfreed bytes, peaks and "
+            "sites may be too low. Blocks from before the gap are unverified, not unfreed."
+        )
+    if full := sorted({table for process in group.processes for table in process.overflows}):
+        tables = fit(", ".join(full), WIDTH)
+        yield from _paragraph(f"Tables that filled up: {tables}. The rest is under 'other'.")
+
+
+def _number(count: int) -> str:
+    return f"{count:,}" if count < 10**10 else f"{count:.3g}"
+
+
+def _totals_row(name: str, *cells: str) -> str:
+    widths = (11, 10, 11, 14, 11)
+    return f"{pad(name, 17)} " + " ".join(map(str.rjust, cells, widths))
+
+
+def _totals(domains: list[Domain]) -> Lines:
+    yield ""
+    yield _totals_row("Domain", "Unfreed", "Blocks", "Peak", "Allocations", "Allocated")
+    for domain in domains[:_LISTED]:
+        yield _domain_row(domain.name or "(unnamed)", domain)
+        if blocks := domain.total("unverified_blocks"):
+            unverified = size(domain.total("unverified_bytes"))
+            yield _totals_row("  unverified", unverified, _number(blocks))
+    yield from _more(len(domains), "domains")
+
+
+def _domain_row(title: str, domain: Domain) -> str:
+    return _totals_row(
+        title,
+        size(domain.total("live_bytes")),
+        _number(domain.total("live_blocks")),
+        size(domain.peak_bytes),
+        _number(domain.total("allocations")),
+        size(domain.total("allocated_bytes")),
+    )
+
+
+def _frame_line(frame: Frame) -> str:
+    place = (frame.module or "") if frame.function else ""
+    if frame.file:
+        place = posixpath.basename(frame.file) + (f":{frame.line}" if frame.line else "")
+    place = fit(place, _PLACE_WIDTH + 8)
+    room = WIDTH - 8 - max(columns(place), _PLACE_WIDTH)
+    title = frame.title if columns(frame.title) <= room else short_function(frame.title)
+    return f"      {pad(title, room)}  {place}".rstrip()
+
+
+def _stack(frames: list[Frame]) -> Lines:
+    own = list(itertools.dropwhile(is_library_helper, frames))
+    # Of the library's own frames, the one that the program called says enough.
+    first = max(0, len(frames) - len(own) - 1) if own else 0
+    yield from map(_frame_line, frames[first : first + _FRAMES])
+    if not frames:
+        yield "      (other: no stack was recorded)"
+
+
+def _ranking(
+    title: str,
+    sites: list[MergedSite],
+    whole: int,
+    measure: Callable[[MergedSite], int],
+    describe: Callable[[MergedSite], str],
+) -> Lines:
+    if sites:
+        yield from ("", title)
+    for rank, site in enumerate(sites, 1):
+        yield f"{rank:>3}. {describe(site)} ({measure(site) / max(whole, 1):.0%})"
+        yield from _stack(site.frames())
+
+
+def _unfreed(site: MergedSite) -> str:
+    return f"{size(site.total('live_bytes'))} in {counted(site.total('live_blocks'), 'block')}"
+
+
+def _busy(site: MergedSite) -> str:
+    temporary = site.total("temporary_allocations")
+    return (
+        f"{counted(site.total('allocations'), 'allocation')}, {size(site.total('allocated_bytes'))}"
+        f"{f', {temporary:,} temporary' if temporary else ''}"
+    )
+
+
+def _top_sites(domain: Domain, most: int) -> Lines:
+    rankings: list[tuple[str, int, Callable[[MergedSite], int], Callable[[MergedSite], str]]] = [
+        ("unfreed bytes", domain.total("live_bytes"), lambda s: s.total("live_bytes"), _unfreed),
+        (
+            "bytes at the peak",
+            domain.peak_bytes,
+            lambda s: s.peak_bytes,
+            lambda s: size(s.peak_bytes),
+        ),
+        ("allocation count", domain.total("allocations"), lambda s: s.total("allocations"), _busy),
+    ]
+    sites = domain.merged_sites()
+    for subject, whole, measure, describe in rankings:
+        title = f"Top sites by {subject} in {fit(domain.name or '(unnamed)', 40)}"
+        yield from _ranking(title, largest(sites, measure, most), whole, measure, describe)
+
+
+def _oddities(domain: Domain) -> Lines:
+    for index, kind in enumerate(ANOMALY_KINDS):
+        if count := sum(heap.figures.anomalies[index] for _, heap in domain.heaps):
+            noun = "free" if kind.endswith("free") else "allocation"
+            yield f"  {counted(count, noun)} {_ANOMALIES[kind]}"
+            for process, heap in domain.heaps:
+                if stack := heap.anomaly_stacks[index]:
+                    yield from _stack(Stacks(process).frames(stack))
+                    break
+    if failures := sum(heap.failed_allocations for _, heap in domain.heaps):
+        yield f"  {counted(failures, 'failed allocation')}"
+
+
+def _counters(group: Group) -> Lines:
+    values: dict[str, float] = defaultdict(int)
+    for counter in (counter for process in group.processes for counter in process.counters):
+        values[f"{counter.domain}/{counter.name}" if counter.domain else counter.name] += (
+            counter.value
+        )
+    if values:
+        yield from ("", "Counters")
+    for name, value in sorted(values.items())[:_LISTED]:
+        yield f"  {pad(name, 48)} {value:>29,}"
+    yield from _more(len(values), "counters")
+
+
+def _modules(group: Group) -> Lines:
+    modules = {
+        (module.source, module.path): module.loaded
+        for process in group.processes
+        for module in sorted(process.modules, key=lambda module: module.loaded)
+    }
+    sources = Counter(source for source, _ in modules)
+    if sources["itt"]:
+        yield from ("", f"Modules reported through ITT ({sources['loader']} more from the loader)")
+    reported = [(path, loaded) for (source, path), loaded in modules.items() if source == "itt"]
+    for path, loaded in reported[:_LISTED]:
+        yield f"  {pad(path, 68)} {'loaded' if loaded else 'unloaded':>9}"
+    yield from _more(len(reported), "modules")
+
+
+def _details(group: Group, taken_at: float, most_sites: int) -> Lines:
+    yield from _heading(group, taken_at)
+    yield from _warnings(group)
+    domains = group.domains()
+    yield from _totals(domains) if domains else ("", "No heap events.")
+    for domain in domains[:_DETAILED_DOMAINS]:
+        yield from _top_sites(domain, most_sites)
+    for domain in domains[:_LISTED]:
+        if oddities := list(_oddities(domain)):
+            yield from ("", f"Anomalies in {fit(domain.name or '(unnamed)', 60)}", *oddities)
+    yield from _counters(group)
+    yield from _modules(group)
+
+
+def _briefly(groups: list[Group]) -> Lines:
+    yield "Other programs, by their largest domain (`report --program NAME` shows one)"
+    yield "=" * WIDTH
+    yield _totals_row("Program", "Unfreed", "Blocks", "Peak", "Allocations", "Allocated")
+    for group in groups[:_LISTED]:
+        program, domains = group.processes[0].program, group.domains()
+        yield _domain_row(program, domains[0]) if domains else fit(program, WIDTH)
+        if not all(process.complete for process in group.processes):
+            yield "  (incomplete)"
+    yield from _more(len(groups), "programs")
+
+
+def render(report: Report, most_sites: int = DEFAULT_SITES) -> str:
+    groups = groups_by_interest(report)
+    sections = [list(_details(g, report.taken_at, most_sites)) for g in groups[:_DETAILED_PROGRAMS]]
+    if groups[_DETAILED_PROGRAMS:]:
+        sections.append(list(_briefly(groups[_DETAILED_PROGRAMS:])))
+    if report.omitted_processes:
+        omitted = counted(report.omitted_processes, "earlier process", "earlier processes")
+        sections.append([f"Not shown: {omitted}."])
+    if not sections:
+        sections.append(
+            ["No process was seen. Start one with: env $(itt-collector env --malloc) CMD"]
+        )
+    return "\n\n\n".join(map("\n".join, sections)) + "\n"

@@ -1,0 +1,94 @@
+"""The daemon's HTTP routes. They change nothing, and render off the event loop."""
+
+import asyncio
+import contextlib
+import logging
+import socket
+from collections.abc import AsyncIterator
+from typing import Protocol
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+
+from collector import capture
+from collector.model import Report, without_addresses
+from collector.series import Series
+from collector.views import json_report, prometheus, summary
+
+# How long a client that has stopped reading can hold up a shutdown.
+_SHUTDOWN_SECONDS = 0.5
+
+
+class Source(Protocol):
+    def is_draining(self) -> bool: ...
+    async def report(self) -> Report: ...
+    async def series(self) -> Series: ...
+
+
+class _Routes:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+
+    async def _report(self) -> Report:
+        return without_addresses(await self._source.report())
+
+    async def front_page(self, _: web.Request) -> web.Response:
+        text = await asyncio.to_thread(summary.render, await self._report())
+        return web.Response(text=f"{text}\nAlso here: /metrics  /healthz  /api/v1/report\n")
+
+    async def metrics(self, _: web.Request) -> web.Response:
+        body = await asyncio.to_thread(prometheus.render, await self._source.series())
+        return web.Response(body=body, headers={"Content-Type": prometheus.CONTENT_TYPE})
+
+    async def health(self, _: web.Request) -> web.Response:
+        if self._source.is_draining():
+            return web.Response(text="ok\n")
+        return web.Response(status=503, text="not draining\n")
+
+    async def json(self, request: web.Request) -> web.StreamResponse:
+        chunks = json_report.render(await self._report())
+        response = web.StreamResponse(headers={"Content-Type": "application/json"})
+        with contextlib.suppress(ConnectionError):
+            await response.prepare(request)
+            while request.method != "HEAD" and (
+                chunk := await asyncio.to_thread(next, chunks, b"")
+            ):
+                await response.write(chunk)
+        return response
+
+    async def capture(self, _: web.Request) -> web.Response:
+        return web.Response(body=await asyncio.to_thread(capture.encode, await self._report()))
+
+
+async def _forbid_sniffing(_: web.Request, response: web.StreamResponse) -> None:
+    """Or a browser might run the HTML in a target's names."""
+    response.headers["X-Content-Type-Options"] = "nosniff"
+
+
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    """A malformed request is the client's affair, and not worth a traceback in our log."""
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
+
+
+@contextlib.asynccontextmanager
+async def serving(source: Source, listener: socket.socket) -> AsyncIterator[None]:
+    routes = _Routes(source)
+    application = web.Application()
+    application.on_response_prepare.append(_forbid_sniffing)
+    application.add_routes(
+        [
+            web.get("/", routes.front_page),
+            web.get("/metrics", routes.metrics),
+            web.get("/healthz", routes.health),
+            web.get("/api/v1/report", routes.json),
+            web.get("/api/v1/capture", routes.capture),
+        ]
+    )
+    logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
+    runner = web.AppRunner(application, access_log=None, shutdown_timeout=_SHUTDOWN_SECONDS)
+    await runner.setup()
+    try:
+        await web.SockSite(runner, listener).start()
+        yield
+    finally:
+        await runner.cleanup()

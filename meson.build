@@ -1,0 +1,90 @@
+project(
+  'itt-collector',
+  'c',
+  version: '0.1.0',
+  license: 'Apache-2.0',
+  meson_version: '>=1.2',
+  default_options: ['c_std=gnu11', 'warning_level=2'],
+)
+
+if host_machine.system() != 'linux' or meson.get_compiler('c').sizeof('void *') != 8
+  error('itt-collector needs 64-bit Linux')
+endif
+
+python = import('python').find_installation(pure: false)
+add_project_arguments('-D_GNU_SOURCE', language: 'c')
+
+shared_module(
+  'agent',
+  'collector/agent.so.c',
+  'collector/agent/arena.c',
+  'collector/agent/clock.c',
+  'collector/agent/counters.c',
+  'collector/agent/eh_frame.c',
+  'collector/agent/elf_image.c',
+  'collector/agent/handles.c',
+  'collector/agent/heap.c',
+  'collector/agent/itt_counters.c',
+  'collector/agent/itt_heap.c',
+  'collector/agent/itt_modules.c',
+  'collector/agent/itt_names.c',
+  'collector/agent/lane.c',
+  'collector/agent/loader.c',
+  'collector/agent/modules.c',
+  'collector/agent/segment.c',
+  'collector/agent/session.c',
+  'collector/agent/settings.c',
+  'collector/agent/shim_malloc.c',
+  'collector/agent/shim_operators.c',
+  'collector/agent/shm_folder.c',
+  'collector/agent/sites.c',
+  'collector/agent/stack_window.c',
+  'collector/agent/unwind.c',
+  'collector/agent/writer.c',
+  name_prefix: '',
+  gnu_symbol_visibility: 'hidden',
+  c_args: [
+    '-DITT_COLLECTOR_VERSION="@0@"'.format(meson.project_version()),
+    # C++ exceptions pass through the operators, and the unwinder through dlclose.
+    '-fasynchronous-unwind-tables',
+    '-fno-plt',
+  ],
+  link_args: [
+    '-Wl,-z,defs',
+    # Hosts keep our function pointers for ever.
+    '-Wl,-z,nodelete',
+    # Lazy binding would enter the loader from inside an allocator.
+    '-Wl,-z,now',
+  ],
+  # Both are part of libc since glibc 2.34.
+  dependencies: [dependency('dl'), dependency('threads')],
+  install: true,
+  install_dir: python.get_install_dir() / 'collector',
+)
+
+python.extension_module(
+  '_native',
+  'collector/engine/blocks.c',
+  'collector/engine/guard.c',
+  'collector/engine/ledger.c',
+  'collector/engine/merge.c',
+  'collector/engine/native.c',
+  'collector/engine/pump.c',
+  'collector/engine/reader.c',
+  install: true,
+  subdir: 'collector/engine',
+)
+
+# Every Python file of the package, without a list to keep up to date.
+listing = run_command(
+  python,
+  '-c',
+  'import glob, os, sys; os.chdir(sys.argv[1]); print(*glob.glob("collector/**/*.py*", recursive=True))',
+  meson.project_source_root(),
+  check: true,
+)
+foreach file : listing.stdout().split()
+  if not file.endswith('.pyc')
+    python.install_sources(file, preserve_path: true)
+  endif
+endforeach
