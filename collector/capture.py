@@ -5,6 +5,7 @@ compressed with zlib (which also checksums it), the model's Report as nested arr
 """
 
 import functools
+import math
 import types
 import typing
 import zlib
@@ -15,7 +16,7 @@ from typing import Any
 import msgpack
 
 from collector.errors import UserError, reason
-from collector.model import Report
+from collector.model import ANOMALY_KINDS, LATEST_DATE, Report
 
 FORMAT = "itt-collector capture"
 VERSION = 1
@@ -56,6 +57,20 @@ def _decoder(hint: Any) -> Decoder:
     return lambda value: _expect(value, hint)
 
 
+def _check_values(report: Report) -> None:
+    """What the views rely on, and the types do not say."""
+    dates = [report.taken_at]
+    for process in report.processes:
+        dates += [process.started_at, process.ended_at or 0]
+        for heap in process.heaps:
+            if min(len(heap.anomaly_stacks), len(heap.figures.anomalies)) < len(ANOMALY_KINDS):
+                raise ValueError("a heap's anomalies are incomplete")
+        if not all(math.isfinite(notice.seconds) for notice in process.notices):
+            raise ValueError("an event has no time")
+    if not all(0 <= date <= LATEST_DATE for date in dates):
+        raise ValueError("a date is out of range")
+
+
 def encode(report: Report) -> bytes:
     body = zlib.compress(msgpack.packb(report), level=1)
     return bytes(msgpack.packb([FORMAT, VERSION]) + msgpack.packb(body))
@@ -84,6 +99,7 @@ def decode(data: bytes, source: str) -> Report:
         if not inflater.eof:
             raise ValueError("its contents are cut short or too large")
         report: Report = _decoder(Report)(msgpack.unpackb(body, use_list=False))
+        _check_values(report)
     except msgpack.OutOfData as error:
         raise UserError(f"{source} is damaged: it is cut short") from error
     except zlib.error as error:

@@ -12,6 +12,8 @@ LIFETIME_BOUNDS = tuple(float(f"1e{power}") for power in range(-6, 6))
 
 ANOMALY_KINDS = ("untracked_free", "mismatched_free", "duplicate_allocation")
 
+LATEST_DATE = float(2**33)  # in the year 2242
+
 # Stands for everything past a limit.
 OTHER = "other"
 

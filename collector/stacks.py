@@ -16,7 +16,8 @@ _ENTRY_POINT = re.compile(r"operator new(\[\])?\(|__itt_\w+_init_\d")
 # These are, but they allocate on behalf of their caller, so they make a poor name for a site.
 _RUNTIME_LIBRARY = re.compile(r"(?:libc|libstdc\+\+|libc\+\+|libpthread|libdl)[.-](?:so|\d)|ld-")
 _RUNTIME_FUNCTION = re.compile(
-    r"<?(?:std|__gnu_cxx|alloc|core|hashbrown|__rustc)::|<\S+ as (?:std|alloc|core)::|__r(?:ust|dl)_"
+    r"<?(?:std|__gnu_cxx|alloc|core|hashbrown|__rustc)::|<\S+ as (?:std|alloc|core)::"
+    r"|__r(?:ust|dl)_"
 )
 
 

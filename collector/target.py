@@ -9,7 +9,7 @@ from pathlib import Path
 from collector import layout
 from collector.engine import NOTHING_FOLDED, Folded, SiteDetail
 from collector.layout import Event, Table
-from collector.model import OTHER, Heap, Notice, Process, Site
+from collector.model import LATEST_DATE, OTHER, Heap, Notice, Process, Site
 from collector.ring import Segment, SegmentError, unpack
 from collector.tables import CallTree, Tables, counter_value, read_locations, read_tables
 
@@ -18,7 +18,6 @@ _COUNTER_EVENTS = (Event.COUNTER_CREATE, Event.COUNTER_SET, Event.COUNTER_DESTRO
 _MODULE_EVENTS = (Event.MODULE_LOAD, Event.MODULE_UNLOAD)
 # Lanes and rings that are refused cost events, which are counted as lost.
 _LIMITED_TABLES = [table for table in Table if table not in (Table.EVENTS, Table.CELLS)]
-_LATEST_DATE = 2**33
 
 
 def _site_record(tree: CallTree, site: int) -> layout.SiteRecord:
@@ -33,7 +32,7 @@ class Target:
         self.id = id_
         self.segment = segment
         self.program = segment.name(segment.header.program)
-        self._started_at = min(segment.header.started_unix_ns / 1e9, _LATEST_DATE)
+        self._started_at = min(segment.header.started_unix_ns / 1e9, LATEST_DATE)
         # The last that could be read, which is all there is once a segment is damaged.
         self._tables = Tables(segment.header, {}, {}, {}, {})
         self._table_damage: str | None = None

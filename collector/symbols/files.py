@@ -7,18 +7,23 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from symbolic.debuginfo import Archive, Object
+from elftools.common.exceptions import ELFError
+from elftools.elf.elffile import ELFFile
+from symbolic.debuginfo import Archive
 from symbolic.exceptions import SymbolicError
 
 from collector.symbols.request import Quality, Request
+from collector.symbols.table import SymbolTable
 
 SYSTEM_DEBUG_FOLDER = "/usr/lib/debug"
 
 
 class SymbolFile(NamedTuple):
     quality: Quality
-    archive: Archive  # owns the memory of `contents`
-    contents: Object
+    table: SymbolTable | None
+
+
+NO_FILE = SymbolFile(Quality.NONE, None)
 
 
 @contextlib.contextmanager
@@ -33,7 +38,7 @@ def _pinned(path: Path) -> Iterator[Path]:
         os.close(descriptor)
 
 
-def _open_if_matching(path: Path, request: Request) -> SymbolFile | None:
+def _better_file(path: Path, request: Request, best: SymbolFile) -> SymbolFile | None:
     with contextlib.suppress(OSError, ValueError, SymbolicError), _pinned(path) as pinned:
         if not request.build_id:
             status = pinned.stat()
@@ -41,17 +46,13 @@ def _open_if_matching(path: Path, request: Request) -> SymbolFile | None:
                 return None
         archive = Archive.open(str(pinned))
         for contents in archive.iter_objects():
-            if contents.code_id == request.build_id:
-                quality = Quality.LINES if "debug" in contents.features else Quality.FUNCTIONS
-                return SymbolFile(quality, archive, contents)
+            quality = Quality.LINES if "debug" in contents.features else Quality.FUNCTIONS
+            if contents.code_id == request.build_id and quality > best.quality:
+                return SymbolFile(quality, SymbolTable(pinned, contents))
     return None
 
 
 def _debug_link(path: Path) -> str | None:
-    # Imported late: it is slow to load, and files with debug information never get here.
-    from elftools.common.exceptions import ELFError
-    from elftools.elf.elffile import ELFFile
-
     with (
         contextlib.suppress(OSError, ValueError, ELFError),
         _pinned(path) as pinned,
@@ -80,11 +81,9 @@ def _candidates(request: Request) -> Iterator[Path]:
             yield from (folder / name, folder / str(path.parent).lstrip("/") / name)
 
 
-def best_file(request: Request) -> SymbolFile | None:
-    best = None
-    for path in _candidates(request):
-        found = _open_if_matching(path, request)
-        if found and found.quality == Quality.LINES:
-            return found
-        best = best or found
+def best_file(request: Request, best: SymbolFile) -> SymbolFile:
+    """`best` is what an earlier search found."""
+    candidates = _candidates(request)
+    while best.quality < Quality.LINES and (path := next(candidates, None)):
+        best = _better_file(path, request, best) or best
     return best

@@ -1,0 +1,54 @@
+PYTHON ?= python3
+BIN := .venv/bin
+ITTAPI := build/ittapi
+PACKAGE := pyproject.toml meson.build $(shell find collector -type f ! -name '*.pyc')
+C_SOURCES := $(shell find collector examples tests -name '*.[ch]' -o -name '*.cc')
+WARNINGS := -Wall -Wextra -Werror
+
+.PHONY: install demo test check format bench clean
+
+install: .venv/installed
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: $(PACKAGE) | $(BIN)/python
+	$(BIN)/python -m pip install --quiet .
+	@touch $@
+
+.venv/installed-for-tests: $(PACKAGE) | $(BIN)/python
+	$(BIN)/python -m pip install --quiet '.[test]'
+	@touch $@ .venv/installed
+
+$(ITTAPI): | $(BIN)/python
+	$(BIN)/python tools/fetch_ittapi.py $@
+
+build/ittnotify_static.o: | $(ITTAPI)
+	$(CC) -O2 -fPIC -w -I$(ITTAPI)/include -c $(ITTAPI)/src/ittnotify/ittnotify_static.c -o $@
+
+build/leaky_service: examples/leaky_service.c build/ittnotify_static.o
+	$(CC) -O2 -g $(WARNINGS) -pthread -isystem $(ITTAPI)/include $^ -ldl -o $@
+
+demo: .venv/installed build/leaky_service
+	@exec $(BIN)/python examples/demo.py build/leaky_service
+
+check: .venv/installed-for-tests
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	@$(BIN)/clang-format --dry-run --Werror $(C_SOURCES)
+	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir build/checked \
+	    --config-settings=setup-args=-Dwerror=true .
+
+test: check build/leaky_service
+	$(BIN)/pytest
+
+format: .venv/installed-for-tests
+	$(BIN)/ruff format
+	@$(BIN)/clang-format -i $(C_SOURCES)
+
+bench: .venv/installed
+	$(BIN)/python benchmarks/overhead.py
+
+clean:
+	rm -rf .venv build dist

@@ -1,0 +1,76 @@
+"""Starts a daemon and the example service, and shows the live figures until Ctrl-C.
+
+It uses the installed command only, as you would: `serve`, `env` and `report`.
+"""
+
+import contextlib
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+COMMAND = str(Path(sys.executable).with_name("itt-collector"))
+USUAL_PORT = 10770
+STOPPING = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
+CLEAR_SCREEN = "\x1b[H\x1b[2J"
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        return 0 if probe.connect_ex(("127.0.0.1", USUAL_PORT)) == 0 else USUAL_PORT
+
+
+@contextlib.contextmanager
+def started(command: list[str], **options: Any) -> Iterator[subprocess.Popen[str]]:
+    """In a group of its own, so that Ctrl-C reaches only us and we choose the order of stopping."""
+
+    def unblock() -> None:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOPPING)
+
+    options |= {"text": True, "process_group": 0, "preexec_fn": unblock}
+    with subprocess.Popen(command, **options) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+
+
+def ask(*arguments: str) -> str:
+    return subprocess.run([COMMAND, *arguments], stdout=subprocess.PIPE, text=True).stdout
+
+
+def show(url: str) -> None:
+    # The heading, the totals, the largest unfreed sites, and the counters.
+    sections = ask("report", url, "--top", "2").strip().split("\n\n")
+    lines = "\n\n".join(sections[:3] + sections[3:][-1:]).splitlines()
+    footer = f"queue_retry leaks. See {url}/metrics. Ctrl-C stops."
+    if sys.stdout.isatty():
+        lines = lines[: shutil.get_terminal_size().lines - 2]
+        print(CLEAR_SCREEN + "\n".join([*lines, footer]), flush=True)
+    else:
+        print("\n".join([*lines, footer, ""]), flush=True)
+
+
+def main(service: str) -> None:
+    os.environ.setdefault("ITT_COLLECTOR_NAMESPACE", f"itt-demo-{os.getpid()}")
+    signal.pthread_sigmask(signal.SIG_BLOCK, STOPPING)
+    serve = [COMMAND, "serve", "--listen", f"127.0.0.1:{free_port()}"]
+    with started(serve, stderr=subprocess.PIPE) as daemon:
+        greeting = daemon.stderr.readline() if daemon.stderr else ""
+        if not (url := re.search(r"serving (\S+)", greeting)):
+            sys.exit(greeting.strip() or "the daemon did not start")
+        variables = dict(line.split("=", 1) for line in ask("env").splitlines())
+        with started([service], env=os.environ | variables):
+            while not signal.sigtimedwait(STOPPING, 1):
+                show(url[1])
+    print("\nThe demo has stopped.")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,67 @@
+import contextlib
+import os
+import secrets
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from support.builder import Builder
+from support.product import COMMAND, Daemon, Product, Target, background
+
+
+@pytest.fixture(autouse=True)
+def namespace(monkeypatch):
+    """Keeps each test apart from the others, and from any real daemon on the machine."""
+    name = f"itt-test-{secrets.token_hex(4)}"
+    monkeypatch.setenv("ITT_COLLECTOR_NAMESPACE", name)
+    yield name
+    for path in Path("/dev/shm").glob(f"{name}.*"):
+        path.unlink(missing_ok=True)
+
+
+@pytest.fixture(scope="session")
+def build(tmp_path_factory):
+    return Builder(tmp_path_factory.mktemp("programs"))
+
+
+@pytest.fixture
+def product(tmp_path):
+    return Product(tmp_path)
+
+
+@pytest.fixture
+def spawn(namespace):
+    """Starts a process that ends with the test at the latest."""
+    with contextlib.ExitStack() as stack:
+        yield lambda *command, **options: stack.enter_context(background(*command, **options))
+
+
+@pytest.fixture
+def start_daemon(spawn):
+    def start(*flags, **options):
+        command = (COMMAND, "serve", "--listen", "127.0.0.1:0", *flags)
+        return Daemon(spawn(*command, stderr=subprocess.PIPE, **options))
+
+    return start
+
+
+@pytest.fixture
+def daemon(start_daemon):
+    started = start_daemon()
+    yield started
+    if started.process.returncode is None:
+        started.stop()
+
+
+@pytest.fixture
+def start_target(spawn, product):
+    def start(*command, malloc=False, variables=None):
+        # A test machine may be too busy for the default patience.
+        settings = {"ITT_COLLECTOR_MAX_WAIT_MS": "10000"}
+        settings |= product.variables(*["--malloc", "--sample-bytes", "0"] * malloc)
+        settings = {k: v for k, v in (settings | (variables or {})).items() if v is not None}
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        return Target(spawn(*map(os.fspath, command), variables=settings, **pipes))
+
+    return start

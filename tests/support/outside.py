@@ -1,0 +1,39 @@
+"""Programs and libraries that the project does not install."""
+
+import os
+import shutil
+import subprocess
+import time
+
+import pytest
+
+
+def missing(what):
+    if os.environ.get("CI") == "true":
+        pytest.fail(f"{what} is missing, and CI must run every test")
+    pytest.skip(f"{what} is not installed")
+
+
+def require(*names):
+    """The path of the first of these programs that exists."""
+    return next(filter(None, map(shutil.which, names)), None) or missing(names[0])
+
+
+def require_library(name):
+    path = output_of("gcc", f"-print-file-name={name}").strip()
+    return os.path.normpath(path) if os.path.isabs(path) else missing(name)
+
+
+def output_of(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def eventually(probe, seconds=30):
+    """Polls until the probe gives something true, and returns that."""
+    deadline = time.monotonic() + seconds
+    while not (result := probe()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.02)
+    return result

@@ -1,0 +1,152 @@
+"""Drives the installed command, as a user would."""
+
+import contextlib
+import json
+import os
+import re
+import subprocess
+import sys
+import urllib.request
+from pathlib import Path
+from typing import NamedTuple
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from support.outside import output_of
+
+COMMAND = Path(sys.executable).with_name("itt-collector")
+_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def fetch(url):
+    with _DIRECT.open(url, timeout=60) as reply:
+        return reply.read().decode()
+
+
+def one(items, **fields):
+    (found,) = [item for item in items if fields.items() <= item.items()]
+    return found
+
+
+def pick(item, *keys):
+    return tuple(item[key] for key in keys)
+
+
+def functions(site):
+    return [frame["function"] for frame in site["frames"]]
+
+
+def sites_in(process, function):
+    """The sites whose innermost frame is this function's."""
+    return [site for site in process["sites"] if functions(site)[:1] == [function]]
+
+
+def leaked_under(process, function):
+    return sum(site["live_bytes"] for site in process["sites"] if function in functions(site))
+
+
+def segments():
+    return sorted(Path("/dev/shm").glob(f"{os.environ['ITT_COLLECTOR_NAMESPACE']}.*.seg"))
+
+
+class Outcome(NamedTuple):
+    stdout: str
+    stderr: str
+    processes: list
+    capture: Path
+
+    @property
+    def process(self):
+        (process,) = self.processes
+        return process
+
+
+class Product:
+    def __init__(self, folder, command=COMMAND):
+        self.folder = folder
+        self.command = command
+
+    def __call__(self, *arguments, variables=None, **options):
+        return subprocess.run(
+            [self.command, *arguments],
+            capture_output=True,
+            text=True,
+            cwd=self.folder,
+            env=os.environ | (variables or {}),
+            **options,
+        )
+
+    def run(self, *command, flags=(), status=0, **options):
+        capture = self.folder / "capture"
+        done = self("run", "-o", capture, *flags, "--", *command, **options)
+        assert done.returncode == status, done.stdout + done.stderr
+        report = json.loads(output_of(self.command, "report", capture, "--format", "json"))
+        return Outcome(done.stdout, done.stderr, report["processes"], capture)
+
+    def variables(self, *flags):
+        lines = output_of(self.command, "env", *flags).splitlines()
+        return dict(line.split("=", 1) for line in lines)
+
+
+class Daemon:
+    def __init__(self, process):
+        self.process = process
+        while "set aside" in (greeting := process.stderr.readline()):
+            pass
+        assert "serving" in greeting, greeting
+        self.url = re.search(r"http://\S+", greeting)[0]
+
+    def get(self, route):
+        return fetch(self.url + route)
+
+    def processes(self):
+        return json.loads(self.get("/api/v1/report"))["processes"]
+
+    def metrics(self):
+        """Values by metric and labels. Fails on a duplicate series."""
+        families = text_string_to_metric_families(self.get("/metrics"))
+        samples = [sample for family in families for sample in family.samples]
+        values = {(s.name, frozenset(s.labels.items())): s.value for s in samples}
+        assert len(values) == len(samples)
+        return values
+
+    def metric(self, metric, **labels):
+        return self.metrics().get((metric, frozenset(labels.items())))
+
+    def stop(self):
+        """Returns what it logged."""
+        self.process.terminate()
+        log = self.process.communicate(timeout=20)[1]
+        assert self.process.returncode == 0, log
+        assert "Traceback" not in log
+        return log
+
+
+class Target:
+    """A program that calls `checkpoint` from programs/common.h."""
+
+    def __init__(self, process):
+        self.process = process
+
+    def reached(self):
+        line = self.process.stdout.readline()
+        assert line, f"the target ended with {self.process.wait()}"
+        return line.strip()
+
+    def proceed(self):
+        self.process.stdin.write("\n")
+        self.process.stdin.flush()
+
+    def finish(self):
+        self.process.communicate(timeout=60)
+        assert self.process.returncode == 0
+
+
+@contextlib.contextmanager
+def background(*command, variables=None, **options):
+    options = {"text": True, "env": os.environ | (variables or {})} | options
+    with subprocess.Popen(command, **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()

@@ -1,0 +1,38 @@
+"""The demo, and the manual's lists."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+from collector.views.prometheus import METRICS
+from support import REPOSITORY
+
+
+def test_the_demo_shows_a_growing_leak_and_stops_on_ctrl_c(build, spawn, namespace):
+    service = build(str(REPOSITORY / "examples/leaky_service.c"), *build.itt, name="leaky_service")
+    script = REPOSITORY / "examples/demo.py"
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    demo = spawn(sys.executable, script, service, process_group=0, **pipes)
+    shown = ""
+    while len(set(re.findall(r"in (\d+) blocks.*\n.*buffer_get.*\n.*queue_retry", shown))) < 2:
+        shown += (line := demo.stdout.readline())
+        assert line, demo.stderr.read()
+    assert "http/requests" in shown
+    os.killpg(demo.pid, signal.SIGINT)
+    rest, errors = demo.communicate(timeout=30)
+    assert (demo.returncode, errors) == (0, "")
+    assert rest.endswith("The demo has stopped.\n")
+    assert not list(Path("/dev/shm").glob(f"{namespace}.*"))
+
+
+def test_the_reference_lists_every_metric_and_flag(product):
+    metrics, commands = ((REPOSITORY / f"docs/{n}.md").read_text() for n in ("metrics", "commands"))
+    assert set(re.findall(r"^\| `(itt_\w+)`", metrics, re.MULTILINE)) == set(METRICS)
+    for command in ("run", "serve", "env", "report"):
+        flags = set(re.findall(r"--[a-z-]+", product(command, "--help").stdout)) - {"--help"}
+        section = commands.split(f"\n## {command}\n")[1].split("\n## ")[0]
+        assert flags
+        assert {flag for flag in flags if flag not in section} == set()

@@ -1,0 +1,177 @@
+"""Real programs against other tools, with the product installed in each way that users do it."""
+
+import json
+import re
+import shutil
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+import pytest
+
+from collector.symbols.names import source_name
+from support import REPOSITORY
+from support.outside import output_of, require
+from support.product import COMMAND, Product, one, pick
+
+SQL = """
+CREATE TABLE t(id INTEGER PRIMARY KEY, name TEXT);
+WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 5000)
+INSERT INTO t SELECT i, printf('name-%d', i * 7919 % 1003) FROM n;
+SELECT count(*) FROM (SELECT group_concat(id) FROM t GROUP BY name);
+"""
+PYTHON = "import json; print(len(json.loads(json.dumps([{'n': str(i)} for i in range(20000)]))))"
+COUNTERS = """
+import pyitt
+counter = pyitt.counter("batches", domain="training", init_value=3)
+counter.inc(10)
+counter.dec(2)
+"""
+ENGINES = """
+import llvmlite.binding as llvm
+llvm.initialize_native_target()
+llvm.initialize_native_asmprinter()
+engines = []
+for number in range(3):
+    module = llvm.parse_assembly(f"define i32 @f() {{ ret i32 {number} }}")
+    machine = llvm.Target.from_default_triple().create_target_machine()
+    engines.append(llvm.create_mcjit_compiler(module, machine))
+    engines[-1].enable_jit_events()
+    engines[-1].finalize_object()
+engines.pop().close()
+import os; os._exit(0)
+"""
+
+
+@pytest.fixture(scope="session")
+def repository_copy(tmp_path_factory):
+    """The working tree as a commit, since an sdist and a git URL hold only what is committed."""
+    folder = tmp_path_factory.mktemp("source") / "itt-collector"
+    generated = shutil.ignore_patterns(".*", "build", "dist", "__pycache__")
+    shutil.copytree(REPOSITORY, folder, ignore=generated)
+    git = (require("git"), "-C", folder, "-c", "user.name=test", "-c", "user.email=test@invalid")
+    for step in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Copy"]):
+        output_of(*git, *step)
+    return folder
+
+
+@pytest.fixture(scope="session", params=["checkout", "wheel", "sdist", "git"])
+def installed_command(request, tmp_path_factory):
+    if request.param == "checkout":
+        return COMMAND
+    source = request.getfixturevalue("repository_copy")
+    # LD_PRELOAD cannot hold a space, and users' folders do.
+    folder = tmp_path_factory.mktemp("with space" if request.param == "wheel" else request.param)
+    if request.param == "git":
+        package = f"git+{source.as_uri()}"
+    else:
+        build = (sys.executable, "-m", "build", f"--{request.param}", "--outdir", folder)
+        output_of(*build, source, cwd=folder)
+        (package,) = folder.glob("itt_collector-*")
+    output_of(sys.executable, "-m", "venv", "--without-pip", folder / "venv")
+    output_of(
+        sys.executable, "-m", "pip", "--python", folder / "venv/bin/python", "install", package
+    )
+    return folder / "venv/bin/itt-collector"
+
+
+@pytest.fixture
+def product(installed_command, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    return Product(tmp_path, installed_command)
+
+
+def llvm_frames(path, offsets):
+    symbolizer = require("llvm-symbolizer-19", "llvm-symbolizer")
+    flags = ("--output-style=JSON", "--no-demangle", f"--obj={path}")
+    for line in output_of(symbolizer, *flags, input="\n".join(offsets)).splitlines():
+        answer = json.loads(line)
+        yield answer["Address"], answer["Symbol"]
+
+
+def inline_chains(process):
+    """By module and offset: the frames that one address expands to."""
+    chains = defaultdict(dict)
+    for site in process["sites"]:
+        chain = []
+        for frame, following in zip(site["frames"], [*site["frames"][1:], {}], strict=False):
+            chain.append(frame)
+            if frame["offset"] != following.get("offset"):
+                # Direct recursion repeats the whole chain, so the shortest is the true one.
+                known = chains[frame["module"]].setdefault(frame["offset"], chain)
+                chains[frame["module"]][frame["offset"]] = min(known, chain, key=len)
+                chain = []
+    return chains
+
+
+def assert_frames_agree_with_llvm(process):
+    paths = {Path(module["path"]).name: module["path"] for module in process["modules"]}
+    named = 0
+    for module, chains in inline_chains(process).items():
+        for offset, expected in llvm_frames(paths[module], chains):
+            ours = chains[offset]
+            theirs = [source_name(symbol["FunctionName"]) or None for symbol in expected]
+            # glibc gives one function several names, and each tool may pick any of them.
+            aliased = module.startswith(("libc.so", "ld-linux"))
+            compared = slice(-1 if aliased else None)
+            assert [frame["function"] for frame in ours][compared] == theirs[compared], (
+                module,
+                offset,
+            )
+            for frame, symbol in zip(ours, expected, strict=True):
+                if symbol["Line"]:
+                    assert frame["line"] == symbol["Line"], (module, offset)
+                    assert Path(frame["file"]).name == Path(symbol["FileName"]).name
+            named += bool(theirs[0])
+    assert named > 20
+
+
+def test_sqlite_agrees_with_valgrind_and_llvm(product, tmp_path):
+    command = (require("sqlite3"), "-init", "/dev/null", ":memory:", SQL)
+    log = tmp_path / "valgrind.log"
+    expected = output_of(
+        require("valgrind"), "--run-libc-freeres=no", f"--log-file={log}", *command
+    )
+    counts = re.search(
+        r"at exit: (\d+) bytes in (\d+) blocks\n.* (\d+) allocs, (\d+) frees, (\d+) bytes",
+        log.read_text()
+        .replace(",", "")
+        .replace(" allocs", " allocs,")
+        .replace(" frees", " frees,"),
+    )
+    outcome = product.run(*command)
+    assert outcome.stdout == expected
+    (heap,) = outcome.process["heaps"]
+    assert pick(heap, "live_bytes", "live_blocks", "allocations", "frees") == tuple(
+        map(int, counts.groups()[:4])
+    )
+    # sqlite sizes its requests by what the allocator really gave, and valgrind's gives less.
+    assert heap["allocated_bytes"] == pytest.approx(int(counts[5]), rel=0.05)
+    assert_frames_agree_with_llvm(outcome.process)
+
+
+def test_python_agrees_with_heaptrack_and_llvm(product, tmp_path):
+    settings = ("env", "PYTHONMALLOC=malloc", "PYTHONHASHSEED=0")
+    command = (sys.executable, "-S", "-c", PYTHON)
+    output_of(*settings, require("heaptrack"), "-o", tmp_path / "peer", *command)
+    analysis = output_of("heaptrack_print", *tmp_path.glob("peer.*"))
+    expected = int(re.search(r"calls to allocation functions: (\d+)", analysis)[1])
+    outcome = product.run(*settings, *command)
+    assert outcome.stdout == "20000\n"
+    process = outcome.processes[-1]
+    assert process["complete"]
+    assert not any(process["anomalies"].values())
+    # The two runs differ in their environments, which Python copies.
+    assert process["heaps"][0]["allocations"] == pytest.approx(expected, rel=0.001)
+    assert_frames_agree_with_llvm(process)
+
+
+def test_pyitts_counters_arrive(product):
+    process = product.run(sys.executable, "-c", COUNTERS, flags=["--no-malloc"]).process
+    assert one(process["counters"], domain="training", name="batches")["value"] == 11
+
+
+def test_llvmlites_modules_arrive(product):
+    process = product.run(sys.executable, "-c", ENGINES, flags=["--no-malloc"]).process
+    generated = [module for module in process["modules"] if module["source"] == "itt"]
+    assert [module["loaded"] for module in generated] == [True, True, False]

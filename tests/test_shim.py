@@ -1,0 +1,165 @@
+"""Unmodified programs under the malloc shim, and the stacks that they get."""
+
+import re
+
+import pytest
+
+from support.builder import PLUGIN
+from support.outside import output_of, require, require_library
+from support.product import functions, leaked_under, one, pick, segments, sites_in
+
+ALLOCATORS = [None, "libjemalloc.so.2", "libtcmalloc_minimal.so.4"]
+
+
+def preloading(allocator):
+    return {"LD_PRELOAD": require_library(allocator)} if allocator else {}
+
+
+def leaked_sizes(sites):
+    return sorted(site["live_bytes"] for site in sites if site["live_bytes"])
+
+
+@pytest.fixture
+def mallocs(build):
+    return build("mallocs.c")
+
+
+@pytest.fixture
+def twin_plugins(build):
+    return [
+        build("plugin.c", *PLUGIN, f"-DNAME={name}", f"-DFRAME={frame}", name=f"{name}.so")
+        for name, frame in (("alpha", 16), ("omega", 80))
+    ]
+
+
+@pytest.mark.parametrize("allocator", ALLOCATORS)
+def test_the_whole_malloc_family(mallocs, product, allocator):
+    process = product.run(mallocs, "every_function", variables=preloading(allocator)).process
+    sites = sites_in(process, "every_function")
+    assert leaked_sizes(sites) == [101, 102, 103, 104, 105, 107, 108, 109, 110, 128]
+    assert sum(site["allocations"] for site in sites) == 1014
+    assert process["heaps"][0]["failed_allocations"] == 3
+    assert not any(process["anomalies"].values())
+
+
+def test_pvalloc(mallocs, product):
+    process = product.run(mallocs, "whole_pages").process
+    assert one(process["sites"], allocated_bytes=111)["live_blocks"] == 1
+
+
+def assert_operators_were_seen(process):
+    sites = [site for site in process["sites"] if "every_operator" in functions(site)[:2]]
+    assert leaked_sizes(sites) == [201, 202, 203, 204, 256, 384, 512, 640]
+    assert sum(site["allocations"] for site in sites) == 14
+    assert {functions(site)[0] for site in sites} == {"every_operator"}
+    assert not any(process["anomalies"].values())
+
+
+@pytest.mark.parametrize("allocator", ALLOCATORS)
+def test_every_form_of_new_is_seen_once(build, product, allocator):
+    outcome = product.run(build("operators.cc"), variables=preloading(allocator))
+    assert_operators_were_seen(outcome.process)
+
+
+@pytest.mark.parametrize("flags", [(), ("-static-libstdc++",)])
+def test_new_in_a_plugin_of_a_c_program(build, mallocs, product, flags):
+    plugin = build("operators.cc", *PLUGIN, *flags)
+    assert_operators_were_seen(product.run(mallocs, "plugins_in_turn", plugin).process)
+
+
+def test_a_programs_own_operators_stay_in_charge(build, product):
+    program = build("replaced_operators.cc", "-Wno-sized-deallocation")
+    assert not sites_in(product.run(program).process, "main")
+
+
+@pytest.mark.parametrize("flags", [(), ("-O0",), ("-no-pie",), ("-fno-omit-frame-pointer",)])
+def test_stacks_equal_those_of_glibcs_unwinder(build, product, flags):
+    outcome = product.run(build("mallocs.c", *flags), "awkward_frames")
+    traces = [line.split() for line in outcome.stdout.splitlines()]
+    assert len(traces) == 3
+    for size, *expected in traces:
+        frames = one(outcome.process["sites"], allocated_bytes=int(size))["frames"]
+        # Inlined frames repeat their address.
+        offsets = list(dict.fromkeys(frame["offset"] for frame in frames))
+        assert offsets[1:] == expected
+
+
+def test_a_deep_stack_keeps_its_inner_frames_and_says_so(mallocs, product):
+    site = one(product.run(mallocs, "deep").process["sites"], allocated_bytes=6000)
+    assert functions(site) == ["recurse"] * 128
+    assert site["truncated"]
+
+
+def test_a_fibers_stack_is_walked(mallocs, product):
+    site = one(product.run(mallocs, "fibers").process["sites"], allocated_bytes=2 * 7000)
+    assert functions(site)[:3] == ["leak", "in_fiber", "fiber_main"]
+
+
+def test_a_wrong_unwind_table_only_shortens_the_stack(mallocs, product):
+    site = one(product.run(mallocs, "wrong_table").process["sites"], allocated_bytes=2 * 8000)
+    assert functions(site) == ["lying_frame"]
+
+
+def test_a_plugin_that_takes_anothers_place_gets_its_own_stack(mallocs, product, twin_plugins):
+    alpha, omega = twin_plugins
+    process = product.run(mallocs, "plugins_in_turn", alpha, omega, alpha).process
+    for name, leaked in (("alpha", 9001 + 9003), ("omega", 9002)):
+        (site,) = sites_in(process, name)
+        assert site["live_bytes"] == leaked
+        assert functions(site)[1:4] == ["plugin_entry", "call_plugin", "plugins_in_turn"]
+    first, second = (one(process["modules"], path=str(path)) for path in twin_plugins)
+    assert first["start"] == second["start"]
+    assert (pick(first, "loads", "loaded"), pick(second, "loads", "loaded")) == (
+        (2, False),
+        (1, False),
+    )
+
+
+def test_a_library_that_never_allocates_is_still_listed(mallocs, product, twin_plugins):
+    process = product.run(mallocs, "open_and_close", twin_plugins[0]).process
+    assert not one(process["modules"], path=str(twin_plugins[0]), loads=1)["loaded"]
+
+
+def test_threads_that_load_unload_and_iterate_do_not_hang(mallocs, product, twin_plugins):
+    process = product.run(mallocs, "loader_storm", *twin_plugins, timeout=60).process
+    assert (leaked_under(process, "alpha"), leaked_under(process, "omega")) == (5000, 5000)
+    assert not any(process["anomalies"].values())
+
+
+def test_frees_in_destructors_are_seen_while_threads_still_run(mallocs, product):
+    process = product.run(mallocs, "exit_while_busy").process
+    assert pick(one(process["sites"], allocated_bytes=999), "frees", "live_bytes") == (1, 0)
+
+
+def test_lanes_of_ended_threads_are_reused(mallocs, daemon, start_target):
+    target = start_target(mallocs, "short_threads", malloc=True)
+    target.reached()
+    (process,) = daemon.processes()
+    assert process["complete"]
+    assert leaked_under(process, "leak_in_thread") == 10_000 * 16
+    assert segments()[0].stat().st_blocks * 512 < 34 << 20  # 10,000 first rings alone are 40 MiB
+
+
+@pytest.mark.parametrize(("limit", "seen"), [(2048, True), (1, False)])
+def test_a_limit_on_file_size_does_not_kill_the_target(mallocs, product, limit, seen):
+    script = f"ulimit -f {limit}; exec {mallocs} leak_once"
+    processes = product.run("sh", "-c", script).processes
+    assert [leaked_under(p, "leak") for p in processes if p["program"] == "mallocs"] == [777] * seen
+
+
+def test_the_agent_keeps_no_descriptor_and_no_signal_handler(product):
+    script = "ls /proc/$$/fd; grep -E '^(Sig[BIC]|Threads)' /proc/self/status"
+    assert product.run("sh", "-c", script).stdout == output_of("sh", "-c", script)
+
+
+def test_the_agent_needs_only_libc_and_exports_only_what_it_must(product):
+    agent = product.variables()["INTEL_LIBITTNOTIFY64"]
+    headers = output_of(require("readelf"), "--wide", "--dynamic", "--segments", agent)
+    needed = set(re.findall(r"Shared library: \[(\w+)", headers))
+    assert needed <= {"libc", "libdl", "libpthread", "ld"}
+    assert "NODELETE" in headers
+    assert not re.search(r"RUNPATH|RPATH", headers)
+    assert int(re.search(r"TLS(?: +\S+){4} +(\S+)", headers)[1], 16) <= 16
+    exported = output_of(require("nm"), "-D", "--defined-only", agent).split()[2::3]
+    others = {name for name in exported if not re.match(r"_Z[nd]|.*(alloc|free|memalign)", name)}
+    assert others == {"__itt_api_init", "dlclose"}

@@ -1,0 +1,102 @@
+"""Captures and segments of every released version stay readable, and damage is named."""
+
+import gzip
+import json
+import random
+import zlib
+from pathlib import Path
+
+import msgpack
+import pytest
+
+from collector import capture
+from collector.errors import UserError
+from collector.layout import SegmentHeader, Table
+from collector.views import json_report, summary
+from support import TESTS
+from support.product import functions, one, pick
+
+# Both come from programs/known_figures.c; the segment with 5 cycles, under `ulimit -f 512`.
+# Never regenerate one: add a file for a new version.
+CAPTURE = TESTS / "fixtures" / "version-1.capture"
+SEGMENT = TESTS / "fixtures" / "version-1.segment.gz"
+
+
+def assert_known_counters_and_modules(process):
+    assert one(process["counters"], domain="cpu", name="load")["value"] == 0.75
+    assert not one(process["modules"], path="dropped.jit", source="itt")["loaded"]
+    assert pick(one(process["heaps"], domain="pool"), "live_blocks", "live_bytes") == (99, 99_000)
+
+
+def test_a_version_1_capture_opens_whole(product):
+    (process,) = json.loads(product("report", CAPTURE, "--format", "json").stdout)["processes"]
+    assert_known_counters_and_modules(process)
+    assert functions(process["sites"][0])[:3] == ["allocated", "keep", "work"]
+    assert pick(one(process["modules"], path="kept.jit"), "start", "end") == ("0x10000", "0x20000")
+
+
+def test_a_version_1_segment_is_read(start_daemon, namespace):
+    Path(f"/dev/shm/{namespace}.1-0.seg").write_bytes(gzip.decompress(SEGMENT.read_bytes()))
+    daemon = start_daemon()
+    (process,) = daemon.processes()
+    assert process["complete"]
+    assert_known_counters_and_modules(process)
+    assert process["sites"][0]["frames"][0]["module"] == "known_figures"
+    daemon.stop()
+
+
+def test_scribbled_tables_never_stop_the_daemon(start_daemon, namespace):
+    original, rng = gzip.decompress(SEGMENT.read_bytes()), random.Random(0)
+    events_at = SegmentHeader.from_buffer_copy(original).tables[Table.EVENTS].offset
+    in_tables = [at for at in range(16, events_at) if original[at]]
+    for number in range(150):
+        data = bytearray(original)
+        for at in rng.sample(in_tables, 12):
+            data[at + rng.randrange(4)] = rng.choice((0, 1, 255, rng.randrange(256)))
+        Path(f"/dev/shm/{namespace}.{number}-0.seg").write_bytes(data)
+    daemon = start_daemon()
+    read = [p for p in daemon.processes() if "segment_damaged" not in p["incomplete_reasons"]]
+    assert len(read) > 10
+    assert len(read) + daemon.metric("itt_collector_rejected_segments_total") == 150
+    assert "Domain" in daemon.get("/")
+    daemon.stop()
+
+
+def sealed(body, version=capture.VERSION):
+    return msgpack.packb([capture.FORMAT, version]) + msgpack.packb(zlib.compress(body))
+
+
+@pytest.mark.parametrize(
+    ("damage", "complaint"),
+    [
+        (lambda data: b"", "is empty"),
+        (lambda data: data[:10], "cut short"),
+        (lambda data: data[:-1], "cut short"),
+        (lambda data: data[:200] + b"?" + data[201:], "is damaged"),
+        (lambda data: b'{"format": 1}', "not a capture"),
+        (lambda data: sealed(b"", version=2), "version 2"),
+        (lambda data: sealed(msgpack.packb([1.0, [["id"]]])), "is damaged"),
+    ],
+)
+def test_a_damaged_capture_gets_one_line(product, damage, complaint):
+    (product.folder / "bad").write_bytes(damage(CAPTURE.read_bytes()))
+    done = product("report", "bad")
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
+    assert done.stderr.startswith("itt-collector: bad ")
+    assert complaint in done.stderr
+
+
+def test_a_capture_with_a_good_checksum_over_bad_contents_is_shown_or_refused():
+    body, rng = msgpack.packb(capture.load(str(CAPTURE))), random.Random(0)
+    refused = 0
+    for _ in range(3000):
+        data = bytearray(body)
+        data[rng.randrange(len(data))] = rng.choice((0, 0x7F, 0xC0, 0xFF, rng.randrange(256)))
+        try:
+            report = capture.decode(sealed(data), "capture")
+        except UserError:
+            refused += 1
+        else:
+            assert summary.render(report)
+            assert json.loads(b"".join(json_report.render(report)))["format"] == 1
+    assert 0 < refused < 3000
