@@ -34,6 +34,7 @@ shared_module(
   'collector/agent/segment.c',
   'collector/agent/session.c',
   'collector/agent/settings.c',
+  'collector/agent/shim_loader.c',
   'collector/agent/shim_malloc.c',
   'collector/agent/shim_operators.c',
   'collector/agent/shm_folder.c',
@@ -55,6 +56,8 @@ shared_module(
     '-Wl,-z,nodelete',
     # Lazy binding would enter the loader from inside an allocator.
     '-Wl,-z,now',
+    # shim_operators.c writes to the symbol table, which must not share a page with code.
+    '-Wl,-z,separate-code',
   ],
   # Both are part of libc since glibc 2.34.
   dependencies: [dependency('dl'), dependency('threads')],

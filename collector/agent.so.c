@@ -68,7 +68,7 @@ EXPORT void __itt_api_init(struct itt_host *host, int groups UNUSED) {
          */
         __atomic_store_n(slot->pointer, function ?: slot->when_unserved, __ATOMIC_RELAXED);
     }
-    if (session_current()) loader_rescan();
+    loader_rescan(true);
     if (lists_counters) itt_adopt_counters(host->counters);
 }
 
@@ -76,8 +76,9 @@ __attribute__((constructor)) static void on_load(void) { session_prepare(); }
 
 /* Nothing is torn down: other destructors and threads go on calling after this one. */
 __attribute__((destructor)) static void on_exit_begun(void) {
-    struct session *session = session_if_started();
+    struct session *session = session_enter(false);
     if (!session) return;
-    loader_rescan();
+    loader_rescan(false);
     store_relaxed(&session->segment.header->exit_stamp, clock_stamp());
+    session_leave();
 }

@@ -77,9 +77,9 @@ class Child:
         code = self._process.wait()
         return 128 - code if code < 0 else code
 
-    def killed_by(self) -> str | None:
-        code = self._process.wait()
-        return signal.strsignal(-code) if code < 0 else None
+    def killed_by(self) -> int:
+        """The signal's number, or 0."""
+        return max(0, -self._process.wait())
 
 
 def processes_with_variable(name: str, value: str) -> set[int]:

@@ -3,12 +3,12 @@
 import contextlib
 import mmap
 import os
+import re
 import shutil
 import stat
 from pathlib import Path
 
 from elftools.common.exceptions import ELFError
-from elftools.elf.dynamic import DynamicSegment
 from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import SymbolTableSection
 
@@ -17,6 +17,7 @@ from collector.target_environment import ITT_VARIABLE
 
 _SMALLEST_SEGMENT = 64 << 10
 _MOST_INTERPRETERS = 4
+_SANITIZER = re.compile(rb"\0(?:__[atm]san_init|liblsan\.so)")
 
 
 def _executable(command: str) -> Path | None:
@@ -53,15 +54,6 @@ def _defines_malloc(elf: ELFFile) -> bool:
     )
 
 
-def _libraries(elf: ELFFile) -> list[str]:
-    return [
-        vars(tag)["needed"]
-        for segment in elf.iter_segments()
-        if isinstance(segment, DynamicSegment)
-        for tag in segment.iter_tags("DT_NEEDED")
-    ]
-
-
 def _cause_in_file(path: Path, *, malloc: bool) -> str | None:
     if _changes_privileges(path):
         return f"{path} is setuid, setgid or has capabilities, so the loader ignores the agent"
@@ -73,8 +65,8 @@ def _cause_in_file(path: Path, *, malloc: bool) -> str | None:
             return f"{path} is statically linked, so the agent cannot be loaded into it"
         if not malloc and contents.find(ITT_VARIABLE.encode()) < 0:
             return f"{path} has no ITT annotations of its own, and --no-malloc was given"
-        if malloc and any(name.startswith("libasan") for name in _libraries(elf)):
-            return f"{path} is built with AddressSanitizer, which replaces malloc"
+        if malloc and _SANITIZER.search(contents):
+            return f"{path} is built with a sanitizer, whose malloc the shim leaves alone"
         if malloc and _defines_malloc(elf):
             return f"{path} has its own malloc linked in, which the shim cannot stand in front of"
     return None

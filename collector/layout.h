@@ -46,7 +46,7 @@ enum table_id {
 };
 
 enum stamp_clock { STAMP_MONOTONIC_NS = 1, STAMP_TSC = 2 };
-enum segment_flag { SEGMENT_FORKED = 1 };
+enum segment_flag { SEGMENT_FORKED = 1, SEGMENT_SHIM = 2, SEGMENT_SHIM_BYPASSED = 4 };
 enum reader_state { READER_NONE, READER_ATTACHED, READER_GONE };
 enum module_source { SOURCE_LOADER, SOURCE_ITT, SOURCE_COUNT };
 
@@ -75,7 +75,7 @@ struct segment_header {
     uint64_t started_unix_ns;
     uint32_t pid;
     uint32_t parent_pid;
-    uint32_t flags;
+    _Atomic uint32_t flags;
     uint32_t program; /* a name */
     _Atomic uint64_t exit_stamp;
 

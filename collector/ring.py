@@ -24,6 +24,7 @@ Record = TypeVar("Record", bound=Structure)
 
 LARGEST_SEGMENT = 1 << 30
 _LONGEST_NAME = 4096
+_MOST_EVENTS = 1 << 21
 _UNFINISHED_SEGMENT_SECONDS = 10
 # A folder's modification time moves in steps of up to a scheduler tick.
 _MTIME_STEP_NS = 50_000_000
@@ -93,6 +94,8 @@ def _check(header: SegmentHeader, size: int) -> None:
         if table in _DECODED:
             record, most = _DECODED[table]
             fits &= entry.capacity <= most and sizeof(record) <= entry.record_size <= 256
+        if table == Table.EVENTS:
+            fits &= entry.capacity <= _MOST_EVENTS
         if not fits or not entry.capacity:
             raise SegmentError(f"its table of {table.name.lower()} is malformed")
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from collector import layout
 from collector.engine import NOTHING_FOLDED, Folded, SiteDetail
 from collector.layout import Event, Table
-from collector.model import LATEST_DATE, OTHER, Heap, Notice, Process, Site
+from collector.model import ANOMALY_KINDS, LATEST_DATE, OTHER, Heap, Notice, Process, Site
 from collector.ring import Segment, SegmentError, unpack
 from collector.tables import CallTree, Tables, counter_value, read_locations, read_tables
 
@@ -126,11 +126,21 @@ class Target:
         kind = Event(event.kind).name.lower()
         return Notice(self._seconds(event.stamp), kind, domain, name, value)
 
+    def _shim_is_bypassed(self, folded: Folded) -> bool:
+        flags = self._tables.header.flags
+        # malloc never hands out a live block, so a duplicate proves that a free went unseen.
+        anomalies = folded.heaps.get(layout.MALLOC_HEAP, NOTHING_FOLDED).figures.anomalies
+        duplicates = anomalies[ANOMALY_KINDS.index("duplicate_allocation")]
+        return bool(
+            flags & layout.SEGMENT_SHIM_BYPASSED or (flags & layout.SEGMENT_SHIM and duplicates)
+        )
+
     def _incomplete_reasons(self, folded: Folded) -> tuple[str, ...]:
         reasons = {
             "events_lost": folded.lost_events,
             "daemon_restarted": self.segment.header.progress,
             "block_limit": folded.refused_blocks,
+            "shim_bypassed": self._shim_is_bypassed(folded),
             "segment_damaged": self.damage(),
         }
         return tuple(reason for reason, applies in reasons.items() if applies)

@@ -16,7 +16,7 @@ from collector.ring import Discovery, Segment, SegmentError
 from collector.target import Target
 
 # With rising stamps one pass empties a dead process's lanes. Only a hostile file needs many.
-_MOST_FINAL_PASSES = 1000
+_MOST_FINAL_PASSES = 100
 _PASSING_ERRORS = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
 
@@ -51,11 +51,13 @@ class Tracker:
     def _attach(self, file_name: str, id_: str) -> None:
         segment = Segment(file_name)
         try:
-            self._targets[file_name] = Target(id_, segment)
+            target = Target(id_, segment)
         except SegmentError:
             segment.close()
             raise
         self._pump.add(segment.engine.reader)
+        # Last, since the bookkeeper may retire it at once.
+        self._targets[file_name] = target
 
     def attach_new(self) -> None:
         for file_name, id_ in self._discovery.new_segments().items():

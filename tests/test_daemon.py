@@ -165,7 +165,7 @@ def test_names_past_the_limits_are_counted_under_other(scenarios, daemon, start_
     metrics = daemon.metrics()
     for metric, most_series, total in (
         ("itt_value", 512, 10_000),
-        ("itt_heap_live_bytes", 33, 300),
+        ("itt_heap_live_bytes", 32, 300),
     ):
         values = [value for (name, _), value in metrics.items() if name == metric]
         assert (len(values), sum(values)) == (most_series, total)

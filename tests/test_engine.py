@@ -151,6 +151,15 @@ def test_a_malformed_lane_is_named(offset, words, complaint):
         assert complaint in engine.reader.damage()
 
 
+def test_lanes_cannot_claim_more_events_than_the_segment_holds():
+    with engine_on_segment() as (engine, segment):
+        for lane in (1, 2):
+            allocate(segment, lane, stamp=1)
+            struct.pack_into("Q", segment.memory, segment.lane_at(lane), 1000)
+        assert engine.reader.drain() == 0
+        assert "claim more" in engine.reader.damage()
+
+
 @settings(max_examples=300, derandomize=True, deadline=None, database=None)
 @given(st.lists(st.tuples(st.booleans(), st.integers(0, 700), st.binary(min_size=1, max_size=8))))
 def test_scribbled_lanes_and_events_leave_the_books_balanced(scribbles):

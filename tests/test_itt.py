@@ -194,6 +194,17 @@ def test_each_relative_has_its_own_figures(build, product, flags):
         assert "work_in" in functions(one(worker["sites"], domain="pool"))
 
 
+def test_a_child_forked_by_a_signal_handler_survives_the_interrupted_call(scenarios, product):
+    parent = product.run(scenarios, "fork_in_handler", flags=ITT_ONLY).processes[0]
+    assert parent["heaps"][0]["live_bytes"] == 0
+    assert parent["counters"][0]["value"] == 50 * parent["heaps"][0]["allocations"]
+
+
+def test_a_new_thread_inherits_no_calls_with_its_lane(scenarios, product):
+    process = product.run(scenarios, "taken_over", flags=ITT_ONLY).process
+    assert pick(one(process["heaps"], domain="pool"), "frees", "live_bytes") == (3, 0)
+
+
 def test_the_old_static_part_in_onetbb_shakes_hands(build, product):
     require_library("libtbb.so")
     process = product.run(build("parallel_for.cc", "-ltbb"), flags=ITT_ONLY).process

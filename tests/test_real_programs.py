@@ -1,10 +1,12 @@
 """Real programs against other tools, with the product installed in each way that users do it."""
 
+import itertools
 import json
 import re
 import shutil
 import sys
 from collections import defaultdict
+from operator import itemgetter
 from pathlib import Path
 
 import pytest
@@ -20,7 +22,8 @@ WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 5000)
 INSERT INTO t SELECT i, printf('name-%d', i * 7919 % 1003) FROM n;
 SELECT count(*) FROM (SELECT group_concat(id) FROM t GROUP BY name);
 """
-PYTHON = "import json; print(len(json.loads(json.dumps([{'n': str(i)} for i in range(20000)]))))"
+PYTHON = "import itertools
+import json; print(len(json.loads(json.dumps([{'n': str(i)} for i in range(20000)]))))"
 COUNTERS = """
 import pyitt
 counter = pyitt.counter("batches", domain="training", init_value=3)
@@ -93,14 +96,8 @@ def inline_chains(process):
     """By module and offset: the frames that one address expands to."""
     chains = defaultdict(dict)
     for site in process["sites"]:
-        chain = []
-        for frame, following in zip(site["frames"], [*site["frames"][1:], {}], strict=False):
-            chain.append(frame)
-            if frame["offset"] != following.get("offset"):
-                # Direct recursion repeats the whole chain, so the shortest is the true one.
-                known = chains[frame["module"]].setdefault(frame["offset"], chain)
-                chains[frame["module"]][frame["offset"]] = min(known, chain, key=len)
-                chain = []
+        for (module, offset), frames in itertools.groupby(site["frames"], itemgetter("module", "offset")):
+            chains[module][offset] = list(frames)
     return chains
 
 
@@ -109,7 +106,9 @@ def assert_frames_agree_with_llvm(process):
     named = 0
     for module, chains in inline_chains(process).items():
         for offset, expected in llvm_frames(paths[module], chains):
-            ours = chains[offset]
+            # Direct recursion repeats the whole chain.
+            ours = chains[offset][: len(expected)]
+            assert chains[offset] == ours * (len(chains[offset]) // len(expected))
             theirs = [source_name(symbol["FunctionName"]) or None for symbol in expected]
             # glibc gives one function several names, and each tool may pick any of them.
             aliased = module.startswith(("libc.so", "ld-linux"))

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from collector.layout import SegmentHeader, Table
 from support.builder import PLUGIN
 from support.outside import output_of, require, require_library
 from support.product import functions, leaked_under, one, pick, segments, sites_in
@@ -38,7 +39,7 @@ def test_the_whole_malloc_family(mallocs, product, allocator):
     sites = sites_in(process, "every_function")
     assert leaked_sizes(sites) == [101, 102, 103, 104, 105, 107, 108, 109, 110, 128]
     assert sum(site["allocations"] for site in sites) == 1014
-    assert process["heaps"][0]["failed_allocations"] == 3
+    assert process["heaps"][0]["failed_allocations"] == 4
     assert not any(process["anomalies"].values())
 
 
@@ -67,9 +68,39 @@ def test_new_in_a_plugin_of_a_c_program(build, mallocs, product, flags):
     assert_operators_were_seen(product.run(mallocs, "plugins_in_turn", plugin).process)
 
 
+def test_a_plugins_own_operators_stay_in_charge(build, mallocs, product):
+    flags = ("-Wno-sized-deallocation", *PLUGIN)
+    outcome = product.run(mallocs, "plugins_in_turn", build("replaced_operators.cc", *flags))
+    assert not sites_in(outcome.process, "plugin_entry")
+
+
+@pytest.mark.parametrize(("sanitizer", "library"), [("address", "asan"), ("leak", "lsan")])
+def test_a_program_with_a_sanitizer_runs_unrecorded(build, product, sanitizer, library):
+    require_library(f"lib{library}.so")
+    program = build("mallocs.c", f"-fsanitize={sanitizer}")
+    outcome = product.run(program, "leak_once", variables={"LSAN_OPTIONS": "detect_leaks=0"})
+    assert "built with a sanitizer" in outcome.stderr
+
+
+def test_dlopen_still_searches_its_callers_path(build, product, twin_plugins):
+    program = build("mallocs.c", f"-Wl,--enable-new-dtags,-rpath,{twin_plugins[0].parent}")
+    assert (
+        leaked_under(product.run(program, "plugins_in_turn", "alpha.so").process, "alpha") == 9001
+    )
+
+
+@pytest.mark.parametrize("scenario", ["deep_bind", "free_behind_the_shim"])
+def test_frees_that_can_bypass_the_shim_make_the_figures_incomplete(
+    mallocs, product, twin_plugins, scenario
+):
+    outcome = product.run(mallocs, scenario, twin_plugins[0])
+    assert outcome.process["incomplete_reasons"] == ["shim_bypassed"]
+    assert "INCOMPLETE" in outcome.stderr
+
+
 def test_a_programs_own_operators_stay_in_charge(build, product):
     program = build("replaced_operators.cc", "-Wno-sized-deallocation")
-    assert not sites_in(product.run(program).process, "main")
+    assert not sites_in(product.run(program).process, "plugin_entry")
 
 
 @pytest.mark.parametrize("flags", [(), ("-O0",), ("-no-pie",), ("-fno-omit-frame-pointer",)])
@@ -137,7 +168,9 @@ def test_lanes_of_ended_threads_are_reused(mallocs, daemon, start_target):
     (process,) = daemon.processes()
     assert process["complete"]
     assert leaked_under(process, "leak_in_thread") == 10_000 * 16
-    assert segments()[0].stat().st_blocks * 512 < 34 << 20  # 10,000 first rings alone are 40 MiB
+    with segments()[0].open("rb") as segment:
+        header = SegmentHeader.from_buffer_copy(segment.read(4096))
+    assert 200 < header.tables[Table.LANES].count < 300
 
 
 @pytest.mark.parametrize(("limit", "seen"), [(2048, True), (1, False)])
@@ -162,4 +195,4 @@ def test_the_agent_needs_only_libc_and_exports_only_what_it_must(product):
     assert int(re.search(r"TLS(?: +\S+){4} +(\S+)", headers)[1], 16) <= 16
     exported = output_of(require("nm"), "-D", "--defined-only", agent).split()[2::3]
     others = {name for name in exported if not re.match(r"_Z[nd]|.*(alloc|free|memalign)", name)}
-    assert others == {"__itt_api_init", "dlclose"}
+    assert others == {"__itt_api_init", "__asan_default_options", "dlclose", "dlopen"}

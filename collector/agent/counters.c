@@ -38,7 +38,7 @@ static void add_record(struct access *access, struct counter *counter) {
 }
 
 static bool access_begin(struct access *access, struct counter *counter) {
-    if (!(access->session = session_current())) return false;
+    if (!(access->session = session_enter(true))) return false;
     if ((access->writer = writer_enter(access->session))) loader_poll(access->writer);
     if (!record_recall(&counter->record, access->session, &access->id)) add_record(access, counter);
     access->record = table_record(&access->session->segment, TABLE_COUNTERS, access->id);
@@ -47,6 +47,7 @@ static bool access_begin(struct access *access, struct counter *counter) {
 
 static void access_end(const struct access *access) {
     if (access->writer) writer_leave(access->writer);
+    session_leave();
 }
 
 void counter_open(struct counter *counter) {

@@ -25,7 +25,7 @@ INLINE struct cell_record *counter_cell_of(const struct writer *writer, uint32_t
 }
 
 INLINE void counter_add(struct counter *counter, enum counter_value which, uint64_t step) {
-    struct session *session = session_if_started();
+    struct session *session = session_enter(false);
     struct writer *writer = likely(session) ? writer_if_claimed(session) : NULL;
     uint32_t id;
     bool ready = writer && record_recall(&counter->record, session, &id) && !loader_has_changed();
@@ -34,4 +34,5 @@ INLINE void counter_add(struct counter *counter, enum counter_value which, uint6
         cell_add(&cell->values[which], step);
     else
         counter_add_slowly(counter, which, step);
+    if (likely(session)) session_leave();
 }

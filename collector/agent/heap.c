@@ -51,9 +51,15 @@ COLD static struct thread_heap *add_state(struct writer *writer, uint32_t heap) 
     return writer->heaps[heap] = state;
 }
 
+void heap_forget_calls(struct writer *writer) {
+    for (size_t heap = 0; heap < MAX_HEAPS; heap++)
+        if (writer->heaps[heap])
+            *writer->heaps[heap] = (struct thread_heap){.cell = writer->heaps[heap]->cell};
+}
+
 /* False if collection is off. */
 INLINE bool call_enter(struct call *call, struct heap *heap) {
-    struct session *session = session_current();
+    struct session *session = session_enter(true);
     if (unlikely(!session)) return false;
     uint32_t id;
     if (unlikely(!record_recall(&heap->record, session, &id))) id = add_record(session, heap);
@@ -71,6 +77,7 @@ INLINE bool call_enter(struct call *call, struct heap *heap) {
 
 INLINE void call_leave(const struct call *call) {
     if (likely(call->writer)) writer_leave(call->writer);
+    session_leave();
 }
 
 INLINE void tally(const struct call *call, enum heap_value which, uint64_t step) {

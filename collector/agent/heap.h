@@ -22,6 +22,9 @@ struct heap *heap_named(const char *name);
 
 INLINE uint32_t heap_mark(void) { return this_thread.serial; }
 
+/* For a writer that another thread takes over: marks count per thread. */
+void heap_forget_calls(struct writer *writer);
+
 /* For ITT, whose calls cannot carry the mark from `_begin` to `_end` themselves. */
 void heap_push_mark(struct heap *heap);
 uint32_t heap_pop_mark(struct heap *heap);

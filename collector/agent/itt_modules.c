@@ -11,8 +11,7 @@ struct slot {
 
 /* Loads `draft` under the key, in place of what was there. With NULL, only unloads. */
 static void replace(uint64_t key, struct module *draft) {
-    struct session *session = session_current();
-    struct writer *writer = session ? writer_enter(session) : NULL;
+    struct writer *writer = writer_begin(true);
     if (!writer) return;
     loader_poll(writer);
     struct slot *slot = handle_find(key);
@@ -21,7 +20,7 @@ static void replace(uint64_t key, struct module *draft) {
     struct module *former = slot ? atomic_exchange(&slot->module, module) : NULL;
     if (former && former != module) module_mark_unloaded(writer, former);
     if (draft) module_mark_loaded(writer, module, SOURCE_ITT);
-    writer_leave(writer);
+    writer_end(writer);
 }
 
 static uint64_t key_of_start(uintptr_t start) { return hash_word(HANDLE_MODULE, start); }

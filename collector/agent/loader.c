@@ -118,13 +118,12 @@ void loader_scan(struct writer *writer) {
     store_release(&writer->session->scanning, false);
 }
 
-void loader_rescan(void) {
+void loader_rescan(bool start_session) {
     store_relaxed(&loader_count_scanned, SCAN_DUE);
-    struct session *session = session_if_started();
-    struct writer *writer = session ? writer_enter(session) : NULL;
+    struct writer *writer = writer_begin(start_session);
     if (!writer) return;
     loader_scan(writer);
-    writer_leave(writer);
+    writer_end(writer);
 }
 
 static bool has_same_build_id(const struct module *module, bool pinned) {

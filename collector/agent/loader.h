@@ -13,8 +13,8 @@ extern _Atomic unsigned loader_count_scanned;
 void loader_prepare(void);
 void loader_scan(struct writer *writer);
 
-/* Scans now, if this process is being collected. */
-void loader_rescan(void);
+/* Scans now, whether or not the count has changed. */
+void loader_rescan(bool start_session);
 
 INLINE bool loader_has_changed(void) {
     return *loader_count != load_relaxed(&loader_count_scanned);

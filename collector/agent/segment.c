@@ -249,8 +249,9 @@ static void each_mapping(struct segment *segment, void (*action)(void *start, si
 
 static void unmap(void *start, size_t size) { sys(munmap, start, size); }
 
+/* The address is a hint only: an earlier fork handler may have mapped something there. */
 static void map_scratch(void *start, size_t size) {
-    sys(mmap, start, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+    sys(mmap, start, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 }
 
 void segment_destroy(struct segment *segment) {

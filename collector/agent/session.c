@@ -3,9 +3,10 @@
 #include <pthread.h>
 #include <sys/mman.h>
 
+#include "clock.h"
 #include "loader.h"
 #include "modules.h"
-#include "writer.h"
+#include "stack_window.h"
 
 enum { SESSION_ARENA_BYTES = 256 << 20 };
 
@@ -19,7 +20,10 @@ static struct unshared before_preparation = {.failed = true};
 static struct unshared *unshared = &before_preparation;
 _Atomic(struct session *) *session_slot = &before_preparation.session;
 
+_Thread_local struct thread_state this_thread __attribute__((tls_model("initial-exec")));
+
 /* Unlike the page, these are inherited. */
+static _Atomic uint32_t lasting_flags;
 static _Atomic(struct session *) latest_session;
 static _Atomic uint32_t latest_generation;
 static int first_pid;
@@ -28,7 +32,7 @@ static int first_pid;
  * that write. It must then find memory where the parent's segment and session were. */
 static void in_forked_child(void) {
     struct session *inherited = load_relaxed(&latest_session);
-    if (!inherited || !writer_is_interrupted(inherited)) return;
+    if (!inherited || !this_thread.open_calls) return;
     segment_replace_with_scratch(&inherited->segment);
     store_relaxed(&latest_session, NULL);
 }
@@ -68,8 +72,9 @@ static struct session *create(void) {
     session->generation = add_relaxed(&latest_generation, 1) + 1;
     session->pid = (int)sys(getpid);
     session->arena.limit = SESSION_ARENA_BYTES;
-    if (segment_create(&session->segment, session->pid == first_pid ? 0 : SEGMENT_FORKED))
-        return session;
+    uint32_t flags =
+        load_relaxed(&lasting_flags) | (session->pid == first_pid ? 0 : SEGMENT_FORKED);
+    if (segment_create(&session->segment, flags)) return session;
     discard(session);
     return NULL;
 }
@@ -93,4 +98,12 @@ struct session *session_start(void) {
     if (!segment_announce(&session->segment))
         store_relaxed(&session->segment.header->reader, READER_GONE);
     return session;
+}
+
+void session_add_flags(uint32_t flags) {
+    atomic_fetch_or(&lasting_flags, flags);
+    struct session *session = session_enter(false);
+    if (!session) return;
+    atomic_fetch_or(&session->segment.header->flags, flags);
+    session_leave();
 }

@@ -12,7 +12,8 @@ struct session {
     int pid;
     struct segment segment;
     struct arena arena;
-    _Atomic(struct writer *) writers, next_to_check;
+    _Atomic(struct writer *) writers;
+    _Atomic uint32_t writer_count, writers_at_next_sweep;
     _Atomic bool scanning; /* the loader's list; whoever finds it set moves on */
     struct index sites, frames;
     _Atomic(struct counter_cell *) counter_cells[MAX_COUNTERS];
@@ -29,11 +30,38 @@ struct session *session_start(void);
 /* Pairs with the exchange in session_start. */
 INLINE struct session *session_if_started(void) { return load_acquire(session_slot); }
 
-/* NULL if collection is off. */
-INLINE struct session *session_current(void) {
-    struct session *session = session_if_started();
-    return likely(session) ? session : session_start();
+/* All the agent's thread-local storage. Dynamic TLS can call malloc, and a library that is loaded
+ * late gets very little static TLS. */
+struct thread_state {
+    struct writer *writer;
+    uint16_t generation;
+    /* How many calls are between session_enter and session_leave, signal handlers' included. */
+    volatile uint16_t open_calls;
+    /* Counts the thread's heap events, to tell which happened inside a call. */
+    uint32_t serial;
+};
+
+extern _Thread_local struct thread_state this_thread __attribute__((tls_model("initial-exec")));
+
+INLINE void session_leave(void) {
+    /* Pairs with in_forked_child, called from a signal handler: the call's writes are over. */
+    atomic_signal_fence(memory_order_seq_cst);
+    this_thread.open_calls--;
 }
+
+/* A session may be used only from here to session_leave. NULL, with nothing to leave, if collection
+ * is off, or has not begun and may not `start`. */
+INLINE struct session *session_enter(bool start) {
+    this_thread.open_calls++;
+    /* Pairs with in_forked_child, likewise: it sees the call before the call sees the session. */
+    atomic_signal_fence(memory_order_seq_cst);
+    struct session *session = session_if_started();
+    if (unlikely(!session) && (!start || !(session = session_start()))) session_leave();
+    return session;
+}
+
+/* For this process's segment, and those of its children to come. */
+void session_add_flags(uint32_t flags);
 
 /* Handles outlive a fork, but their records do not: a record's id is cached with its generation. */
 struct record_cache {

@@ -4,15 +4,16 @@
 
 #include "heap.h"
 
-enum shim_state { SHIM_UNRESOLVED, SHIM_RESOLVING, SHIM_READY };
+enum shim_state { SHIM_UNRESOLVED, SHIM_FORWARDING, SHIM_RECORDING };
 extern enum shim_state shim_state;
 
 void shim_resolve(void);
+void shim_resolve_loader(void);
 void shim_resolve_operators(const void *next_malloc);
 
 /* The first call comes before there is a second thread, since starting one allocates. Calls that
  * the lookups themselves make are passed on unrecorded. */
 INLINE bool shim_records(void) {
     if (unlikely(shim_state == SHIM_UNRESOLVED)) shim_resolve();
-    return likely(shim_state == SHIM_READY);
+    return likely(shim_state == SHIM_RECORDING);
 }

@@ -3,10 +3,11 @@
 #include <malloc.h>
 #include <stdlib.h>
 
-#include "loader.h"
 #include "shim.h"
 
 enum shim_state shim_state;
+
+extern size_t __sanitizer_get_allocated_size(const void *block) __attribute__((weak));
 
 /* Before glibc 2.34, dlsym calls calloc, and copes when that fails. */
 static void *no_calloc_yet(size_t count UNUSED, size_t size UNUSED) { return NULL; }
@@ -22,14 +23,13 @@ static struct {
     void *(*memalign)(size_t, size_t);
     void *(*valloc)(size_t);
     void *(*pvalloc)(size_t);
-    int (*dlclose)(void *);
 } next = {.calloc = no_calloc_yet};
 
 #define RESOLVE(name) (next.name = dlsym(RTLD_NEXT, #name))
 
 void shim_resolve(void) {
     int saved = errno;
-    shim_state = SHIM_RESOLVING;
+    shim_state = SHIM_FORWARDING;
     RESOLVE(free);
     RESOLVE(malloc);
     RESOLVE(calloc);
@@ -40,10 +40,15 @@ void shim_resolve(void) {
     RESOLVE(memalign);
     RESOLVE(valloc);
     RESOLVE(pvalloc);
-    RESOLVE(dlclose);
+    shim_resolve_loader();
     shim_resolve_operators(next.malloc);
-    session_prepare();
-    shim_state = SHIM_READY;
+    /* A sanitizer allocates while its wrappers of libc do not work yet, and would later take our
+     * atomics for races. */
+    if (!__sanitizer_get_allocated_size) {
+        session_prepare();
+        session_add_flags(SEGMENT_SHIM);
+        shim_state = SHIM_RECORDING;
+    }
     errno = saved;
 }
 
@@ -123,12 +128,5 @@ EXPORT void free_aligned_sized(void *block, size_t alignment UNUSED, size_t size
     free(block);
 }
 
-/* So that a library is seen even if nothing allocates while it is loaded. dlopen cannot be wrapped
- * as well: its search path depends on who calls it. */
-EXPORT int dlclose(void *library) {
-    if (!shim_records()) return next.dlclose(library);
-    loader_rescan();
-    int result = next.dlclose(library);
-    loader_rescan();
-    return result;
-}
+/* AddressSanitizer refuses to start behind another malloc, though this one only forwards to it. */
+EXPORT const char *__asan_default_options(void) { return "verify_asan_link_order=0"; }

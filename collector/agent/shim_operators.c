@@ -5,123 +5,106 @@
  *
  * - The allocator's (jemalloc, tcmalloc): it bypasses malloc, so the call is recorded here.
  * - The C++ runtime's: it calls malloc, which records it.
- * - None, in a C program that may later open C++ plugins: the operator is built on malloc here. */
+ * - None, in a C program: ours is withdrawn, so that C++ plugins bind to what they bring along. */
 #include <dlfcn.h>
+#include <link.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #include "shim.h"
-
-enum trait { ALIGNED = 1, NOTHROW = 2 };
 
 /* Every form takes at most three integer or pointer arguments, so one type calls them all. */
 typedef void *new_function(size_t size, size_t second, size_t third);
 typedef void delete_function(void *block, size_t second, size_t third);
 
 #define NEW_FORMS(FORM)                                                                            \
-    FORM(_Znwm, 0)                                                                                 \
-    FORM(_Znam, 0)                                                                                 \
-    FORM(_ZnwmRKSt9nothrow_t, NOTHROW)                                                             \
-    FORM(_ZnamRKSt9nothrow_t, NOTHROW)                                                             \
-    FORM(_ZnwmSt11align_val_t, ALIGNED)                                                            \
-    FORM(_ZnamSt11align_val_t, ALIGNED)                                                            \
-    FORM(_ZnwmSt11align_val_tRKSt9nothrow_t, ALIGNED | NOTHROW)                                    \
-    FORM(_ZnamSt11align_val_tRKSt9nothrow_t, ALIGNED | NOTHROW)
+    FORM(_Znwm, false)                                                                             \
+    FORM(_Znam, false)                                                                             \
+    FORM(_ZnwmRKSt9nothrow_t, false)                                                               \
+    FORM(_ZnamRKSt9nothrow_t, false)                                                               \
+    FORM(_ZnwmSt11align_val_t, true)                                                               \
+    FORM(_ZnamSt11align_val_t, true)                                                               \
+    FORM(_ZnwmSt11align_val_tRKSt9nothrow_t, true)                                                 \
+    FORM(_ZnamSt11align_val_tRKSt9nothrow_t, true)
 
 #define DELETE_FORMS(FORM)                                                                         \
-    FORM(_ZdlPv, 0)                                                                                \
-    FORM(_ZdaPv, 0)                                                                                \
-    FORM(_ZdlPvm, 0)                                                                               \
-    FORM(_ZdaPvm, 0)                                                                               \
-    FORM(_ZdlPvRKSt9nothrow_t, NOTHROW)                                                            \
-    FORM(_ZdaPvRKSt9nothrow_t, NOTHROW)                                                            \
-    FORM(_ZdlPvSt11align_val_t, ALIGNED)                                                           \
-    FORM(_ZdaPvSt11align_val_t, ALIGNED)                                                           \
-    FORM(_ZdlPvmSt11align_val_t, ALIGNED)                                                          \
-    FORM(_ZdaPvmSt11align_val_t, ALIGNED)                                                          \
-    FORM(_ZdlPvSt11align_val_tRKSt9nothrow_t, ALIGNED | NOTHROW)                                   \
-    FORM(_ZdaPvSt11align_val_tRKSt9nothrow_t, ALIGNED | NOTHROW)
+    FORM(_ZdlPv, false)                                                                            \
+    FORM(_ZdaPv, false)                                                                            \
+    FORM(_ZdlPvm, false)                                                                           \
+    FORM(_ZdaPvm, false)                                                                           \
+    FORM(_ZdlPvRKSt9nothrow_t, false)                                                              \
+    FORM(_ZdaPvRKSt9nothrow_t, false)                                                              \
+    FORM(_ZdlPvSt11align_val_t, true)                                                              \
+    FORM(_ZdaPvSt11align_val_t, true)                                                              \
+    FORM(_ZdlPvmSt11align_val_t, true)                                                             \
+    FORM(_ZdaPvmSt11align_val_t, true)                                                             \
+    FORM(_ZdlPvSt11align_val_tRKSt9nothrow_t, true)                                                \
+    FORM(_ZdaPvSt11align_val_tRKSt9nothrow_t, true)
 
 struct form {
     const char *symbol;
-    unsigned traits;
-    void *next;
+    bool is_aligned;
     bool is_allocators;
+    void *next;
 };
 
-#define ENUMERATE(symbol, traits) FORM##symbol,
-#define DESCRIBE(symbol, traits) {#symbol, traits, NULL, false},
+#define ENUMERATE(symbol, is_aligned) FORM##symbol,
+#define DESCRIBE(symbol, is_aligned) {#symbol, is_aligned, false, NULL},
 enum { NEW_FORMS(ENUMERATE) DELETE_FORMS(ENUMERATE) };
 static struct form forms[] = {NEW_FORMS(DESCRIBE) DELETE_FORMS(DESCRIBE)};
-
-/* The plain forms, if the program replaces them and brings no C++ runtime that we could call. */
-static new_function *programs_new;
-static delete_function *programs_delete;
 
 static const void *library_of(const void *address) {
     Dl_info found;
     return address && dladdr(address, &found) ? found.dli_fbase : NULL;
 }
 
-static void *defined_elsewhere(void *scope, const char *symbol) {
-    void *definition = dlsym(scope, symbol);
-    return library_of(definition) == library_of(forms) ? NULL : definition;
+/* The loader passes over a symbol whose value is 0. The table is in the agent's first segment,
+ * which holds no code: meson.build links it so. */
+static void withdraw_unforwardable(void) {
+    ElfW(Sym) *symbols[LENGTH(forms)];
+    size_t count = 0;
+    const char *start = library_of(forms), *end = start;
+    for (struct form *form = forms; form < forms + LENGTH(forms); form++) {
+        Dl_info found;
+        void *definition = form->next ? NULL : dlsym(RTLD_DEFAULT, form->symbol);
+        if (!definition || !dladdr1(definition, &found, (void **)&symbols[count], RTLD_DL_SYMENT) ||
+            found.dli_fbase != start || !symbols[count])
+            continue;
+        if ((const char *)(symbols[count] + 1) > end) end = (const char *)(symbols[count] + 1);
+        count++;
+    }
+    if (!count || sys(mprotect, start, end - start, PROT_READ | PROT_WRITE) < 0) return;
+    while (count--) symbols[count]->st_value = 0;
+    sys(mprotect, start, end - start, PROT_READ);
 }
 
 void shim_resolve_operators(const void *next_malloc) {
-    forms[FORM_Znwm].next = dlsym(RTLD_NEXT, "_Znwm");
-    if (forms[FORM_Znwm].next) {
-        const void *allocator = library_of(next_malloc);
-        /* dladdr is slow, and most programs' operators are not the allocator's. */
-        bool has_operators = library_of(forms[FORM_Znwm].next) == allocator;
-        for (struct form *form = forms; form < forms + LENGTH(forms); form++) {
-            form->next = dlsym(RTLD_NEXT, form->symbol);
-            form->is_allocators = has_operators && library_of(form->next) == allocator;
-        }
-    } else {
-        programs_new = defined_elsewhere(RTLD_DEFAULT, "_Znwm");
-        programs_delete = defined_elsewhere(RTLD_DEFAULT, "_ZdlPv");
+    const void *next_new = dlsym(RTLD_NEXT, "_Znwm"),
+               *allocator = next_new ? library_of(next_malloc) : NULL;
+    /* dladdr is slow, and most programs' operators are not the allocator's. */
+    bool has_operators = allocator && library_of(next_new) == allocator;
+    for (struct form *form = forms; next_new && form < forms + LENGTH(forms); form++) {
+        form->next = dlsym(RTLD_NEXT, form->symbol);
+        form->is_allocators = has_operators && library_of(form->next) == allocator;
     }
+    withdraw_unforwardable();
     /* The target must not find our errors. The second call frees the first one's message. */
     if (dlerror()) dlerror();
 }
 
-/* Only a C++ runtime can run the new-handler and throw. The caller has one among its libraries. */
-COLD static new_function *callers_runtime(const struct form *form, uintptr_t return_address) {
-    Dl_info caller = {0};
-    dladdr((const void *)return_address, &caller);
-    const char *candidates[] = {caller.dli_fname, "libstdc++.so.6", "libc++.so.1"};
-    void *found = NULL;
-    for (size_t i = 0; i < LENGTH(candidates) && !found; i++) {
-        void *library = candidates[i] ? dlopen(candidates[i], RTLD_LAZY | RTLD_NOLOAD) : NULL;
-        if (!library) continue;
-        found = defined_elsewhere(library, form->symbol);
-        dlclose(library);
-    }
-    return found;
-}
-
-static void *new_from_malloc(const struct form *form, size_t size, size_t second, size_t third,
-                             uintptr_t return_address) {
-    void *block = NULL;
-    if (form->traits & ALIGNED) {
-        if (posix_memalign(&block, second < sizeof block ? sizeof block : second, size ?: 1))
-            block = NULL;
-    } else if (!programs_new) {
-        block = malloc(size ?: 1);
-    } else if (!(form->traits & NOTHROW)) {
-        return programs_new(size, 0, 0);
-    }
-    if (likely(block)) return block;
-    new_function *runtime = callers_runtime(form, return_address);
-    if (!runtime && !(form->traits & NOTHROW)) abort();
-    return runtime ? runtime(size, second, third) : NULL;
+/* For a caller that bound to an operator before it was withdrawn. C cannot throw. */
+COLD static void *new_from_malloc(const struct form *form, size_t size, size_t alignment) {
+    void *block = form->is_aligned ? aligned_alloc(alignment, round_up(size ?: 1, alignment))
+                                   : malloc(size ?: 1);
+    if (!block) abort();
+    return block;
 }
 
 INLINE void *any_new(const struct form *form, size_t size, size_t second, size_t third,
                      struct caller caller) {
     bool records = shim_records();
     new_function *next = form->next;
-    if (!next) return new_from_malloc(form, size, second, third, caller.return_address);
+    if (!next) return new_from_malloc(form, size, second);
     if (!records || !form->is_allocators) return next(size, second, third);
     uint32_t mark = heap_mark();
     void *block = next(size, second, third);
@@ -131,7 +114,7 @@ INLINE void *any_new(const struct form *form, size_t size, size_t second, size_t
 
 static void any_delete(const struct form *form, void *block, size_t second, size_t third) {
     bool records = shim_records();
-    delete_function *next = form->next ?: form->traits & ALIGNED ? NULL : programs_delete;
+    delete_function *next = form->next;
     if (!next) return free(block);
     if (!records || !form->is_allocators || !block) return next(block, second, third);
     heap_free_begin(&malloc_heap, block, NULL);
@@ -139,11 +122,11 @@ static void any_delete(const struct form *form, void *block, size_t second, size
     heap_free_end(&malloc_heap);
 }
 
-#define DEFINE_NEW(symbol, traits)                                                                 \
+#define DEFINE_NEW(symbol, is_aligned)                                                             \
     EXPORT void *symbol(size_t size, size_t second, size_t third) {                                \
         return any_new(&forms[FORM##symbol], size, second, third, CALLER());                       \
     }
-#define DEFINE_DELETE(symbol, traits)                                                              \
+#define DEFINE_DELETE(symbol, is_aligned)                                                          \
     EXPORT void symbol(void *block, size_t second, size_t third) {                                 \
         any_delete(&forms[FORM##symbol], block, second, third);                                    \
     }

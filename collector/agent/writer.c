@@ -1,29 +1,37 @@
 #include "writer.h"
 
-enum {
-    OWNERS_CHECKED_PER_CLAIM = 8,
-    MOST_NESTED_WRITERS = 8,
-    EVENTS_PER_CLAIM_ATTEMPT = 4096,
-    OWNED_FOR_GOOD = -1,
-};
+#include "heap.h"
 
-_Thread_local struct thread_state this_thread __attribute__((tls_model("initial-exec")));
+enum { MOST_NESTED_WRITERS = 8, EVENTS_PER_CLAIM_ATTEMPT = 4096 };
+enum { UNOWNED = 0, OWNED_FOR_GOOD = -1 };
 
-/* Asks the kernel about a few owners, in rotation. That needs no hook at thread exit, which could
- * call malloc and would run before the thread's last frees. A reused id only delays a takeover. */
-static struct writer *take_over(struct session *session, int thread) {
-    struct writer *writer = load_acquire(&session->next_to_check), *first = NULL;
-    for (int checked = 0; checked < OWNERS_CHECKED_PER_CLAIM; checked++, writer = writer->older) {
-        /* Pairs with the exchange in create, as does the load above through the store below. */
-        if (!writer) writer = load_acquire(&session->writers);
-        if (!writer || writer == first) break;
-        first = first ?: writer;
-        store_release(&session->next_to_check, writer->older);
+/* Pairs with the exchange in create. */
+static struct writer *newest_writer(struct session *session) {
+    return load_acquire(&session->writers);
+}
+
+static struct writer *take_unowned(struct session *session, int thread) {
+    for (struct writer *writer = newest_writer(session); writer; writer = writer->older) {
         int owner = load_relaxed(&writer->owner);
-        bool ended = owner != OWNED_FOR_GOOD && sys(tgkill, session->pid, owner, 0) == -ESRCH;
-        if (ended && atomic_compare_exchange_strong(&writer->owner, &owner, thread)) return writer;
+        if (owner == UNOWNED && atomic_compare_exchange_strong(&writer->owner, &owner, thread))
+            return writer;
     }
     return NULL;
+}
+
+/* Asks the kernel which owners have ended. That needs no hook at thread exit, which could call
+ * malloc and would run before the thread's last frees. A reused id only delays a takeover. */
+static void sweep(struct session *session) {
+    uint32_t living = 0;
+    for (struct writer *writer = newest_writer(session); writer; writer = writer->older) {
+        int owner = load_relaxed(&writer->owner);
+        if (owner > 0 && sys(tgkill, session->pid, owner, 0) == -ESRCH)
+            atomic_compare_exchange_strong(&writer->owner, &owner, UNOWNED);
+        else
+            living++;
+    }
+    /* Spare writers in proportion to the living ones keep the cost per new thread constant. */
+    store_relaxed(&session->writers_at_next_sweep, living + living / 4);
 }
 
 static struct writer *create(struct session *session, int thread) {
@@ -36,30 +44,41 @@ static struct writer *create(struct session *session, int thread) {
     store_relaxed(&writer->owner, thread);
     writer->older = load_relaxed(&session->writers);
     while (!atomic_compare_exchange_weak(&session->writers, &writer->older, writer)) {}
+    add_relaxed(&session->writer_count, 1);
     return writer;
 }
 
-static struct writer *claim(struct session *session) {
+static struct writer *find_or_create(struct session *session) {
     /* A child of vfork runs on its parent's thread state, which outlives the child's id. */
-    bool borrowed = sys(getpid) != session->pid;
-    int thread = borrowed ? OWNED_FOR_GOOD : (int)sys(gettid);
-    struct writer *writer = borrowed ? NULL : take_over(session, thread);
-    if (!writer) writer = create(session, thread);
+    if (sys(getpid) != session->pid) return create(session, OWNED_FOR_GOOD);
+    int thread = (int)sys(gettid);
+    struct writer *writer = take_unowned(session, thread);
+    if (!writer &&
+        load_relaxed(&session->writer_count) < load_relaxed(&session->writers_at_next_sweep))
+        writer = create(session, thread);
+    if (writer) return writer;
+    sweep(session);
+    return take_unowned(session, thread) ?: create(session, thread);
+}
+
+static struct writer *claim(struct session *session) {
+    struct writer *writer = find_or_create(session);
     if (!writer) return NULL;
     writer->busy = false;
     writer->nested = NULL;
     walker_reset(&writer->walker);
+    heap_forget_calls(writer);
     return writer;
 }
 
 struct writer *writer_enter_slowly(struct session *session) {
-    bool first_attempt = this_thread.generation != session->generation;
+    bool first_attempt = this_thread.generation != (uint16_t)session->generation;
     if (first_attempt) {
         this_thread.writer = NULL;
         /* Pairs with writer_if_claimed in a signal handler, which must not see a parent's writer.
          */
         atomic_signal_fence(memory_order_seq_cst);
-        this_thread.generation = session->generation;
+        this_thread.generation = (uint16_t)session->generation;
     }
     if (!this_thread.writer && !first_attempt && ++this_thread.serial % EVENTS_PER_CLAIM_ATTEMPT)
         return NULL;
@@ -70,11 +89,6 @@ struct writer *writer_enter_slowly(struct session *session) {
         if (!(*place)->busy) return writer_occupy(*place);
     }
     return NULL;
-}
-
-bool writer_is_interrupted(const struct session *session) {
-    struct writer *writer = writer_if_claimed(session);
-    return writer && writer->busy;
 }
 
 struct cell_record *writer_add_cell(struct writer *writer, enum cell_kind kind, uint32_t owner) {

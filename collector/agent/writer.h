@@ -23,22 +23,11 @@ struct writer {
     struct writer *older;
 };
 
-/* All the agent's thread-local storage. Dynamic TLS can call malloc, and a library that is loaded
- * late gets very little static TLS. */
-struct thread_state {
-    struct writer *writer;
-    uint32_t generation;
-    /* Counts the thread's heap events, to tell which happened inside a call. */
-    uint32_t serial;
-};
-
-extern _Thread_local struct thread_state this_thread __attribute__((tls_model("initial-exec")));
-
 struct writer *writer_enter_slowly(struct session *session);
-bool writer_is_interrupted(const struct session *session);
 
 INLINE struct writer *writer_if_claimed(const struct session *session) {
-    return likely(this_thread.generation == session->generation) ? this_thread.writer : NULL;
+    return likely(this_thread.generation == (uint16_t)session->generation) ? this_thread.writer
+                                                                           : NULL;
 }
 
 INLINE struct writer *writer_occupy(struct writer *writer) {
@@ -58,6 +47,19 @@ INLINE void writer_leave(struct writer *writer) {
     /* Pairs with the same read: a handler that finds the writer free finds it consistent. */
     atomic_signal_fence(memory_order_seq_cst);
     writer->busy = false;
+}
+
+/* Enters the session and then the writer, for work that is simply skipped without them. */
+static inline struct writer *writer_begin(bool start_session) {
+    struct session *session = session_enter(start_session);
+    struct writer *writer = session ? writer_enter(session) : NULL;
+    if (session && !writer) session_leave();
+    return writer;
+}
+
+static inline void writer_end(struct writer *writer) {
+    writer_leave(writer);
+    session_leave();
 }
 
 /* A cell of this writer's own, or NULL if the table is full. */

@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import contextlib
 import posixpath
+import signal
 import socket
 import sys
 import time
@@ -110,8 +111,9 @@ def follow(
 ) -> int:
     report = uvloop.run(_collect(child, space, listener, options))
     _show(report, options)
-    if signal_name := child.killed_by():
-        say(f"{options.command[0]} was ended by a signal: {signal_name}")
+    if number := child.killed_by():
+        hint = " (its seccomp filter may forbid one of the agent's)" * (number == signal.SIGSYS)
+        say(f"{options.command[0]} was ended by a signal: {signal.strsignal(number)}{hint}")
     if options.output is not None:
         with Progress(f"writing {options.output}"):
             write_file(options.output, [capture.encode(report)])

@@ -9,7 +9,7 @@
 #define load_relaxed(place) atomic_load_explicit(place, memory_order_relaxed)
 #define load_acquire(place) atomic_load_explicit(place, memory_order_acquire)
 
-enum { EVENTS_PER_TAIL_UPDATE = 1024, PREFETCH_EVENTS = 16 };
+enum { EVENTS_PER_TAIL_UPDATE = 1024, PREFETCH_EVENTS = 32, PREFETCH_BLOCKS = 8 };
 
 static struct segment_header *header_of(const struct merge *merge) {
     return (struct segment_header *)merge->segment;
@@ -106,12 +106,16 @@ static void sift_down(struct merge *merge, uint32_t at) {
 /* The second look. */
 static void queue_lanes(struct merge *merge) {
     if (!find_new_lanes(merge)) return;
+    uint64_t backlog = 0;
     for (uint32_t id = 1; id < merge->lane_count; id++) {
         struct cursor *cursor = &merge->cursors[id];
         if (has_events(merge, cursor) && select_ring(merge, cursor, cursor->tail))
             merge->queue[merge->queued++] =
                 (struct waiting_lane){stamp_at(cursor, cursor->tail), cursor};
+        backlog += cursor->head - cursor->tail;
     }
+    /* Or lanes that share one tiny ring could keep a pass going for an hour. */
+    if (backlog > merge->events.capacity) reject(merge, "its lanes claim more than it holds");
     for (uint32_t at = merge->queued / 2; at--;) sift_down(merge, at);
 }
 
@@ -130,6 +134,9 @@ static uint64_t fold_run(struct merge *merge, uint64_t watermark) {
         __asm__ volatile("" : "+m"(event));
         if (cursor->head - cursor->tail > PREFETCH_EVENTS)
             __builtin_prefetch(&cursor->ring[(cursor->tail + PREFETCH_EVENTS) & cursor->mask]);
+        if (cursor->head - cursor->tail > PREFETCH_BLOCKS)
+            blocks_prefetch(&merge->ledger->blocks,
+                            cursor->ring[(cursor->tail + PREFETCH_BLOCKS) & cursor->mask].address);
         if (!ledger_fold(merge->ledger, &cursor->memory, &event))
             return reject(merge, "it holds a malformed event");
     } while (++cursor->tail - first < most && stamp_at(cursor, cursor->tail) <= until);
@@ -151,6 +158,8 @@ static void show_progress(struct merge *merge) {
 
 static void fold_until(struct merge *merge, uint64_t watermark, uint64_t budget) {
     uint64_t folded = 0, shown = 0;
+    /* Before any tail moves: the next daemon tells by this that it has missed events. */
+    if (!merge->progress && merge->queued) show_progress(merge);
     while (folded < budget && !merge->damage && merge->queued &&
            merge->queue[0].stamp <= watermark) {
         folded += fold_run(merge, watermark);

@@ -39,7 +39,7 @@ def _pinned(path: Path) -> Iterator[Path]:
 
 
 def _better_file(path: Path, request: Request, best: SymbolFile) -> SymbolFile | None:
-    with contextlib.suppress(OSError, ValueError, SymbolicError), _pinned(path) as pinned:
+    with contextlib.suppress(OSError, ValueError, SymbolicError, ELFError), _pinned(path) as pinned:
         if not request.build_id:
             status = pinned.stat()
             if (status.st_size, status.st_mtime_ns) != (request.file_size, request.file_mtime_ns):

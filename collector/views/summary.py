@@ -19,11 +19,16 @@ _DETAILED_DOMAINS = 4
 _LISTED = 20
 _PLACE_WIDTH = 28
 
+_AFTER_A_GAP = "Unfreed bytes, peaks and sites may be too low; older blocks are only unverified."
 _INCOMPLETE = {
-    "events_lost": "events were lost while no daemon was draining them",
-    "daemon_restarted": "an earlier daemon took the first events",
-    "block_limit": "there were more live blocks than the daemon holds",
-    "segment_damaged": "the shared memory was damaged",
+    "events_lost": f"Events were lost while no daemon took them. {_AFTER_A_GAP}",
+    "daemon_restarted": f"An earlier daemon took the first events. {_AFTER_A_GAP}",
+    "segment_damaged": f"The shared memory was damaged. {_AFTER_A_GAP}",
+    "block_limit": "There were more live blocks than the daemon holds. Unfreed bytes are too low.",
+    "shim_bypassed": (
+        "Some code frees without the shim (RTLD_DEEPBIND, or an allocator's own functions). "
+        "Blocks shown as unfreed in malloc may have been freed."
+    ),
 }
 _ANOMALIES = {
     "untracked_free": "of a block that was not seen allocated (normal after a fork)",
@@ -66,13 +71,8 @@ def _heading(group: Group, taken_at: float) -> Lines:
 
 def _warnings(group: Group) -> Lines:
     reasons = {reason for process in group.processes for reason in process.incomplete_reasons}
-    if reasons:
-        lost = sum(process.lost_events for process in group.processes)
-        causes = "; ".join(_INCOMPLETE.get(reason) or fit(reason, 40) for reason in sorted(reasons))
-        yield from _paragraph(
-            f"INCOMPLETE: {causes}{f' ({lost:,} lost)' if lost else ''}. Unfreed bytes, peaks and "
-            "sites may be too low. Blocks from before the gap are unverified, not unfreed."
-        )
+    for reason in sorted(reasons):
+        yield from _paragraph(f"INCOMPLETE: {_INCOMPLETE.get(reason) or fit(reason, 60)}")
     if full := sorted({table for process in group.processes for table in process.overflows}):
         tables = fit(", ".join(full), WIDTH)
         yield from _paragraph(f"Tables that filled up: {tables}. The rest is under 'other'.")

@@ -1,6 +1,7 @@
 /* Scenarios for ITT's heap calls. */
 #include <signal.h>
 #include <sys/time.h>
+#include <sys/wait.h>
 
 #include <atomic>
 #include <mutex>
@@ -156,6 +157,47 @@ static void from_signals(NO_ARGUMENTS) {
     printf("%d\n", handled);
 }
 
+static volatile sig_atomic_t in_child;
+
+/* Each child returns from the handler into whatever call the signal interrupted. */
+static void fork_in_handler(NO_ARGUMENTS) {
+    __itt_counter steps = __itt_counter_create("steps", nullptr);
+    signal(SIGALRM, [](int) {
+        int status;
+        pid_t child = fork();
+        in_child = !child;
+        CHECK(!child || (waitpid(child, &status, 0) == child && status == 0));
+        handled = handled + 1;
+        if (child && handled < 200) ualarm(200, 0);
+    });
+    for (ualarm(200, 0); handled < 200 && !in_child;) {
+        allocated(pool, 0x100, 1);
+        freed(pool, 0x100);
+        for (int i = 0; i < 50; i++) __itt_counter_inc(steps);
+    }
+}
+
+/* The second thread takes over the first one's lane, and repeats its count of events. */
+static void taken_over(NO_ARGUMENTS) {
+    in_threads(1, [](void *) -> void * {
+        allocated(pool, 0x100, 16);
+        freed(pool, 0x100);
+        return nullptr;
+    });
+    allocated(pool, 0x100, 16);
+    usleep(50 * 1000);
+    in_threads(1, [](void *) -> void * {
+        void *block = (void *)0x200;
+        __itt_heap_function slab = __itt_heap_function_create("get", "slab");
+        __itt_heap_reallocate_begin(pool, (void *)0x100, 32, 0);
+        allocated(slab, 0x900, 1);
+        freed(slab, 0x900);
+        __itt_heap_reallocate_end(pool, (void *)0x100, &block, 32, 0);
+        freed(pool, 0x200);
+        return nullptr;
+    });
+}
+
 /* Frees old blocks among more events than a lane holds. */
 static void burst(NO_ARGUMENTS) {
     __itt_counter cycles = __itt_counter_create("cycles", nullptr);
@@ -194,4 +236,4 @@ static void many_names(NO_ARGUMENTS) {
 
 SCENARIOS(SCENARIO(reallocations), SCENARIO(anomalies), SCENARIO(pool_in_slab),
           SCENARIO(annotated_malloc), SCENARIO(tiny_pool), SCENARIO(from_signals), SCENARIO(burst),
-          SCENARIO(names), SCENARIO(many_names))
+          SCENARIO(fork_in_handler), SCENARIO(taken_over), SCENARIO(names), SCENARIO(many_names))

@@ -32,7 +32,7 @@ KEEP static void every_function(NO_ARGUMENTS) {
 
     block = malloc(110);
     errno = 0;
-    CHECK(!calloc(too_much, too_much) && errno == ENOMEM);
+    CHECK(!malloc(too_much / 2) && errno == ENOMEM && !calloc(too_much, too_much));
     CHECK(!realloc(used(block), too_much / 2) && !reallocarray(used(block), too_much, 2));
     errno = EXDEV;
     for (int i = 0; i < 1000; i++) free(used(malloc(4)));
@@ -78,7 +78,14 @@ static void workers(NO_ARGUMENTS) {
 
 static void *leak_in_thread(void *unused) { return leak(16) ? unused : NULL; }
 
+static void *idle(void *unused) {
+    free(leak(1));
+    return pause() ? unused : NULL;
+}
+
 static void short_threads(NO_ARGUMENTS) {
+    pthread_t thread;
+    for (int i = 0; i < 200; i++) CHECK(pthread_create(&thread, NULL, idle, NULL) == 0);
     for (int i = 0; i < 2500; i++) in_threads(4, leak_in_thread);
     checkpoint("joined");
 }
@@ -214,6 +221,13 @@ static void plugins_in_turn(char **paths) {
 
 static void open_and_close(char **paths) { dlclose(dlopen(paths[0], RTLD_NOW)); }
 
+static void deep_bind(char **paths) { CHECK(dlopen(paths[0], RTLD_NOW | RTLD_DEEPBIND)); }
+
+static void free_behind_the_shim(NO_ARGUMENTS) {
+    extern void __libc_free(void *);
+    for (int i = 0; i < 2; i++) __libc_free(leak(50));
+}
+
 static char **plugin_paths;
 
 static int allocate_with_loader_lock(struct dl_phdr_info *info, size_t size, void *unused) {
@@ -239,4 +253,5 @@ SCENARIOS(SCENARIO(every_function), SCENARIO(whole_pages), SCENARIO(leak_once),
           SCENARIO(leak_and_wait), SCENARIO(leak_and_die), SCENARIO(workers),
           SCENARIO(short_threads), SCENARIO(exit_while_busy), SCENARIO(awkward_frames),
           SCENARIO(deep), SCENARIO(fibers), SCENARIO(wrong_table), SCENARIO(plugins_in_turn),
-          SCENARIO(open_and_close), SCENARIO(loader_storm))
+          SCENARIO(open_and_close), SCENARIO(loader_storm), SCENARIO(deep_bind),
+          SCENARIO(free_behind_the_shim))

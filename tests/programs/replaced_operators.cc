@@ -7,8 +7,11 @@ static size_t taken, returned;
 KEEP void *operator new(size_t) { return pool + 64 * taken++; }
 KEEP void operator delete(void *) noexcept { returned++; }
 
-int main() {
+extern "C" KEEP int plugin_entry() {
     delete (int *)used(new int);
     delete[] (int *)used(new int[4]);
     CHECK(taken == 2 && returned == 2);
+    return 0;
 }
+
+int main() { return plugin_entry(); }
