@@ -58,12 +58,13 @@ def query(daemon, spawn, tmp_path):
     return evaluate
 
 
-def test_prometheus_answers_with_the_programs_figures(build, daemon, start_target, query):
+def test_prometheus_answers_with_the_programs_figures(build, daemon, start_target, request):
     plugin = build("plugin.c", *PLUGIN, name="plugin.so")
     # Only the one variable, beside the namespace that keeps the tests apart.
     defaults = {"ITT_COLLECTOR_MAX_WAIT_MS": None}
     target = start_target(build("known_figures.c", *build.itt), plugin, variables=defaults)
     target.reached()
+    query = request.getfixturevalue("query")
     eventually(lambda: query("itt_heap_frees_total") == [200_001], seconds=60)
     expected = {
         'itt_heap_live_bytes{program="known_figures",domain="pool"}': 99_000,

@@ -22,8 +22,7 @@ WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 5000)
 INSERT INTO t SELECT i, printf('name-%d', i * 7919 % 1003) FROM n;
 SELECT count(*) FROM (SELECT group_concat(id) FROM t GROUP BY name);
 """
-PYTHON = "import itertools
-import json; print(len(json.loads(json.dumps([{'n': str(i)} for i in range(20000)]))))"
+PYTHON = "import json; print(len(json.loads(json.dumps([{'n': str(i)} for i in range(20000)]))))"
 COUNTERS = """
 import pyitt
 counter = pyitt.counter("batches", domain="training", init_value=3)
@@ -96,7 +95,9 @@ def inline_chains(process):
     """By module and offset: the frames that one address expands to."""
     chains = defaultdict(dict)
     for site in process["sites"]:
-        for (module, offset), frames in itertools.groupby(site["frames"], itemgetter("module", "offset")):
+        for (module, offset), frames in itertools.groupby(
+            site["frames"], itemgetter("module", "offset")
+        ):
             chains[module][offset] = list(frames)
     return chains
 
