@@ -8,6 +8,9 @@ from typing import NamedTuple
 from collector.layout import MAX_STACK_DEPTH
 from collector.model import OTHER, Location, Process, Symbol
 
+# The innermost function alone is usually the same wrapper, such as xmalloc, for every site.
+_FUNCTIONS_PER_NAME = 3
+
 _NO_SYMBOL = (Symbol(None, None, None),)
 
 # These stand between the program and the agent, and are no part of any stack.
@@ -73,7 +76,7 @@ class Stacks:
         self._process = process
         self._tree = memoryview(process.frames)[: len(process.frames) // 8 * 8].cast("I")
         self._expanded: dict[int, tuple[Frame, ...]] = {}
-        self._names: dict[int, str | None] = {}
+        self._names: dict[int, tuple[str, ...]] = {}
 
     def location_ids(self, stack: int) -> Iterator[int]:
         """Innermost first. A damaged tree gives a shorter stack, never an endless one."""
@@ -112,18 +115,21 @@ class Stacks:
     def frames(self, stack: int) -> list[Frame]:
         return [frame for id_ in self.program_location_ids(stack) for frame in self.frames_at(id_)]
 
-    def _name_at(self, location_id: int) -> str | None:
+    def _names_at(self, location_id: int) -> tuple[str, ...]:
         if location_id not in self._names:
             frames = () if self._is_entry_point(location_id) else self.frames_at(location_id)
             own = (frame for frame in frames if not is_library_helper(frame))
-            self._names[location_id] = next((short_function(frame.title) for frame in own), None)
+            self._names[location_id] = tuple(short_function(frame.title) for frame in own)
         return self._names[location_id]
 
     def site_name(self, stack: int) -> str | None:
-        """The innermost function that is not a library's helper; None until it is looked up."""
+        """The innermost functions outside the runtime libraries; None until they are looked up."""
+        names: list[str] = []
         for id_ in self.location_ids(stack):
             if self._process.locations[id_].symbols is None:
                 return None
-            if name := self._name_at(id_):
-                return name
-        return next((short_function(frame.title) for frame in self.frames(stack)), OTHER)
+            names += self._names_at(id_)
+            if len(names) >= _FUNCTIONS_PER_NAME:
+                break
+        names = names or [short_function(frame.title) for frame in self.frames(stack)]
+        return " < ".join(names[:_FUNCTIONS_PER_NAME]) or OTHER

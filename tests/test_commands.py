@@ -104,7 +104,7 @@ def test_run_serves_http_on_request(build, spawn):
         COMMAND, "run", "--listen=127.0.0.1:0", build("mallocs.c"), "leak_and_wait", **PIPES
     )
     url = re.search(r"http://\S+", run.stderr.readline())[0]
-    line = 'itt_heap_site_live_bytes{domain="malloc",program="mallocs",site="leak"} 777.0'
+    line = 'program="mallocs",site="leak < leak_and_wait < main"} 777.0'
     eventually(lambda: line in fetch(f"{url}/metrics"))
     run.communicate(timeout=60)
     assert run.returncode == 0

@@ -75,7 +75,7 @@ def test_prometheus_answers_with_the_programs_figures(build, daemon, start_targe
         "histogram_quantile(0.5, itt_heap_allocation_size_bytes_bucket) > bool 16": 1,
         'itt_heap_allocation_size_bytes_bucket{le="64.0"}': 200_000,
         "itt_heap_lifetime_seconds_count": 200_001,
-        'itt_heap_site_live_bytes{site="allocated"}': 99_000,
+        'itt_heap_site_live_bytes{site="allocated < keep < work"}': 99_000,
         "sum(itt_heap_anomalies_total)": 0,
         "itt_heap_complete + itt_processes": 2,
         "itt_heap_sample_interval_bytes + itt_events_lost_total": 0,

@@ -38,7 +38,7 @@ METRICS: dict[str, tuple[Labels, str]] = {
     ),
     "itt_heap_allocation_size_bytes": (_HEAP, "Sizes of allocations."),
     "itt_heap_lifetime_seconds": (_HEAP, "Lifetimes of freed blocks."),
-    "itt_heap_site_live_bytes": ((*_HEAP, "site"), "Live bytes of the functions that hold most."),
+    "itt_heap_site_live_bytes": ((*_HEAP, "site"), "Live bytes of the sites that hold most."),
     "itt_heap_anomalies_total": ((*_HEAP, "kind"), "Calls that do not fit the known blocks."),
     "itt_heap_complete": (_PROGRAM, "0 if a process's heap events have a gap, otherwise 1."),
     "itt_heap_sample_interval_bytes": (_PROGRAM, "Bytes between samples; 0 is exact."),
