@@ -3,9 +3,11 @@
 import contextlib
 import errno
 import os
+import shutil
 import signal
 import subprocess
 import threading
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -23,9 +25,54 @@ _FORWARDED = {
 }
 _AWAITED = _FORWARDED | {signal.SIGCHLD}
 _STOPPING = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM}
-# The terminal sends these to the whole foreground group, so the child already has its own.
-_FROM_TERMINAL = {signal.SIGINT, signal.SIGQUIT, signal.SIGWINCH}
-_SENT_BY_KERNEL = 0x80  # SI_KERNEL
+_GROUP_DELIVERY_SECONDS = 0.02
+
+
+def _as_script(command: str) -> str | None:
+    """Shells run a text file that has no #! line, so we do too."""
+    if path := shutil.which(command):
+        with Path(path).open("rb") as file:
+            return None if b"\0" in file.read(128) else path
+    return None
+
+
+class _Witness:
+    """An idle process in our group, with our signals blocked. If one is pending for it too, then
+    that was sent to the whole group, and the child already has it."""
+
+    def __init__(self) -> None:
+        self._process: subprocess.Popen[bytes] | None = None
+        self._start()
+
+    def close(self) -> None:
+        if self._process:
+            self._process.kill()
+            self._process.communicate()
+        self._process = None
+
+    def _start(self) -> None:
+        with contextlib.suppress(OSError):
+            # It ends when we do, at the end of its input.
+            self._process = subprocess.Popen(
+                ["cat"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                env={},
+            )
+
+    def also_received(self, number: int) -> bool:
+        if not self._process:
+            return False
+        time.sleep(_GROUP_DELIVERY_SECONDS)
+        with contextlib.suppress(OSError, IndexError):
+            status = Path(f"/proc/{self._process.pid}/status").read_text()
+            if int(status.split("ShdPnd:")[1].split()[0], 16) >> (number - 1) & 1:
+                signal.sigtimedwait({number}, 0)  # `timeout` signals us, and then our group
+                self.close()
+                self._start()
+                return True
+        return False
 
 
 class Child:
@@ -40,10 +87,18 @@ class Child:
             signal.signal(signal.SIGCHLD, on_child)
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
+        def start(arguments: list[str]) -> subprocess.Popen[bytes]:
+            try:
+                return subprocess.Popen(
+                    arguments, env=environment, close_fds=False, preexec_fn=restore_signals
+                )
+            except OSError as error:
+                if error.errno != errno.ENOEXEC or not (script := _as_script(arguments[0])):
+                    raise
+                return start(["/bin/sh", script, *arguments[1:]])
+
         try:
-            self._process = subprocess.Popen(
-                command, env=environment, close_fds=False, preexec_fn=restore_signals
-            )
+            self._process = start(command)
         except OSError as error:
             # The statuses are the shell's.
             missing = error.errno == errno.ENOENT
@@ -51,20 +106,21 @@ class Child:
             if missing and Path(command[0]).is_file() and "/" in command[0]:
                 why = "its interpreter was not found"
             raise UserError(f"cannot run {command[0]}: {why}", 127 if missing else 126) from error
+        self._witness = _Witness()
+
+    def _has_its_own(self, number: int) -> bool:
+        return self._witness.also_received(number) and os.getpgid(self._process.pid) == os.getpgrp()
 
     def supervise(self, on_exit: Callable[[], object], on_late_stop: Callable[[], object]) -> None:
         """Forwards signals from a thread. Once the child has ended, they are meant for us."""
 
         def forward() -> None:
             while self._process.returncode is None:
-                received = signal.sigwaitinfo(_AWAITED)
-                number = received.si_signo
-                echoed = received.si_pid == self._process.pid or (
-                    number in _FROM_TERMINAL and received.si_code == _SENT_BY_KERNEL
-                )
-                if number != signal.SIGCHLD and not echoed:
+                number = signal.sigwait(_AWAITED)
+                if number != signal.SIGCHLD and not self._has_its_own(number):
                     self._process.send_signal(number)
                 self._process.poll()
+            self._witness.close()
             on_exit()
             while True:
                 if signal.sigwait(_AWAITED) in _STOPPING:

@@ -72,10 +72,19 @@ def _cause_in_file(path: Path, *, malloc: bool) -> str | None:
     return None
 
 
+def obstacles(commands: list[str], *, malloc: bool) -> list[str]:
+    """What keeps the agent out of these programs, or from seeing anything there."""
+    causes = []
+    for command in commands:
+        with contextlib.suppress(OSError, ValueError, ELFError):
+            if (path := _executable(command)) and (cause := _cause_in_file(path, malloc=malloc)):
+                causes.append(cause)
+    return causes
+
+
 def why_no_events(command: str, *, malloc: bool) -> str:
-    with contextlib.suppress(OSError, ValueError, ELFError):
-        if (path := _executable(command)) and (cause := _cause_in_file(path, malloc=malloc)):
-            return cause
+    if causes := obstacles([command], malloc=malloc):
+        return causes[0]
     if shutil.disk_usage(SHM_FOLDER).free < _SMALLEST_SEGMENT:
         return f"{SHM_FOLDER} is full"
     return f"{command} made no ITT call that is served" + (" and never called malloc" * malloc)

@@ -82,8 +82,8 @@ struct segment_header {
     _Alignas(64) struct loss_cell laneless_loss;
     _Atomic uint64_t module_loads[SOURCE_COUNT];
 
-    /* With the lanes' tails, all that the daemon writes. */
-    _Alignas(64) _Atomic uint64_t progress;
+    /* Outside the lanes, all that the daemon writes. These keep their place in every version. */
+    _Alignas(64) _Atomic uint64_t progress; /* when it last folded: CLOCK_MONOTONIC, in ns */
     _Atomic uint64_t reader;
 
     _Alignas(64) struct table_header tables[MAX_TABLES];
@@ -127,6 +127,7 @@ struct lane_ring {
 struct lane_record {
     _Alignas(64) _Atomic uint64_t head;
     struct loss_cell loss;
+    _Atomic uint32_t waiting; /* a futex: set by the thread, cleared and woken by the daemon */
     _Alignas(64) struct lane_ring rings[LANE_RINGS];
     _Alignas(64) _Atomic uint64_t tail;
 };

@@ -20,7 +20,7 @@ _ENTRY_POINT = re.compile(r"operator new(\[\])?\(|__itt_\w+_init_\d")
 _RUNTIME_LIBRARY = re.compile(r"(?:libc|libstdc\+\+|libc\+\+|libpthread|libdl)[.-](?:so|\d)|ld-")
 _RUNTIME_FUNCTION = re.compile(
     r"<?(?:std|__gnu_cxx|alloc|core|hashbrown|__rustc)::|<\S+ as (?:std|alloc|core)::"
-    r"|__r(?:ust|dl)_"
+    r"|__r(?:ust|dl)_|_start$"
 )
 
 
@@ -67,6 +67,7 @@ def is_library_helper(frame: Frame) -> bool:
     function = frame.function or ""
     return bool(
         _RUNTIME_LIBRARY.match(frame.module or "")
+        or "/include/c++/" in (frame.file or "")
         or _RUNTIME_FUNCTION.match(function if function[:1] == "<" else short_function(function))
     )
 
@@ -131,5 +132,5 @@ class Stacks:
             names += self._names_at(id_)
             if len(names) >= _FUNCTIONS_PER_NAME:
                 break
-        names = names or [short_function(frame.title) for frame in self.frames(stack)]
+        names = names or [frame.module or frame.title for frame in self.frames(stack)[:1]]
         return " < ".join(names[:_FUNCTIONS_PER_NAME]) or OTHER

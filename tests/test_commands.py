@@ -45,6 +45,23 @@ def test_run_passes_on_input_output_and_status_and_leaves_nothing(product, names
     assert files_of(namespace) + list(product.folder.iterdir()) == []
 
 
+def test_closed_streams_stay_closed_and_lose_nothing(product):
+    script = f"{COMMAND} run -o kept -- sh -c 'test -e /proc/$$/fd/0 || exit 5' <&- >&- 2>&-"
+    assert subprocess.run(script, shell=True, cwd=product.folder).returncode == 5
+    assert "Top sites" in product("report", "kept").stdout
+
+
+def test_a_script_without_an_interpreter_line_runs_as_in_a_shell(product):
+    (product.folder / "script").write_text("echo $1")
+    (product.folder / "script").chmod(0o755)
+    assert product("run", "./script", "hello").stdout == "hello\n"
+
+
+def test_a_static_program_behind_a_wrapper_is_mentioned(build, product):
+    program = build("own_malloc.c", "-static")
+    assert f"{program} is statically linked" in product("run", "sh", "-c", f"true;{program}").stderr
+
+
 def test_run_adds_only_its_own_variables():
     lines = output_of(COMMAND, "run", "/usr/bin/env", env={"KEPT": "a=b"}).splitlines()
     others = [line for line in lines if not line.startswith(("ITT_", "INTEL_", "LD_PRELOAD="))]
@@ -57,10 +74,20 @@ def test_a_killed_command_is_reported_with_the_shells_status(build, product):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1])
-def test_run_forwards_a_signal_once(spawn, number):
-    run = spawn(COMMAND, "run", sys.executable, "-c", SIGNAL_COUNTER, str(int(number)), **PIPES)
+@pytest.mark.parametrize("send", [os.kill, os.killpg])
+def test_a_signal_reaches_the_command_once(spawn, number, send):
+    run = spawn(
+        COMMAND,
+        "run",
+        sys.executable,
+        "-c",
+        SIGNAL_COUNTER,
+        str(int(number)),
+        process_group=0,
+        **PIPES,
+    )
     assert run.stdout.readline() == "ready\n"
-    run.send_signal(number)
+    send(run.pid, number)
     assert "Top sites" in run.communicate(timeout=60)[1]
     assert run.returncode == 41
 
@@ -177,6 +204,8 @@ def test_env_fits_a_shell_and_keeps_another_preload(product, namespace):
         (["env", "--sample-bytes", "lots"], 2, ["lots"]),
         (["report", "--format", "xml"], 2, ["xml"]),
         (["report", "missing\x1b[2J"], 1, ["missing\\x1b[2J", "No such file"]),
+        (["report"], 1, ["no daemon", "itt-test-"]),
+        (["run", "-o", "-", "--", "echo", "ran"], 2, ["not a file name"]),
         (["report", "."], 1, ["directory"]),
         (["report", "/dev/zero"], 1, ["not a capture"]),
         (["report", "http://["], 1, ["http://["]),

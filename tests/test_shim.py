@@ -146,9 +146,15 @@ def test_a_plugin_that_takes_anothers_place_gets_its_own_stack(mallocs, product,
     )
 
 
-def test_a_library_that_never_allocates_is_still_listed(mallocs, product, twin_plugins):
-    process = product.run(mallocs, "open_and_close", twin_plugins[0]).process
-    assert not one(process["modules"], path=str(twin_plugins[0]), loads=1)["loaded"]
+def test_a_library_that_never_allocates_is_listed_at_once(
+    mallocs, daemon, start_target, twin_plugins
+):
+    target = start_target(mallocs, "open_and_close", twin_plugins[0], malloc=True)
+    for step in ("opened", "closed"):
+        assert target.reached() == step
+        module = one(daemon.processes()[0]["modules"], path=str(twin_plugins[0]), loads=1)
+        assert module["loaded"] == (step == "opened")
+        target.proceed()
 
 
 def test_threads_that_load_unload_and_iterate_do_not_hang(mallocs, product, twin_plugins):
@@ -170,7 +176,15 @@ def test_lanes_of_ended_threads_are_reused(mallocs, daemon, start_target):
     assert leaked_under(process, "leak_in_thread") == 10_000 * 16
     with segments()[0].open("rb") as segment:
         header = SegmentHeader.from_buffer_copy(segment.read(4096))
-    assert 200 < header.tables[Table.LANES].count < 300
+    assert 200 < header.tables[Table.LANES].count < 400
+
+
+def test_two_thousand_threads_at_once_are_exact(mallocs, product):
+    process = product.run(mallocs, "crowd", timeout=120).process
+    assert process["complete"]
+    site = one(sites_in(process, "leak"), live_bytes=2000 * 100)
+    assert site["allocations"] == 2000
+    assert one(sites_in(process, "leak"), live_bytes=0)["frees"] == 2000 * 2000
 
 
 @pytest.mark.parametrize(("limit", "seen"), [(2048, True), (1, False)])

@@ -54,6 +54,8 @@ def test_cpp_names_and_inlined_frames(build, product):
         "shop::Basket<int>::fill(unsigned long)",
         "plugin_entry",
     ]
+    shared = [site for site in outcome.process["sites"] if "share_text()" in functions(site)]
+    assert any("std::make_shared<" in name for name in functions(shared[0]))
     assert "shop::Basket<int>::fill" in outcome.stderr  # the summary gets past the library's frames
 
 
@@ -129,6 +131,8 @@ def test_a_deleted_program_is_read_through_its_process(build, start_daemon, star
         ("_ZL2sti.cold", "st(int)"),
         ("memcpy@@GLIBC_2.14", "memcpy"),
         ("runtime.partition", "runtime.partition"),
+        ("f", "f"),
+        ("Ss", "Ss"),
         ("_Zinvalid", "_Zinvalid"),
         ("_ZN4leak4main17h0123456789abcdefE.llvm.123", "leak::main"),
         ("_ZN1a28_$u7b$$u7b$closure$u7d$$u7d$17h0123456789abcdefE", "a::{{closure}}"),

@@ -1,13 +1,13 @@
 #include "lane.h"
 
+#include <linux/futex.h>
+
 /* Most threads say little, so a lane starts at one page and grows only when it fills. */
 static const uint32_t ring_capacities[LANE_RINGS] = {1 << 7, 1 << 10, 1 << 13, 1 << 16};
 
 enum {
     FILLS_PER_GROWTH_ATTEMPT = 4096,
-    SHORTEST_NAP_NS = 50 * 1000,
-    LONGEST_NAP_NS = 2 * 1000 * 1000,
-    PRESENCE_INTERVAL_NS = 100 * 1000 * 1000,
+    LONGEST_SLEEP_NS = 100 * 1000 * 1000,
     MOST_UNKNOWN_PRESENCES = 50,
 };
 
@@ -60,47 +60,51 @@ static bool grow(struct lane *lane) {
     return add_ring(lane, events, start);
 }
 
-struct patience {
-    uint64_t progress;
-    uint64_t deadline_ns;
-    unsigned unknown_presences;
-};
-
-static struct patience fresh_patience(uint64_t progress) {
-    uint64_t span =
-        settings.max_wait_ns == WAIT_FOREVER ? PRESENCE_INTERVAL_NS : settings.max_wait_ns;
-    return (struct patience){progress, clock_ns(CLOCK_MONOTONIC) + span, 0};
+/* Polling will not do: thousands of threads that poll leave the daemon no CPU to drain with. The
+ * daemon looks at `waiting` in every pass, so a wake-up cannot be missed for good. */
+static void sleep_until_woken(struct lane *lane, uint64_t most_ns) {
+    struct timespec timeout = {.tv_nsec =
+                                   most_ns < LONGEST_SLEEP_NS ? (long)most_ns : LONGEST_SLEEP_NS};
+    store_relaxed(&lane->shared->waiting, 1);
+    sys(futex, &lane->shared->waiting, FUTEX_WAIT, 1, &timeout);
 }
 
-static bool has_run_out(struct patience *patience) {
-    uint64_t now = clock_ns(CLOCK_MONOTONIC);
-    if (now < patience->deadline_ns) return false;
-    if (settings.max_wait_ns != WAIT_FOREVER) return true;
-    patience->deadline_ns = now + PRESENCE_INTERVAL_NS;
+static bool daemon_still_lives(unsigned *unknown_presences) {
     enum presence presence = shm_daemon_presence();
-    return presence == ABSENT ||
-           (presence == UNKNOWN && ++patience->unknown_presences > MOST_UNKNOWN_PRESENCES);
+    return presence == UNKNOWN ? ++*unknown_presences <= MOST_UNKNOWN_PRESENCES
+                               : presence == PRESENT;
+}
+
+/* False once the daemon has shown no `progress` for too long. */
+static bool wait_patiently(struct lane *lane, uint64_t *progress) {
+    struct segment_header *header = lane->segment->header;
+    uint64_t now = clock_ns(CLOCK_MONOTONIC), stalled_since = now;
+    unsigned unknown_presences = 0;
+    while (load_relaxed(&header->reader) != READER_GONE &&
+           now - stalled_since < settings.max_wait_ns) {
+        uint64_t before = now, earlier_progress = *progress;
+        sleep_until_woken(lane, settings.max_wait_ns - (now - stalled_since));
+        if (room(lane)) return true;
+        *progress = load_relaxed(&header->progress);
+        now = clock_ns(CLOCK_MONOTONIC);
+        if (*progress != earlier_progress)
+            /* The daemon's clock is not ours if it is in another time namespace. */
+            stalled_since = *progress >= before && *progress <= now ? *progress : now;
+        else if (settings.max_wait_ns == WAIT_FOREVER && !daemon_still_lives(&unknown_presences))
+            break;
+    }
+    return false;
 }
 
 static bool wait_for_room(struct lane *lane) {
     struct segment *segment = lane->segment;
-    struct segment_header *header = segment->header;
-    uint64_t progress = load_relaxed(&header->progress);
+    uint64_t progress = load_relaxed(&segment->header->progress);
     /* One thread's wait stands for all: nobody waits again until the daemon has moved. */
     if (settings.max_wait_ns == 0 || load_relaxed(&segment->wait_from_progress) > progress)
         return false;
-    bool expected = load_relaxed(&header->reader) != READER_NONE || shm_daemon_presence() != ABSENT;
-    struct patience patience = fresh_patience(progress);
-    for (long nap = SHORTEST_NAP_NS; expected; nap += nap < LONGEST_NAP_NS ? nap / 2 : 0) {
-        if (load_relaxed(&header->reader) == READER_GONE) break;
-        sys(nanosleep, &(struct timespec){.tv_nsec = nap}, NULL);
-        if (room(lane)) return true;
-        progress = load_relaxed(&header->progress);
-        if (progress != patience.progress)
-            patience = fresh_patience(progress);
-        else if (has_run_out(&patience))
-            break;
-    }
+    bool expected =
+        load_relaxed(&segment->header->reader) != READER_NONE || shm_daemon_presence() != ABSENT;
+    if (expected && wait_patiently(lane, &progress)) return true;
     store_relaxed(&segment->wait_from_progress, progress + 1);
     return false;
 }

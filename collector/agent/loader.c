@@ -48,8 +48,9 @@ void loader_prepare(void) {
 
 static bool is_alone(void) { return single_threaded && *single_threaded; }
 
+/* While objects are being added, those in the list are whole. While they are removed, not. */
 static bool is_consistent(void) {
-    return ((volatile struct r_debug *)&_r_debug)->r_state == RT_CONSISTENT;
+    return ((volatile struct r_debug *)&_r_debug)->r_state != RT_DELETE;
 }
 
 static struct module_scratch *scratch_of(struct writer *writer) {

@@ -9,7 +9,15 @@ from collector.commands.arguments import parse
 from collector.errors import UserError, say
 
 
+def _fill_closed_streams() -> None:
+    """Or our own files would get their numbers. A command that we run still finds them closed."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR | os.O_CLOEXEC)) <= 2:
+        pass
+    os.close(descriptor)
+
+
 def main() -> int:
+    _fill_closed_streams()
     try:
         options = parse(sys.argv[1:])
         status: int = importlib.import_module(f"{__name__}.{options.command_name}").main(options)

@@ -56,6 +56,12 @@ def _positive(text: str) -> int:
     return int(text)
 
 
+def _file_name(text: str) -> str:
+    if text in ("", "-"):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a file name")
+    return text
+
+
 def _folder(text: str) -> str:
     if not Path(text).is_dir():
         raise argparse.ArgumentTypeError(f"{text!r} is not a directory")
@@ -81,7 +87,9 @@ def _add_debug_dir(parser: argparse.ArgumentParser) -> None:
 
 def _add_run(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [options] -- CMD [ARG...]"
-    parser.add_argument("-o", "--output", metavar="CAPTURE", help="save a capture for `report`")
+    parser.add_argument(
+        "-o", "--output", metavar="CAPTURE", type=_file_name, help="save a capture for `report`"
+    )
     _add_sample_bytes(parser)
     parser.add_argument("--no-malloc", action="store_true", help="record ITT calls only")
     parser.add_argument("--listen", metavar="ADDR", type=_address, help="serve HTTP meanwhile")
@@ -118,12 +126,14 @@ def _add_report(parser: argparse.ArgumentParser) -> None:
         "source",
         metavar="SOURCE",
         nargs="?",
+        type=_file_name,
         help="a capture, or a daemon's URL (default: the local daemon)",
     )
     parser.add_argument("--format", type=str.lower, choices=("text", "json"), default="text")
     parser.add_argument("-o", "--output", metavar="FILE", help="write here, not to stdout")
     parser.add_argument("--program", metavar="NAME", help="show only this program")
     parser.add_argument("--top", metavar="N", type=_positive, help="sites per ranking, in text")
+    parser.add_argument("--frames", metavar="N", type=_positive, help="frames per stack, in text")
 
 
 def parse(arguments: list[str]) -> argparse.Namespace:

@@ -3,7 +3,10 @@
 import argparse
 import asyncio
 import contextlib
+import os
 import posixpath
+import re
+import shutil
 import signal
 import socket
 import sys
@@ -26,6 +29,7 @@ RETENTION = Retention(processes=20_000, records=4_000_000)
 _LINGER_POLL_SECONDS = 0.01
 # A process in the middle of a fork or an exec can slip through one look.
 _EMPTY_LOOKS = 2
+_MOST_WORDS = 20
 
 
 def _processes(count: int) -> str:
@@ -54,7 +58,8 @@ async def _collect(
     space: namespace.Namespace,
     listener: socket.socket | None,
     options: argparse.Namespace,
-) -> Report:
+) -> tuple[Report, int]:
+    """Also returns how many processes were left running."""
     loop, exited, hurry = asyncio.get_running_loop(), asyncio.Event(), asyncio.Event()
     daemon = Daemon(space, RETENTION, options.debug_dir)
     reading_symbols = False
@@ -80,21 +85,39 @@ async def _collect(
 
             daemon.symbolizer.on_reading = on_reading
             report = await daemon.report()
-    if left:
-        say(f"stopped following {_processes(left)}; see --linger")
-    return report
+    return report, left
 
 
 def _said_something(process: Process) -> bool:
     return bool(process.heaps or process.counters or process.module_loads["itt"])
 
 
-def _show(report: Report, options: argparse.Namespace) -> None:
-    if not any(map(_said_something, report.processes)):
-        from collector.diagnosis import why_no_events
+def _programs_named_in(command: list[str]) -> set[str]:
+    """A wrapper such as `env` or `sh -c` has events of its own, which would hide their absence."""
+    words = re.findall(r"[^\s;&|()'\"]*/[^\s;&|()'\"]+", " ".join(command[1:]))[:_MOST_WORDS]
+    return {os.path.realpath(word) for word in words if shutil.which(word)}
 
-        cause = why_no_events(options.command[0], malloc=not options.no_malloc)
-        say(f"no events were seen: {cause}")
+
+def _explain_absences(report: Report, options: argparse.Namespace, left: int) -> None:
+    seen = {module.path for process in report.processes for module in process.modules}
+    silent = not any(map(_said_something, report.processes))
+    unseen = _programs_named_in(options.command) - seen
+    if left:
+        say(f"stopped following {_processes(left)}{', with no events yet' * silent}; see --linger")
+    elif silent or unseen:
+        from collector import diagnosis
+
+        malloc = not options.no_malloc
+        causes = diagnosis.obstacles(sorted(unseen), malloc=malloc)
+        if silent:
+            cause = diagnosis.why_no_events(options.command[0], malloc=malloc)
+            say(f"no events were seen: {'; '.join(causes) or cause}")
+        elif causes:
+            say(f"perhaps not seen: {'; '.join(causes)}")
+
+
+def _show(report: Report) -> None:
+    if not any(map(_said_something, report.processes)):
         return
     with Progress("ranking sites"):
         text = summary.render(report)
@@ -109,8 +132,9 @@ def follow(
     listener: socket.socket | None,
     options: argparse.Namespace,
 ) -> int:
-    report = uvloop.run(_collect(child, space, listener, options))
-    _show(report, options)
+    report, left = uvloop.run(_collect(child, space, listener, options))
+    _show(report)
+    _explain_absences(report, options, left)
     if number := child.killed_by():
         hint = " (its seccomp filter may forbid one of the agent's)" * (number == signal.SIGSYS)
         say(f"{options.command[0]} was ended by a signal: {signal.strsignal(number)}{hint}")

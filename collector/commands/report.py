@@ -9,11 +9,10 @@ import urllib.request
 from collections.abc import Iterable
 from pathlib import Path
 
-from collector import capture
-from collector.errors import UserError, reason
+from collector import capture, namespace
+from collector.errors import UserError, reason, say
 from collector.listener import DEFAULT_ADDRESS
 from collector.model import Report
-from collector.namespace import Namespace
 from collector.output import check_writable, write_file
 from collector.progress import Progress
 from collector.views import json_report, summary
@@ -42,10 +41,21 @@ def _download(url: str) -> Report:
     return capture.decode(data, f"the reply from {url}")
 
 
+def _local_url() -> str:
+    space = namespace.Namespace.from_environment()
+    daemon = space.daemon()
+    if daemon is None and space.name != namespace.DEFAULT:
+        raise UserError(f"no daemon serves the namespace {space.name}; try `itt-collector serve`")
+    url = str((daemon or {}).get("url"))
+    return url if url.startswith("http://") else DEFAULT_ADDRESS.url
+
+
 def _load(source: str | None) -> Report:
     if source is None:
-        url = str((Namespace.from_environment().daemon() or {}).get("url"))
-        return _download(url if url.startswith("http://") else DEFAULT_ADDRESS.url)
+        report = _download(_local_url())
+        if not report.processes:
+            say("start a process with: env $(itt-collector env --malloc) CMD")
+        return report
     if source.lower().startswith(("http://", "https://")):
         return _download(source)
     if re.fullmatch(r"[^/]+:[0-9]+", source) and not Path(source).exists():
@@ -57,14 +67,16 @@ def _only(report: Report, program: str) -> Report:
     processes = tuple(process for process in report.processes if process.program == program)
     if not processes:
         known = ", ".join(sorted({process.program for process in report.processes})[:20])
-        raise UserError(f"no program is named {program}; there are: {known or 'none'}")
+        raise UserError(f"no program is named {program}" + f"; there are: {known}" * bool(known))
     return report._replace(processes=processes)
 
 
 def _render(report: Report, options: argparse.Namespace) -> Iterable[bytes]:
     if options.format == "json":
         return json_report.render(report)
-    return [summary.render(report, options.top or summary.DEFAULT_SITES).encode()]
+    usual = summary.USUAL_DETAIL
+    detail = summary.Detail(options.top or usual.sites, options.frames or usual.frames)
+    return [summary.render(report, detail).encode()]
 
 
 def _print(chunks: Iterable[bytes]) -> None:

@@ -24,7 +24,8 @@ _LAST_WORK_SECONDS = 2
 
 async def _serve(daemon: Daemon, listener: socket.socket, space: Namespace) -> None:
     stop = asyncio.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
+    under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+    for number in (signal.SIGINT, signal.SIGTERM, *[signal.SIGHUP] * (not under_nohup)):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with daemon.running(listener):
         say(f"serving {url_of(listener)} for the namespace {space.name}")

@@ -1,8 +1,11 @@
 #include "merge.h"
 
+#include <linux/futex.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
 
 #include "guard.h"
 
@@ -151,9 +154,25 @@ static uint64_t fold_run(struct merge *merge, uint64_t watermark) {
     return cursor->tail - first;
 }
 
-/* Relaxed: a waiting agent only asks whether the number has changed. */
+/* Relaxed: nothing else is read on the strength of it. It always rises, even on a coarse clock. */
 static void show_progress(struct merge *merge) {
-    atomic_store_explicit(&header_of(merge)->progress, ++merge->progress, memory_order_relaxed);
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    uint64_t nanoseconds = (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+    merge->progress = nanoseconds > merge->progress ? nanoseconds : merge->progress + 1;
+    atomic_store_explicit(&header_of(merge)->progress, merge->progress, memory_order_relaxed);
+}
+
+/* Only once half of the ring is free, or the thread would be back after a few events. */
+static void wake_waiting_lanes(struct merge *merge) {
+    for (uint32_t id = 1; id < merge->lane_count; id++) {
+        struct cursor *cursor = &merge->cursors[id];
+        if (!load_relaxed(&cursor->shared->waiting) ||
+            cursor->head - cursor->tail > cursor->mask / 2)
+            continue;
+        atomic_store(&cursor->shared->waiting, 0);
+        syscall(SYS_futex, &cursor->shared->waiting, FUTEX_WAKE, 1, NULL, NULL, 0);
+    }
 }
 
 static void fold_until(struct merge *merge, uint64_t watermark, uint64_t budget) {
@@ -215,6 +234,7 @@ static void drain(void *argument) {
         ledger_mark_gap(merge->ledger, loss.last_stamp);
     }
     fold_until(merge, watermark, pass->budget);
+    wake_waiting_lanes(merge);
 }
 
 uint64_t merge_drain(struct merge *merge, uint64_t budget) {

@@ -1,7 +1,10 @@
 """From linker symbols to the names in the source."""
 
 import contextlib
+import ctypes
+import functools
 import re
+from collections.abc import Callable
 
 import pycxxfilt
 
@@ -29,11 +32,37 @@ def _rust_character(escape: re.Match[str]) -> str:
     return _RUST_PUNCTUATION.get(escape[1], escape[0])
 
 
+@functools.cache
+def _gnu_demangler() -> Callable[[bytes], str | None]:
+    runtime, libc = ctypes.CDLL("libstdc++.so.6"), ctypes.CDLL(None)
+    function = runtime["__cxa_demangle"]
+    function.restype = ctypes.c_void_p
+
+    def demangle(symbol: bytes) -> str | None:
+        if not (text := function(symbol, None, None, None)):
+            return None
+        name = ctypes.string_at(text).decode(errors="replace")
+        libc.free(ctypes.c_void_p(text))
+        return name
+
+    return demangle
+
+
+def _demangled(symbol: str) -> str:
+    with contextlib.suppress(ValueError):
+        return pycxxfilt.demangle(symbol) or symbol
+    # LLVM's demangler rejects a few names that GCC writes, std::make_shared's among them.
+    with contextlib.suppress(OSError):
+        return _gnu_demangler()(symbol.encode()) or symbol
+    return symbol
+
+
 def source_name(symbol: str) -> str:
     name = _CLONE_SUFFIXES.sub("", symbol.partition("@")[0]) or symbol
     name = name.removeprefix("__GI_")  # glibc's alias for calls within itself
-    with contextlib.suppress(ValueError):
-        name = pycxxfilt.demangle(name) or name
+    # A demangler would take a plain name for a type: `f` for float.
+    if name.startswith(("_Z", "_R")):
+        name = _demangled(name)
     # Rust's older scheme looks like C++, with a hash at the end and its own escapes.
     if _RUST_HASH.search(name):
         name = _RUST_ESCAPE.sub(_rust_character, _RUST_HASH.sub("", name)).replace("..", "::")

@@ -1,12 +1,15 @@
 """Groups a report's processes by program, and ranks each domain's sites."""
 
 import heapq
+import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
 from collector.model import Figures, Heap, Process, Report, Site
 from collector.stacks import Frame, Stacks
+
+_TOOL = re.compile(r"(/usr)?/s?bin/")
 
 
 @dataclass
@@ -84,13 +87,16 @@ class Group:
                 domains.setdefault(heap.domain, Domain(heap.domain)).heaps.append((process, heap))
         return sorted(domains.values(), key=lambda domain: -domain.total("live_bytes"))
 
-    def interest(self) -> tuple[bool, bool, int]:
+    def interest(self) -> tuple[bool, bool, bool, int]:
+        """The user's own programs come before the tools that a script runs around them."""
         domains = self.domains()
         annotated = any(domain.name != "malloc" for domain in domains) or any(
             process.counters for process in self.processes
         )
         peak = max((domain.peak_bytes for domain in domains), default=0)
-        return self.processes[0].running, annotated, peak
+        first = self.processes[0]
+        is_tool = any(_TOOL.match(module.path) for module in first.modules)
+        return first.running, annotated, not is_tool, peak
 
 
 def groups_by_interest(report: Report) -> list[Group]:

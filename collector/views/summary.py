@@ -1,10 +1,10 @@
 """The text summary, in 80 columns: totals, then the top sites by unfreed bytes, peak and count."""
 
-import itertools
 import posixpath
 import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from collector.model import ANOMALY_KINDS, Report
 from collector.stacks import Frame, Stacks, is_library_helper, short_function
@@ -12,17 +12,18 @@ from collector.text import columns, counted, fit, pad, size
 from collector.views.ranking import Domain, Group, MergedSite, groups_by_interest, largest
 
 WIDTH = 80
-DEFAULT_SITES = 3
-_FRAMES = 4
-_DETAILED_PROGRAMS = 5
+_DETAILED_PROGRAMS = 4
 _DETAILED_DOMAINS = 4
 _LISTED = 20
 _PLACE_WIDTH = 28
 
 _AFTER_A_GAP = "Unfreed bytes, peaks and sites may be too low; older blocks are only unverified."
 _INCOMPLETE = {
-    "events_lost": f"Events were lost while no daemon took them. {_AFTER_A_GAP}",
-    "daemon_restarted": f"An earlier daemon took the first events. {_AFTER_A_GAP}",
+    "events_lost": f"{{lost:,}} events were lost for lack of a daemon or of room. {_AFTER_A_GAP}",
+    "daemon_restarted": (
+        "An earlier daemon took the first events. The blocks from then are unknown, and are in no "
+        "figure but the totals of allocations."
+    ),
     "segment_damaged": f"The shared memory was damaged. {_AFTER_A_GAP}",
     "block_limit": "There were more live blocks than the daemon holds. Unfreed bytes are too low.",
     "shim_bypassed": (
@@ -37,6 +38,14 @@ _ANOMALIES = {
 }
 
 Lines = Iterator[str]
+
+
+class Detail(NamedTuple):
+    sites: int = 3  # per ranking
+    frames: int = 5  # per stack
+
+
+USUAL_DETAIL = Detail()
 
 
 def _paragraph(text: str) -> list[str]:
@@ -71,8 +80,10 @@ def _heading(group: Group, taken_at: float) -> Lines:
 
 def _warnings(group: Group) -> Lines:
     reasons = {reason for process in group.processes for reason in process.incomplete_reasons}
+    lost = sum(process.lost_events for process in group.processes)
     for reason in sorted(reasons):
-        yield from _paragraph(f"INCOMPLETE: {_INCOMPLETE.get(reason) or fit(reason, 60)}")
+        text = _INCOMPLETE[reason].format(lost=lost) if reason in _INCOMPLETE else fit(reason, 60)
+        yield from _paragraph(f"INCOMPLETE: {text}")
     if full := sorted({table for process in group.processes for table in process.overflows}):
         tables = fit(", ".join(full), WIDTH)
         yield from _paragraph(f"Tables that filled up: {tables}. The rest is under 'other'.")
@@ -119,27 +130,13 @@ def _frame_line(frame: Frame) -> str:
     return f"      {pad(title, room)}  {place}".rstrip()
 
 
-def _stack(frames: list[Frame]) -> Lines:
-    own = list(itertools.dropwhile(is_library_helper, frames))
-    # Of the library's own frames, the one that the program called says enough.
-    first = max(0, len(frames) - len(own) - 1) if own else 0
-    yield from map(_frame_line, frames[first : first + _FRAMES])
+def _stack(frames: list[Frame], most: int) -> Lines:
+    own = [index for index, frame in enumerate(frames) if not is_library_helper(frame)]
+    # Of a runtime's frames, the one that the program called says enough.
+    shown = frames[max(0, own[0] - 1) : own[-1] + 1] if own else frames
+    yield from map(_frame_line, shown[:most])
     if not frames:
         yield "      (other: no stack was recorded)"
-
-
-def _ranking(
-    title: str,
-    sites: list[MergedSite],
-    whole: int,
-    measure: Callable[[MergedSite], int],
-    describe: Callable[[MergedSite], str],
-) -> Lines:
-    if sites:
-        yield from ("", title)
-    for rank, site in enumerate(sites, 1):
-        yield f"{rank:>3}. {describe(site)} ({measure(site) / max(whole, 1):.0%})"
-        yield from _stack(site.frames())
 
 
 def _unfreed(site: MergedSite) -> str:
@@ -154,46 +151,44 @@ def _busy(site: MergedSite) -> str:
     )
 
 
-def _top_sites(domain: Domain, most: int) -> Lines:
-    rankings: list[tuple[str, int, Callable[[MergedSite], int], Callable[[MergedSite], str]]] = [
-        ("unfreed bytes", domain.total("live_bytes"), lambda s: s.total("live_bytes"), _unfreed),
-        (
-            "bytes at the peak",
-            domain.peak_bytes,
-            lambda s: s.peak_bytes,
-            lambda s: size(s.peak_bytes),
-        ),
-        ("allocation count", domain.total("allocations"), lambda s: s.total("allocations"), _busy),
+def _top_sites(domain: Domain, detail: Detail) -> Lines:
+    rankings: list[tuple[str, Callable[[MergedSite], int], Callable[[MergedSite], str]]] = [
+        ("unfreed bytes", lambda site: site.total("live_bytes"), _unfreed),
+        ("bytes at the peak", lambda site: site.peak_bytes, lambda site: size(site.peak_bytes)),
+        ("allocation count", lambda site: site.total("allocations"), _busy),
     ]
     sites = domain.merged_sites()
-    for subject, whole, measure, describe in rankings:
-        title = f"Top sites by {subject} in {fit(domain.name or '(unnamed)', 40)}"
-        yield from _ranking(title, largest(sites, measure, most), whole, measure, describe)
+    for subject, measure, describe in rankings:
+        if not (whole := sum(map(measure, sites))):
+            continue
+        yield from ("", f"Top sites by {subject} in {fit(domain.name or '(unnamed)', 40)}")
+        for rank, site in enumerate(largest(sites, measure, detail.sites), 1):
+            yield f"{rank:>3}. {describe(site)} ({measure(site) / whole:.0%})"
+            yield from _stack(site.frames(), detail.frames)
 
 
-def _oddities(domain: Domain) -> Lines:
+def _oddities(domain: Domain, detail: Detail) -> Lines:
     for index, kind in enumerate(ANOMALY_KINDS):
         if count := sum(heap.figures.anomalies[index] for _, heap in domain.heaps):
             noun = "free" if kind.endswith("free") else "allocation"
             yield f"  {counted(count, noun)} {_ANOMALIES[kind]}"
             for process, heap in domain.heaps:
                 if stack := heap.anomaly_stacks[index]:
-                    yield from _stack(Stacks(process).frames(stack))
+                    yield from _stack(Stacks(process).frames(stack), detail.frames)
                     break
     if failures := sum(heap.failed_allocations for _, heap in domain.heaps):
         yield f"  {counted(failures, 'failed allocation')}"
 
 
 def _counters(group: Group) -> Lines:
-    values: dict[str, float] = defaultdict(int)
+    values: dict[tuple[str, str], float] = defaultdict(int)
     for counter in (counter for process in group.processes for counter in process.counters):
-        values[f"{counter.domain}/{counter.name}" if counter.domain else counter.name] += (
-            counter.value
-        )
+        name = f"{counter.domain}/{counter.name}" if counter.domain else counter.name
+        values[name, counter.type] += counter.value
     if values:
         yield from ("", "Counters")
-    for name, value in sorted(values.items())[:_LISTED]:
-        yield f"  {pad(name, 48)} {value:>29,}"
+    for (name, type_name), value in sorted(values.items())[:_LISTED]:
+        yield f"  {pad(name, 42)} {pad(type_name, 6)} {value:>28,}"
     yield from _more(len(values), "counters")
 
 
@@ -212,22 +207,24 @@ def _modules(group: Group) -> Lines:
     yield from _more(len(reported), "modules")
 
 
-def _details(group: Group, taken_at: float, most_sites: int) -> Lines:
+def _details(group: Group, taken_at: float, detail: Detail) -> Lines:
     yield from _heading(group, taken_at)
     yield from _warnings(group)
     domains = group.domains()
     yield from _totals(domains) if domains else ("", "No heap events.")
+    if domains and len(group.processes) > 1:
+        yield "The peak is the largest process's; the other figures are sums."
     for domain in domains[:_DETAILED_DOMAINS]:
-        yield from _top_sites(domain, most_sites)
+        yield from _top_sites(domain, detail)
     for domain in domains[:_LISTED]:
-        if oddities := list(_oddities(domain)):
+        if oddities := list(_oddities(domain, detail)):
             yield from ("", f"Anomalies in {fit(domain.name or '(unnamed)', 60)}", *oddities)
     yield from _counters(group)
     yield from _modules(group)
 
 
 def _briefly(groups: list[Group]) -> Lines:
-    yield "Other programs, by their largest domain (`report --program NAME` shows one)"
+    yield "Other programs (`report --program NAME` shows one from a capture or daemon)"
     yield "=" * WIDTH
     yield _totals_row("Program", "Unfreed", "Blocks", "Peak", "Allocations", "Allocated")
     for group in groups[:_LISTED]:
@@ -238,16 +235,14 @@ def _briefly(groups: list[Group]) -> Lines:
     yield from _more(len(groups), "programs")
 
 
-def render(report: Report, most_sites: int = DEFAULT_SITES) -> str:
+def render(report: Report, detail: Detail = USUAL_DETAIL) -> str:
     groups = groups_by_interest(report)
-    sections = [list(_details(g, report.taken_at, most_sites)) for g in groups[:_DETAILED_PROGRAMS]]
+    sections = [list(_details(g, report.taken_at, detail)) for g in groups[:_DETAILED_PROGRAMS]]
     if groups[_DETAILED_PROGRAMS:]:
         sections.append(list(_briefly(groups[_DETAILED_PROGRAMS:])))
     if report.omitted_processes:
         omitted = counted(report.omitted_processes, "earlier process", "earlier processes")
         sections.append([f"Not shown: {omitted}."])
     if not sections:
-        sections.append(
-            ["No process was seen. Start one with: env $(itt-collector env --malloc) CMD"]
-        )
+        sections.append(["No process was seen."])
     return "\n\n\n".join(map("\n".join, sections)) + "\n"

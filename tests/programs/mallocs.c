@@ -90,6 +90,21 @@ static void short_threads(NO_ARGUMENTS) {
     checkpoint("joined");
 }
 
+static pthread_barrier_t all_there;
+
+static void *in_crowd(void *unused) {
+    pthread_barrier_wait(&all_there);
+    for (int i = 0; i < 2000; i++) free(leak(10));
+    leak(100);
+    pthread_barrier_wait(&all_there);
+    return unused;
+}
+
+static void crowd(NO_ARGUMENTS) {
+    pthread_barrier_init(&all_there, NULL, 2000);
+    in_threads(2000, in_crowd);
+}
+
 static void *freed_by_destructor;
 
 __attribute__((destructor)) static void free_late(void) { free(freed_by_destructor); }
@@ -219,7 +234,12 @@ static void plugins_in_turn(char **paths) {
     for (size_t size = 9001; *paths; paths++) dlclose(call_plugin(*paths, size++));
 }
 
-static void open_and_close(char **paths) { dlclose(dlopen(paths[0], RTLD_NOW)); }
+static void open_and_close(char **paths) {
+    void *library = dlopen(paths[0], RTLD_NOW);
+    checkpoint("opened");
+    dlclose(library);
+    checkpoint("closed");
+}
 
 static void deep_bind(char **paths) { CHECK(dlopen(paths[0], RTLD_NOW | RTLD_DEEPBIND)); }
 
@@ -252,6 +272,6 @@ static void loader_storm(char **paths) {
 SCENARIOS(SCENARIO(every_function), SCENARIO(whole_pages), SCENARIO(leak_once),
           SCENARIO(leak_and_wait), SCENARIO(leak_and_die), SCENARIO(workers),
           SCENARIO(short_threads), SCENARIO(exit_while_busy), SCENARIO(awkward_frames),
-          SCENARIO(deep), SCENARIO(fibers), SCENARIO(wrong_table), SCENARIO(plugins_in_turn),
-          SCENARIO(open_and_close), SCENARIO(loader_storm), SCENARIO(deep_bind),
-          SCENARIO(free_behind_the_shim))
+          SCENARIO(deep), SCENARIO(crowd), SCENARIO(fibers), SCENARIO(wrong_table),
+          SCENARIO(plugins_in_turn), SCENARIO(open_and_close), SCENARIO(loader_storm),
+          SCENARIO(deep_bind), SCENARIO(free_behind_the_shim))

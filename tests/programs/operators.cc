@@ -1,6 +1,8 @@
 /* Every form of new and delete. Builds as a program, or as a plugin for a C program. */
 #include <cstdint>
+#include <memory>
 #include <new>
+#include <string>
 #include <vector>
 
 #include "common.h"
@@ -64,7 +66,10 @@ template <typename Item> struct Basket {
 };
 } // namespace shop
 
+KEEP void share_text() { used(std::make_shared<std::string>("text").get()); }
+
 extern "C" void *plugin_entry(size_t) {
+    share_text();
     run_out_of_memory();
     every_operator();
     (new shop::Basket<int>)->fill(1111);
