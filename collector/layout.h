@@ -83,7 +83,8 @@ struct segment_header {
     _Atomic uint64_t module_loads[SOURCE_COUNT];
 
     /* Outside the lanes, all that the daemon writes. These keep their place in every version. */
-    _Alignas(64) _Atomic uint64_t progress; /* when it last folded: CLOCK_MONOTONIC, in ns */
+    _Alignas(
+        64) _Atomic uint64_t progress; /* when it last folded any events: CLOCK_MONOTONIC, in ns */
     _Atomic uint64_t reader;
 
     _Alignas(64) struct table_header tables[MAX_TABLES];

@@ -28,9 +28,9 @@ from collector.tracker import Retention, Tracker
 Result = TypeVar("Result")
 
 _EVENTS_PER_TURN = 16_384
-_SHORTEST_NAP_NS, _LONGEST_NAP_NS = 200_000, 5_000_000
+_SHORTEST_NAP_NS, _LONGEST_NAP_NS = 200_000, 10_000_000
 _DISCOVERY_SECONDS = 0.02
-_RETIREMENT_SECONDS = 0.1
+_RETIREMENT_SECONDS = 0.25
 _SYMBOL_SECONDS = 0.25
 _SCRAPE_SYMBOL_WAIT_SECONDS = 1.0
 _GIL_TURN_SECONDS = 0.001
@@ -96,7 +96,8 @@ class Daemon:
     async def _keep_looking_up(self) -> None:
         """Early, while the files are still the ones that the processes loaded."""
         while True:
-            await self._look_up(await self._with_current_books(self._tracker.with_new_locations))
+            fresh = self._bookkeeper.submit(self._tracker.with_new_locations)
+            await self._look_up(await asyncio.wrap_future(fresh))
             await asyncio.wrap_future(self._symbols_thread.submit(self._finish_ended))
             await asyncio.sleep(_SYMBOL_SECONDS)
 

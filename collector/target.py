@@ -138,7 +138,7 @@ class Target:
     def _incomplete_reasons(self, folded: Folded) -> tuple[str, ...]:
         reasons = {
             "events_lost": folded.lost_events,
-            "daemon_restarted": self.segment.header.progress,
+            "daemon_restarted": folded.resumed,
             "block_limit": folded.refused_blocks,
             "shim_bypassed": self._shim_is_bypassed(folded),
             "segment_damaged": self.damage(),

@@ -4,16 +4,18 @@ import contextlib
 import os
 import random
 import struct
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from collector import engine as engine_module
-from collector.engine import Engine, SiteDetail
-from collector.layout import Event, Table
+from collector.engine import Engine, Pump, SiteDetail
+from collector.layout import Event, SegmentHeader, Table
 from collector.model import SIZE_BOUNDS
 from support.heap_model import LIFETIME_BOUNDS_NS, HeapModel
+from support.outside import eventually
 from support.synthetic import LANES, RINGS_AT, SyntheticSegment
 
 KINDS = {
@@ -107,6 +109,22 @@ def test_events_from_before_a_loss_give_the_peak_but_are_never_live():
         heap = figures_of(engine)[2]
         assert (heap.live_bytes, heap.unverified_bytes, heap.peak_bytes) == (3, 120, 100)
         assert engine.folded(SiteDetail.NONE).lost_events == 2
+
+
+def test_work_on_one_segment_shows_as_progress_in_the_others():
+    pump = Pump(1000, 1000, 1_000_000)
+    with engine_on_segment() as (busy, busy_segment), engine_on_segment() as (idle, idle_segment):
+        for number in range(1, 81):
+            allocate(busy_segment, 1, number, address=number)
+        pump.add(busy.reader)
+        pump.add(idle.reader)
+        with ThreadPoolExecutor() as threads:
+            threads.submit(pump.run)
+            try:
+                eventually(lambda: SegmentHeader.from_buffer_copy(idle_segment.memory).progress, 10)
+            finally:
+                pump.stop()
+        assert busy.folded(SiteDetail.NONE).events == 80
 
 
 def test_blocks_past_the_limit_are_counted(monkeypatch):

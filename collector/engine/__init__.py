@@ -54,6 +54,7 @@ class Folded(NamedTuple):
     lost_events: int
     refused_blocks: int
     has_gap: bool
+    resumed: bool  # an earlier daemon took the first events
     damage: str | None
 
 

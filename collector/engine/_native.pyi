@@ -24,8 +24,8 @@ class Reader:
 
     def snapshot(
         self, site_detail: int, /
-    ) -> tuple[bytes, bytes, bytes, int, int, int, bool, str | None]:
-        """Heaps, sites, notices, events, lost events, refused blocks, has a gap, damage."""
+    ) -> tuple[bytes, bytes, bytes, int, int, int, bool, bool, str | None]:
+        """The fields of `Folded`, with heaps, sites and notices still packed."""
 
     def read_words(self, offset: int, size: int, /) -> bytes:
         """Copies part of the segment without tearing any 64-bit word."""

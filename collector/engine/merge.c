@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "guard.h"
@@ -155,10 +154,9 @@ static uint64_t fold_run(struct merge *merge, uint64_t watermark) {
 }
 
 /* Relaxed: nothing else is read on the strength of it. It always rises, even on a coarse clock. */
-static void show_progress(struct merge *merge) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    uint64_t nanoseconds = (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+static void show_progress(void *argument) {
+    struct merge *merge = argument;
+    uint64_t nanoseconds = monotonic_ns();
     merge->progress = nanoseconds > merge->progress ? nanoseconds : merge->progress + 1;
     atomic_store_explicit(&header_of(merge)->progress, merge->progress, memory_order_relaxed);
 }
@@ -177,8 +175,6 @@ static void wake_waiting_lanes(struct merge *merge) {
 
 static void fold_until(struct merge *merge, uint64_t watermark, uint64_t budget) {
     uint64_t folded = 0, shown = 0;
-    /* Before any tail moves: the next daemon tells by this that it has missed events. */
-    if (!merge->progress && merge->queued) show_progress(merge);
     while (folded < budget && !merge->damage && merge->queued &&
            merge->queue[0].stamp <= watermark) {
         folded += fold_run(merge, watermark);
@@ -246,11 +242,17 @@ uint64_t merge_drain(struct merge *merge, uint64_t budget) {
     return merge->ledger->events - before;
 }
 
+void merge_show_progress(struct merge *merge) {
+    if (merge->segment && !merge->damage) guarded(show_progress, merge);
+}
+
 static void say_attached(void *argument) {
     struct merge *merge = argument;
     merge->progress = load_relaxed(&header_of(merge)->progress);
-    /* An earlier daemon took the first events with it. */
-    if (merge->progress) ledger_mark_gap(merge->ledger, 0);
+    find_new_lanes(merge);
+    for (uint32_t id = 1; id < merge->lane_count; id++)
+        merge->resumed |= merge->cursors[id].tail != 0;
+    if (merge->resumed) ledger_mark_gap(merge->ledger, 0);
     atomic_store(&header_of(merge)->reader, READER_ATTACHED);
 }
 

@@ -12,6 +12,7 @@
 #pragma once
 
 #include <pthread.h>
+#include <time.h>
 
 #include "ledger.h"
 
@@ -45,6 +46,7 @@ struct merge {
     uint32_t lane_count, queued;
 
     uint64_t progress, lost_events;
+    bool resumed; /* an earlier daemon took the first events */
     /* Why the segment can no longer be read, or NULL. */
     _Atomic(const char *) damage;
 
@@ -53,12 +55,21 @@ struct merge {
     _Atomic unsigned waiters;
 };
 
+static inline uint64_t monotonic_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}
+
 /* The caller holds the lock for all of these. */
 void merge_attach(struct merge *merge);
 void merge_detach(struct merge *merge);
 
 /* One pass, which ends early after about `budget` events. Returns how many it folded. */
 uint64_t merge_drain(struct merge *merge, uint64_t budget);
+
+/* Tells waiting threads that the daemon is at work, if not yet on their lanes. */
+void merge_show_progress(struct merge *merge);
 
 /* Copies whole aligned words in rising order, which read(2) does not promise. */
 bool merge_copy_words(struct merge *merge, uint64_t *to, uint64_t offset, size_t words);

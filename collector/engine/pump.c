@@ -10,6 +10,7 @@ enum { BUSY_EVENTS = 32 };
 struct pump {
     PyObject ob_base;
     uint64_t turn_events, shortest_nap_ns, longest_nap_ns;
+    uint64_t shown_at_ns;
     /* Guards the list; never held during a drain. */
     pthread_mutex_t lock;
     struct reader **readers;
@@ -63,20 +64,41 @@ static PyObject *pump_remove(PyObject *self, PyObject *argument) {
     Py_RETURN_NONE;
 }
 
-/* Returns the most events that one reader gave. One that Python is using is passed over, and
- * counts as busy so that it is soon tried again. */
+/* False past the end of the list. `merge` is locked, or NULL if Python is using it. */
+static bool take_turn(struct pump *pump, size_t index, struct merge **merge) {
+    pthread_mutex_lock(&pump->lock);
+    bool exists = index < pump->count;
+    *merge = exists ? &pump->readers[index]->merge : NULL;
+    if (exists && ((*merge)->waiters || pthread_mutex_trylock(&(*merge)->lock) != 0)) *merge = NULL;
+    pthread_mutex_unlock(&pump->lock);
+    return exists;
+}
+
+/* With many busy targets, a round takes longer than one would wait without a sign of life. */
+static void show_progress_to_all(struct pump *pump) {
+    uint64_t now = monotonic_ns();
+    if (now - pump->shown_at_ns < pump->longest_nap_ns) return;
+    pump->shown_at_ns = now;
+    struct merge *merge;
+    for (size_t index = 0; take_turn(pump, index, &merge); index++) {
+        if (!merge) continue;
+        merge_show_progress(merge);
+        pthread_mutex_unlock(&merge->lock);
+    }
+}
+
+/* Returns the most events that one reader gave. One that is passed over counts as busy, so that it
+ * is soon tried again. */
 static uint64_t go_round(struct pump *pump) {
     uint64_t most = 0;
-    for (size_t i = 0;; i++) {
-        pthread_mutex_lock(&pump->lock);
-        struct merge *merge = i < pump->count ? &pump->readers[i]->merge : NULL;
-        bool ours = merge && !merge->waiters && pthread_mutex_trylock(&merge->lock) == 0;
-        pthread_mutex_unlock(&pump->lock);
-        if (!merge) return most;
-        uint64_t folded = ours ? merge_drain(merge, pump->turn_events) : BUSY_EVENTS;
-        if (ours) pthread_mutex_unlock(&merge->lock);
+    struct merge *merge;
+    for (size_t index = 0; take_turn(pump, index, &merge); index++) {
+        uint64_t folded = merge ? merge_drain(merge, pump->turn_events) : BUSY_EVENTS;
+        if (merge) pthread_mutex_unlock(&merge->lock);
+        if (folded > BUSY_EVENTS) show_progress_to_all(pump);
         if (folded > most) most = folded;
     }
+    return most;
 }
 
 static PyObject *pump_run(PyObject *self, PyObject *Py_UNUSED(nothing)) {

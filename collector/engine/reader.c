@@ -128,7 +128,7 @@ struct snapshot {
     struct site *sites;
     size_t heap_count, notice_count, site_count;
     uint64_t events, lost_events, refused_blocks;
-    bool has_gap;
+    bool has_gap, resumed;
     const char *damage;
 };
 
@@ -161,6 +161,7 @@ static bool take(struct snapshot *snapshot, struct merge *merge, enum site_detai
     snapshot->lost_events = merge->lost_events;
     snapshot->refused_blocks = ledger->refused_blocks;
     snapshot->has_gap = ledger->has_gap;
+    snapshot->resumed = merge->resumed;
     snapshot->damage = merge->damage;
     return copy_sites(snapshot, ledger, detail);
 }
@@ -179,11 +180,12 @@ static PyObject *reader_snapshot(PyObject *self, PyObject *arguments) {
     const struct heap *heaps = snapshot->heaps;
     const struct event *notices = snapshot->notices;
     PyObject *result =
-        taken ? Py_BuildValue("y#y#y#kkkOz", AS_BYTES(heaps, snapshot->heap_count),
+        taken ? Py_BuildValue("y#y#y#kkkOOz", AS_BYTES(heaps, snapshot->heap_count),
                               AS_BYTES(snapshot->sites, snapshot->site_count),
                               AS_BYTES(notices, snapshot->notice_count), snapshot->events,
                               snapshot->lost_events, snapshot->refused_blocks,
-                              snapshot->has_gap ? Py_True : Py_False, snapshot->damage)
+                              snapshot->has_gap ? Py_True : Py_False,
+                              snapshot->resumed ? Py_True : Py_False, snapshot->damage)
               : value_error("the reader is closed, or out of memory");
     free(snapshot->sites);
     free(snapshot);
