@@ -24,12 +24,18 @@ bool lane_make_room(struct lane *lane);
 void count_loss(struct loss_cell *loss);
 
 INLINE void lane_write(struct lane *lane, struct event event) {
-    event.stamp = clock_stamp_on(&event.cpu);
-    lane->ring[lane->head & lane->mask] = event;
+    struct event *slot = &lane->ring[lane->head & lane->mask];
+    /* Field by field: a wide copy of a structure just built stalls on its narrow stores. */
+    slot->address = event.address;
+    slot->value = event.value;
+    slot->site = event.site;
+    slot->heap = event.heap;
+    slot->kind = event.kind;
+    uint64_t stamp = slot->stamp = clock_stamp_on(&slot->cpu);
     /* Pairs with the acquire load of `head` in the engine's merge.c: the event, and the records
      * that it refers to, are complete. */
     store_release(&lane->shared->head, ++lane->head);
-    clock_pass(event.stamp);
+    clock_pass(stamp);
 }
 
 INLINE void lane_publish(struct lane *lane, struct event event) {

@@ -13,6 +13,10 @@ static struct arena arena = {.limit = 64 << 20};
 static struct index rules_by_identity, latest_by_address;
 static struct rule no_rule;
 
+/* In front of `latest_by_address`, which takes three dependent loads. */
+enum { RECENT_BITS = 13 };
+static _Atomic(struct rule *) recent_rules[1 << RECENT_BITS];
+
 void walker_reset(struct walker *walker) {
     for (size_t depth = 0; depth < MAX_STACK_DEPTH; depth++) walker->rules[depth] = &no_rule;
     walker->stack = (struct thread_stack){0};
@@ -20,6 +24,10 @@ void walker_reset(struct walker *walker) {
 
 /* One multiplication by an odd number: distinct addresses keep distinct keys. */
 INLINE uint64_t address_key(uintptr_t address) { return address * 0x9e3779b97f4a7c15ULL; }
+
+INLINE _Atomic(struct rule *) *recent_slot(uintptr_t return_address) {
+    return &recent_rules[address_key(return_address) >> (64 - RECENT_BITS)];
+}
 
 static struct rule *make_rule(struct module *module, uintptr_t return_address, uint64_t identity) {
     struct rule *rule = arena_take(&arena, sizeof *rule);
@@ -47,17 +55,21 @@ COLD static struct rule *learn(struct writer *writer, uintptr_t return_address) 
     store_relaxed(&rule->epoch, epoch);
     struct latest_rule *latest =
         index_intern(&latest_by_address, &arena, address_key(return_address), sizeof *latest);
-    /* Pairs with the acquire load in recall. */
+    /* These pair with the acquire loads in recall. */
     if (latest) store_release(&latest->rule, rule);
+    store_release(recent_slot(return_address), rule);
     return rule;
 }
 
+/* Its acquire loads pair with the release stores here and in learn. */
 INLINE struct rule *recall(struct writer *writer, uintptr_t return_address) {
+    struct rule *rule = load_acquire(recent_slot(return_address));
+    if (likely(rule && rule->return_address == return_address)) return rule;
     struct latest_rule *latest =
         (void *)index_find(&latest_by_address, address_key(return_address));
-    /* Pairs with the release store in learn. */
-    struct rule *rule = likely(latest) ? load_acquire(&latest->rule) : NULL;
-    return likely(rule) ? rule : learn(writer, return_address);
+    if (!latest || !(rule = load_acquire(&latest->rule))) return learn(writer, return_address);
+    store_release(recent_slot(return_address), rule);
+    return rule;
 }
 
 static bool still_applies(const struct rule *rule) {

@@ -1,6 +1,7 @@
 """The process that parses binaries: answers requests on stdin until that closes."""
 
 import io
+import os
 import sys
 from collections import OrderedDict
 
@@ -10,9 +11,12 @@ from collector.symbols.files import NO_FILE, SymbolFile, best_file
 from collector.symbols.request import Request
 
 _MOST_FILES = 64
+# Names can wait; the drain, and so the target, cannot.
+_NICENESS = 5
 
 
 def main() -> None:
+    os.nice(_NICENESS)
     # A parsed file keeps answering after it is deleted or replaced on disk.
     parsed: OrderedDict[object, SymbolFile] = OrderedDict()
     for fields in msgpack.Unpacker(io.FileIO(0), max_buffer_size=0):
