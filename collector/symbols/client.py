@@ -40,6 +40,7 @@ class _Worker:
     def __init__(self) -> None:
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "collector.symbols.worker"],
+            bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -55,8 +56,9 @@ class _Worker:
         unpacker, poller = msgpack.Unpacker(max_buffer_size=0), select.poll()
         poller.register(replies, select.POLLIN)
         try:
-            requests.write(msgpack.packb(request))
-            requests.flush()
+            unsent = memoryview(msgpack.packb(request))
+            while unsent:
+                unsent = unsent[requests.write(unsent) :]
         except BrokenPipeError:
             return None
         while poller.poll(_WORKER_PATIENCE_SECONDS * 1000):
@@ -66,6 +68,9 @@ class _Worker:
             for reply in unpacker:
                 return reply
         return None
+
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
 
     def kill(self) -> None:
         self._process.kill()
@@ -84,7 +89,8 @@ class Symbolizer:
 
     def start(self) -> None:
         """Lets the worker's own start-up overlap with whatever comes next."""
-        if not self._worker and not self._closed:
+        # One that died while idle, by the OOM killer say, is no reason to blame the next file.
+        if not self._closed and not (self._worker and self._worker.is_alive()):
             self._worker = _Worker()
 
     def _ask(self, request: Request) -> tuple[int, list[list[list[Any]]]]:
@@ -95,7 +101,6 @@ class Symbolizer:
         if self._worker and not self._closed:
             say(f"the symbols of {os.fsdecode(request.path)} could not be read")
             self._worker.kill()
-            self._worker = None
         return Quality.UNREADABLE, [[]] * len(request.offsets)
 
     def _known(self, module: Module) -> _KnownFile:

@@ -5,9 +5,10 @@ import contextlib
 import functools
 import io
 import itertools
-import mmap
+import os
 import posixpath
 import struct
+import weakref
 from pathlib import Path
 from typing import Any
 
@@ -55,9 +56,10 @@ class _SpareLines:
     function in the line table only. pyelftools is slow, so this is used for nothing else."""
 
     def __init__(self, path: Path) -> None:
-        with path.open("rb") as file:
-            contents: Any = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        self._elf = ELFFile(contents)
+        self._file = path.open("rb")
+        weakref.finalize(self, self._file.close)
+        self._elf = ELFFile(self._file)
+        self._modified_ns = os.fstat(self._file.fileno()).st_mtime_ns
 
     @functools.cached_property
     def _dwarf(self) -> Any:
@@ -74,6 +76,9 @@ class _SpareLines:
         return ARanges(io.BytesIO(section.data()), section.data_size, structs)
 
     def place_of(self, address: int) -> tuple[str | None, int | None]:
+        # The sections are read late, and the file may have been overwritten since it was checked.
+        if os.fstat(self._file.fileno()).st_mtime_ns != self._modified_ns:
+            return None, None
         with contextlib.suppress(ELFError, DWARFError, LookupError, AssertionError):
             unit = self._units.cu_offset_at_addr(address) if self._units else None
             if unit is None or not self._dwarf:
