@@ -22,6 +22,11 @@ LONGEST_SITE_NAME = 200
 # Past MOST_PROGRAMS, a program that has had no process for this long gives up its place.
 FORGOTTEN_AFTER_SECONDS = 3600
 
+# Lifetimes are added up as whole nanoseconds. A sum of floats depends on their order, so it could
+# fall by a rounding step when a process ends, which Prometheus would take for a reset.
+_LIFETIMES = "itt_heap_lifetime_seconds"
+_NANOSECONDS = 10**9
+
 Labels = tuple[str, ...]
 # By metric, then by label values. A histogram's last label is its bucket's index, or "sum".
 Series = dict[str, dict[Labels, float]]
@@ -86,9 +91,8 @@ def _totals(program: _Program, process: Process) -> Iterator[Sample]:
         yield from _histogram(
             "itt_heap_allocation_size_bytes", domain, figures.sizes, heap.size_sum
         )
-        yield from _histogram(
-            "itt_heap_lifetime_seconds", domain, figures.lifetimes, heap.lifetime_sum
-        )
+        nanoseconds = round(heap.lifetime_sum * _NANOSECONDS)
+        yield from _histogram(_LIFETIMES, domain, figures.lifetimes, nanoseconds)
     for counter in process.counters:
         if counter.type == "u64":
             labels = program.counter(counter.domain, counter.name)
@@ -200,4 +204,7 @@ class Programs:
                 samples += gauges(program, processes)
             for metric, labels, value in samples:
                 series[metric][name, *labels] += value
+        for labels in series[_LIFETIMES]:
+            if labels[-1] == "sum":
+                series[_LIFETIMES][labels] /= _NANOSECONDS
         return series

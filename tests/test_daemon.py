@@ -120,7 +120,9 @@ def test_no_total_falls_when_a_worker_exits(mallocs, daemon, start_target):
             target.proceed()
     totals = [key for key in scrapes[0] if key[0].endswith(("_total", "_bucket", "_count", "_sum"))]
     assert len(totals) > 40
-    assert all(scrapes[0][key] <= scrapes[1][key] <= scrapes[2][key] for key in totals)
+    assert [
+        key for key in totals if not scrapes[0][key] <= scrapes[1][key] <= scrapes[2][key]
+    ] == []
 
 
 HOSTILE_NAMES = [

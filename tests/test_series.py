@@ -27,6 +27,19 @@ def test_programs_past_the_limit_share_other_until_one_is_long_gone(monkeypatch)
     assert frees_by_program(programs) == {"b": 1, "other": 2, "e": 1}
 
 
+def test_a_sum_of_lifetimes_does_not_fall_by_rounding_when_a_process_ends():
+    running = [
+        PROCESS._replace(id=str(seconds), heaps=(PROCESS.heaps[0]._replace(lifetime_sum=seconds),))
+        for seconds in (0.1, 0.2, 0.3)
+    ]
+    programs, sums = Programs(), set()
+    while running:
+        found = programs.series(running, 0)
+        sums.add(found["itt_heap_lifetime_seconds"]["known_figures", "pool", "sum"])
+        programs.retire(running.pop(0))
+    assert sums == {0.6}
+
+
 def test_a_counter_has_a_sum_a_least_and_a_greatest_value_across_processes():
     counter = next(counter for counter in PROCESS.counters if counter.name == "load")
     running = [
