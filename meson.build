@@ -14,6 +14,21 @@ endif
 python = import('python').find_installation(pure: false)
 add_project_arguments('-D_GNU_SOURCE', language: 'c')
 
+# So that an agent built on a new glibc loads on 2.28.
+libdl = dependency('dl')
+libdl_stand_in = []
+if host_machine.cpu_family() in ['x86_64', 'aarch64']
+  folder = meson.project_source_root() / 'collector/agent/old_libdl'
+  libdl_stand_in = shared_library(
+    'dl',
+    'collector/agent/old_libdl/symbols.c',
+    soversion: '2',
+    link_args: '-Wl,--version-script=' + folder / host_machine.cpu_family() + '.map',
+  )
+  # By its path: as a target, it would give the agent a RUNPATH.
+  libdl = declare_dependency(link_args: '-Wl,' + libdl_stand_in.full_path())
+endif
+
 shared_module(
   'agent',
   'collector/agent.so.c',
@@ -31,6 +46,9 @@ shared_module(
   'collector/agent/lane.c',
   'collector/agent/loader.c',
   'collector/agent/modules.c',
+  'collector/agent/poisson.c',
+  'collector/agent/sample_table.c',
+  'collector/agent/samples.c',
   'collector/agent/segment.c',
   'collector/agent/session.c',
   'collector/agent/settings.c',
@@ -59,14 +77,15 @@ shared_module(
     # shim_operators.c writes to the symbol table, which must not share a page with code.
     '-Wl,-z,separate-code',
   ],
-  # Both are part of libc since glibc 2.34.
-  dependencies: [dependency('dl'), dependency('threads')],
+  link_depends: libdl_stand_in,
+  dependencies: libdl,
   install: true,
   install_dir: python.get_install_dir() / 'collector',
 )
 
 python.extension_module(
   '_native',
+  'collector/engine/allowance.c',
   'collector/engine/blocks.c',
   'collector/engine/guard.c',
   'collector/engine/ledger.c',
@@ -74,6 +93,8 @@ python.extension_module(
   'collector/engine/native.c',
   'collector/engine/pump.c',
   'collector/engine/reader.c',
+  'collector/engine/sample_scan.c',
+  'collector/engine/snapshot.c',
   install: true,
   subdir: 'collector/engine',
 )

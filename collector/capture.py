@@ -4,19 +4,15 @@ A capture is two msgpack values: the array [FORMAT, version], then a binary stri
 compressed with zlib (which also checksums it), the model's Report as nested arrays.
 """
 
-import functools
 import math
-import types
-import typing
 import zlib
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import msgpack
 
 from collector.errors import UserError, reason
 from collector.model import ANOMALY_KINDS, LATEST_DATE, Report
+from collector.schema import MALFORMED, unpack_as
 
 FORMAT = "itt-collector capture"
 VERSION = 1
@@ -24,40 +20,8 @@ LARGEST = 1 << 30
 
 _OPENING: bytes = msgpack.packb([FORMAT, 0])[:-1]
 
-Decoder = Callable[[Any], Any]
 
-
-def _expect(value: Any, *kinds: type) -> Any:
-    if type(value) not in kinds:
-        raise TypeError(f"found {type(value).__name__} in place of {kinds[0].__name__}")
-    return value
-
-
-@functools.cache
-def _decoder(hint: Any) -> Decoder:
-    """Builds, from the model's annotations, a function that checks and converts a value."""
-    origin, parts = typing.get_origin(hint), typing.get_args(hint)
-    if origin is types.UnionType and len(parts) == 2 and parts[1] is types.NoneType:
-        present = _decoder(parts[0])
-        return lambda value: None if value is None else present(value)
-    if origin is types.UnionType:
-        return lambda value: _expect(value, *parts)
-    if origin is tuple:
-        item = _decoder(parts[0])
-        return lambda value: tuple(map(item, _expect(value, tuple)))
-    if origin is dict:
-        key, entry = map(_decoder, parts)
-        return lambda value: {key(k): entry(v) for k, v in _expect(value, dict).items()}
-    if issubclass(hint, tuple):
-        fields = [_decoder(field) for field in typing.get_type_hints(hint).values()]
-        # Fields that a newer release has added are left out, and missing ones take their default.
-        return lambda value: hint(
-            *[field(part) for field, part in zip(fields, _expect(value, tuple), strict=False)]
-        )
-    return lambda value: _expect(value, hint)
-
-
-def _check_values(report: Report) -> None:
+def check_values(report: Report) -> None:
     """What the views rely on, and the types do not say."""
     dates = [report.taken_at]
     for process in report.processes:
@@ -98,14 +62,14 @@ def decode(data: bytes, source: str) -> Report:
         body = inflater.decompress(values.unpack(), LARGEST)
         if not inflater.eof:
             raise ValueError("its contents are cut short or too large")
-        report: Report = _decoder(Report)(msgpack.unpackb(body, use_list=False))
-        _check_values(report)
+        report = unpack_as(Report, body)
+        check_values(report)
     except msgpack.OutOfData as error:
         raise UserError(f"{source} is damaged: it is cut short") from error
     except zlib.error as error:
         raise UserError(f"{source} is damaged: its checksum does not match") from error
-    except (ValueError, TypeError, msgpack.UnpackException) as error:
-        raise UserError(f"{source} is damaged: {error or 'it is malformed'}") from error
+    except MALFORMED as error:
+        raise UserError(f"{source} is damaged: {str(error) or 'it is malformed'}") from error
     return report
 
 

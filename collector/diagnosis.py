@@ -12,10 +12,9 @@ from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import SymbolTableSection
 
-from collector.namespace import SHM_FOLDER
+from collector.namespace import SHM_FOLDER, SMALLEST_SEGMENT
 from collector.target_environment import ITT_VARIABLE
 
-_SMALLEST_SEGMENT = 64 << 10
 _MOST_INTERPRETERS = 4
 _SANITIZER = re.compile(rb"\0(?:__[atm]san_init|liblsan\.so)")
 
@@ -85,6 +84,6 @@ def obstacles(commands: list[str], *, malloc: bool) -> list[str]:
 def why_no_events(command: str, *, malloc: bool) -> str:
     if causes := obstacles([command], malloc=malloc):
         return causes[0]
-    if shutil.disk_usage(SHM_FOLDER).free < _SMALLEST_SEGMENT:
+    if shutil.disk_usage(SHM_FOLDER).free < SMALLEST_SEGMENT:
         return f"{SHM_FOLDER} is full"
     return f"{command} made no ITT call that is served" + (" and never called malloc" * malloc)

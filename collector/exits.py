@@ -1,48 +1,140 @@
-"""Keeps a capture of each ended process in the state directory, within a budget."""
+"""Post-mortems: a capture of each ended process in the state directory, within a budget."""
 
 import contextlib
+import os
 import re
+import threading
 import time
-from collections import deque
 from pathlib import Path
+from typing import NamedTuple
 
 from collector import capture
 from collector.errors import UserError, reason, say
 from collector.model import Process, Report
-from collector.output import check_writable, write_file
+from collector.output import check_writable, remove_drafts, write_file
 
 MOST_CAPTURES = 1000
-MOST_BYTES = 256 << 20
+_FOLDER = "exits"
 _SUFFIX = ".capture"
 
 
+class _Kept(NamedTuple):
+    size: int
+    ended_at: float
+
+
+def _stem(program: str) -> str:
+    """The program's name is the target's text, and must not steer the path."""
+    return re.sub(r"[^A-Za-z0-9_]+", "-", program).strip("-")[:64] or "program"
+
+
+def _stem_of(path: Path) -> str:
+    return path.name.partition(".")[0]
+
+
+def _oldest_first(folder: Path, stem: str = "*") -> dict[Path, _Kept]:
+    found = {}
+    for path in folder.glob(f"{stem}.*{_SUFFIX}"):
+        with contextlib.suppress(FileNotFoundError):
+            status = path.stat()
+            found[path] = _Kept(status.st_size, status.st_mtime)
+    return dict(sorted(found.items(), key=lambda item: item[1].ended_at))
+
+
+def last_exit_among(processes: tuple[Process, ...], program: str) -> Process | None:
+    ended = [p for p in reversed(processes) if p.program == program and not p.running]
+    return max(ended, key=lambda process: process.ended_at or 0, default=None)
+
+
+def last_exit_in(state_folder: str, program: str) -> Process | None:
+    """A damaged capture is an error: the one before it is not the last exit."""
+    folder = Path(state_folder, _FOLDER)
+    try:
+        os.listdir(folder)
+    except OSError as error:
+        raise UserError(f"cannot read {folder}: {reason(error)}") from error
+    for path in reversed(_oldest_first(folder, _stem(program))):
+        if process := last_exit_among(capture.load(str(path)).processes, program):
+            return process
+    return None
+
+
 class ExitArchive:
-    def __init__(self, state_folder: str) -> None:
-        self._folder = Path(state_folder, "exits")
+    """Any thread may use it."""
+
+    def __init__(self, state_folder: str, most_bytes: int, most_seconds: float) -> None:
+        self.state_folder = state_folder
+        self.dropped = 0  # for lack of room, not for their age
+        self._folder = Path(state_folder, _FOLDER)
+        self._most_bytes, self._most_seconds = most_bytes, most_seconds
+        self._lock = threading.Lock()
+        self._failing = False
         try:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            found = sorted(
-                (path.stat().st_mtime, path) for path in self._folder.glob(f"*{_SUFFIX}")
-            )
-            self._oldest_first = deque((path, path.stat().st_size) for _, path in found)
+            remove_drafts(self._folder, "*")
+            self._kept = _oldest_first(self._folder)
         except OSError as error:
             raise UserError(f"cannot use {state_folder} for state: {reason(error)}") from error
+        self._latest = {_stem_of(path): path for path in self._kept}
+        self._bytes = sum(kept.size for kept in self._kept.values())
         check_writable(str(self._folder / "capture"))
+        self.expire()
+        self._make_room()
 
-    def add(self, process: Process) -> None:
-        # The program's name is the target's text, and must not steer the path.
-        program = re.sub(r"[^A-Za-z0-9_]+", "-", process.program).strip("-")[:64] or "program"
-        path = self._folder / f"{program}.{process.id}{_SUFFIX}"
-        data = capture.encode(Report(time.time(), (process,)))
+    def _remove(self, path: Path) -> None:
+        self._bytes -= self._kept.pop(path).size
+        if self._latest.get(_stem_of(path)) == path:
+            del self._latest[_stem_of(path)]
+        with contextlib.suppress(OSError):
+            path.unlink()
+
+    def _make_room(self) -> None:
+        """A flood of short workers must not push out the one crash of a service."""
+        while len(self._kept) > MOST_CAPTURES or self._bytes > self._most_bytes:
+            superseded = (path for path in self._kept if self._latest.get(_stem_of(path)) != path)
+            self._remove(next(superseded, None) or next(iter(self._kept)))
+            self.dropped += 1
+
+    def expire(self) -> None:
+        cutoff = time.time() - self._most_seconds
+        with self._lock:
+            for path in [path for path, kept in self._kept.items() if kept.ended_at < cutoff]:
+                self._remove(path)
+
+    def _path(self, process: Process) -> Path:
+        return self._folder / f"{_stem(process.program)}.{process.id}{_SUFFIX}"
+
+    def _write(self, path: Path, process: Process) -> bool:
+        data, ended_at = capture.encode(Report(time.time(), (process,))), process.ended_at or 0
         try:
+            if len(data) > self._most_bytes:
+                raise UserError(f"{path.name} is not kept: it is larger than --exits-size")
             write_file(str(path), [data])
         except UserError as error:
-            say(str(error))
-            return
-        self._oldest_first.append((path, len(data)))
-        while len(self._oldest_first) > 1 and (
-            len(self._oldest_first) > MOST_CAPTURES
-            or sum(size for _, size in self._oldest_first) > MOST_BYTES
-        ):
-            with contextlib.suppress(OSError):
-                self._oldest_first.popleft()[0].unlink()
+            if not self._failing:
+                say(str(error))
+            self._failing = True
+            return False
+        with contextlib.suppress(OSError):
+            os.utime(path, (ended_at, ended_at))
+        self._failing = False
+        self._bytes += len(data) - self._kept.get(path, _Kept(0, 0)).size
+        self._kept[path] = _Kept(len(data), ended_at)
+        return True
+
+    def add(self, process: Process) -> None:
+        path = self._path(process)
+        with self._lock:
+            if not self._write(path, process):
+                self.dropped += 1
+                return
+            rival = self._latest.setdefault(_stem_of(path), path)
+            if self._kept[rival].ended_at <= self._kept[path].ended_at:
+                self._latest[_stem_of(path)] = path
+            self._make_room()
+
+    def improve(self, process: Process) -> None:
+        """Writes a capture again, if it is still kept, now that its symbols are known."""
+        with self._lock:
+            if (path := self._path(process)) in self._kept and self._write(path, process):
+                self._make_room()

@@ -24,6 +24,8 @@ enum {
     MAX_COUNTERS = 4096,
     MAX_SITES = 1 << 19,
     MAX_LANES = 8192,
+    MAX_SAMPLES = 1 << 20,
+    MAX_SAMPLE_BYTES = 1 << 30,
     MAX_STACK_DEPTH = 128,
     MAX_BUILD_ID = 32,
     LANE_RINGS = 4,
@@ -42,6 +44,7 @@ enum table_id {
     TABLE_CELLS,
     TABLE_LANES,
     TABLE_EVENTS,
+    TABLE_SAMPLES, /* only where `sample_bytes` is not 0 */
     TABLE_COUNT,
 };
 
@@ -81,10 +84,12 @@ struct segment_header {
 
     _Alignas(64) struct loss_cell laneless_loss;
     _Atomic uint64_t module_loads[SOURCE_COUNT];
+    /* How often a limit other than a table's was met. */
+    _Atomic uint64_t cut_names, cut_stacks, refused_memory;
 
-    /* Outside the lanes, all that the daemon writes. These keep their place in every version. */
-    _Alignas(
-        64) _Atomic uint64_t progress; /* when it last folded any events: CLOCK_MONOTONIC, in ns */
+    /* The daemon writes these two, which keep their place in every version. `progress` is when it
+     * last folded any events: CLOCK_MONOTONIC, in ns. */
+    _Alignas(64) _Atomic uint64_t progress;
     _Atomic uint64_t reader;
 
     _Alignas(64) struct table_header tables[MAX_TABLES];
@@ -104,6 +109,11 @@ enum event_kind {
     EVENT_MODULE_LOAD, /* address: the module's record */
     EVENT_MODULE_UNLOAD,
 };
+
+/* In a sampled segment the only heap events are ALLOCATE, RESIZE and FREE, of samples. Their
+ * `address` is a sample's `count` above its record's id, and a FREE's `value` is 1 if the block was
+ * temporary. */
+enum { SAMPLE_COUNT_SHIFT = 32 };
 
 struct event {
     uint64_t stamp;
@@ -154,9 +164,17 @@ struct cell_record {
 /* Heap 0 is "other", and heap 1 always the malloc shim's. */
 enum { MALLOC_HEAP = 1 };
 
+/* All that a site's samples have stood for. */
+enum sampled_total { SAMPLED_BLOCKS, SAMPLED_BYTES, SAMPLED_TOTALS };
+
 struct heap_record {
     uint32_t name;
     _Atomic uint64_t shared[HEAP_VALUES];
+    /* Written by the daemon, so that the next one knows how much a killed one held. */
+    _Atomic uint64_t held_blocks, held_bytes;
+    /* Estimates from the samples. `other_totals` are those of the heap's site 0. */
+    _Atomic uint64_t sampled_live_bytes, sampled_peak_bytes;
+    _Atomic uint64_t other_totals[SAMPLED_TOTALS];
 };
 
 /* The numbers are ITT's. */
@@ -216,6 +234,27 @@ struct site_record {
     uint32_t task;  /* a name */
     uint16_t heap;
     uint16_t flags;
+    _Atomic uint64_t totals[SAMPLED_TOTALS];
+};
+
+/* SAMPLE_PLACEHOLDER is a block that was not sampled, at the address of another heap's sample. */
+enum sample_phase { SAMPLE_EMPTY, SAMPLE_LIVE, SAMPLE_PLACEHOLDER };
+
+union sample_state {
+    uint64_t word;
+    struct {
+        uint8_t phase, heap;
+        uint16_t mover;   /* the lane that is reallocating the block, or 0 */
+        uint32_t version; /* rises when the record is emptied */
+    };
+};
+
+/* A live block that stands for `count` blocks of its size. The fields are whole if `state` has the
+ * same version before and after they are read. */
+struct sample_record {
+    _Atomic uint64_t state; /* written last */
+    _Atomic uint64_t address, size, stamp;
+    _Atomic uint32_t site, count;
 };
 
 _Static_assert(sizeof(struct event) == 32, "two events a cache line");

@@ -8,6 +8,8 @@ SEGMENT_VERSION = 1
 MAX_TABLES = 24
 MAX_STACK_DEPTH = 128
 MAX_BUILD_ID = 32
+MAX_SAMPLE_BYTES = 1 << 30
+SAMPLE_COUNT_SHIFT = 32
 NAME_UNIT = 8
 CELL_VALUES = 7
 MALLOC_HEAP = 1
@@ -17,6 +19,7 @@ SEGMENT_FORKED, SEGMENT_SHIM, SEGMENT_SHIM_BYPASSED = 1, 2, 4
 READER_GONE = 2
 CELL_HEAP, CELL_COUNTER = 1, 2
 HEAP_ALLOCATIONS, HEAP_BYTES, HEAP_FREES, HEAP_FAILURES, HEAP_VALUES = range(5)
+SAMPLED_BLOCKS, SAMPLED_BYTES, SAMPLED_TOTALS = range(3)
 COUNTER_INCREMENTS, COUNTER_DECREMENTS, COUNTER_VALUES = range(3)
 COUNTER_WAS_SET, COUNTER_DESTROYED = 1, 2
 MODULE_LOADED, MODULE_UNLOADED = 1, 2
@@ -34,6 +37,7 @@ class Table(IntEnum):
     CELLS = 7
     LANES = 8
     EVENTS = 9
+    SAMPLES = 10
 
 
 class Event(IntEnum):
@@ -92,7 +96,9 @@ class SegmentHeader(Structure):
         ("exit_stamp", c_uint64),
         ("laneless_loss", c_uint64 * 3),
         ("module_loads", c_uint64 * len(Source)),
-        ("_rest_of_agents_line", c_uint64 * 3),
+        ("cut_names", c_uint64),
+        ("cut_stacks", c_uint64),
+        ("refused_memory", c_uint64),
         ("progress", c_uint64),
         ("reader", c_uint64),
         ("_rest_of_daemons_line", c_uint64 * 6),
@@ -117,7 +123,15 @@ class CellRecord(Structure):
 
 
 class HeapRecord(Structure):
-    _fields_ = (("name", c_uint32), ("shared", c_uint64 * HEAP_VALUES))
+    _fields_ = (
+        ("name", c_uint32),
+        ("shared", c_uint64 * HEAP_VALUES),
+        ("held_blocks", c_uint64),
+        ("held_bytes", c_uint64),
+        ("sampled_live_bytes", c_uint64),
+        ("sampled_peak_bytes", c_uint64),
+        ("other_totals", c_uint64 * SAMPLED_TOTALS),
+    )
 
 
 class CounterRecord(Structure):
@@ -156,4 +170,10 @@ class FrameRecord(Structure):
 
 
 class SiteRecord(Structure):
-    _fields_ = (("frame", c_uint32), ("task", c_uint32), ("heap", c_uint16), ("flags", c_uint16))
+    _fields_ = (
+        ("frame", c_uint32),
+        ("task", c_uint32),
+        ("heap", c_uint16),
+        ("flags", c_uint16),
+        ("totals", c_uint64 * SAMPLED_TOTALS),
+    )

@@ -112,10 +112,15 @@ class Process(NamedTuple):
     modules: tuple[Module, ...]
     module_loads: dict[str, int]  # by source
     notices: tuple[Notice, ...]
-    overflows: dict[str, int]  # by table: how often it refused a record
+    overflows: dict[str, int]  # by limit: how often it was met
     # The call tree: per frame two 32-bit numbers, its caller's frame and its location.
     frames: bytes
     locations: tuple[Location, ...]
+    # Sampled, and some events never arrived: histograms and shares of the peak lack them.
+    has_partial_history: bool = False
+    exited: bool | None = None  # ended through exit(), not by a signal, _exit or exec
+    last_resident_bytes: int | None = None  # of an ended process, when it was last looked at
+    visible_pid: int | None = None  # in the daemon's PID namespace
 
     @property
     def running(self) -> bool:
@@ -125,11 +130,36 @@ class Process(NamedTuple):
     def complete(self) -> bool:
         return not self.incomplete_reasons
 
+    @property
+    def untracked_bytes(self) -> int | None:
+        """Resident, but in no block. Domains may lie inside each other, so the largest counts."""
+        if self.resident_bytes is None:
+            return None
+        held = (heap.figures.live_bytes + heap.figures.unverified_bytes for heap in self.heaps)
+        return max(0, self.resident_bytes - max(held, default=0))
+
 
 class Report(NamedTuple):
     taken_at: float
     processes: tuple[Process, ...]
     omitted_processes: int = 0  # ended ones, dropped to bound memory
+
+
+def without_certainty(process: Process) -> Process:
+    """For a process that may have freed any of its blocks unseen."""
+
+    def doubt(figures: Figures) -> Figures:
+        return figures._replace(
+            live_blocks=0,
+            live_bytes=0,
+            unverified_blocks=(figures.unverified_blocks + figures.live_blocks) % 2**64,
+            unverified_bytes=(figures.unverified_bytes + figures.live_bytes) % 2**64,
+        )
+
+    return process._replace(
+        heaps=tuple(heap._replace(figures=doubt(heap.figures)) for heap in process.heaps),
+        sites=tuple(site._replace(figures=doubt(site.figures)) for site in process.sites),
+    )
 
 
 def without_addresses(report: Report) -> Report:

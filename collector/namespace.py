@@ -19,6 +19,7 @@ from pathlib import Path
 from collector.errors import UserError, reason
 
 SHM_FOLDER = Path("/dev/shm")
+SMALLEST_SEGMENT = 96 << 10
 VARIABLE = "ITT_COLLECTOR_NAMESPACE"
 DEFAULT = "itt-collector"
 _LONGEST = 64
@@ -37,9 +38,9 @@ def is_locked(descriptor: int) -> bool:
 
 
 @contextlib.contextmanager
-def _opened(path: Path) -> Iterator[int]:
+def opened(file_name: str, access: int = os.O_RDONLY) -> Iterator[int]:
     # Any user can put a link or a pipe under one of our names.
-    descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    descriptor = os.open(SHM_FOLDER / file_name, access | os.O_NOFOLLOW | os.O_NONBLOCK)
     try:
         yield descriptor
     finally:
@@ -52,7 +53,7 @@ def remove(file_name: str) -> None:
 
 
 def remove_if_abandoned(file_name: str, least_age: float = 0) -> None:
-    with contextlib.suppress(OSError), _opened(SHM_FOLDER / file_name) as descriptor:
+    with contextlib.suppress(OSError), opened(file_name) as descriptor:
         if time.time() - os.fstat(descriptor).st_mtime >= least_age and not is_locked(descriptor):
             remove(file_name)
 
@@ -89,7 +90,7 @@ class Namespace:
 
     def daemon(self) -> dict[str, object] | None:
         """What the running daemon says of itself, or None if there is none."""
-        with contextlib.suppress(OSError), _opened(self._lock_path) as descriptor:
+        with contextlib.suppress(OSError), opened(self._lock_path.name) as descriptor:
             if is_locked(descriptor):
                 with contextlib.suppress(ValueError, TypeError):
                     return dict(json.loads(os.read(descriptor, 1024)))

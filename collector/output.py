@@ -8,6 +8,8 @@ from pathlib import Path
 
 from collector.errors import UserError, reason
 
+_DRAFT_NAME = 60
+
 
 def _is_stream(path: Path) -> bool:
     """A pipe or a device, /dev/stdout for one, is written to and never replaced."""
@@ -16,7 +18,7 @@ def _is_stream(path: Path) -> bool:
 
 
 def _draft_of(path: Path) -> Path:
-    return path.with_name(f".{path.name[:60]}.{os.getpid()}.tmp")
+    return path.with_name(f".{path.name[:_DRAFT_NAME]}.{os.getpid()}.tmp")
 
 
 def _cannot_write(name: str, error: OSError) -> UserError:
@@ -37,7 +39,17 @@ def check_writable(name: str) -> None:
         raise _cannot_write(name, error) from error
 
 
-def write_file(name: str, chunks: Iterable[bytes]) -> None:
+def remove_drafts(folder: Path, pattern: str) -> None:
+    """Removes what a killed writer left of the files that match."""
+    for draft in folder.glob(f".{pattern[:_DRAFT_NAME]}.*.tmp"):
+        with contextlib.suppress(OSError):
+            draft.unlink()
+
+
+def write_file(
+    name: str, chunks: Iterable[bytes], *, mode: int = 0o666, durable: bool = False
+) -> None:
+    """A `durable` file is whole after a power cut too."""
     try:
         if _is_stream(Path(name)):
             with Path(name).open("ab") as stream:
@@ -46,8 +58,11 @@ def write_file(name: str, chunks: Iterable[bytes]) -> None:
         path = Path(name).resolve()
         draft = _draft_of(path)
         try:
-            with draft.open("xb") as file:
+            with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
                 file.writelines(chunks)
+                if durable:
+                    file.flush()
+                    os.fsync(file)
             draft.replace(path)
         finally:
             with contextlib.suppress(OSError):

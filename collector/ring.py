@@ -24,10 +24,12 @@ Record = TypeVar("Record", bound=Structure)
 
 LARGEST_SEGMENT = 1 << 30
 _LONGEST_NAME = 4096
+_MOST_NAME_BYTES = 4 << 20
 _MOST_EVENTS = 1 << 21
 _UNFINISHED_SEGMENT_SECONDS = 10
 # A folder's modification time moves in steps of up to a scheduler tick.
 _MTIME_STEP_NS = 50_000_000
+_COUNT_OFFSET = layout.TableHeader.count.offset
 
 # For each table that Python decodes: its record, and the most records that it may claim.
 _DECODED: dict[Table, tuple[type[Structure], int]] = {
@@ -38,6 +40,11 @@ _DECODED: dict[Table, tuple[type[Structure], int]] = {
     Table.FRAMES: (layout.FrameRecord, 1 << 21),
     Table.SITES: (layout.SiteRecord, 1 << 19),
     Table.CELLS: (layout.CellRecord, 1 << 17),
+}
+# As the first agents wrote them. The fields that they lack read as 0.
+_SHORTEST_RECORDS = {
+    Table.HEAPS: layout.HeapRecord.held_blocks.offset,
+    Table.SITES: layout.SiteRecord.flags.offset + layout.SiteRecord.flags.size,
 }
 
 
@@ -69,9 +76,8 @@ class Discovery:
         self._known = set(files)
         return new
 
-    def report_again(self, file_name: str) -> None:
-        self._known.discard(file_name)
-        self._settled_mtime = None
+    def still_there(self, segments: dict[str, str]) -> dict[str, str]:
+        return {name: id_ for name, id_ in segments.items() if name in self._known}
 
     def remove_unfinished(self) -> None:
         """Removes what a process left when it was killed during set-up."""
@@ -84,26 +90,49 @@ def _check(header: SegmentHeader, size: int) -> None:
         raise SegmentError(
             f"it has version {header.version}, and this daemon reads {layout.SEGMENT_VERSION}"
         )
-    if header.sample_bytes:
-        raise SegmentError("it is sampled, and this daemon reads exact segments only")
+    if header.sample_bytes > layout.MAX_SAMPLE_BYTES:
+        raise SegmentError("its sample interval is out of range")
     if size > LARGEST_SEGMENT:
         raise SegmentError("it is larger than any agent makes one")
     for table in Table:
+        if table == Table.SAMPLES and not header.sample_bytes:
+            continue
         entry = header.tables[table]
         fits = entry.offset % 8 == 0 and entry.offset + entry.capacity * entry.record_size <= size
         if table in _DECODED:
             record, most = _DECODED[table]
-            fits &= entry.capacity <= most and sizeof(record) <= entry.record_size <= 256
+            least = _SHORTEST_RECORDS.get(table, sizeof(record))
+            fits &= entry.capacity <= most and least <= entry.record_size <= 256
         if table == Table.EVENTS:
             fits &= entry.capacity <= _MOST_EVENTS
         if not fits or not entry.capacity:
             raise SegmentError(f"its table of {table.name.lower()} is malformed")
 
 
+def _say_gone(descriptor: int) -> None:
+    """Or its process might wait for us. This word has the same place in every version."""
+    gone = layout.READER_GONE.to_bytes(8, "little")
+    with contextlib.suppress(OSError):
+        os.pwrite(descriptor, gone, SegmentHeader.reader.offset)
+
+
+def _is_plain(status: os.stat_result) -> bool:
+    """A second link could be to a file that is not ours to write."""
+    return stat.S_ISREG(status.st_mode) and status.st_nlink <= 1
+
+
+def turn_away(file_name: str) -> None:
+    with contextlib.suppress(OSError), namespace.opened(file_name, os.O_RDWR) as descriptor:
+        magic = layout.SEGMENT_MAGIC.to_bytes(8, "little")
+        if _is_plain(os.fstat(descriptor)) and os.pread(descriptor, len(magic), 0) == magic:
+            _say_gone(descriptor)
+
+
 class Segment:
     def __init__(self, file_name: str) -> None:
         self.file_name = file_name
         self._names: dict[int, bytes] = {}
+        self._name_bytes = 0
         try:
             # Never with a size: posix_ipc would resize the file.
             self._descriptor: int = posix_ipc.SharedMemory(f"/{file_name}").fd
@@ -120,8 +149,7 @@ class Segment:
     def _attach(self) -> None:
         status = os.fstat(self._descriptor)
         self.inode = status.st_ino
-        # A second link could be to a file that is not ours to write.
-        if not stat.S_ISREG(status.st_mode) or status.st_nlink > 1:
+        if not _is_plain(status):
             raise SegmentError("it is not a plain file")
         # The tables' places are taken from this copy for good; only counts are read again.
         self.header = SegmentHeader.from_buffer_copy(self._read(0, sizeof(SegmentHeader)))
@@ -131,10 +159,7 @@ class Segment:
             _check(self.header, status.st_size)
             self.engine = Engine(self._descriptor, status.st_size, self.header)
         except (SegmentError, ValueError) as error:
-            # Or its process might wait for us. This word has the same place in every version.
-            gone = layout.READER_GONE.to_bytes(8, "little")
-            with contextlib.suppress(OSError):
-                os.pwrite(self._descriptor, gone, SegmentHeader.reader.offset)
+            _say_gone(self._descriptor)
             raise SegmentError(str(error)) from error
 
     def _read(self, offset: int, size: int) -> bytes:
@@ -156,14 +181,20 @@ class Segment:
     def current_header(self) -> SegmentHeader:
         return SegmentHeader.from_buffer_copy(self._read_words(0, sizeof(SegmentHeader)))
 
+    def record_count(self, table: Table) -> int:
+        """Cheap enough to poll, and only a hint: it may be torn."""
+        at = SegmentHeader.tables.offset + table * sizeof(layout.TableHeader)
+        return int.from_bytes(os.pread(self._descriptor, 8, at + _COUNT_OFFSET), "little")
+
     def table_bytes(self, table: Table) -> bytes:
-        """The table's records, without any trailing fields that a newer agent has added."""
+        """The table's records, cut or padded to our length if the agent is of another age."""
         entry, size = self.header.tables[table], sizeof(_DECODED[table][0])
         count = min(self.current_header().tables[table].count, entry.capacity)
         data = self._read_words(entry.offset, count * entry.record_size)
         if entry.record_size == size:
             return data
-        return b"".join(data[at : at + size] for at in range(0, len(data), entry.record_size))
+        kept, starts = min(size, entry.record_size), range(0, len(data), entry.record_size)
+        return b"".join(data[at : at + kept].ljust(size, b"\0") for at in starts)
 
     def records(self, table: Table, record: type[Record]) -> list[Record]:
         return unpack(self.table_bytes(table), record)
@@ -175,7 +206,9 @@ class Segment:
         if reference not in self._names:
             start = entry.offset + reference * layout.NAME_UNIT
             length = int.from_bytes(self._read(start, 4), "little")
-            if length > _LONGEST_NAME:
+            self._name_bytes += length
+            # Overlapping names could claim gigabytes.
+            if length > _LONGEST_NAME or self._name_bytes > _MOST_NAME_BYTES:
                 raise SegmentError("it holds a malformed name")
             self._names[reference] = self._read(start + 4, length)
         return self._names[reference]

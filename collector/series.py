@@ -5,58 +5,55 @@ is kept with its program.
 """
 
 import heapq
-import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+from collector.metrics import Labels
 from collector.model import ANOMALY_KINDS, OTHER, Process
 from collector.stacks import Stacks
 from collector.text import printable
 
-MOST_PROGRAMS = 256
 MOST_DOMAINS = 32
 MOST_COUNTERS = 512
 MOST_SITES = 10
 LONGEST_SITE_NAME = 200
-# Past MOST_PROGRAMS, a program that has had no process for this long gives up its place.
-FORGOTTEN_AFTER_SECONDS = 3600
 
 # Lifetimes are added up as whole nanoseconds. A sum of floats depends on their order, so it could
 # fall by a rounding step when a process ends, which Prometheus would take for a reset.
 _LIFETIMES = "itt_heap_lifetime_seconds"
 _NANOSECONDS = 10**9
 
-Labels = tuple[str, ...]
 # By metric, then by label values. A histogram's last label is its bucket's index, or "sum".
 Series = dict[str, dict[Labels, float]]
 Sample = tuple[str, Labels, float]
 
 
-def _new_series() -> Series:
+def new_series() -> Series:
     return defaultdict(lambda: defaultdict(int))
 
 
-def _label(text: str) -> str:
+def as_label(text: str) -> str:
     # The exposition format has its own escape for a newline, but none for a terminal's.
     return printable(text, keep="\n")
 
 
-class _Admitted(set[Labels]):
+class Admitted(set[Labels]):
     """The first label values seen. The rest share `other` for good, so that no total falls."""
 
     def admit(self, most: int, *texts: str) -> Labels:
-        labels = tuple(map(_label, texts))
+        labels = tuple(map(as_label, texts))
         if len(self) < most:
             self.add(labels)
         return labels if labels in self else (*[""] * (len(labels) - 1), OTHER)
 
 
 @dataclass
-class _Program:
-    ended_totals: Series = field(default_factory=_new_series)
-    domains: _Admitted = field(default_factory=_Admitted)
-    counters: _Admitted = field(default_factory=_Admitted)
+class Program:
+    ended_totals: Series = field(default_factory=new_series)
+    published_totals: Series = field(default_factory=new_series)
+    domains: Admitted = field(default_factory=Admitted)
+    counters: Admitted = field(default_factory=Admitted)
     latest_ended: tuple[bool, int] = (True, 0)  # whether it was complete, and its sample interval
     seen_at: float = 0
 
@@ -75,7 +72,25 @@ def _histogram(
     yield metric, (*labels, "sum"), total
 
 
-def _totals(program: _Program, process: Process) -> Iterator[Sample]:
+def _overflows(program: Program, process: Process, name: str) -> Iterator[Sample]:
+    """The process's own limits, and how many of its names have no series of their own."""
+    folded = {
+        "program_series": int(name != as_label(process.program)),
+        "domain_series": sum(
+            program.domain(h.domain) != (as_label(h.domain),) for h in process.heaps
+        ),
+        "counter_series": sum(
+            program.counter(c.domain, c.name) != (as_label(c.domain), as_label(c.name))
+            for c in process.counters
+        ),
+    }
+    for limit, count in (process.overflows | folded).items():
+        if count:
+            yield "itt_overflows_total", (limit,), count
+
+
+def totals_of(program: Program, process: Process, name: str) -> Iterator[Sample]:
+    yield from _overflows(program, process, name)
     yield "itt_events_lost_total", (), process.lost_events
     for source, loads in process.module_loads.items():
         yield "itt_module_loads_total", (source,), loads
@@ -86,7 +101,9 @@ def _totals(program: _Program, process: Process) -> Iterator[Sample]:
         yield "itt_heap_frees_total", domain, figures.frees
         yield "itt_heap_failed_allocations_total", domain, heap.failed_allocations
         yield "itt_heap_temporary_allocations_total", domain, figures.temporary_allocations
-        for kind, count in zip(ANOMALY_KINDS, figures.anomalies, strict=True):
+        for kind, count in zip(
+            ANOMALY_KINDS, () if process.sample_bytes else figures.anomalies, strict=False
+        ):
             yield "itt_heap_anomalies_total", (*domain, kind), count
         yield from _histogram(
             "itt_heap_allocation_size_bytes", domain, figures.sizes, heap.size_sum
@@ -100,7 +117,7 @@ def _totals(program: _Program, process: Process) -> Iterator[Sample]:
             yield "itt_decrements_total", labels, counter.decrements
 
 
-def _heap_gauges(program: _Program, processes: list[Process]) -> Iterator[Sample]:
+def _heap_gauges(program: Program, processes: list[Process]) -> Iterator[Sample]:
     peaks: dict[Labels, int] = defaultdict(int)
     summed = ("live_bytes", "live_blocks", "unverified_bytes")
     for domain in program.domains:
@@ -115,7 +132,7 @@ def _heap_gauges(program: _Program, processes: list[Process]) -> Iterator[Sample
         yield "itt_heap_peak_bytes", domain, peak
 
 
-def _site_gauges(program: _Program, processes: list[Process]) -> Iterator[Sample]:
+def _site_gauges(program: Program, processes: list[Process]) -> Iterator[Sample]:
     live: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
     for process in processes:
         stacks = Stacks(process)
@@ -124,10 +141,14 @@ def _site_gauges(program: _Program, processes: list[Process]) -> Iterator[Sample
                 live[site.domain][name[:LONGEST_SITE_NAME]] += site.figures.live_bytes
     for domain, by_name in live.items():
         for name in heapq.nlargest(MOST_SITES, by_name, key=by_name.__getitem__):
-            yield "itt_heap_site_live_bytes", (*program.domain(domain), _label(name)), by_name[name]
+            yield (
+                "itt_heap_site_live_bytes",
+                (*program.domain(domain), as_label(name)),
+                by_name[name],
+            )
 
 
-def _counter_gauges(program: _Program, processes: list[Process]) -> Iterator[Sample]:
+def _counter_gauges(program: Program, processes: list[Process]) -> Iterator[Sample]:
     values: dict[Labels, list[float]] = defaultdict(list)
     for counter in (counter for process in processes for counter in process.counters):
         values[program.counter(counter.domain, counter.name)].append(counter.value)
@@ -137,7 +158,7 @@ def _counter_gauges(program: _Program, processes: list[Process]) -> Iterator[Sam
         yield "itt_value_max", labels, max(found)
 
 
-def _process_gauges(program: _Program, processes: list[Process]) -> Iterator[Sample]:
+def _process_gauges(program: Program, processes: list[Process]) -> Iterator[Sample]:
     states = [(process.complete, process.sample_bytes) for process in processes]
     complete, sample_bytes = zip(*states or [program.latest_ended], strict=True)
     yield "itt_processes", (), len(processes)
@@ -146,65 +167,20 @@ def _process_gauges(program: _Program, processes: list[Process]) -> Iterator[Sam
     resident = [process.resident_bytes for process in processes if process.resident_bytes]
     if resident and len(resident) == len(processes):
         yield "itt_resident_bytes", (), sum(resident)
+        yield "itt_untracked_bytes", (), sum(process.untracked_bytes or 0 for process in processes)
     for source in ("loader", "itt"):
         modules = (module for process in processes for module in process.modules)
         loaded = sum(module.loaded and module.source == source for module in modules)
         yield "itt_modules_loaded", (source,), loaded
 
 
-class Programs:
-    def __init__(self) -> None:
-        self._programs: dict[str, _Program] = {}
-        self._names_by_process: dict[str, str] = {}
-        self._ended_events = 0
+def gauges_of(program: Program, running: list[Process]) -> Iterator[Sample]:
+    for gauges in (_heap_gauges, _site_gauges, _counter_gauges, _process_gauges):
+        yield from gauges(program, running)
 
-    def _make_room(self) -> bool:
-        if len(self._programs) < MOST_PROGRAMS:
-            return True
-        in_use = set(self._names_by_process.values())
-        cutoff = time.monotonic() - FORGOTTEN_AFTER_SECONDS
-        for name, program in self._programs.items():
-            if name not in in_use and program.seen_at < cutoff:
-                del self._programs[name]
-                return True
-        return False
 
-    def _name_of(self, process: Process) -> str:
-        """Fixed for the process's life, or its totals would move between series."""
-        if process.id not in self._names_by_process:
-            name = _label(process.program)
-            admitted = name in self._programs or self._make_room()
-            self._names_by_process[process.id] = name if admitted else OTHER
-        name = self._names_by_process[process.id]
-        self._programs.setdefault(name, _Program()).seen_at = time.monotonic()
-        return name
-
-    def retire(self, process: Process) -> None:
-        program = self._programs[self._name_of(process)]
-        del self._names_by_process[process.id]
-        for metric, labels, value in _totals(program, process):
-            program.ended_totals[metric][labels] += value
-        program.latest_ended = process.complete, process.sample_bytes
-        self._ended_events += process.events
-
-    def series(self, running: Iterable[Process], rejected_segments: int) -> Series:
-        series = _new_series()
-        series["itt_collector_events_total"][()] = self._ended_events
-        series["itt_collector_rejected_segments_total"][()] = rejected_segments
-        by_program: dict[str, list[Process]] = defaultdict(list)
-        for process in running:
-            by_program[self._name_of(process)].append(process)
-            series["itt_collector_events_total"][()] += process.events
-        for name, program in self._programs.items():
-            processes = by_program[name]
-            samples = [sample for process in processes for sample in _totals(program, process)]
-            for metric, ended in program.ended_totals.items():
-                samples += [(metric, labels, value) for labels, value in ended.items()]
-            for gauges in (_heap_gauges, _site_gauges, _counter_gauges, _process_gauges):
-                samples += gauges(program, processes)
-            for metric, labels, value in samples:
-                series[metric][name, *labels] += value
-        for labels in series[_LIFETIMES]:
-            if labels[-1] == "sum":
-                series[_LIFETIMES][labels] /= _NANOSECONDS
-        return series
+def in_published_units(series: Series) -> Series:
+    for labels in series[_LIFETIMES]:
+        if labels[-1] == "sum":
+            series[_LIFETIMES][labels] /= _NANOSECONDS
+    return series

@@ -8,6 +8,7 @@ symbols thread     waits for the symbol worker
 
 import asyncio
 import contextlib
+import itertools
 import resource
 import socket
 import sys
@@ -18,54 +19,87 @@ from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from collector.engine import Pump, SiteDetail
+from collector import handover
+from collector.budget import Budget
+from collector.engine import Pump, SiteDetail, set_allowance
+from collector.exits import ExitArchive, last_exit_among, last_exit_in
+from collector.health import Health
 from collector.model import Process, Report
-from collector.namespace import Namespace
-from collector.series import Programs, Series
+from collector.namespace import SHM_FOLDER, Namespace
+from collector.programs import Programs
+from collector.saved_state import StateFile
+from collector.series import Series
 from collector.symbols.client import Symbolizer
-from collector.tracker import Retention, Tracker
+from collector.tracker import Tracker
+from collector.watch import renames_into
 
 Result = TypeVar("Result")
 
 _EVENTS_PER_TURN = 16_384
 _SHORTEST_NAP_NS, _LONGEST_NAP_NS = 200_000, 10_000_000
 _DISCOVERY_SECONDS = 0.02
-_RETIREMENT_SECONDS = 0.25
-_SYMBOL_SECONDS = 0.25
+_ROUND_SECONDS = 0.25
+# The rarer chores: a process's resident memory, the room in /dev/shm, and captures' ages.
+_ROUNDS_PER_SURVEY = 4
+_MOST_BATCHES = 1000
 _SCRAPE_SYMBOL_WAIT_SECONDS = 1.0
 _GIL_TURN_SECONDS = 0.001
+
+
+def _lacks_symbols(process: Process) -> bool:
+    return any(location.symbols is None for location in process.locations)
 
 
 class Daemon:
     def __init__(
         self,
         namespace: Namespace,
-        retention: Retention,
+        budget: Budget,
         debug_folders: list[str],
-        on_ended: Callable[[Process], None] | None = None,
+        exits: ExitArchive | None = None,
     ) -> None:
-        """`on_ended` gets each ended process with its symbols, on the symbols thread."""
+        """With `exits`, its state directory also holds the saved state."""
+        set_allowance(budget.block_bytes, budget.sites)
         self._pump = Pump(_EVENTS_PER_TURN, _SHORTEST_NAP_NS, _LONGEST_NAP_NS)
         self._pump_thread = threading.Thread(target=self._pump.run, name="pump")
-        self._tracker = Tracker(namespace, self._pump, retention)
+        self._tracker = Tracker(namespace, self._pump, budget, self._on_ended)
         self._programs = Programs()
-        self._on_ended = on_ended
-        self._awaiting_symbols: deque[Process] = deque(maxlen=retention.processes)
+        self._exits = exits
+        self._state = StateFile(exits.state_folder, namespace.name) if exits else None
+        self._awaiting_symbols: deque[Process] = deque(maxlen=budget.retention.processes)
         self._bookkeeper = ThreadPoolExecutor(1, "bookkeeper")
         self._symbols_thread = ThreadPoolExecutor(1, "symbols")
         self.symbolizer = Symbolizer(debug_folders)
+        self._health = Health(self._tracker, budget, exits)
+
+    def _on_ended(self, process: Process) -> None:
+        """The capture is written at once, in case we are killed before the names are in."""
+        self._programs.retire(process)
+        named = self.symbolizer.annotate(process)
+        if self._exits:
+            self._exits.add(named)
+        if _lacks_symbols(named):
+            self._awaiting_symbols.append(process)
+
+    async def _in_bookkeeper(self, work: Callable[[], Result]) -> Result:
+        return await asyncio.wrap_future(self._bookkeeper.submit(work))
 
     async def _with_current_books(self, work: Callable[[], Result]) -> Result:
         """Runs `work` once every process that has started or ended by now is accounted for."""
 
         def retire_then_work() -> Result:
-            for process in self._tracker.retire_ended():
-                self._programs.retire(process)
-                self._awaiting_symbols.append(process)
+            self._tracker.retire_ended()
             return work()
 
         self._tracker.attach_new()
-        return await asyncio.wrap_future(self._bookkeeper.submit(retire_then_work))
+        # After a burst of short processes, more may have ended than can be attached at once.
+        for _ in range(_MOST_BATCHES):
+            if not self._tracker.has_waiting or not await self._in_bookkeeper(
+                self._tracker.retire_ended
+            ):
+                break
+            self._tracker.attach_new()
+        return await self._in_bookkeeper(retire_then_work)
 
     def _look_up(
         self, processes: list[Process], *, look_again: bool = False
@@ -73,33 +107,47 @@ class Daemon:
         def fetch() -> None:
             for process in processes:
                 self.symbolizer.fetch(process, look_again=look_again)
+            self._finish_ended()
 
         return asyncio.wrap_future(self._symbols_thread.submit(fetch))
 
     def _finish_ended(self) -> None:
-        while self._awaiting_symbols:
+        for _ in range(len(self._awaiting_symbols)):
             process = self._awaiting_symbols.popleft()
             self.symbolizer.fetch(process)
-            if self._on_ended:
-                self._on_ended(self.symbolizer.annotate(process))
+            if self._exits:
+                self._exits.improve(self.symbolizer.annotate(process))
 
     async def _keep_discovering(self) -> None:
-        while True:
-            self._tracker.attach_new()
-            await asyncio.sleep(_DISCOVERY_SECONDS)
+        """A new process waits for us only briefly. Whatever this misses, the next round finds."""
+        with renames_into(SHM_FOLDER) as renamed:
+            while True:
+                self._tracker.attach_new()
+                await asyncio.sleep(_DISCOVERY_SECONDS)
+                if renamed:
+                    await renamed.wait()
+                    renamed.clear()
 
-    async def _keep_retiring(self) -> None:
-        while True:
-            await asyncio.sleep(_RETIREMENT_SECONDS)
-            await self._with_current_books(lambda: None)
+    def _survey(self) -> None:
+        for target in self._tracker.targets:
+            target.measure_residence()
+        self._health.watch_shm()
+        if self._exits:
+            self._exits.expire()
 
-    async def _keep_looking_up(self) -> None:
-        """Early, while the files are still the ones that the processes loaded."""
-        while True:
-            fresh = self._bookkeeper.submit(self._tracker.with_new_locations)
-            await self._look_up(await asyncio.wrap_future(fresh))
-            await asyncio.wrap_future(self._symbols_thread.submit(self._finish_ended))
-            await asyncio.sleep(_SYMBOL_SECONDS)
+    async def _keep_books(self) -> None:
+        """Looks symbols up early, while the files are still the ones that the processes loaded."""
+        lookup: asyncio.Future[None] | None = None
+        for number in itertools.count():
+            if lookup and lookup.done():
+                lookup = lookup.result()
+            work = list if lookup else self._tracker.with_new_locations
+            fresh: list[Process] = await self._with_current_books(work)
+            if not lookup and (fresh or self._awaiting_symbols):
+                lookup = self._look_up(fresh)
+            if number % _ROUNDS_PER_SURVEY == 0:
+                await self._in_bookkeeper(self._survey)
+            await asyncio.sleep(_ROUND_SECONDS)
 
     @contextlib.asynccontextmanager
     async def running(self, listener: socket.socket | None) -> AsyncIterator[None]:
@@ -107,12 +155,14 @@ class Daemon:
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_descriptors, most_descriptors))
         # A new target waits for us only briefly, also while another thread renders a large report.
         sys.setswitchinterval(_GIL_TURN_SECONDS)
+        if self._state:
+            handover.resume(self._state, self._tracker, self._programs, self.symbolizer)
         self._pump_thread.start()
         try:
             self._tracker.attach_new()
             self.symbolizer.start()
             async with asyncio.TaskGroup() as group, contextlib.AsyncExitStack() as stack:
-                for chore in (self._keep_discovering, self._keep_retiring, self._keep_looking_up):
+                for chore in (self._keep_discovering, self._keep_books):
                     stack.callback(group.create_task(chore()).cancel)
                 if listener:
                     # Imported late: aiohttp takes longer to load than most commands take to run.
@@ -126,25 +176,29 @@ class Daemon:
             self._bookkeeper.shutdown(cancel_futures=True)
             self.symbolizer.close()
             self._symbols_thread.shutdown(cancel_futures=True)
-            self._finish_ended()
-            self._tracker.close()
+            try:
+                self._finish_ended()
+                if self._state:
+                    handover.save(self._state, self._tracker, self._programs, self.symbolizer)
+            finally:
+                self._tracker.close()
 
     def is_draining(self) -> bool:
         return self._pump_thread.is_alive()
 
     async def running_pids(self) -> set[int]:
-        return await self._with_current_books(self._tracker.running_pids)
+        targets = await self._with_current_books(lambda: self._tracker.targets)
+        return {target.segment.header.pid for target in targets}
 
     async def settle(self) -> None:
         """Accounts for every process that has ended, symbols included."""
-        await self._with_current_books(lambda: None)
-        await asyncio.wrap_future(self._symbols_thread.submit(self._finish_ended))
+        await self._look_up(await self._with_current_books(self._tracker.with_new_locations))
 
     async def report(self) -> Report:
         def take() -> Report:
             processes = [*self._tracker.ended, *self._tracker.running(SiteDetail.ALL)]
             processes.sort(key=lambda process: process.started_at)
-            return Report(time.time(), tuple(processes), self._tracker.omitted)
+            return Report(time.time(), tuple(processes), self._tracker.counts["omitted"])
 
         def annotate() -> Report:
             return report._replace(processes=tuple(map(self.symbolizer.annotate, report.processes)))
@@ -153,12 +207,30 @@ class Daemon:
         await self._look_up(list(report.processes), look_again=True)
         return await asyncio.to_thread(annotate)
 
+    async def last_exit(self, program: str) -> Report:
+        """It has no process if none of that name is known to have ended."""
+        ended = await self._with_current_books(lambda: tuple(self._tracker.ended))
+        if process := last_exit_among(ended, program):
+            await self._look_up([process], look_again=True)
+            process = await asyncio.to_thread(self.symbolizer.annotate, process)
+        elif self._exits:
+            process = await asyncio.to_thread(last_exit_in, self._exits.state_folder, program)
+        return Report(time.time(), (process,) if process else ())
+
     async def series(self) -> Series:
         def measure() -> Series:
-            running = map(self.symbolizer.annotate, self._tracker.running(SiteDetail.LIVE))
-            return self._programs.series(running, self._tracker.rejected)
+            running = list(map(self.symbolizer.annotate, self._tracker.running(SiteDetail.LIVE)))
+            series = self._programs.series(running)
+            # Before they are published, so that the next daemon never starts below them.
+            if self._state and self._programs.has_unsaved_totals:
+                self._state.save_totals(self._programs.saved())
+            return series | self._health.series(running, drain_lag)
 
+        drain_lag = self._health.drain_lag()
         # A scrape waits for new names only briefly: a site that has none yet is left out.
-        fresh = await self._with_current_books(self._tracker.with_new_locations)
-        await asyncio.wait([self._look_up(fresh)], timeout=_SCRAPE_SYMBOL_WAIT_SECONDS)
+        if fresh := await self._with_current_books(self._tracker.with_new_locations):
+            await asyncio.wait([self._look_up(fresh)], timeout=_SCRAPE_SYMBOL_WAIT_SECONDS)
         return await self._with_current_books(measure)
+
+    def note_scrape(self, seconds: float) -> None:
+        self._health.scrape_seconds = seconds

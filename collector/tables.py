@@ -33,6 +33,7 @@ class HeapTally(NamedTuple):
     allocated_bytes: int
     frees: int
     failures: int
+    sampled_peak_bytes: int
 
 
 class Tables(NamedTuple):
@@ -79,7 +80,9 @@ def _heaps(segment: Segment, cells: CellSums) -> dict[int, HeapTally]:
         own = cells[layout.CELL_HEAP, id_]
         totals = [(own[which] + shared) % _WORD for which, shared in enumerate(record.shared)]
         if record.name or any(totals):
-            heaps[id_] = HeapTally(segment.name(record.name), *totals)
+            heaps[id_] = HeapTally._make(
+                (segment.name(record.name), *totals, record.sampled_peak_bytes)
+            )
     return heaps
 
 

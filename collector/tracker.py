@@ -5,14 +5,15 @@ bookkeeping thread, so a process is never seen both as running and as ended, or 
 """
 
 import errno
-from collections import deque
-from typing import NamedTuple
+from collections import Counter, deque
+from collections.abc import Callable
 
 from collector import namespace
+from collector.budget import Budget
 from collector.engine import Pump, SiteDetail
 from collector.errors import reason, say
 from collector.model import Process
-from collector.ring import Discovery, Segment, SegmentError
+from collector.ring import Discovery, Segment, SegmentError, turn_away
 from collector.target import Target
 
 # With rising stamps one pass empties a dead process's lanes. Only a hostile file needs many.
@@ -20,32 +21,49 @@ _MOST_FINAL_PASSES = 100
 _PASSING_ERRORS = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
 
-class Retention(NamedTuple):
-    """How much is kept of ended processes. The latest always stays."""
-
-    processes: int
-    records: int  # sites, locations and modules, which take most of the memory
-
-
 def _records(process: Process) -> int:
     return len(process.sites) + len(process.locations) + len(process.modules)
 
 
 class Tracker:
-    def __init__(self, space: namespace.Namespace, pump: Pump, retention: Retention) -> None:
+    def __init__(
+        self,
+        space: namespace.Namespace,
+        pump: Pump,
+        budget: Budget,
+        on_ended: Callable[[Process], None],
+    ) -> None:
+        """`on_ended` is called while the process's segment still exists."""
         self._discovery = Discovery(space)
         self._pump = pump
-        self._retention = retention
+        self._budget = budget
+        self._on_ended = on_ended
         self._targets: dict[str, Target] = {}
+        # File names with their ids, oldest first, of the segments that there was no room for yet.
+        self._waiting: dict[str, str] = {}
+        self._turned_away: set[str] = set()
+        self._is_out_of_resources = False
         self._set_aside: set[str] = set()
         self._ended_records = 0
         self.ended: deque[Process] = deque()
-        self.omitted = 0
-        self.rejected = 0
+        # "rejected" segments, "turned_away" and "omitted" processes; the ended ones' "events" and
+        # "lost_events".
+        self.counts: Counter[str] = Counter()
+
+    @property
+    def targets(self) -> tuple[Target, ...]:
+        return tuple(self._targets.values())
+
+    @property
+    def has_waiting(self) -> bool:
+        return bool(self._waiting)
+
+    def is_waiting(self, id_: str) -> bool:
+        return id_ in self._waiting.values()
 
     def _reject(self, file_name: str, why: str) -> None:
         say(f"set aside {namespace.SHM_FOLDER / file_name}: {why}")
-        self.rejected += 1
+        self.counts["rejected"] += 1
         self._set_aside.add(file_name)
 
     def _attach(self, file_name: str, id_: str) -> None:
@@ -60,7 +78,10 @@ class Tracker:
         self._targets[file_name] = target
 
     def attach_new(self) -> None:
-        for file_name, id_ in self._discovery.new_segments().items():
+        self._waiting = self._discovery.still_there(self._waiting) | self._discovery.new_segments()
+        self._is_out_of_resources = False
+        while self._waiting and len(self._targets) < self._budget.processes:
+            file_name, id_ = next(iter(self._waiting.items()))
             try:
                 if file_name not in self._targets:
                     self._attach(file_name, id_)
@@ -69,21 +90,39 @@ class Tracker:
             except SegmentError as error:
                 self._reject(file_name, str(error))
             except OSError as error:
-                if error.errno in _PASSING_ERRORS:
-                    self._discovery.report_again(file_name)
-                else:
-                    self._reject(file_name, reason(error))
+                self._is_out_of_resources = error.errno in _PASSING_ERRORS
+                if self._is_out_of_resources:
+                    return
+                self._reject(file_name, reason(error))
+            del self._waiting[file_name]
 
-    def _remember(self, process: Process) -> None:
+    def _turn_away_waiting(self) -> None:
+        """They stay in line, but must neither wait for us nor pile up once they have ended."""
+        for file_name in tuple(self._waiting):
+            if file_name not in self._turned_away:
+                if not self._turned_away:
+                    say(f"there is room for {len(self._targets)} processes; more must wait")
+                turn_away(file_name)
+                self._turned_away.add(file_name)
+                self.counts["turned_away"] += 1
+            namespace.remove_if_abandoned(file_name)
+
+    def remember(self, process: Process) -> None:
+        retention = self._budget.retention
         self.ended.append(process)
         self._ended_records += _records(process)
-        while len(self.ended) > self._retention.processes or (
-            len(self.ended) > 1 and self._ended_records > self._retention.records
+        while len(self.ended) > retention.processes or (
+            len(self.ended) > 1 and self._ended_records > retention.records
         ):
             self._ended_records -= _records(self.ended.popleft())
-            self.omitted += 1
+            self.counts["omitted"] += 1
 
-    def _retire(self, target: Target) -> Process:
+    def account_for(self, process: Process) -> None:
+        self.counts.update(events=process.events, lost_events=process.lost_events)
+        self._on_ended(process)
+        self.remember(process)
+
+    def _retire(self, target: Target) -> None:
         segment = target.segment
         self._pump.remove(segment.engine.reader)
         for _ in range(_MOST_FINAL_PASSES):
@@ -92,36 +131,32 @@ class Tracker:
         process = target.snapshot(SiteDetail.ALL, running=False)
         if damage := target.damage():
             self._reject(segment.file_name, damage)
+        self.account_for(process)
         namespace.remove(segment.file_name)
         segment.close()
         del self._targets[segment.file_name]
-        self._remember(process)
-        return process
 
-    def retire_ended(self) -> list[Process]:
-        ended = [
+    def retire_ended(self) -> bool:
+        """Whether there were any."""
+        is_full = self._is_out_of_resources or len(self._targets) >= self._budget.processes
+        ended = [t for t in self.targets if t.damage() or not t.segment.is_alive()]
+        for target in ended:
             self._retire(target)
-            for target in tuple(self._targets.values())
-            if target.damage() or not target.segment.is_alive()
-        ]
+        if is_full and not ended:
+            self._turn_away_waiting()
+        self._turned_away.intersection_update(tuple(self._waiting))
         self._discovery.remove_unfinished()
         for file_name in tuple(self._set_aside):
             namespace.remove_if_abandoned(file_name)
             if not (namespace.SHM_FOLDER / file_name).exists():
                 self._set_aside.discard(file_name)
-        return ended
+        return bool(ended)
 
     def running(self, detail: SiteDetail) -> list[Process]:
-        return [target.snapshot(detail) for target in tuple(self._targets.values())]
-
-    def running_pids(self) -> set[int]:
-        return {target.segment.header.pid for target in tuple(self._targets.values())}
+        return [target.snapshot(detail) for target in self.targets]
 
     def with_new_locations(self) -> list[Process]:
-        targets = tuple(self._targets.values())
-        return [
-            target.snapshot(SiteDetail.NONE) for target in targets if target.has_new_locations()
-        ]
+        return [t.snapshot(SiteDetail.NONE) for t in self.targets if t.has_new_locations()]
 
     def close(self) -> None:
         """Leaves the segments of running processes for the next daemon."""

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import socket
+import time
 from collections.abc import AsyncIterator
 from typing import Protocol
 
@@ -11,6 +12,7 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from collector import capture
+from collector.errors import UserError, say
 from collector.model import Report, without_addresses
 from collector.series import Series
 from collector.views import json_report, prometheus, summary
@@ -22,22 +24,32 @@ _SHUTDOWN_SECONDS = 0.5
 class Source(Protocol):
     def is_draining(self) -> bool: ...
     async def report(self) -> Report: ...
+    async def last_exit(self, program: str) -> Report: ...
     async def series(self) -> Series: ...
+    def note_scrape(self, seconds: float) -> None: ...
 
 
 class _Routes:
     def __init__(self, source: Source) -> None:
         self._source = source
 
-    async def _report(self) -> Report:
-        return without_addresses(await self._source.report())
+    async def _report(self, request: web.Request) -> Report:
+        if (program := request.query.get("last_exit")) is None:
+            return without_addresses(await self._source.report())
+        try:
+            return without_addresses(await self._source.last_exit(program))
+        except UserError as error:
+            say(str(error))
+            raise web.HTTPInternalServerError(text="its capture cannot be read\n") from error
 
-    async def front_page(self, _: web.Request) -> web.Response:
-        text = await asyncio.to_thread(summary.render, await self._report())
+    async def front_page(self, request: web.Request) -> web.Response:
+        text = await asyncio.to_thread(summary.render, await self._report(request))
         return web.Response(text=f"{text}\nAlso here: /metrics  /healthz  /api/v1/report\n")
 
     async def metrics(self, _: web.Request) -> web.Response:
+        started = time.monotonic()
         body = await asyncio.to_thread(prometheus.render, await self._source.series())
+        self._source.note_scrape(time.monotonic() - started)
         return web.Response(body=body, headers={"Content-Type": prometheus.CONTENT_TYPE})
 
     async def health(self, _: web.Request) -> web.Response:
@@ -46,7 +58,7 @@ class _Routes:
         return web.Response(status=503, text="not draining\n")
 
     async def json(self, request: web.Request) -> web.StreamResponse:
-        chunks = json_report.render(await self._report())
+        chunks = json_report.render(await self._report(request))
         response = web.StreamResponse(headers={"Content-Type": "application/json"})
         with contextlib.suppress(ConnectionError):
             await response.prepare(request)
@@ -56,8 +68,10 @@ class _Routes:
                 await response.write(chunk)
         return response
 
-    async def capture(self, _: web.Request) -> web.Response:
-        return web.Response(body=await asyncio.to_thread(capture.encode, await self._report()))
+    async def capture(self, request: web.Request) -> web.Response:
+        return web.Response(
+            body=await asyncio.to_thread(capture.encode, await self._report(request))
+        )
 
 
 async def _forbid_sniffing(_: web.Request, response: web.StreamResponse) -> None:

@@ -10,6 +10,17 @@ from support.builder import Builder
 from support.product import COMMAND, Daemon, Product, Target, background
 
 
+def pytest_addoption(parser):
+    parser.addoption("--stress", action="store_true", help="run only the heavy tests, at full size")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("stress"):
+        items[:] = [item for item in items if "scaled" in item.fixturenames]
+        for item in items:
+            item.add_marker(pytest.mark.timeout(3600))
+
+
 @pytest.fixture(autouse=True)
 def namespace(monkeypatch):
     """Keeps each test apart from the others, and from any real daemon on the machine."""
@@ -26,6 +37,32 @@ def build(tmp_path_factory):
 
 
 @pytest.fixture
+def mallocs(build):
+    return build("mallocs.c")
+
+
+@pytest.fixture
+def scenarios(build):
+    return build("itt_heap.cc", *build.itt)
+
+
+@pytest.fixture
+def loads(build):
+    return build("loads.c", "-lm")
+
+
+@pytest.fixture
+def hazards(build):
+    return build("hazards.c", *build.itt)
+
+
+@pytest.fixture(scope="session")
+def scaled(pytestconfig):
+    """Picks a test's small size, or its full one under `make stress`."""
+    return lambda small, full: full if pytestconfig.getoption("stress") else small
+
+
+@pytest.fixture
 def product(tmp_path):
     return Product(tmp_path)
 
@@ -39,8 +76,8 @@ def spawn(namespace):
 
 @pytest.fixture
 def start_daemon(spawn):
-    def start(*flags, **options):
-        command = (COMMAND, "serve", "--listen", "127.0.0.1:0", *flags)
+    def start(*flags, inside=(), **options):
+        command = (*inside, COMMAND, "serve", "--listen", "127.0.0.1:0", *flags)
         return Daemon(spawn(*command, stderr=subprocess.PIPE, **options))
 
     return start
@@ -56,10 +93,10 @@ def daemon(start_daemon):
 
 @pytest.fixture
 def start_target(spawn, product):
-    def start(*command, malloc=False, variables=None):
+    def start(*command, malloc=False, sample_bytes=0, variables=None):
         # A test machine may be too busy for the default patience.
         settings = {"ITT_COLLECTOR_MAX_WAIT_MS": "10000"}
-        settings |= product.variables(*["--malloc", "--sample-bytes", "0"] * malloc)
+        settings |= product.variables(*["--malloc"] * malloc, f"--sample-bytes={sample_bytes}")
         settings = {k: v for k, v in (settings | (variables or {})).items() if v is not None}
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         return Target(spawn(*map(os.fspath, command), variables=settings, **pipes))

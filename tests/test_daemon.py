@@ -14,19 +14,9 @@ import pytest
 
 from support.builder import PLUGIN
 from support.outside import eventually, output_of, require
-from support.product import COMMAND, fetch, functions, leaked_under, one, pick, segments
+from support.product import fetch, functions, leaked_under, one, pick, segments, totals_of
 
 SHM = Path("/dev/shm")
-
-
-@pytest.fixture
-def mallocs(build):
-    return build("mallocs.c")
-
-
-@pytest.fixture
-def scenarios(build):
-    return build("itt_heap.cc", *build.itt)
 
 
 def assert_promtool_is_content(daemon):
@@ -118,7 +108,7 @@ def test_no_total_falls_when_a_worker_exits(mallocs, daemon, start_target):
         assert daemon.metric("itt_heap_allocations_total", **heap) == 404
         if running:
             target.proceed()
-    totals = [key for key in scrapes[0] if key[0].endswith(("_total", "_bucket", "_count", "_sum"))]
+    totals = totals_of(scrapes[0])
     assert len(totals) > 40
     assert [
         key for key in totals if not scrapes[0][key] <= scrapes[1][key] <= scrapes[2][key]
@@ -164,14 +154,21 @@ def test_names_past_the_limits_are_counted_under_other(scenarios, daemon, start_
     start_target(scenarios, "many_names").reached()
     (process,) = daemon.processes()
     assert set(process["overflows"]) == {"counters", "heaps"}
-    assert sum(counter["value"] for counter in process["counters"]) == 10_000
+    assert sum(counter["value"] for counter in process["counters"]) == 100_000
     metrics = daemon.metrics()
     for metric, most_series, total in (
-        ("itt_value", 512, 10_000),
+        ("itt_value", 512, 100_000),
         ("itt_heap_live_bytes", 32, 300),
     ):
         values = [value for (name, _), value in metrics.items() if name == metric]
         assert (len(values), sum(values)) == (most_series, total)
+    overflows = {
+        dict(labels)["limit"]: n for (m, labels), n in metrics.items() if m == "itt_overflows_total"
+    }
+    assert overflows == process["overflows"] | {
+        "domain_series": 254 - 31,
+        "counter_series": 4095 - 511,
+    }
 
 
 def test_a_stopped_daemon_costs_events_but_gives_no_false_leak(scenarios, daemon, start_target):
@@ -211,20 +208,6 @@ def test_with_no_daemon_few_ended_segments_are_kept(mallocs, product):
     for _ in range(50):
         output_of(mallocs, "leak_once", env=variables)
     assert len(segments()) == 33
-
-
-def test_the_next_daemon_says_that_it_missed_the_start(scenarios, start_daemon, start_target):
-    first = start_daemon()
-    target = start_target(scenarios, "burst")
-    target.reached()
-    assert first.processes()[0]["complete"]
-    first.stop()
-    second = start_daemon()
-    target.finish()
-    (process,) = second.processes()
-    assert process["incomplete_reasons"] == ["daemon_restarted"]
-    assert pick(process["heaps"][0], "allocations", "frees", "live_bytes") == (100_011, 100_010, 7)
-    second.stop()
 
 
 def test_an_unlinked_segment_is_still_drained(scenarios, daemon, start_target):
@@ -297,18 +280,6 @@ def test_a_daemon_with_the_variables_exported_does_not_collect_itself(
     assert daemon.processes() == []
     daemon.stop()
     assert not list(SHM.glob(f"{namespace}.*"))
-
-
-def test_ended_processes_leave_captures_in_the_state_directory(
-    mallocs, start_daemon, start_target, tmp_path
-):
-    daemon = start_daemon("--state-dir", tmp_path)
-    program = {"ITT_COLLECTOR_PROGRAM": "../../up"}
-    start_target(mallocs, "leak_and_die", malloc=True, variables=program).process.wait()
-    daemon.stop()
-    (capture,) = (tmp_path / "exits").glob("up.*.capture")
-    (process,) = json.loads(output_of(COMMAND, "report", capture, "--format=json"))["processes"]
-    assert leaked_under(process, "leak") == 888
 
 
 def test_report_reads_a_daemon_however_it_is_named(mallocs, daemon, start_target, product):

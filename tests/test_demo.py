@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from collector.views.prometheus import METRICS
+from collector.metrics import METRICS
 from support import REPOSITORY
 
 

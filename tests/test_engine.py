@@ -45,7 +45,7 @@ def drain_all(engine):
 def figures_of(engine):
     drain_all(engine)
     folded = engine.folded(SiteDetail.ALL)
-    assert folded.damage is None
+    assert engine.reader.damage() is None
     heaps = {id_: heap.figures for id_, heap in folded.heaps.items()}
     return heaps | {(site.heap, site.id): site.figures for site in folded.sites}
 
@@ -143,7 +143,7 @@ def test_truncation_under_the_engine_is_damage_not_a_crash():
         os.ftruncate(segment.descriptor, 0)
         assert engine.reader.drain() == 0
         folded = engine.folded(SiteDetail.ALL)
-        assert "truncated" in folded.damage
+        assert "truncated" in engine.reader.damage()
         assert (folded.heaps[2].figures.live_bytes, folded.heaps[2].figures.unverified_bytes) == (
             0,
             10,

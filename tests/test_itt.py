@@ -10,11 +10,6 @@ NO_ANOMALY = {"untracked_free": 0, "mismatched_free": 0, "duplicate_allocation":
 ITT_ONLY = ["--no-malloc"]
 
 
-@pytest.fixture
-def scenarios(build):
-    return build("itt_heap.cc", *build.itt)
-
-
 @pytest.mark.parametrize("static_part", ["itt", "old_itt"])
 def test_a_threaded_program_gives_exactly_its_figures(build, daemon, start_target, static_part):
     plugin = build("plugin.c", *PLUGIN, name="plugin.so")

@@ -36,6 +36,7 @@ def test_python_and_c_agree_on_the_segment(tmp_path):
     equalities = [
         *python_side(),
         ("TABLE_COUNT", len(layout.Table)),
+        ("sizeof(struct sample_record)", synthetic.SAMPLE_SIZE),
         ("sizeof(struct lane_record)", synthetic.LANE_SIZE),
         ("offsetof(struct lane_record, loss)", synthetic.LOSS_AT),
         ("offsetof(struct lane_record, rings)", synthetic.RINGS_AT),

@@ -1,14 +1,15 @@
 """The limits on series."""
 
-from collector import capture, series
-from collector.series import Programs
+from collector import capture
+from collector import programs as programs_module
+from collector.programs import Programs
 from support import TESTS
 
 (PROCESS,) = capture.load(str(TESTS / "fixtures" / "version-1.capture")).processes
 
 
 def frees_by_program(programs):
-    totals = programs.series([], 0)["itt_heap_frees_total"]
+    totals = programs.series([])["itt_heap_frees_total"]
     return {program: total // 200_001 for (program, _), total in totals.items()}
 
 
@@ -18,11 +19,11 @@ def retire(programs, *names):
 
 
 def test_programs_past_the_limit_share_other_until_one_is_long_gone(monkeypatch):
-    monkeypatch.setattr(series, "MOST_PROGRAMS", 2)
+    monkeypatch.setattr(programs_module, "MOST_PROGRAMS", 2)
     programs = Programs()
     retire(programs, "a", "b", "c", "d", "a")
     assert frees_by_program(programs) == {"a": 2, "b": 1, "other": 2}
-    monkeypatch.setattr(series, "FORGOTTEN_AFTER_SECONDS", -1)
+    monkeypatch.setattr(programs_module, "FORGOTTEN_AFTER_SECONDS", -1)
     retire(programs, "e")
     assert frees_by_program(programs) == {"b": 1, "other": 2, "e": 1}
 
@@ -34,7 +35,7 @@ def test_a_sum_of_lifetimes_does_not_fall_by_rounding_when_a_process_ends():
     ]
     programs, sums = Programs(), set()
     while running:
-        found = programs.series(running, 0)
+        found = programs.series(running)
         sums.add(found["itt_heap_lifetime_seconds"]["known_figures", "pool", "sum"])
         programs.retire(running.pop(0))
     assert sums == {0.6}
@@ -46,7 +47,7 @@ def test_a_counter_has_a_sum_a_least_and_a_greatest_value_across_processes():
         PROCESS._replace(id=str(value), counters=(counter._replace(value=value),))
         for value in (-1, 2, 5)
     ]
-    found = Programs().series(running, 0)
+    found = Programs().series(running)
     labels = ("known_figures", "cpu", "load")
     assert [found[f"itt_value{suffix}"][labels] for suffix in ("", "_min", "_max")] == [6, -1, 5]
     assert found["itt_heap_peak_bytes"]["known_figures", "pool"] == 100_000

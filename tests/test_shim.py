@@ -21,11 +21,6 @@ def leaked_sizes(sites):
 
 
 @pytest.fixture
-def mallocs(build):
-    return build("mallocs.c")
-
-
-@pytest.fixture
 def twin_plugins(build):
     return [
         build("plugin.c", *PLUGIN, f"-DNAME={name}", f"-DFRAME={frame}", name=f"{name}.so")
@@ -168,12 +163,13 @@ def test_frees_in_destructors_are_seen_while_threads_still_run(mallocs, product)
     assert pick(one(process["sites"], allocated_bytes=999), "frees", "live_bytes") == (1, 0)
 
 
-def test_lanes_of_ended_threads_are_reused(mallocs, daemon, start_target):
-    target = start_target(mallocs, "short_threads", malloc=True)
+def test_lanes_of_ended_threads_are_reused(mallocs, daemon, start_target, scaled):
+    threads = scaled(10_000, 100_000)
+    target = start_target(mallocs, "short_threads", str(threads), malloc=True)
     target.reached()
     (process,) = daemon.processes()
     assert process["complete"]
-    assert leaked_under(process, "leak_in_thread") == 10_000 * 16
+    assert leaked_under(process, "leak_in_thread") == threads * 16
     with segments()[0].open("rb") as segment:
         header = SegmentHeader.from_buffer_copy(segment.read(4096))
     assert 200 < header.tables[Table.LANES].count < 400

@@ -6,6 +6,8 @@
 #include <cpuid.h>
 #endif
 
+#include "settings.h"
+
 enum stamp_clock stamp_clock = STAMP_MONOTONIC_NS;
 bool clock_is_coarse;
 
@@ -37,7 +39,7 @@ static bool tsc_is_trusted(void) {
 }
 
 void clock_choose(void) {
-    if (tsc_is_trusted()) {
+    if (!settings.portable && tsc_is_trusted()) {
         stamp_clock = STAMP_TSC;
         return;
     }

@@ -4,33 +4,8 @@
 
 #include "handles.h"
 #include "loader.h"
+#include "samples.h"
 #include "sites.h"
-
-enum { REMEMBERED_MARKS = 8 };
-
-struct last_event {
-    const void *block;
-    uint32_t serial;
-};
-
-/* One thread's recent dealings with one heap. */
-struct thread_heap {
-    struct cell_record *cell;
-    struct last_event allocated, freed, failed;
-    size_t allocated_size;
-    const void *being_freed;
-    /* A ring: the marks of calls that never ended are overwritten in time. */
-    uint32_t marks[REMEMBERED_MARKS];
-    uint32_t open_calls;
-};
-
-/* One call into the agent. Without a writer, its event is lost and only tallied. */
-struct call {
-    struct session *session;
-    struct writer *writer;
-    struct thread_heap *state;
-    uint32_t heap;
-};
 
 struct heap malloc_heap = {.name = "malloc"};
 static struct heap other_heap = {.name = "other"};
@@ -47,18 +22,27 @@ COLD static uint32_t add_record(struct session *session, struct heap *heap) {
 
 COLD static struct thread_heap *add_state(struct writer *writer, uint32_t heap) {
     struct thread_heap *state = arena_take(&writer->session->arena, sizeof *state);
-    if (state) state->cell = writer_add_cell(writer, CELL_HEAP, heap);
+    if (!state) return NULL;
+    state->cell = writer_add_cell(writer, CELL_HEAP, heap);
+    if (settings.sample_bytes) {
+        state->until_sample = poisson_gap(&writer->random, settings.sample_bytes);
+        /* Pairs with heap_quick_enter in a signal handler: the state is ready. */
+        atomic_signal_fence(memory_order_seq_cst);
+        if (heap == MALLOC_HEAP && state->cell) writer->quick_heap = state;
+    }
     return writer->heaps[heap] = state;
 }
 
 void heap_forget_calls(struct writer *writer) {
-    for (size_t heap = 0; heap < MAX_HEAPS; heap++)
-        if (writer->heaps[heap])
-            *writer->heaps[heap] = (struct thread_heap){.cell = writer->heaps[heap]->cell};
+    for (size_t heap = 0; heap < MAX_HEAPS; heap++) {
+        struct thread_heap *state = writer->heaps[heap];
+        if (state)
+            *state = (struct thread_heap){.cell = state->cell, .until_sample = state->until_sample};
+    }
 }
 
 /* False if collection is off. */
-INLINE bool call_enter(struct call *call, struct heap *heap) {
+INLINE bool call_enter(struct heap_call *call, struct heap *heap) {
     struct session *session = session_enter(true);
     if (unlikely(!session)) return false;
     uint32_t id;
@@ -71,16 +55,16 @@ INLINE bool call_enter(struct call *call, struct heap *heap) {
         writer_leave(writer);
         writer = NULL;
     }
-    *call = (struct call){session, writer, state, id};
+    *call = (struct heap_call){session, writer, state, id};
     return true;
 }
 
-INLINE void call_leave(const struct call *call) {
+INLINE void call_leave(const struct heap_call *call) {
     if (likely(call->writer)) writer_leave(call->writer);
     session_leave();
 }
 
-INLINE void tally(const struct call *call, enum heap_value which, uint64_t step) {
+INLINE void tally(const struct heap_call *call, enum heap_value which, uint64_t step) {
     if (likely(call->state && call->state->cell)) {
         cell_add(&call->state->cell->values[which], step);
     } else {
@@ -89,8 +73,9 @@ INLINE void tally(const struct call *call, enum heap_value which, uint64_t step)
     }
 }
 
-INLINE void publish(const struct call *call, enum event_kind kind, const void *block, size_t size,
-                    const struct caller *caller) {
+INLINE void publish(const struct heap_call *call, enum event_kind kind, const void *block,
+                    size_t size, const struct caller *caller) {
+    if (settings.sample_bytes) return samples_follow(*call, kind, block, size, caller);
     if (unlikely(!call->writer)) return count_loss(&call->session->segment.header->laneless_loss);
     struct event event = {
         .kind = kind,
@@ -106,7 +91,7 @@ INLINE bool happened_since(const struct last_event *event, uint32_t mark, const 
     return event->serial - mark - 1 < this_thread.serial - mark && event->block == block;
 }
 
-INLINE void allocate(const struct call *call, uint32_t mark, const void *block, size_t size,
+INLINE void allocate(const struct heap_call *call, uint32_t mark, const void *block, size_t size,
                      const struct caller *caller) {
     struct thread_heap *state = call->state;
     if (state && unlikely(happened_since(&state->allocated, mark, block)) &&
@@ -119,13 +104,10 @@ INLINE void allocate(const struct call *call, uint32_t mark, const void *block, 
         tally(call, HEAP_BYTES, size);
         publish(call, EVENT_ALLOCATE, block, size, caller);
     }
-    if (unlikely(!state)) return;
-    state->allocated = (struct last_event){block, ++this_thread.serial};
-    state->allocated_size = size;
-    state->being_freed = NULL;
+    if (likely(state)) remember_allocation(state, block, size);
 }
 
-INLINE void release(const struct call *call, enum event_kind kind, const void *block,
+INLINE void release(const struct heap_call *call, enum event_kind kind, const void *block,
                     const struct caller *caller) {
     /* The outer free may be one that an exception cut short, so the event still has to be sent. */
     if (call->state && unlikely(call->state->being_freed == block) && kind == EVENT_FREE)
@@ -133,10 +115,10 @@ INLINE void release(const struct call *call, enum event_kind kind, const void *b
     else
         tally(call, HEAP_FREES, 1);
     publish(call, kind, block, 0, caller);
-    if (likely(call->state)) call->state->freed = (struct last_event){block, ++this_thread.serial};
+    if (likely(call->state)) remember_free(call->state, block);
 }
 
-static void fail(const struct call *call, uint32_t mark) {
+static void fail(const struct heap_call *call, uint32_t mark) {
     if (call->state && happened_since(&call->state->failed, mark, NULL)) return;
     tally(call, HEAP_FAILURES, 1);
     if (call->state) call->state->failed.serial = ++this_thread.serial;
@@ -144,7 +126,7 @@ static void fail(const struct call *call, uint32_t mark) {
 
 void heap_allocated(struct heap *heap, uint32_t mark, const void *block, size_t size,
                     const struct caller *caller) {
-    struct call call;
+    struct heap_call call;
     if (!call_enter(&call, heap)) return;
     if (likely(block))
         allocate(&call, mark, block, size, caller);
@@ -154,14 +136,14 @@ void heap_allocated(struct heap *heap, uint32_t mark, const void *block, size_t 
 }
 
 void heap_freeing_malloc_block(const void *block) {
-    struct call call;
+    struct heap_call call;
     if (!call_enter(&call, &malloc_heap)) return;
     release(&call, EVENT_FREE, block, NULL);
     call_leave(&call);
 }
 
 void heap_free_begin(struct heap *heap, const void *block, const struct caller *caller) {
-    struct call call;
+    struct heap_call call;
     if (!block || !call_enter(&call, heap)) return;
     release(&call, EVENT_FREE, block, caller);
     if (call.state) call.state->being_freed = block;
@@ -169,14 +151,14 @@ void heap_free_begin(struct heap *heap, const void *block, const struct caller *
 }
 
 void heap_free_end(struct heap *heap) {
-    struct call call;
+    struct heap_call call;
     if (!session_if_started() || !call_enter(&call, heap)) return;
     if (call.state) call.state->being_freed = NULL;
     call_leave(&call);
 }
 
 void heap_move_begin(struct heap *heap, const void *block) {
-    struct call call;
+    struct heap_call call;
     if (!block || !call_enter(&call, heap)) return;
     publish(&call, EVENT_MOVE_BEGIN, block, 0, NULL);
     call_leave(&call);
@@ -184,7 +166,7 @@ void heap_move_begin(struct heap *heap, const void *block) {
 
 void heap_move_end(struct heap *heap, uint32_t mark, const void *old_block, const void *new_block,
                    size_t size, const struct caller *caller) {
-    struct call call;
+    struct heap_call call;
     if (!call_enter(&call, heap)) return;
     /* An inner reallocation in place shows as a free and then an allocation of the old block. */
     bool pending =
@@ -208,14 +190,14 @@ void heap_move_end(struct heap *heap, uint32_t mark, const void *old_block, cons
 }
 
 void heap_push_mark(struct heap *heap) {
-    struct call call;
+    struct heap_call call;
     if (!call_enter(&call, heap)) return;
     if (call.state) call.state->marks[call.state->open_calls++ % REMEMBERED_MARKS] = heap_mark();
     call_leave(&call);
 }
 
 uint32_t heap_pop_mark(struct heap *heap) {
-    struct call call;
+    struct heap_call call;
     uint32_t mark = heap_mark();
     if (!call_enter(&call, heap)) return mark;
     if (call.state && call.state->open_calls)
@@ -235,7 +217,7 @@ struct heap *heap_named(const char *name) {
     }
     heap = heap ?: &other_heap;
     /* A heap is reported from its creation on. */
-    struct call call;
+    struct heap_call call;
     if (call_enter(&call, heap)) call_leave(&call);
     return heap;
 }

@@ -8,6 +8,7 @@
  * takes a `mark` when it begins, and at its end leaves out what was reported since. */
 #pragma once
 
+#include "poisson.h"
 #include "writer.h"
 
 struct heap {
@@ -16,6 +17,53 @@ struct heap {
 };
 
 extern struct heap malloc_heap;
+
+enum { REMEMBERED_MARKS = 8 };
+
+struct last_event {
+    const void *block;
+    uint32_t serial;
+};
+
+/* One thread's recent dealings with one heap. */
+struct thread_heap {
+    struct cell_record *cell;
+    uint64_t until_sample; /* bytes that pass before the one that is sampled */
+    const void *being_freed;
+    size_t allocated_size;
+    struct last_event allocated, freed, failed;
+    /* A ring: the marks of calls that never ended are overwritten in time. */
+    uint32_t marks[REMEMBERED_MARKS];
+    uint32_t open_calls;
+};
+
+/* One call into the agent. Without a writer, its event is lost and only tallied. */
+struct heap_call {
+    struct session *session;
+    struct writer *writer;
+    struct thread_heap *state;
+    uint32_t heap;
+};
+
+/* False, with nothing changed, if the block holds the byte that is sampled next. */
+INLINE bool passes_unsampled(struct thread_heap *state, size_t size) {
+    uint64_t rest;
+    if (__builtin_sub_overflow(state->until_sample, poisson_length(size), &rest)) return false;
+    state->until_sample = rest;
+    return true;
+}
+
+INLINE void remember_allocation(struct thread_heap *state, const void *block, size_t size) {
+    state->allocated.block = block;
+    state->allocated.serial = ++this_thread.serial;
+    state->allocated_size = size;
+    state->being_freed = NULL;
+}
+
+INLINE void remember_free(struct thread_heap *state, const void *block) {
+    state->freed.block = block;
+    state->freed.serial = ++this_thread.serial;
+}
 
 /* Equal names give the same heap. */
 struct heap *heap_named(const char *name);

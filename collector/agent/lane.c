@@ -39,8 +39,8 @@ bool lane_create(struct lane *lane, struct segment *segment) {
     void *events = NULL;
     lane->segment = segment;
     uint32_t start = table_append(segment, TABLE_EVENTS, ring_capacities[0], &events);
-    return start && table_append(segment, TABLE_LANES, 1, (void **)&lane->shared) &&
-           add_ring(lane, events, start);
+    if (start) lane->id = table_append(segment, TABLE_LANES, 1, (void **)&lane->shared);
+    return lane->id && add_ring(lane, events, start);
 }
 
 /* Half of the table is kept for the first rings of threads yet to come. */
@@ -56,6 +56,8 @@ static bool grow(struct lane *lane) {
     if (load_relaxed(&table->count) + capacity <= table->capacity / 2 &&
         shm_has_spare(capacity * sizeof(struct event)))
         start = table_append(lane->segment, TABLE_EVENTS, capacity, &events);
+    else
+        add_relaxed(&lane->segment->header->refused_memory, 1);
     if (!start) lane->fills_before_growth = FILLS_PER_GROWTH_ATTEMPT;
     return add_ring(lane, events, start);
 }
@@ -119,7 +121,8 @@ void count_loss(struct loss_cell *loss) {
 }
 
 bool lane_make_room(struct lane *lane) {
-    if (room(lane) || grow(lane) || wait_for_room(lane)) return true;
+    /* A sampled process never waits: its live blocks are in the segment, not in the events. */
+    if (room(lane) || grow(lane) || (!settings.sample_bytes && wait_for_room(lane))) return true;
     count_loss(&lane->shared->loss);
     return false;
 }

@@ -11,7 +11,7 @@ struct lane {
     /* The head may run up to here without a look at the daemon's tail. */
     uint64_t free_until;
     uint64_t ring_first;
-    uint32_t rings;
+    uint32_t id, rings;
     uint32_t fills_before_growth;
     struct lane_record *shared;
     struct segment *segment;

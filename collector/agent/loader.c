@@ -6,7 +6,7 @@
 #include "elf_image.h"
 #include "writer.h"
 
-enum { SCAN_DUE = ~0u, MOST_OBJECTS = 1 << 16 };
+enum { SCAN_DUE = ~0u, MOST_OBJECTS = 1 << 16, MOST_SEARCHES = 8 };
 
 /* What _dl_find_object fills in on 64-bit targets. Headers before glibc 2.35 do not declare it. */
 struct found_object {
@@ -40,8 +40,10 @@ static void *optional_symbol(const char *name) {
 }
 
 void loader_prepare(void) {
-    find_object = optional_symbol("_dl_find_object");
-    single_threaded = optional_symbol("__libc_single_threaded");
+    if (!settings.portable) {
+        find_object = optional_symbol("_dl_find_object");
+        single_threaded = optional_symbol("__libc_single_threaded");
+    }
     const struct loader_state *state = optional_symbol("_rtld_global");
     if (state && state->first == _r_debug.r_map) loader_count = &state->count;
 }
@@ -71,28 +73,42 @@ static void locate_headers(struct image_place *place, const struct link_map *ent
     }
 }
 
+/* A place in the loader's list, which other threads may be changing. */
+struct list_walk {
+    const struct link_map *next, *previous;
+    struct image_place place;
+    /* What stands before the loader itself came with the program, and cannot be unloaded. */
+    bool past_loader;
+    int seen;
+};
+
+/* False at the end of the list, where `next` is NULL, or if it cannot be followed. */
+static bool walk_on(struct list_walk *walk) {
+    const struct link_map *entry = walk->next;
+    struct image_place *place = &walk->place;
+    if (walk->previous && place->map.l_addr == _r_debug.r_ldbase) walk->past_loader = true;
+    *place = (struct image_place){.pinned = !walk->past_loader || is_alone()};
+    if (!entry || ++walk->seen > MOST_OBJECTS ||
+        !peek(&place->map, (uintptr_t)entry, sizeof place->map, place->pinned) ||
+        place->map.l_prev != walk->previous)
+        return false;
+    locate_headers(place, entry);
+    walk->previous = entry;
+    walk->next = place->map.l_next;
+    return true;
+}
+
 /* Marks every listed module as loaded. False if the list could not be followed to its end. */
 static bool follow_list(struct writer *writer, uint32_t scan) {
-    /* What stands before the loader itself came with the program, and cannot be unloaded. */
-    bool permanent = true;
-    const struct link_map *entry = _r_debug.r_map, *previous = NULL;
-    for (int seen = 0; entry && seen < MOST_OBJECTS; seen++) {
-        struct image_place place = {.pinned = permanent || is_alone()};
-        if (!peek(&place.map, (uintptr_t)entry, sizeof place.map, place.pinned) ||
-            place.map.l_prev != previous)
-            return false;
-        locate_headers(&place, entry);
+    struct list_walk walk = {.next = _r_debug.r_map};
+    while (walk_on(&walk)) {
         struct module *module;
-        if (elf_image_module(writer->scratch, &place, &module) && module) {
-            store_relaxed(&module->last_scan, scan);
-            store_relaxed(&module->permanent, permanent);
-            module_mark_loaded(writer, module, SOURCE_LOADER);
-        }
-        if (place.map.l_addr == _r_debug.r_ldbase) permanent = false;
-        previous = entry;
-        entry = place.map.l_next;
+        if (!elf_image_module(writer->scratch, &walk.place, &module) || !module) continue;
+        store_relaxed(&module->last_scan, scan);
+        store_relaxed(&module->permanent, !walk.past_loader);
+        module_mark_loaded(writer, module, SOURCE_LOADER);
     }
-    return !entry;
+    return !walk.next;
 }
 
 /* A module that no scan ever listed is in another link namespace: it was found on a stack. */
@@ -150,23 +166,36 @@ bool loader_disowns(uintptr_t address) {
     return !find_object || find_object(address, &found) != 0;
 }
 
-static struct module *listed_module_at(uintptr_t address) {
+/* Before glibc 2.35. Our module stays in the list while others come and go around it, so a walk
+ * that they break is simply repeated. */
+static struct module *search_list(struct writer *writer, uintptr_t address) {
     struct module *module = module_loaded_at(SOURCE_LOADER, address);
-    return module && loader_still_holds(module, address) ? module : NULL;
+    if (module && loader_still_holds(module, address)) return module;
+    for (int search = 0; search < MOST_SEARCHES; search++) {
+        struct list_walk walk = {.next = _r_debug.r_map};
+        while (walk_on(&walk))
+            if (walk.place.map.l_addr <= address &&
+                elf_image_module(writer->scratch, &walk.place, &module) && module &&
+                address - module->start < module->end - module->start)
+                return module;
+        if (!walk.next) break;
+    }
+    return NULL;
+}
+
+static struct module *ask_loader(struct writer *writer, uintptr_t address) {
+    struct found_object found;
+    if (find_object(address, &found) != 0) return NULL;
+    struct image_place place = {.map = *found.map, .pinned = true};
+    locate_headers(&place, found.map);
+    struct module *module;
+    return elf_image_module(writer->scratch, &place, &module) ? module : NULL;
 }
 
 struct module *loader_module_at(struct writer *writer, uintptr_t address) {
-    struct module *module = NULL;
-    if (!find_object) {
-        if (!(module = listed_module_at(address))) loader_scan(writer);
-        return module ?: listed_module_at(address);
-    }
-    struct found_object found;
-    if (find_object(address, &found) != 0 || !scratch_of(writer)) return NULL;
-    struct image_place place = {.map = *found.map, .pinned = true};
-    locate_headers(&place, found.map);
-    if (!elf_image_module(writer->scratch, &place, &module) || !module) return NULL;
-    if (!load_relaxed(&module->loaded)) {
+    if (!scratch_of(writer)) return NULL;
+    struct module *module = (find_object ? ask_loader : search_list)(writer, address);
+    if (module && !load_relaxed(&module->loaded)) {
         /* It may have taken the place of another, which leaves the loader's count as it was. */
         module_mark_loaded(writer, module, SOURCE_LOADER);
         store_relaxed(&loader_count_scanned, SCAN_DUE);

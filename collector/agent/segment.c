@@ -6,6 +6,7 @@
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 
 #include "clock.h"
 
@@ -28,7 +29,10 @@ static const struct {
     [TABLE_CELLS] = {sizeof(struct cell_record), 1 << 17},
     [TABLE_LANES] = {sizeof(struct lane_record), MAX_LANES},
     [TABLE_EVENTS] = {sizeof(struct event), 1 << 21},
+    [TABLE_SAMPLES] = {sizeof(struct sample_record), MAX_SAMPLES},
 };
+
+static int tables_in_use(void) { return settings.sample_bytes ? TABLE_COUNT : TABLE_SAMPLES; }
 
 static size_t view_size(unsigned level) {
     return round_up(SMALLEST_VIEW, settings.page_size) << level;
@@ -42,7 +46,7 @@ static unsigned level_covering(uint64_t end) {
 
 /* Touching a hole in a full tmpfs raises SIGBUS. Asking the kernel to do it gives an error. */
 static bool reserve_pages(char *start, size_t size) {
-    long result = sys(madvise, start, size, MADV_POPULATE_WRITE);
+    long result = settings.portable ? -EINVAL : sys(madvise, start, size, MADV_POPULATE_WRITE);
     if (result != -EINVAL) return result == 0;
     /* Before Linux 5.14: a read by the kernel also backs a tmpfs page, or fails. */
     for (size_t offset = 0; offset < size; offset += settings.page_size)
@@ -50,13 +54,40 @@ static bool reserve_pages(char *start, size_t size) {
     return true;
 }
 
-static char *view_covering(struct table *table, uint64_t end) {
+/* A child that inherited a mapping would keep the lock, and so its dead parent "alive". */
+static char *map_shared(long file, uint64_t offset, size_t size) {
+    char *view =
+        mapping_or_null(sys(mmap, NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, offset));
+    if (!view || sys(madvise, view, size, MADV_DONTFORK) == 0) return view;
+    sys(munmap, view, size);
+    return NULL;
+}
+
+static char *map_by_name(struct segment *segment, uint64_t offset, size_t size) {
+    char path[SHM_PATH_SIZE];
+    shm_path(path, segment->stem, ".seg");
+    long file = sys(openat, AT_FDCWD, path, O_RDWR | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+    if (file < 0) return NULL;
+    struct stat status;
+    bool is_ours = sys(fstat, file, &status) == 0 && status.st_ino == segment->inode;
+    char *view = is_ours ? map_shared(file, offset, size) : NULL;
+    sys(close, file);
+    return view;
+}
+
+/* With an old size of 0, mremap maps the same file again, and needs neither descriptor nor name.
+ * Emulators do not know that trick. */
+static char *map_again(struct segment *segment, struct table *table, size_t size) {
+    char *first = load_relaxed(&table->views[0]);
+    return mapping_or_null(sys(mremap, first, 0, size, MREMAP_MAYMOVE))
+               ?: map_by_name(segment, table->offset, size);
+}
+
+static char *view_covering(struct segment *segment, struct table *table, uint64_t end) {
     unsigned level = level_covering(end);
     char *view = load_relaxed(&table->views[level]);
     if (view) return view;
-    /* With an old size of 0, mremap maps the same file again, and needs no descriptor for it. */
-    char *fresh = mapping_or_null(
-        sys(mremap, load_relaxed(&table->views[0]), 0, view_size(level), MREMAP_MAYMOVE));
+    char *fresh = map_again(segment, table, view_size(level));
     if (!fresh || atomic_compare_exchange_strong(&table->views[level], &view, fresh)) return fresh;
     sys(munmap, fresh, view_size(level));
     return view;
@@ -64,8 +95,8 @@ static char *view_covering(struct table *table, uint64_t end) {
 
 /* Backs the table up to `end`, and returns the view that covers it. Two threads may reserve the
  * same pages, which does no harm. */
-static char *reserve(struct table *table, uint64_t end) {
-    char *view = view_covering(table, end);
+static char *reserve(struct segment *segment, struct table *table, uint64_t end) {
+    char *view = view_covering(segment, table, end);
     uint64_t reserved = load_relaxed(&table->reserved_bytes);
     if (!view || end <= reserved) return view;
     uint64_t wanted = round_up(end + end / 16, settings.page_size);
@@ -80,33 +111,39 @@ static char *reserve(struct table *table, uint64_t end) {
 }
 
 /* While /dev/shm is full, a failing system call for each event would slow the target down. */
-static char *reserve_or_back_off(struct table *table, uint64_t end) {
+static char *reserve_or_back_off(struct segment *segment, struct table *table, uint64_t end) {
     uint32_t refusals = load_relaxed(&table->refusals_before_retry);
     if (refusals && end > load_relaxed(&table->reserved_bytes)) {
         store_relaxed(&table->refusals_before_retry, refusals - 1);
         return NULL;
     }
-    char *view = reserve(table, end);
-    if (!view) store_relaxed(&table->refusals_before_retry, REFUSALS_PER_RETRY);
+    char *view = reserve(segment, table, end);
+    if (view) return view;
+    store_relaxed(&table->refusals_before_retry, REFUSALS_PER_RETRY);
+    add_relaxed(&segment->header->refused_memory, 1);
+    return NULL;
+}
+
+void *table_extend(struct segment *segment, enum table_id id, uint64_t count) {
+    struct table *table = &segment->tables[id];
+    struct table_header *shared = &segment->header->tables[id];
+    char *view = count <= table->capacity
+                     ? reserve_or_back_off(segment, table, count * table->record_size)
+                     : NULL;
+    if (view) /* Pairs with the acquire load in the engine's published_count: the pages exist. */
+        raise_to(&shared->count, count);
+    else
+        table_refuse(segment, id);
     return view;
 }
 
 uint32_t table_append(struct segment *segment, enum table_id id, uint32_t count, void **records) {
     struct table *table = &segment->tables[id];
-    struct table_header *shared = &segment->header->tables[id];
     uint64_t first = load_relaxed(&table->count);
     char *view;
     do {
-        view = first + count <= table->capacity
-                   ? reserve_or_back_off(table, (first + count) * table->record_size)
-                   : NULL;
-        if (!view) {
-            add_relaxed(&shared->refused, 1);
-            return 0;
-        }
+        if (!(view = table_extend(segment, id, first + count))) return 0;
     } while (!atomic_compare_exchange_weak(&table->count, &first, first + count));
-    /* Pairs with the acquire load of `count` in the engine's merge.c: the pages exist. */
-    raise_to(&shared->count, first + count);
     *records = view + first * table->record_size;
     return (uint32_t)first;
 }
@@ -121,6 +158,7 @@ uint32_t segment_add_name(struct segment *segment, const char *text, size_t limi
     char suffix[16] = "";
     size_t length = strlen(text);
     if (length > limit) {
+        add_relaxed(&segment->header->cut_names, 1);
         suffix[0] = '~';
         char *end = append_number(suffix + 1, (uint32_t)hash_text(0, text), 16, 8);
         length = limit - (size_t)(end - suffix);
@@ -149,7 +187,7 @@ static uint64_t plan_tables(struct segment *segment) {
     if (sys(prlimit64, 0, RLIMIT_FSIZE, NULL, &limit) < 0) return 0;
     for (int halvings = 0; halvings <= MOST_HALVINGS; halvings++) {
         uint64_t size = settings.page_size;
-        for (int id = 0; id < TABLE_COUNT; id++) {
+        for (int id = 0; id < tables_in_use(); id++) {
             struct table *table = &segment->tables[id];
             uint32_t capacity = quotas[id].capacity >> halvings;
             table->record_size = quotas[id].record_size;
@@ -161,29 +199,20 @@ static uint64_t plan_tables(struct segment *segment) {
     return 0;
 }
 
-/* A child that inherited a mapping would keep the lock, and so its dead parent "alive". */
-static char *map_shared(long file, uint64_t offset, size_t size) {
-    char *view =
-        mapping_or_null(sys(mmap, NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, offset));
-    if (!view || sys(madvise, view, size, MADV_DONTFORK) == 0) return view;
-    sys(munmap, view, size);
-    return NULL;
-}
-
 static bool map_tables(struct segment *segment, long file) {
     segment->header = (struct segment_header *)map_shared(file, 0, settings.page_size);
     if (!segment->header || !reserve_pages((char *)segment->header, settings.page_size))
         return false;
     uint64_t offset = settings.page_size;
-    for (int id = 0; id < TABLE_COUNT; id++) {
+    for (int id = 0; id < tables_in_use(); id++) {
         struct table *table = &segment->tables[id];
         char *view = map_shared(file, offset, view_size(0));
         store_relaxed(&table->views[0], view);
         uint64_t set_aside = id == TABLE_HEAPS ? MALLOC_HEAP + 1 : 1;
-        if (!view || !reserve(table, set_aside * table->record_size)) return false;
+        if (!view || !reserve(segment, table, set_aside * table->record_size)) return false;
         store_relaxed(&table->count, set_aside);
         struct table_header *shared = &segment->header->tables[id];
-        shared->offset = offset;
+        shared->offset = table->offset = offset;
         shared->record_size = table->record_size;
         shared->capacity = table->capacity;
         store_relaxed(&shared->count, set_aside);
@@ -197,6 +226,7 @@ static void fill_header(struct segment *segment, uint32_t pid, uint32_t flags) {
     header->magic = SEGMENT_MAGIC;
     header->version = SEGMENT_VERSION;
     header->clock = stamp_clock;
+    header->sample_bytes = settings.sample_bytes;
     header->started_stamp = clock_stamp();
     header->started_unix_ns = clock_ns(CLOCK_REALTIME);
     header->pid = pid;
@@ -219,6 +249,8 @@ bool segment_create(struct segment *segment, uint32_t flags) {
     long file = sys(openat, AT_FDCWD, path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (file < 0) return false;
     sys(fchmod, file, 0600); /* whatever the umask */
+    struct stat status;
+    if (sys(fstat, file, &status) == 0) segment->inode = status.st_ino;
     bool made = sys(flock, file, LOCK_EX | LOCK_NB) == 0 && sys(ftruncate, file, size) == 0 &&
                 map_tables(segment, file);
     sys(close, file);

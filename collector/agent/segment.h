@@ -14,6 +14,7 @@ struct table {
     _Atomic uint64_t count, reserved_bytes;
     _Atomic uint32_t refusals_before_retry;
     uint32_t record_size, capacity;
+    uint64_t offset;
 };
 
 struct segment {
@@ -22,6 +23,7 @@ struct segment {
     /* After a vain wait: the daemon's progress at which lanes will wait for it again. */
     _Atomic uint64_t wait_from_progress;
     char stem[32];
+    uint64_t inode;
 };
 
 /* Makes a locked segment that no daemon can see until segment_announce. */
@@ -35,6 +37,14 @@ void segment_replace_with_scratch(struct segment *segment);
 /* Takes `count` consecutive zeroed records and returns the first one's id, or 0 if the table or
  * /dev/shm is full. */
 uint32_t table_append(struct segment *segment, enum table_id id, uint32_t count, void **records);
+/* For a table whose records have fixed places: backs the first `count`, and returns record 0. NULL
+ * as above. */
+void *table_extend(struct segment *segment, enum table_id id, uint64_t count);
+
+static inline void table_refuse(struct segment *segment, enum table_id id) {
+    add_relaxed(&segment->header->tables[id].refused, 1);
+}
+
 void *table_record(struct segment *segment, enum table_id id, uint32_t record);
 
 /* A text longer than `limit` is cut, and ends in a hash so that it stays distinct. */

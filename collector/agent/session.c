@@ -32,6 +32,8 @@ static int first_pid;
  * that write. It must then find memory where the parent's segment and session were. */
 static void in_forked_child(void) {
     struct session *inherited = load_relaxed(&latest_session);
+    /* An emulator may accept MADV_WIPEONFORK, and then not wipe. */
+    if (inherited && inherited->pid != sys(getpid)) store_relaxed(session_slot, NULL);
     if (!inherited || !this_thread.open_calls) return;
     segment_replace_with_scratch(&inherited->segment);
     store_relaxed(&latest_session, NULL);

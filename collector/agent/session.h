@@ -3,7 +3,7 @@
 #pragma once
 
 #include "index.h"
-#include "segment.h"
+#include "sample_table.h"
 
 struct session {
     /* Differs from that of every ancestor, so what was cached for a parent is seen to be stale.
@@ -17,6 +17,7 @@ struct session {
     _Atomic bool scanning; /* the loader's list; whoever finds it set moves on */
     struct index sites, frames;
     _Atomic(struct counter_cell *) counter_cells[MAX_COUNTERS];
+    struct sample_table samples;
 };
 
 /* Points into a page that the kernel wipes in a forked child, however it was forked. */

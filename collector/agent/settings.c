@@ -4,7 +4,10 @@
 #include <string.h>
 #include <sys/auxv.h>
 
-enum { DEFAULT_MAX_WAIT_MS = 100, NS_PER_MS = 1000000, MAX_WAIT_DIGITS = 9 };
+#include "../layout.h"
+
+enum { DEFAULT_MAX_WAIT_MS = 100, NS_PER_MS = 1000000, MOST_DIGITS = 10 };
+enum { USUAL_SAMPLE_BYTES = 512 << 10 };
 
 extern void *__libc_stack_end;
 
@@ -32,14 +35,36 @@ static bool read_namespace(void) {
     return true;
 }
 
+/* A file of variables may have left a carriage return. */
+static const char *after_blanks(const char *text) { return text + strspn(text, " \t\r"); }
+
+/* Returns what follows the number, or NULL if there is none. */
+static const char *read_number(const char *text, uint64_t *number) {
+    text = after_blanks(text);
+    size_t digits = strspn(text, "0123456789");
+    if (!digits || digits > MOST_DIGITS) return NULL;
+    for (*number = 0; digits--; text++) *number = *number * 10 + (uint64_t)(*text - '0');
+    return after_blanks(text);
+}
+
 static uint64_t read_max_wait_ns(void) {
-    const char *text = variable("ITT_COLLECTOR_MAX_WAIT_MS");
-    if (text && strcmp(text, "forever") == 0) return WAIT_FOREVER;
-    size_t digits = text ? strspn(text, "0123456789") : 0;
-    if (!digits || digits > MAX_WAIT_DIGITS || text[digits]) return DEFAULT_MAX_WAIT_MS * NS_PER_MS;
-    uint64_t milliseconds = 0;
-    while (*text) milliseconds = milliseconds * 10 + (uint64_t)(*text++ - '0');
-    return milliseconds * NS_PER_MS;
+    const char *text = variable("ITT_COLLECTOR_MAX_WAIT_MS") ?: "";
+    if (strcmp(text, "forever") == 0) return WAIT_FOREVER;
+    uint64_t milliseconds;
+    const char *rest = read_number(text, &milliseconds);
+    return (rest && !*rest ? milliseconds : DEFAULT_MAX_WAIT_MS) * NS_PER_MS;
+}
+
+/* Whoever mistypes a size wanted sampling, and must not get the cost of exact mode. */
+static uint64_t read_sample_bytes(void) {
+    static const char units[] = "kKmMgG";
+    uint64_t bytes;
+    const char *rest = read_number(variable("ITT_COLLECTOR_SAMPLE_BYTES") ?: "0", &bytes);
+    if (!rest) return USUAL_SAMPLE_BYTES;
+    const char *unit = *rest ? strchr(units, *rest) : NULL;
+    if (unit) bytes <<= 10 * (1 + (unit - units) / 2), rest++;
+    if (*after_blanks(rest + strspn(rest, "iIbB"))) return USUAL_SAMPLE_BYTES;
+    return bytes < MAX_SAMPLE_BYTES ? bytes : MAX_SAMPLE_BYTES;
 }
 
 static void read_executable(void) {
@@ -58,6 +83,8 @@ bool settings_read(void) {
     if (getauxval(AT_SECURE) || !read_namespace()) return false;
     settings.page_size = getauxval(AT_PAGESZ);
     settings.max_wait_ns = read_max_wait_ns();
+    settings.sample_bytes = read_sample_bytes();
+    settings.portable = *(variable("ITT_COLLECTOR_PORTABLE") ?: "") == '1';
     read_executable();
     const char *slash = strrchr(settings.executable, '/');
     const char *program =

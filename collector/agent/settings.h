@@ -14,7 +14,10 @@ struct settings {
     char program[MAX_NAME + 1];
     char executable[MAX_PATH];
     uint64_t max_wait_ns;
+    uint64_t sample_bytes; /* 0: exact */
     size_t page_size;
+    /* Take every fallback, as on another processor with an old glibc and kernel. */
+    bool portable;
 };
 
 extern struct settings settings;

@@ -2,7 +2,7 @@
  * with local scope, where these definitions interpose nothing. */
 #pragma once
 
-#include "heap.h"
+#include "heap_quick.h"
 
 enum shim_state { SHIM_UNRESOLVED, SHIM_FORWARDING, SHIM_RECORDING };
 extern enum shim_state shim_state;

@@ -56,10 +56,10 @@ void shim_resolve(void) {
 #define RETURN_RECORDED(allocation, size)                                                          \
     do {                                                                                           \
         if (!shim_records()) return allocation;                                                    \
-        struct caller caller = CALLER();                                                           \
         uint32_t mark = heap_mark();                                                               \
         void *block = allocation;                                                                  \
-        heap_allocated(&malloc_heap, mark, block, size, &caller);                                  \
+        if (!heap_quick_allocated(mark, block, size))                                              \
+            heap_allocated(&malloc_heap, mark, block, size, &CALLER());                            \
         return block;                                                                              \
     } while (0)
 
@@ -117,7 +117,7 @@ EXPORT void *reallocarray(void *old_block, size_t count, size_t size) {
 
 EXPORT void free(void *block) {
     if (!block) return;
-    if (shim_records()) heap_freeing_malloc_block(block);
+    if (!heap_quick_freeing(block) && shim_records()) heap_freeing_malloc_block(block);
     next.free(block);
 }
 

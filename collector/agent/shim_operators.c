@@ -108,7 +108,8 @@ INLINE void *any_new(const struct form *form, size_t size, size_t second, size_t
     if (!records || !form->is_allocators) return next(size, second, third);
     uint32_t mark = heap_mark();
     void *block = next(size, second, third);
-    heap_allocated(&malloc_heap, mark, block, size, &caller);
+    if (!heap_quick_allocated(mark, block, size))
+        heap_allocated(&malloc_heap, mark, block, size, &caller);
     return block;
 }
 

@@ -37,6 +37,7 @@ uint32_t site_add(struct writer *writer, uint32_t heap, uint32_t depth, uint64_t
     struct site_record *record;
     uint32_t id = table_append(&session->segment, TABLE_SITES, 1, (void **)&record);
     if (!id) return 0;
+    if (flags & SITE_TRUNCATED) add_relaxed(&session->segment.header->cut_stacks, 1);
     *record = (struct site_record){.frame = frame, .heap = (uint16_t)heap, .flags = flags};
     return (uint32_t)index_add(&session->sites, &session->arena, key, id);
 }

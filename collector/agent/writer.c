@@ -41,6 +41,7 @@ static struct writer *create(struct session *session, int thread) {
     if (!writer) return NULL;
     writer->session = session;
     writer->lane = lane;
+    writer->random = hash_word(hash_word(clock_stamp(), (uint64_t)session->pid), lane.id);
     store_relaxed(&writer->owner, thread);
     writer->older = load_relaxed(&session->writers);
     while (!atomic_compare_exchange_weak(&session->writers, &writer->older, writer)) {}

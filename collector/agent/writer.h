@@ -13,6 +13,9 @@ struct writer {
     volatile bool busy;
     struct writer *nested;
     struct session *session;
+    /* The state of the malloc heap, if that is sampled and has a cell: see heap_quick.h. */
+    struct thread_heap *quick_heap;
+    uint64_t random;
     struct lane lane;
     struct walker walker;
     struct thread_heap *heaps[MAX_HEAPS];

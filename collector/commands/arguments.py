@@ -1,14 +1,18 @@
 """Every command's flags."""
 
 import argparse
+import math
 import re
 from pathlib import Path
 from typing import Any, NoReturn
 
+from collector.budget import LEAST_MEMORY
 from collector.errors import UserError
 from collector.listener import DEFAULT_ADDRESS, Address
 
 USAGE_ERROR = 2
+_LARGEST_SIZE = 1 << 50
+_LARGEST_SAMPLE_BYTES = 1 << 30
 
 
 class _Parser(argparse.ArgumentParser):
@@ -35,13 +39,30 @@ def _address(text: str) -> Address:
         raise argparse.ArgumentTypeError(str(error)) from error
 
 
-def _sample_bytes(text: str) -> int:
-    size = re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]+)?) ?(?:[kmg]i?)?b?", text.strip().lower())
+def _size(text: str) -> int:
+    size = re.fullmatch(r"([0-9]{1,13}(?:\.[0-9]+)?) ?(?:([kmgt])i?)?b?", text.strip().lower())
     if not size:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a size")
-    if float(size[1]):
-        raise argparse.ArgumentTypeError("this release has no sampled mode; only 0 (exact) works")
-    return 0
+        raise argparse.ArgumentTypeError(f"{text!r} is not a size, such as 4096, 512K or 1.5G")
+    return min(math.ceil(float(size[1]) * 1024 ** " kmgt".index(size[2] or " ")), _LARGEST_SIZE)
+
+
+def _sample_bytes(text: str) -> int:
+    if (size := _size(text)) > _LARGEST_SAMPLE_BYTES:
+        raise argparse.ArgumentTypeError(f"{text!r} is above the largest interval, 1G")
+    return size
+
+
+def _memory(text: str) -> int:
+    if (size := _size(text)) < LEAST_MEMORY:
+        raise argparse.ArgumentTypeError(f"{text!r} is below the least, {LEAST_MEMORY >> 20}M")
+    return size
+
+
+def _duration(text: str) -> float:
+    time = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) ?([smhd]?)", text.strip().lower())
+    if not time:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a time, such as 90s, 15m, 12h or 30d")
+    return float(time[1]) * {"m": 60, "h": 3600, "d": 86400}.get(time[2], 1)
 
 
 def _seconds(text: str) -> float:
@@ -68,9 +89,21 @@ def _folder(text: str) -> str:
     return str(Path(text).absolute())
 
 
-def _add_sample_bytes(parser: argparse.ArgumentParser) -> None:
+def _add_sample_bytes(parser: argparse.ArgumentParser, default: str) -> None:
     parser.add_argument(
-        "--sample-bytes", metavar="SIZE", type=_sample_bytes, help="0 records every allocation"
+        "--sample-bytes",
+        metavar="SIZE",
+        type=_sample_bytes,
+        help=f"sample once in this many bytes; 0 records every allocation (default: {default})",
+    )
+
+
+def _add_max_memory(parser: argparse.ArgumentParser, share: str) -> None:
+    parser.add_argument(
+        "--max-memory",
+        metavar="SIZE",
+        type=_memory,
+        help=f"the daemon's limit (default: {share} of the machine's, or less in a cgroup)",
     )
 
 
@@ -90,7 +123,8 @@ def _add_run(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", metavar="CAPTURE", type=_file_name, help="save a capture for `report`"
     )
-    _add_sample_bytes(parser)
+    _add_sample_bytes(parser, "0")
+    _add_max_memory(parser, "half")
     parser.add_argument("--no-malloc", action="store_true", help="record ITT calls only")
     parser.add_argument("--listen", metavar="ADDR", type=_address, help="serve HTTP meanwhile")
     parser.add_argument(
@@ -112,13 +146,32 @@ def _add_serve(parser: argparse.ArgumentParser) -> None:
         default=DEFAULT_ADDRESS,
         help=f"where to serve HTTP (default: {DEFAULT_ADDRESS})",
     )
-    parser.add_argument("--state-dir", metavar="DIR", help="keep captures of ended processes here")
+    parser.add_argument(
+        "--state-dir",
+        metavar="DIR",
+        help="keep the figures over a restart, and captures of ended processes, here",
+    )
+    parser.add_argument(
+        "--exits-size",
+        metavar="SIZE",
+        type=_size,
+        default="256M",
+        help="keep this much of those captures (default: 256M)",
+    )
+    parser.add_argument(
+        "--exits-age",
+        metavar="TIME",
+        type=_duration,
+        default="30d",
+        help="keep them for this long (default: 30d)",
+    )
+    _add_max_memory(parser, "a quarter")
     _add_debug_dir(parser)
 
 
 def _add_env(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--malloc", action="store_true", help="also record malloc and new")
-    _add_sample_bytes(parser)
+    _add_sample_bytes(parser, "512K with --malloc, otherwise 0")
 
 
 def _add_report(parser: argparse.ArgumentParser) -> None:
@@ -127,11 +180,13 @@ def _add_report(parser: argparse.ArgumentParser) -> None:
         metavar="SOURCE",
         nargs="?",
         type=_file_name,
-        help="a capture, or a daemon's URL (default: the local daemon)",
+        help="a capture, a daemon's URL or a state directory (default: the local daemon)",
     )
     parser.add_argument("--format", type=str.lower, choices=("text", "json"), default="text")
     parser.add_argument("-o", "--output", metavar="FILE", help="write here, not to stdout")
-    parser.add_argument("--program", metavar="NAME", help="show only this program")
+    chosen = parser.add_mutually_exclusive_group()
+    chosen.add_argument("--program", metavar="NAME", help="show only this program")
+    chosen.add_argument("--last-exit", metavar="NAME", help="show the program's last ended process")
     parser.add_argument("--top", metavar="N", type=_positive, help="sites per ranking, in text")
     parser.add_argument("--frames", metavar="N", type=_positive, help="frames per stack, in text")
 

@@ -6,12 +6,16 @@ import os
 from collector.namespace import Namespace
 from collector.target_environment import agent_variables
 
+_USUAL_SAMPLE_BYTES = 512 << 10
+
 
 def main(options: argparse.Namespace) -> int:
     space = Namespace.from_environment()
     variables = agent_variables(space, malloc=options.malloc, inherited=os.environ)
     if options.sample_bytes is not None:
         variables["ITT_COLLECTOR_SAMPLE_BYTES"] = str(options.sample_bytes)
+    elif options.malloc:
+        variables["ITT_COLLECTOR_SAMPLE_BYTES"] = str(_USUAL_SAMPLE_BYTES)
     for name, value in variables.items():
         print(f"{name}={value}")
     return 0

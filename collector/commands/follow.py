@@ -15,6 +15,7 @@ import time
 import uvloop
 
 from collector import capture, namespace
+from collector.budget import Retention, share_out, usual_memory
 from collector.child import Child, processes_with_variable
 from collector.errors import say
 from collector.model import Process, Report
@@ -22,7 +23,6 @@ from collector.output import write_file
 from collector.progress import Progress
 from collector.server import Daemon
 from collector.text import counted
-from collector.tracker import Retention
 from collector.views import summary
 
 RETENTION = Retention(processes=20_000, records=4_000_000)
@@ -61,7 +61,8 @@ async def _collect(
 ) -> tuple[Report, int]:
     """Also returns how many processes were left running."""
     loop, exited, hurry = asyncio.get_running_loop(), asyncio.Event(), asyncio.Event()
-    daemon = Daemon(space, RETENTION, options.debug_dir)
+    budget = share_out(options.max_memory or usual_memory(share_of_machine=0.5), RETENTION)
+    daemon = Daemon(space, budget, options.debug_dir)
     reading_symbols = False
 
     def on_late_stop() -> None:

@@ -2,7 +2,9 @@
 
 import argparse
 import http.client
+import os
 import re
+import time
 import urllib.error
 import urllib.parse
 import urllib.request
@@ -11,6 +13,7 @@ from pathlib import Path
 
 from collector import capture, namespace
 from collector.errors import UserError, reason, say
+from collector.exits import last_exit_among, last_exit_in
 from collector.listener import DEFAULT_ADDRESS
 from collector.model import Report
 from collector.output import check_writable, write_file
@@ -22,15 +25,19 @@ _PATIENCE_SECONDS = 600
 _OUR_ROUTES = re.compile(r"(/api/v1/(report|capture)|/metrics|/healthz)?/*$")
 
 
-def _download(url: str) -> Report:
+def _download(url: str, query: str) -> Report:
     try:
         parts = urllib.parse.urlsplit(url)
         route = _OUR_ROUTES.sub("", parts.path, count=1) + "/api/v1/capture"
         local = parts.hostname in ("localhost", "::1") or (parts.hostname or "").startswith("127.")
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({} if local else None))
-        with opener.open(parts._replace(path=route).geturl(), timeout=_PATIENCE_SECONDS) as reply:
+        with opener.open(
+            parts._replace(path=route, query=query).geturl(), timeout=_PATIENCE_SECONDS
+        ) as reply:
             data = reply.read(capture.LARGEST)
     except urllib.error.HTTPError as error:
+        if error.code == http.HTTPStatus.INTERNAL_SERVER_ERROR:
+            raise UserError(f"the daemon at {url} failed to answer; see its log") from error
         raise UserError(f"{url} is not an itt-collector daemon: HTTP {error.code}") from error
     except OSError as error:
         cause = getattr(error, "reason", error)
@@ -50,17 +57,33 @@ def _local_url() -> str:
     return url if url.startswith("http://") else DEFAULT_ADDRESS.url
 
 
-def _load(source: str | None) -> Report:
+def _load(source: str | None, last_exit_of: str | None) -> Report:
+    query = (
+        urllib.parse.urlencode({"last_exit": last_exit_of}, errors="replace")
+        if last_exit_of
+        else ""
+    )
     if source is None:
-        report = _download(_local_url())
-        if not report.processes:
+        report = _download(_local_url(), query)
+        if not report.processes and not last_exit_of:
             say("start a process with: env $(itt-collector env --malloc) CMD")
         return report
     if source.lower().startswith(("http://", "https://")):
-        return _download(source)
+        return _download(source, query)
     if re.fullmatch(r"[^/]+:[0-9]+", source) and not Path(source).exists():
-        return _download(f"http://{source}")
-    return capture.load(source)
+        return _download(f"http://{source}", query)
+    if not os.path.isdir(source):
+        return capture.load(source)
+    if not last_exit_of:
+        raise UserError(f"{source} is a directory; for a state directory, add --last-exit NAME")
+    process = last_exit_in(source, last_exit_of)
+    return Report(time.time(), (process,) if process else ())
+
+
+def _last_exit(report: Report, program: str) -> Report:
+    if not (process := last_exit_among(report.processes, program)):
+        raise UserError(f"no process of a program named {program} is known to have ended")
+    return Report(report.taken_at, (process,))
 
 
 def _only(report: Report, program: str) -> Report:
@@ -96,7 +119,9 @@ def main(options: argparse.Namespace) -> int:
         if options.source and Path(options.output).resolve() == Path(options.source).resolve():
             raise UserError(f"the report would overwrite its capture, {options.source}")
     with Progress(f"reading {options.source or 'from the daemon'}") as progress:
-        report = _load(options.source)
+        report = _load(options.source, options.last_exit)
+        if options.last_exit:
+            report = _last_exit(report, options.last_exit)
         progress.activity = "writing the report"
         chunks = _render(_only(report, options.program) if options.program else report, options)
         if to_file:

@@ -11,12 +11,12 @@ from collector.output import check_writable
 from collector.target_environment import agent_variables, callers_environment, without_agent
 
 
-def _environment(space: Namespace, *, malloc: bool) -> dict[str, str]:
+def _environment(space: Namespace, options: argparse.Namespace) -> dict[str, str]:
     environment = without_agent(callers_environment())
     return environment | {
-        **agent_variables(space, malloc=malloc, inherited=environment),
+        **agent_variables(space, malloc=not options.no_malloc, inherited=environment),
         "ITT_COLLECTOR_MAX_WAIT_MS": "forever",
-        "ITT_COLLECTOR_SAMPLE_BYTES": "0",
+        "ITT_COLLECTOR_SAMPLE_BYTES": str(options.sample_bytes or 0),
     }
 
 
@@ -32,7 +32,7 @@ def main(options: argparse.Namespace) -> int:
         stack.enter_context(space.held(url_of(listener) if listener else None))
         if listener:
             say(f"serving {url_of(listener)}")
-        child = Child(options.command, _environment(space, malloc=not options.no_malloc))
+        child = Child(options.command, _environment(space, options))
 
         # Imported only now, so that loading the daemon overlaps with the command's own start.
         from collector.commands.follow import follow

@@ -10,13 +10,13 @@ import uvloop
 
 # Loaded before any target can be waiting for us, not when the daemon first needs it.
 import collector.web  # noqa: F401
+from collector.budget import Retention, share_out, usual_memory
 from collector.errors import say
 from collector.exits import ExitArchive
 from collector.listener import listen, url_of
 from collector.namespace import Namespace
 from collector.server import Daemon
 from collector.target_environment import restart_unobserved
-from collector.tracker import Retention
 
 RETENTION = Retention(processes=256, records=250_000)
 _LAST_WORK_SECONDS = 2
@@ -39,8 +39,11 @@ def main(options: argparse.Namespace) -> int:
     restart_unobserved(space)
     # First, so that a second daemon names the first one rather than its taken port.
     space.refuse_second_daemon()
-    on_ended = ExitArchive(options.state_dir).add if options.state_dir else None
+    budget = share_out(options.max_memory or usual_memory(share_of_machine=0.25), RETENTION)
     with listen(options.listen) as listener, space.held(url_of(listener)):
-        daemon = Daemon(space, RETENTION, options.debug_dir, on_ended)
+        exits = None
+        if options.state_dir:
+            exits = ExitArchive(options.state_dir, options.exits_size, options.exits_age)
+        daemon = Daemon(space, budget, options.debug_dir, exits)
         uvloop.run(_serve(daemon, listener, space))
     return 0

@@ -3,15 +3,27 @@
 import functools
 import struct
 import time
+from collections.abc import Iterator
+from ctypes import sizeof
 from enum import IntEnum
 from typing import NamedTuple
 
 from collector import layout
 from collector.engine import _native
-from collector.engine._native import Pump
+from collector.engine._native import Pump, set_allowance
 from collector.model import ANOMALY_KINDS, LIFETIME_BOUNDS, SIZE_BOUNDS, Figures
 
-__all__ = ["NOTHING_FOLDED", "Engine", "Folded", "Pump", "SiteDetail"]
+__all__ = [
+    "NOTHING_FOLDED",
+    "Engine",
+    "Folded",
+    "FoldedSite",
+    "Pump",
+    "SampledSite",
+    "SavedLedger",
+    "SiteDetail",
+    "set_allowance",
+]
 
 MOST_LIVE_BLOCKS = 100_000_000
 
@@ -23,6 +35,9 @@ _LIFETIMES = _SIZES + _BUCKETS
 _FIGURE_WORDS = _LIFETIMES + _BUCKETS
 _SITE = struct.Struct(f"{3 + _FIGURE_WORDS}Q")
 _HEAP = struct.Struct(f"{5 + len(ANOMALY_KINDS) + _FIGURE_WORDS}Q")
+_ACCOUNT = struct.Struct("8Q")
+_SAMPLED_SITE = struct.Struct("6Q")
+_SHARDS = 64
 
 _CALIBRATION_SECONDS = 0.003
 
@@ -46,6 +61,16 @@ class FoldedSite(NamedTuple):
     figures: Figures
 
 
+class SampledSite(NamedTuple):
+    id: int
+    heap: int
+    live_blocks: int
+    live_bytes: int
+    # These two are read only with SiteDetail.ALL.
+    allocations: int
+    allocated_bytes: int
+
+
 class Folded(NamedTuple):
     heaps: dict[int, FoldedHeap]
     sites: list[FoldedSite]
@@ -53,9 +78,20 @@ class Folded(NamedTuple):
     events: int
     lost_events: int
     refused_blocks: int
+    refused_sites: int
+    resumed: bool  # an earlier daemon took the first events, and left no state
     has_gap: bool
-    resumed: bool  # an earlier daemon took the first events
-    damage: str | None
+
+
+class SavedLedger(NamedTuple):
+    """All but the blocks. Saved state holds these fields in this order."""
+
+    ticks_per_second: float
+    account: bytes
+    heaps: bytes
+    sites: bytes
+    notices: bytes
+    lanes: bytes
 
 
 def _paired_clocks() -> tuple[int, int]:
@@ -91,22 +127,31 @@ def _figures(words: tuple[int, ...]) -> Figures:
 NOTHING_FOLDED = FoldedHeap(_figures((0,) * _FIGURE_WORDS), 0, 0.0, (0,) * len(ANOMALY_KINDS))
 
 
+def _region(header: layout.SegmentHeader, table: layout.Table) -> tuple[int, int, int]:
+    entry = header.tables[table]
+    return entry.offset, entry.record_size, entry.capacity
+
+
 class Engine:
     def __init__(self, descriptor: int, size: int, header: layout.SegmentHeader) -> None:
         self.ticks_per_second = ticks_per_second(header.clock)
-        lanes, events = header.tables[layout.Table.LANES], header.tables[layout.Table.EVENTS]
+        # An older agent's heap records have no room for what the daemon leaves there.
+        has_holdings = header.tables[layout.Table.HEAPS].record_size >= sizeof(layout.HeapRecord)
         self.reader = _native.Reader(
             descriptor,
             size,
-            (lanes.offset, lanes.record_size, lanes.capacity),
-            (events.offset, events.record_size, events.capacity),
+            _region(header, layout.Table.LANES),
+            _region(header, layout.Table.EVENTS),
+            _region(header, layout.Table.HEAPS) if has_holdings else (0, 0, 0),
+            _region(header, layout.Table.SITES) if header.sample_bytes else (0, 0, 0),
+            _region(header, layout.Table.SAMPLES) if header.sample_bytes else (0, 0, 0),
             _packed_bounds(list(SIZE_BOUNDS)),
             _packed_bounds([round(bound * self.ticks_per_second) for bound in LIFETIME_BOUNDS]),
             MOST_LIVE_BLOCKS,
         )
 
     def folded(self, detail: SiteDetail) -> Folded:
-        raw_heaps, raw_sites, *status = self.reader.snapshot(detail)
+        account, raw_heaps, raw_sites, notices, _ = self.reader.snapshot(detail)
         heaps = {}
         for words in _HEAP.iter_unpack(raw_heaps):
             id_, _, unmatched_frees, low_ticks, high_ticks, *examples = words[:-_FIGURE_WORDS]
@@ -117,4 +162,23 @@ class Engine:
             FoldedSite(words[0], words[1], _figures(words[-_FIGURE_WORDS:]))
             for words in _SITE.iter_unpack(raw_sites)
         ]
-        return Folded._make((heaps, sites, *status))
+        *counts, resumed, has_gap, _, _ = _ACCOUNT.unpack(account)
+        return Folded._make((heaps, sites, notices, *counts, bool(resumed), bool(has_gap)))
+
+    def sampled_sites(self, detail: SiteDetail) -> list[SampledSite]:
+        return list(
+            map(SampledSite._make, _SAMPLED_SITE.iter_unpack(self.reader.sampled_sites(detail)))
+        )
+
+    def saved_ledger(self) -> SavedLedger:
+        return SavedLedger(self.ticks_per_second, *self.reader.snapshot(SiteDetail.ALL))
+
+    def saved_blocks(self) -> Iterator[bytes]:
+        """In pieces, so that saving needs little more memory than holding."""
+        return filter(None, map(self.reader.blocks, range(_SHARDS)))
+
+    def restore(self, saved: SavedLedger) -> bool:
+        if restored := self.reader.restore(*saved[1:]):
+            # Each daemon measures the clock a little differently, and no sum may fall.
+            self.ticks_per_second = saved.ticks_per_second
+        return restored

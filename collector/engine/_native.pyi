@@ -1,6 +1,10 @@
 from typing import final
 
+_Region = tuple[int, int, int]
+
 def read_tsc() -> int: ...
+def set_allowance(block_bytes: int, sites: int, /) -> None:
+    """Bounds the memory that all readers together take for blocks and sites."""
 
 @final
 class Reader:
@@ -10,22 +14,36 @@ class Reader:
         cls,
         descriptor: int,
         size: int,
-        lanes: tuple[int, int, int],
-        events: tuple[int, int, int],
+        lanes: _Region,
+        events: _Region,
+        heaps: _Region,
+        sites: _Region,
+        samples: _Region,
         size_bounds: bytes,
         lifetime_bounds: bytes,
         most_blocks: int,
         /,
     ) -> Reader:
-        """`lanes` and `events` are each a table's offset, record size and capacity."""
+        """A region is a table's offset, record size and capacity, or zeros if there is none."""
 
     def drain(self, budget: int = ..., /) -> int:
         """Makes one pass over the lanes, and returns how many events it folded."""
 
-    def snapshot(
-        self, site_detail: int, /
-    ) -> tuple[bytes, bytes, bytes, int, int, int, bool, bool, str | None]:
-        """The fields of `Folded`, with heaps, sites and notices still packed."""
+    def snapshot(self, site_detail: int, /) -> tuple[bytes, bytes, bytes, bytes, bytes]:
+        """The arrays of snapshot.h: account, heaps, sites, notices and lanes."""
+
+    def restore(
+        self, account: bytes, heaps: bytes, sites: bytes, notices: bytes, lanes: bytes, /
+    ) -> bool:
+        """Continues from an earlier reader's snapshot, unless the lanes were read further since."""
+
+    def blocks(self, shard: int, /) -> bytes: ...
+    def restore_blocks(self, blocks: bytes, /) -> None: ...
+    def sampled_sites(self, site_detail: int, /) -> bytes:
+        """An array of sample_scan.h's records."""
+
+    def lag(self) -> float:
+        """Seconds since the moment up to which every event has been folded."""
 
     def read_words(self, offset: int, size: int, /) -> bytes:
         """Copies part of the segment without tearing any 64-bit word."""

@@ -1,13 +1,34 @@
 #include "blocks.h"
 
 #include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
 
-enum { FIRST_CAPACITY = 8, ROOMY_CAPACITY = 4096 };
+#include "allowance.h"
+
+enum { FIRST_CAPACITY = 8, ROOMY_CAPACITY = 4096, SPARSE_SHARE = 8 };
+
+static size_t bytes_of(uint32_t capacity) { return capacity * sizeof(struct block); }
+
+/* Large shards bypass malloc, whose heap would keep the holes that their growth leaves. */
+static struct block *take_slots(uint32_t capacity) {
+    if (capacity <= ROOMY_CAPACITY) return calloc(capacity, sizeof(struct block));
+    void *slots =
+        mmap(NULL, bytes_of(capacity), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return slots == MAP_FAILED ? NULL : slots;
+}
+
+static void return_slots(const struct shard *shard) {
+    if (shard->capacity <= ROOMY_CAPACITY)
+        free(shard->slots);
+    else
+        munmap(shard->slots, bytes_of(shard->capacity));
+}
 
 /* A small table is kept mostly empty, for speed; a large one full, for memory. */
 static bool shard_create(struct shard *shard, uint32_t capacity) {
     uint32_t grow_at = capacity <= ROOMY_CAPACITY ? capacity / 4 : capacity / 5 * 4;
-    *shard = (struct shard){calloc(capacity, sizeof(struct block)), capacity, 0, grow_at};
+    *shard = (struct shard){take_slots(capacity), capacity, 0, grow_at};
     return shard->slots;
 }
 
@@ -20,17 +41,44 @@ bool blocks_create(struct blocks *blocks) {
 }
 
 void blocks_destroy(struct blocks *blocks) {
-    for (int i = 0; i < SHARDS; i++) free(blocks->shards[i].slots);
+    for (int i = 0; i < SHARDS; i++) return_slots(&blocks->shards[i]);
+    allowance_return(&block_allowance, &blocks->share, blocks->share);
 }
 
-bool shard_grow(struct shard *shard) {
-    struct shard larger;
-    if (shard->capacity > UINT32_MAX / 2 || !shard_create(&larger, shard->capacity / 2 * 3))
-        return false;
+void blocks_clear(struct blocks *blocks) {
+    for (struct shard *shard = blocks->shards; shard < blocks->shards + SHARDS; shard++) {
+        memset(shard->slots, 0, bytes_of(shard->capacity));
+        shard->count = 0;
+    }
+    blocks->count = 0;
+}
+
+static bool resize(struct shard *shard, uint32_t capacity) {
+    struct shard other;
+    if (!shard_create(&other, capacity)) return false;
     for (struct block *block = shard->slots; block < shard->slots + shard->capacity; block++)
-        if (block->address) *shard_find(&larger, block->heap, block->address) = *block;
-    larger.count = shard->count;
-    free(shard->slots);
-    *shard = larger;
+        if (block->address) *shard_find(&other, block->heap, block->address) = *block;
+    other.count = shard->count;
+    return_slots(shard);
+    *shard = other;
     return true;
+}
+
+bool shard_make_room(struct blocks *blocks, struct shard *shard) {
+    uint32_t capacity = shard->capacity / 2 * 3;
+    size_t more = bytes_of(capacity - shard->capacity);
+    if (shard->capacity <= UINT32_MAX / 2 &&
+        allowance_take(&block_allowance, &blocks->share, more)) {
+        if (resize(shard, capacity)) return true;
+        allowance_return(&block_allowance, &blocks->share, more);
+    }
+    return shard->count < shard->capacity / 5 * 4;
+}
+
+void blocks_trim(struct blocks *blocks) {
+    struct shard *shard = &blocks->shards[blocks->next_to_trim++ % SHARDS];
+    uint32_t before = shard->capacity;
+    if (before > 2 * ROOMY_CAPACITY && shard->count < before / SPARSE_SHARE &&
+        resize(shard, before / 2))
+        allowance_return(&block_allowance, &blocks->share, bytes_of(before - shard->capacity));
 }

@@ -17,7 +17,7 @@ struct block {
     uint64_t stamp;
     uint32_t site;
     uint16_t mover; /* the lane that is reallocating the block, or 0 */
-    uint8_t heap;
+    uint8_t heap, unused;
 };
 
 struct shard {
@@ -28,11 +28,19 @@ struct shard {
 struct blocks {
     struct shard shards[SHARDS];
     uint64_t count;
+    size_t share; /* of the allowance */
+    uint32_t next_to_trim;
 };
 
 bool blocks_create(struct blocks *blocks);
 void blocks_destroy(struct blocks *blocks);
-bool shard_grow(struct shard *shard);
+void blocks_clear(struct blocks *blocks);
+
+/* A shard that may not grow fills up further. */
+bool shard_make_room(struct blocks *blocks, struct shard *shard);
+
+/* Halves one shard, in turn, if it is large and nearly empty. */
+void blocks_trim(struct blocks *blocks);
 
 static inline uint64_t address_hash(uint64_t address) {
     address *= 0x9e3779b97f4a7c15ULL;

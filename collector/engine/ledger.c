@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "allowance.h"
+
 #define INLINE static inline __attribute__((always_inline))
 
 void scale_prepare(struct histogram_scale *scale) {
@@ -28,34 +30,69 @@ struct ledger *ledger_create(void) {
 void ledger_destroy(struct ledger *ledger) {
     if (!ledger) return;
     blocks_destroy(&ledger->blocks);
-    for (size_t i = 0; i < MAX_HEAPS; i++) free(ledger->heaps[i]);
-    for (size_t i = 0; i < SITE_SLOTS / SITES_PER_PAGE; i++) free(ledger->site_pages[i]);
+    for (size_t i = 0; i < ledger->heap_end; i++) free(ledger->heaps[i]);
+    for (size_t i = 0; i < ledger->site_page_end; i++) free(ledger->site_pages[i]);
+    allowance_return(&site_allowance, &ledger->site_share, ledger->site_share);
     free(ledger);
-}
-
-INLINE struct heap *heap_for(struct ledger *ledger, uint8_t id) {
-    struct heap **heap = &ledger->heaps[id];
-    if (!*heap && (*heap = calloc(1, sizeof **heap))) (*heap)->id = id;
-    return *heap;
-}
-
-INLINE uint32_t slot_of(const struct event *event) {
-    return event->site ? MAX_HEAPS + event->site : event->heap;
 }
 
 INLINE struct site *site_at(struct ledger *ledger, uint32_t slot) {
     return &ledger->site_pages[slot / SITES_PER_PAGE][slot % SITES_PER_PAGE];
 }
 
-INLINE struct site *site_for(struct ledger *ledger, const struct event *event) {
-    struct site **page = &ledger->site_pages[slot_of(event) / SITES_PER_PAGE];
-    if (!*page && !(*page = calloc(SITES_PER_PAGE, sizeof **page))) return NULL;
-    struct site *site = site_at(ledger, slot_of(event));
+/* The heaps' own `other` sites are outside the allowance: they take what it refuses. */
+static bool add_site_page(struct ledger *ledger, uint32_t slot) {
+    uint32_t page = slot / SITES_PER_PAGE;
+    size_t cost = slot < MAX_HEAPS ? 0 : SITES_PER_PAGE;
+    if (cost && !allowance_take(&site_allowance, &ledger->site_share, cost)) return false;
+    if (!(ledger->site_pages[page] = calloc(SITES_PER_PAGE, sizeof(struct site)))) {
+        allowance_return(&site_allowance, &ledger->site_share, cost);
+        return false;
+    }
+    ledger->site_page_count++;
+    if (page >= ledger->site_page_end) ledger->site_page_end = page + 1;
+    return true;
+}
+
+INLINE bool has_site_page(struct ledger *ledger, uint32_t slot) {
+    return ledger->site_pages[slot / SITES_PER_PAGE] || add_site_page(ledger, slot);
+}
+
+bool ledger_admits(struct ledger *ledger, uint32_t site) {
+    if (!site || (site < MAX_SITES && has_site_page(ledger, site_slot(site, 0)))) return true;
+    if (!ledger->account.refused_sites) ledger->account.refused_sites = 1;
+    return false;
+}
+
+static struct heap *add_heap(struct ledger *ledger, uint8_t id) {
+    struct heap *heap = has_site_page(ledger, site_slot(0, id)) ? calloc(1, sizeof *heap) : NULL;
+    if (!heap) return NULL;
+    heap->id = id;
+    if (id >= ledger->heap_end) ledger->heap_end = id + 1u;
+    return ledger->heaps[id] = heap;
+}
+
+INLINE struct heap *heap_for(struct ledger *ledger, uint8_t id) {
+    return ledger->heaps[id] ?: add_heap(ledger, id);
+}
+
+INLINE uint32_t slot_for(struct ledger *ledger, const struct event *event) {
+    uint32_t id = event->site;
+    if (!has_site_page(ledger, site_slot(id, event->heap))) {
+        ledger->account.refused_sites++;
+        id = 0;
+    }
+    struct site *site = site_at(ledger, site_slot(id, event->heap));
     if (!site->figures.allocations) {
-        site->id = event->site;
+        site->id = id;
         site->heap = event->heap;
     }
-    return site;
+    return site_slot(id, event->heap);
+}
+
+/* How many blocks the one at `address` stands for. */
+INLINE uint64_t weight_of(const struct ledger *ledger, uint64_t address) {
+    return ledger->is_sampled ? address >> SAMPLE_COUNT_SHIFT ?: 1 : 1;
 }
 
 INLINE void settle_peak_share(struct site *site, const struct heap *heap) {
@@ -65,7 +102,7 @@ INLINE void settle_peak_share(struct site *site, const struct heap *heap) {
 }
 
 struct site *ledger_next_site(struct ledger *ledger, uint32_t *slot) {
-    while (*slot < SITE_SLOTS) {
+    while (*slot < ledger->site_page_end * SITES_PER_PAGE) {
         if (!ledger->site_pages[*slot / SITES_PER_PAGE]) {
             *slot += SITES_PER_PAGE;
             continue;
@@ -79,7 +116,7 @@ struct site *ledger_next_site(struct ledger *ledger, uint32_t *slot) {
 }
 
 INLINE bool is_unverified(const struct ledger *ledger, const struct block *block) {
-    return ledger->has_gap && block->stamp <= ledger->gap_stamp;
+    return ledger->account.has_gap && block->stamp <= ledger->account.gap_stamp;
 }
 
 #define ADD_TO_BOTH(field, step) (heap->figures.field += (step), site->figures.field += (step))
@@ -89,6 +126,8 @@ INLINE void hold(struct ledger *ledger, const struct block *block, uint64_t bloc
                  uint64_t bytes) {
     struct heap *heap = ledger->heaps[block->heap];
     struct site *site = site_at(ledger, block->site);
+    blocks *= weight_of(ledger, block->address);
+    bytes *= weight_of(ledger, block->address);
     if (is_unverified(ledger, block)) {
         ADD_TO_BOTH(unverified_blocks, blocks);
         ADD_TO_BOTH(unverified_bytes, bytes);
@@ -104,78 +143,85 @@ INLINE void hold(struct ledger *ledger, const struct block *block, uint64_t bloc
 }
 
 INLINE void count_free(struct ledger *ledger, struct lane_memory *lane, const struct block *block,
-                       uint64_t stamp) {
+                       const struct event *event) {
     struct heap *heap = ledger->heaps[block->heap];
     struct site *site = site_at(ledger, block->site);
-    uint64_t lifetime = stamp > block->stamp ? stamp - block->stamp : 0;
+    uint64_t lifetime = event->stamp > block->stamp ? event->stamp - block->stamp : 0;
+    uint64_t weight = weight_of(ledger, block->address);
     unsigned bucket = bucket_of(&ledger->lifetimes, lifetime);
     bool temporary = lane->last_allocated == block->address && lane->last_heap == block->heap;
     if (temporary) lane->last_allocated = 0;
+    /* Only the agent knows what a thread allocated between two samples. */
+    if (ledger->is_sampled) temporary = event->kind == EVENT_FREE && event->value;
     hold(ledger, block, -1ULL, -block->size);
-    ADD_TO_BOTH(frees, 1);
-    ADD_TO_BOTH(lifetimes[bucket], 1);
-    ADD_TO_BOTH(temporary_allocations, temporary);
-    heap->lifetime_ticks[0] += lifetime;
-    heap->lifetime_ticks[1] += heap->lifetime_ticks[0] < lifetime;
+    ADD_TO_BOTH(frees, weight);
+    ADD_TO_BOTH(lifetimes[bucket], weight);
+    ADD_TO_BOTH(temporary_allocations, temporary * weight);
+    unsigned __int128 ticks = (unsigned __int128)lifetime * weight + heap->lifetime_ticks[0];
+    heap->lifetime_ticks[0] = (uint64_t)ticks;
+    heap->lifetime_ticks[1] += (uint64_t)(ticks >> 64);
 }
 
 static void count_anomaly(struct ledger *ledger, struct heap *heap, enum anomaly kind,
                           const struct event *event) {
     heap->figures.anomalies[kind]++;
     if (!heap->example_sites[kind]) heap->example_sites[kind] = event->site;
-    if (kind != DUPLICATE_ALLOCATION && !ledger->has_gap) heap->unmatched_frees_before_gap++;
+    if (kind != DUPLICATE_ALLOCATION && !ledger->account.has_gap)
+        heap->unmatched_frees_before_gap++;
 }
 
 /* An allocation at an address that is still in the table. */
 static void displace(struct ledger *ledger, struct site *site, const struct block *block,
                      const struct event *event) {
     /* Its reallocation has evidently released it, and has yet to say so. */
-    if (block->mover) return count_free(ledger, &(struct lane_memory){0}, block, event->stamp);
+    if (block->mover) return count_free(ledger, &(struct lane_memory){0}, block, event);
     hold(ledger, block, -1ULL, -block->size);
     if (is_unverified(ledger, block)) return; /* its free was lost: no fault of the program */
     count_anomaly(ledger, ledger->heaps[event->heap], DUPLICATE_ALLOCATION, event);
     site->figures.anomalies[DUPLICATE_ALLOCATION]++;
 }
 
+INLINE bool has_room(struct ledger *ledger, struct shard *shard) {
+    return ledger->blocks.count < ledger->most_blocks &&
+           (shard->count < shard->grow_at || shard_make_room(&ledger->blocks, shard));
+}
+
 INLINE bool allocate(struct ledger *ledger, struct heap *heap, struct lane_memory *lane,
                      const struct event *event) {
-    struct site *site = site_for(ledger, event);
-    if (!site) {
-        ledger->refused_blocks++;
-        return true;
-    }
+    uint32_t slot = slot_for(ledger, event);
+    struct site *site = site_at(ledger, slot);
     if (site->heap != event->heap) return false;
     unsigned bucket = bucket_of(&ledger->sizes, event->value);
-    ADD_TO_BOTH(allocations, 1);
-    ADD_TO_BOTH(allocated_bytes, event->value);
-    ADD_TO_BOTH(sizes[bucket], 1);
+    uint64_t weight = weight_of(ledger, event->address);
+    ADD_TO_BOTH(allocations, weight);
+    ADD_TO_BOTH(allocated_bytes, event->value * weight);
+    ADD_TO_BOTH(sizes[bucket], weight);
     lane->last_allocated = event->address;
     lane->last_heap = event->heap;
 
     struct shard *shard = shard_of(&ledger->blocks, event->address);
-    bool has_room = ledger->blocks.count < ledger->most_blocks &&
-                    (shard->count < shard->grow_at || shard_grow(shard));
+    bool fits = has_room(ledger, shard);
     struct block *block = shard_find(shard, event->heap, event->address);
     if (block->address) {
         displace(ledger, site, block, event);
-    } else if (has_room) {
+    } else if (fits) {
         shard->count++;
         ledger->blocks.count++;
     } else {
-        ledger->refused_blocks++;
+        ledger->account.refused_blocks++;
         return true;
     }
-    *block =
-        (struct block){event->address, event->value, event->stamp, slot_of(event), 0, event->heap};
+    *block = (struct block){event->address, event->value, event->stamp, slot, 0, event->heap, 0};
     hold(ledger, block, 1, block->size);
     return true;
 }
 
 static void resize(struct ledger *ledger, struct heap *heap, struct block *block, uint64_t size) {
     struct site *site = site_at(ledger, block->site);
-    ADD_TO_BOTH(sizes[bucket_of(&ledger->sizes, block->size)], -1ULL);
-    ADD_TO_BOTH(sizes[bucket_of(&ledger->sizes, size)], 1);
-    ADD_TO_BOTH(allocated_bytes, size - block->size);
+    uint64_t weight = weight_of(ledger, block->address);
+    ADD_TO_BOTH(sizes[bucket_of(&ledger->sizes, block->size)], -weight);
+    ADD_TO_BOTH(sizes[bucket_of(&ledger->sizes, size)], weight);
+    ADD_TO_BOTH(allocated_bytes, (size - block->size) * weight);
     hold(ledger, block, 0, size - block->size);
     block->size = size;
 }
@@ -197,12 +243,14 @@ static struct block *in_another_heap(const struct shard *shard, const struct eve
 static void free_unmatched(struct ledger *ledger, struct heap *heap, struct lane_memory *lane,
                            struct shard *shard, const struct event *event) {
     /* After a gap, the block's own allocation may be what was lost. */
-    bool certain = !ledger->has_gap && !ledger->refused_blocks;
+    bool certain = !ledger->account.has_gap && !ledger->account.refused_blocks;
     struct block *block = in_another_heap(shard, event);
-    count_anomaly(ledger, heap, block && certain ? MISMATCHED_FREE : UNTRACKED_FREE, event);
+    /* A block that there was no room for is our doing, not the program's. */
+    if (!ledger->account.refused_blocks)
+        count_anomaly(ledger, heap, block && certain ? MISMATCHED_FREE : UNTRACKED_FREE, event);
     if (!block) return;
     site_at(ledger, block->site)->figures.anomalies[MISMATCHED_FREE] += certain;
-    count_free(ledger, lane, block, event->stamp);
+    count_free(ledger, lane, block, event);
     blocks_remove(&ledger->blocks, shard, block);
 }
 
@@ -237,14 +285,14 @@ INLINE void change_block(struct ledger *ledger, struct heap *heap, struct lane_m
         lane->untracked_move = 0;
         return free_unmatched(ledger, heap, lane, shard, event);
     }
-    count_free(ledger, lane, block, event->stamp);
+    count_free(ledger, lane, block, event);
     blocks_remove(&ledger->blocks, shard, block);
 }
 
 bool ledger_fold(struct ledger *ledger, struct lane_memory *lane, const struct event *event) {
     if (!event->kind || !event->address || event->site >= MAX_SITES) return false;
-    ledger->events++;
-    if (event->stamp > ledger->newest_stamp) ledger->newest_stamp = event->stamp;
+    ledger->account.events++;
+    if (event->stamp > ledger->account.newest_stamp) ledger->account.newest_stamp = event->stamp;
     if (event->kind > EVENT_MOVE_FAILED) {
         ledger->notices[ledger->notice_count++ % RECENT_NOTICES] = *event;
         return true;
@@ -264,11 +312,56 @@ static void doubt(struct figures *figures) {
 
 void ledger_mark_gap(struct ledger *ledger, uint64_t stamp) {
     /* Covering everything folded so far lets whole totals move, with no pass over the blocks. */
-    if (stamp < ledger->newest_stamp) stamp = ledger->newest_stamp;
-    if (stamp > ledger->gap_stamp) ledger->gap_stamp = stamp;
-    ledger->has_gap = true;
+    if (stamp < ledger->account.newest_stamp) stamp = ledger->account.newest_stamp;
+    if (stamp > ledger->account.gap_stamp) ledger->account.gap_stamp = stamp;
+    ledger->account.has_gap = true;
     uint32_t slot = 0;
     for (struct site *site; (site = ledger_next_site(ledger, &slot));) doubt(&site->figures);
-    for (size_t i = 0; i < MAX_HEAPS; i++)
+    for (size_t i = 0; i < ledger->heap_end; i++)
         if (ledger->heaps[i]) doubt(&ledger->heaps[i]->figures);
+    /* No later block takes the place of a sample whose free was lost, so they would pile up. */
+    if (ledger->is_sampled) blocks_clear(&ledger->blocks);
+}
+
+void ledger_inherit(struct ledger *ledger, uint8_t id, uint64_t blocks, uint64_t bytes) {
+    struct heap *heap = blocks ? heap_for(ledger, id) : NULL;
+    if (!heap) return;
+    heap->figures.unverified_blocks = blocks;
+    heap->figures.unverified_bytes = heap->figures.peak_bytes = bytes;
+}
+
+void ledger_restore_heap(struct ledger *ledger, const struct heap *saved) {
+    struct heap *heap = saved->id < MAX_HEAPS ? heap_for(ledger, (uint8_t)saved->id) : NULL;
+    if (heap) *heap = *saved;
+}
+
+void ledger_restore_site(struct ledger *ledger, const struct site *saved) {
+    uint32_t slot = site_slot((uint32_t)saved->id, (uint8_t)saved->heap);
+    if (saved->id < MAX_SITES && saved->heap < MAX_HEAPS && ledger->heaps[saved->heap] &&
+        has_site_page(ledger, slot))
+        *site_at(ledger, slot) = *saved;
+    else
+        ledger->account.refused_sites += saved->figures.allocations;
+}
+
+void ledger_restore_block(struct ledger *ledger, const struct block *saved) {
+    struct block block = *saved;
+    if (!block.address || !ledger->heaps[block.heap]) return;
+    bool has_site = block.site < SITE_SLOTS && ledger->site_pages[block.site / SITES_PER_PAGE] &&
+                    site_at(ledger, block.site)->figures.allocations &&
+                    site_at(ledger, block.site)->heap == block.heap;
+    struct shard *shard = shard_of(&ledger->blocks, block.address);
+    if (has_site && has_room(ledger, shard)) {
+        struct block *slot = shard_find(shard, block.heap, block.address);
+        shard->count += !slot->address;
+        ledger->blocks.count += !slot->address;
+        *slot = block;
+        return;
+    }
+    /* Its free will not be recognised, so it must not stay live. */
+    ledger->account.refused_blocks++;
+    struct site *other = site_at(ledger, site_slot(0, block.heap)), untouched = *other;
+    if (!has_site) block.site = site_slot(0, block.heap);
+    hold(ledger, &block, -1ULL, -block.size);
+    if (!has_site) *other = untouched;
 }

@@ -11,7 +11,7 @@ enum { SITE_SLOTS = MAX_HEAPS + MAX_SITES };
 
 enum anomaly { UNTRACKED_FREE, MISMATCHED_FREE, DUPLICATE_ALLOCATION, ANOMALIES };
 
-/* engine/__init__.py decodes this, `site` and `heap` as arrays of 64-bit words. */
+/* engine/__init__.py decodes this, `site`, `heap` and `account` as arrays of 64-bit words. */
 struct figures {
     uint64_t allocations, allocated_bytes, frees;
     uint64_t live_blocks, live_bytes;
@@ -52,22 +52,38 @@ struct lane_memory {
     uint8_t last_heap;
 };
 
+/* How whole the figures are. */
+struct account {
+    uint64_t events, lost_events, refused_blocks, refused_sites;
+    uint64_t resumed; /* an earlier daemon took the first events, and left no state */
+    uint64_t has_gap;
+    /* Blocks stamped at or before this may have been freed unseen. */
+    uint64_t gap_stamp;
+    uint64_t newest_stamp;
+};
+
 struct ledger {
     struct blocks blocks;
     struct heap *heaps[MAX_HEAPS];
     struct site *site_pages[SITE_SLOTS / SITES_PER_PAGE];
+    /* No heap or page lies at or past these. */
+    uint32_t heap_end, site_page_end;
+    uint32_t site_page_count;
     struct histogram_scale sizes, lifetimes;
     uint64_t most_blocks;
-
-    uint64_t events, refused_blocks, newest_stamp;
-    bool has_gap;
-    /* Blocks stamped at or before this may have been freed unseen. */
-    uint64_t gap_stamp;
+    size_t site_share; /* of the allowance */
+    /* The events are of samples, each of which stands for several blocks. */
+    bool is_sampled;
+    struct account account;
 
     /* The latest counter and module events. */
     struct event notices[RECENT_NOTICES];
     uint64_t notice_count;
 };
+
+static inline uint32_t site_slot(uint32_t site, uint8_t heap) {
+    return site ? MAX_HEAPS + site : heap;
+}
 
 void scale_prepare(struct histogram_scale *scale);
 struct ledger *ledger_create(void);
@@ -81,3 +97,14 @@ void ledger_mark_gap(struct ledger *ledger, uint64_t stamp);
 
 /* Iterates over the sites that have allocated, from `*slot` = 0; NULL ends. */
 struct site *ledger_next_site(struct ledger *ledger, uint32_t *slot);
+
+/* Makes room for a site that no event may have told of. A refusal is noted, but not counted. */
+bool ledger_admits(struct ledger *ledger, uint32_t site);
+
+/* What a killed daemon held in a heap: no more is known of those blocks than their sum. */
+void ledger_inherit(struct ledger *ledger, uint8_t heap, uint64_t blocks, uint64_t bytes);
+
+/* From saved state, in this order. What is malformed or does not fit is counted as refused. */
+void ledger_restore_heap(struct ledger *ledger, const struct heap *saved);
+void ledger_restore_site(struct ledger *ledger, const struct site *saved);
+void ledger_restore_block(struct ledger *ledger, const struct block *saved);

@@ -8,14 +8,7 @@
 
 #include "guard.h"
 
-#define load_relaxed(place) atomic_load_explicit(place, memory_order_relaxed)
-#define load_acquire(place) atomic_load_explicit(place, memory_order_acquire)
-
 enum { EVENTS_PER_TAIL_UPDATE = 1024, PREFETCH_EVENTS = 32, PREFETCH_BLOCKS = 8 };
-
-static struct segment_header *header_of(const struct merge *merge) {
-    return (struct segment_header *)merge->segment;
-}
 
 static bool reject(struct merge *merge, const char *damage) {
     if (!merge->damage) merge->damage = damage;
@@ -27,8 +20,7 @@ static bool under_guard(struct merge *merge, void (*action)(void *), void *argum
 }
 
 static bool find_new_lanes(struct merge *merge) {
-    /* Pairs with raise_to in the agent's table_append: the lanes' pages exist. */
-    uint64_t count = load_acquire(&header_of(merge)->tables[TABLE_LANES].count);
+    uint64_t count = published_count(merge, TABLE_LANES);
     if (count <= merge->lane_count) return true;
     if (count > merge->lanes.capacity) return reject(merge, "it counts more lanes than it holds");
     struct cursor *cursors = realloc(merge->cursors, count * sizeof *cursors);
@@ -37,8 +29,7 @@ static bool find_new_lanes(struct merge *merge) {
     merge->queue = queue ?: merge->queue;
     if (!cursors || !queue) return reject(merge, "the daemon ran out of memory");
     for (uint32_t id = merge->lane_count; id < count; merge->lane_count = ++id) {
-        struct lane_record *shared =
-            (void *)(merge->segment + merge->lanes.offset + id * merge->lanes.record_size);
+        struct lane_record *shared = record_at(merge, &merge->lanes, id);
         uint64_t tail = load_relaxed(&shared->tail);
         cursors[id] = (struct cursor){shared, tail, tail, .memory.id = (uint16_t)id};
     }
@@ -158,7 +149,7 @@ static void show_progress(void *argument) {
     struct merge *merge = argument;
     uint64_t nanoseconds = monotonic_ns();
     merge->progress = nanoseconds > merge->progress ? nanoseconds : merge->progress + 1;
-    atomic_store_explicit(&header_of(merge)->progress, merge->progress, memory_order_relaxed);
+    store_relaxed(&header_of(merge)->progress, merge->progress);
 }
 
 /* Only once half of the ring is free, or the thread would be back after a few events. */
@@ -209,6 +200,25 @@ static struct loss read_loss(struct merge *merge) {
     return sum;
 }
 
+static void leave_holdings(struct merge *merge) {
+    for (uint64_t id = 0, count = records_in(merge, TABLE_HEAPS, &merge->heaps); id < count; id++) {
+        const struct heap *heap = merge->ledger->heaps[id];
+        if (!heap) continue;
+        struct heap_record *record = record_at(merge, &merge->heaps, id);
+        const struct figures *figures = &heap->figures;
+        store_relaxed(&record->held_blocks, figures->live_blocks + figures->unverified_blocks);
+        store_relaxed(&record->held_bytes, figures->live_bytes + figures->unverified_bytes);
+    }
+}
+
+static void inherit_holdings(struct merge *merge) {
+    for (uint64_t id = 0, count = records_in(merge, TABLE_HEAPS, &merge->heaps); id < count; id++) {
+        struct heap_record *record = record_at(merge, &merge->heaps, id);
+        ledger_inherit(merge->ledger, (uint8_t)id, load_relaxed(&record->held_blocks),
+                       load_relaxed(&record->held_bytes));
+    }
+}
+
 struct pass {
     struct merge *merge;
     uint64_t budget;
@@ -217,29 +227,33 @@ struct pass {
 static void drain(void *argument) {
     struct pass *pass = argument;
     struct merge *merge = pass->merge;
-    uint64_t watermark = 0;
+    uint64_t watermark = 0, began_ns = monotonic_ns(), before = merge->ledger->account.events;
     merge->queued = 0;
     if (find_new_lanes(merge) && find_watermark(merge, &watermark)) queue_lanes(merge);
     struct loss loss = read_loss(merge);
-    if (loss.events > merge->lost_events) {
+    if (loss.events > merge->ledger->account.lost_events) {
         /* What came before the first loss is whole, and still shows the true peak and anomalies. */
-        if (!merge->lost_events)
+        if (!merge->ledger->account.lost_events)
             fold_until(merge, loss.first_stamp < watermark ? loss.first_stamp : watermark,
                        UINT64_MAX);
-        merge->lost_events = loss.events;
+        merge->ledger->account.lost_events = loss.events;
         ledger_mark_gap(merge->ledger, loss.last_stamp);
     }
     fold_until(merge, watermark, pass->budget);
     wake_waiting_lanes(merge);
+    if (merge->ledger->account.events != before) leave_holdings(merge);
+    if (!merge->queued || merge->queue[0].stamp > watermark)
+        store_relaxed(&merge->caught_up_ns, began_ns);
+    blocks_trim(&merge->ledger->blocks);
 }
 
 uint64_t merge_drain(struct merge *merge, uint64_t budget) {
     if (!merge->segment || merge->damage) return 0;
-    uint64_t before = merge->ledger->events;
+    uint64_t before = merge->ledger->account.events;
     under_guard(merge, drain, &(struct pass){merge, budget});
     /* Frees will go unseen from here on. */
     if (merge->damage) ledger_mark_gap(merge->ledger, 0);
-    return merge->ledger->events - before;
+    return merge->ledger->account.events - before;
 }
 
 void merge_show_progress(struct merge *merge) {
@@ -251,8 +265,12 @@ static void say_attached(void *argument) {
     merge->progress = load_relaxed(&header_of(merge)->progress);
     find_new_lanes(merge);
     for (uint32_t id = 1; id < merge->lane_count; id++)
-        merge->resumed |= merge->cursors[id].tail != 0;
-    if (merge->resumed) ledger_mark_gap(merge->ledger, 0);
+        merge->ledger->account.resumed |= merge->cursors[id].tail != 0;
+    if (merge->ledger->account.resumed) {
+        ledger_mark_gap(merge->ledger, 0);
+        inherit_holdings(merge);
+    }
+    store_relaxed(&merge->caught_up_ns, monotonic_ns());
     atomic_store(&header_of(merge)->reader, READER_ATTACHED);
 }
 

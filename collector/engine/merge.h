@@ -16,6 +16,10 @@
 
 #include "ledger.h"
 
+#define load_relaxed(place) atomic_load_explicit(place, memory_order_relaxed)
+#define load_acquire(place) atomic_load_explicit(place, memory_order_acquire)
+#define store_relaxed(place, value) atomic_store_explicit(place, value, memory_order_relaxed)
+
 struct region {
     uint64_t offset, record_size, capacity;
 };
@@ -37,7 +41,8 @@ struct waiting_lane {
 struct merge {
     char *segment;
     size_t size;
-    struct region lanes, events;
+    /* The last three have no capacity if the segment lacks them, or the fields that we use. */
+    struct region lanes, events, heaps, sites, samples;
     struct ledger *ledger;
 
     struct cursor *cursors;
@@ -45,8 +50,9 @@ struct merge {
     struct waiting_lane *queue;
     uint32_t lane_count, queued;
 
-    uint64_t progress, lost_events;
-    bool resumed; /* an earlier daemon took the first events */
+    uint64_t progress;
+    /* When the latest pass began that left no event behind. */
+    _Atomic uint64_t caught_up_ns;
     /* Why the segment can no longer be read, or NULL. */
     _Atomic(const char *) damage;
 
@@ -59,6 +65,25 @@ static inline uint64_t monotonic_ns(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}
+
+static inline struct segment_header *header_of(const struct merge *merge) {
+    return (struct segment_header *)merge->segment;
+}
+
+/* Pairs with raise_to in the agent's table_extend: the records' pages exist. */
+static inline uint64_t published_count(const struct merge *merge, enum table_id table) {
+    return load_acquire(&header_of(merge)->tables[table].count);
+}
+
+static inline uint32_t records_in(const struct merge *merge, enum table_id id,
+                                  const struct region *table) {
+    uint64_t count = published_count(merge, id);
+    return (uint32_t)(count < table->capacity ? count : table->capacity);
+}
+
+static inline void *record_at(const struct merge *merge, const struct region *table, uint64_t id) {
+    return merge->segment + table->offset + id * table->record_size;
 }
 
 /* The caller holds the lock for all of these. */

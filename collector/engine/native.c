@@ -1,5 +1,7 @@
 #include "native.h"
 
+#include "allowance.h"
+
 #ifdef __x86_64__
 #include <x86intrin.h>
 #endif
@@ -14,7 +16,19 @@ static PyObject *read_tsc(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothi
 #endif
 }
 
-static PyMethodDef functions[] = {{"read_tsc", read_tsc, METH_NOARGS, NULL}, {0}};
+static PyObject *set_allowance(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    size_t block_bytes, sites;
+    if (!PyArg_ParseTuple(arguments, "kk", &block_bytes, &sites)) return NULL;
+    block_allowance.limit = block_bytes;
+    site_allowance.limit = sites;
+    Py_RETURN_NONE;
+}
+
+static PyMethodDef functions[] = {
+    {"read_tsc", read_tsc, METH_NOARGS, NULL},
+    {"set_allowance", set_allowance, METH_VARARGS, NULL},
+    {0},
+};
 
 static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_native", .m_size = -1,
                                         .m_methods = functions};

@@ -4,6 +4,8 @@
 #include <sys/mman.h>
 
 #include "guard.h"
+#include "sample_scan.h"
+#include "snapshot.h"
 
 void reader_lock(struct reader *reader) {
     reader->merge.waiters++;
@@ -29,10 +31,17 @@ static PyObject *value_error(const char *message) {
     return NULL;
 }
 
-static bool fits(const struct region *region, uint64_t least_record, uint64_t size) {
-    return region->offset % 64 == 0 && region->record_size >= least_record &&
-           region->record_size % least_record == 0 && region->offset <= size &&
-           region->capacity <= (size - region->offset) / region->record_size;
+static bool fits(const struct region *region, uint64_t least_record, uint64_t alignment,
+                 uint64_t most_records, uint64_t size) {
+    return !region->capacity || (region->offset % 64 == 0 && region->record_size >= least_record &&
+                                 region->record_size % alignment == 0 &&
+                                 region->capacity <= most_records && region->offset <= size &&
+                                 region->capacity <= (size - region->offset) / region->record_size);
+}
+
+static int read_region(PyObject *fields, struct region *region) {
+    return PyArg_ParseTuple(fields, "kkk", &region->offset, &region->record_size,
+                            &region->capacity);
 }
 
 static bool read_scale(struct histogram_scale *scale, const char *bounds, Py_ssize_t size) {
@@ -44,24 +53,28 @@ static bool read_scale(struct histogram_scale *scale, const char *bounds, Py_ssi
 }
 
 static bool open_segment(struct merge *merge, PyObject *arguments) {
-    struct region *lanes = &merge->lanes, *events = &merge->events;
     struct ledger *ledger = merge->ledger;
     const char *sizes, *lifetimes;
     Py_ssize_t sizes_length, lifetimes_length;
     int file;
-    if (!PyArg_ParseTuple(arguments, "ik(kkk)(kkk)y#y#k", &file, &merge->size, &lanes->offset,
-                          &lanes->record_size, &lanes->capacity, &events->offset,
-                          &events->record_size, &events->capacity, &sizes, &sizes_length,
-                          &lifetimes, &lifetimes_length, &ledger->most_blocks))
+    if (!PyArg_ParseTuple(arguments, "ikO&O&O&O&O&y#y#k", &file, &merge->size, read_region,
+                          &merge->lanes, read_region, &merge->events, read_region, &merge->heaps,
+                          read_region, &merge->sites, read_region, &merge->samples, &sizes,
+                          &sizes_length, &lifetimes, &lifetimes_length, &ledger->most_blocks))
         return false;
     if (!read_scale(&ledger->sizes, sizes, sizes_length) ||
         !read_scale(&ledger->lifetimes, lifetimes, lifetimes_length))
         return value_error("the histogram bounds are malformed");
-    if (merge->size < sizeof(struct segment_header) || lanes->capacity > MAX_LANES ||
-        lanes->record_size < sizeof(struct lane_record) || !fits(lanes, 64, merge->size) ||
-        events->record_size != sizeof(struct event) ||
-        !fits(events, sizeof(struct event), merge->size))
+    if (merge->size < sizeof(struct segment_header) ||
+        !fits(&merge->lanes, sizeof(struct lane_record), 64, MAX_LANES, merge->size) ||
+        merge->events.record_size != sizeof(struct event) ||
+        !fits(&merge->events, sizeof(struct event), 8, UINT32_MAX, merge->size))
         return value_error("its lanes do not fit in it");
+    if (!fits(&merge->heaps, sizeof(struct heap_record), 8, MAX_HEAPS, merge->size) ||
+        !fits(&merge->sites, sizeof(struct site_record), 8, MAX_SITES, merge->size) ||
+        !fits(&merge->samples, sizeof(struct sample_record), 8, MAX_SAMPLES, merge->size))
+        return value_error("its heaps, sites or samples do not fit in it");
+    ledger->is_sampled = merge->samples.capacity;
     void *segment = mmap(NULL, merge->size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     if (segment == MAP_FAILED) return PyErr_SetFromErrno(PyExc_OSError);
     merge->segment = segment;
@@ -120,76 +133,75 @@ static PyObject *reader_read_words(PyObject *self, PyObject *arguments) {
     return value_error("it was truncated while being read");
 }
 
-enum site_detail { NO_SITES, LIVE_SITES, ALL_SITES };
-
-struct snapshot {
-    struct heap heaps[MAX_HEAPS];
-    struct event notices[RECENT_NOTICES];
-    struct site *sites;
-    size_t heap_count, notice_count, site_count;
-    uint64_t events, lost_events, refused_blocks;
-    bool has_gap, resumed;
-    const char *damage;
-};
-
-static bool copy_sites(struct snapshot *snapshot, struct ledger *ledger, enum site_detail detail) {
-    size_t room = 0;
-    uint32_t slot = 0;
-    for (struct site *site; detail != NO_SITES && (site = ledger_next_site(ledger, &slot));) {
-        if (detail == LIVE_SITES && !site->figures.live_bytes) continue;
-        if (snapshot->site_count == room) {
-            room = 2 * room + SITES_PER_PAGE;
-            struct site *sites = realloc(snapshot->sites, room * sizeof *sites);
-            if (!sites) return false;
-            snapshot->sites = sites;
-        }
-        snapshot->sites[snapshot->site_count++] = *site;
-    }
-    return true;
-}
-
-static bool take(struct snapshot *snapshot, struct merge *merge, enum site_detail detail) {
-    if (!merge->segment) return false;
-    struct ledger *ledger = merge->ledger;
-    for (size_t id = 0; id < MAX_HEAPS; id++)
-        if (ledger->heaps[id]) snapshot->heaps[snapshot->heap_count++] = *ledger->heaps[id];
-    uint64_t first =
-        ledger->notice_count > RECENT_NOTICES ? ledger->notice_count - RECENT_NOTICES : 0;
-    for (uint64_t number = first; number < ledger->notice_count; number++)
-        snapshot->notices[snapshot->notice_count++] = ledger->notices[number % RECENT_NOTICES];
-    snapshot->events = ledger->events;
-    snapshot->lost_events = merge->lost_events;
-    snapshot->refused_blocks = ledger->refused_blocks;
-    snapshot->has_gap = ledger->has_gap;
-    snapshot->resumed = merge->resumed;
-    snapshot->damage = merge->damage;
-    return copy_sites(snapshot, ledger, detail);
-}
-
-#define AS_BYTES(array, count)                                                                     \
-    (array) ? (const char *)(array) : "", (Py_ssize_t)((count) * sizeof *(array))
+#define AS_BYTES(array) (array).items ?: "", (Py_ssize_t)(array).bytes
+#define FROM_BYTES(array) &(array).items, (Py_ssize_t *)&(array).bytes
+#define NOT_TAKEN "the reader is closed, or out of memory"
 
 static PyObject *reader_snapshot(PyObject *self, PyObject *arguments) {
     struct reader *reader = (struct reader *)self;
     int detail;
     if (!PyArg_ParseTuple(arguments, "i", &detail)) return NULL;
-    struct snapshot *snapshot = calloc(1, sizeof *snapshot);
-    if (!snapshot) return PyErr_NoMemory();
-    bool taken;
-    WHILE_LOCKED(reader, taken = take(snapshot, &reader->merge, detail));
-    const struct heap *heaps = snapshot->heaps;
-    const struct event *notices = snapshot->notices;
+    struct snapshot taken;
+    bool whole;
+    WHILE_LOCKED(reader, whole = snapshot_take(&taken, &reader->merge, detail));
     PyObject *result =
-        taken ? Py_BuildValue("y#y#y#kkkOOz", AS_BYTES(heaps, snapshot->heap_count),
-                              AS_BYTES(snapshot->sites, snapshot->site_count),
-                              AS_BYTES(notices, snapshot->notice_count), snapshot->events,
-                              snapshot->lost_events, snapshot->refused_blocks,
-                              snapshot->has_gap ? Py_True : Py_False,
-                              snapshot->resumed ? Py_True : Py_False, snapshot->damage)
-              : value_error("the reader is closed, or out of memory");
-    free(snapshot->sites);
-    free(snapshot);
+        whole ? Py_BuildValue("y#y#y#y#y#", AS_BYTES(taken.account), AS_BYTES(taken.heaps),
+                              AS_BYTES(taken.sites), AS_BYTES(taken.notices), AS_BYTES(taken.lanes))
+              : value_error(NOT_TAKEN);
+    snapshot_free(&taken);
     return result;
+}
+
+static PyObject *reader_restore(PyObject *self, PyObject *arguments) {
+    struct reader *reader = (struct reader *)self;
+    struct snapshot saved;
+    if (!PyArg_ParseTuple(arguments, "y#y#y#y#y#", FROM_BYTES(saved.account),
+                          FROM_BYTES(saved.heaps), FROM_BYTES(saved.sites),
+                          FROM_BYTES(saved.notices), FROM_BYTES(saved.lanes)))
+        return NULL;
+    bool restored;
+    WHILE_LOCKED(reader, restored = snapshot_restore(&saved, &reader->merge));
+    return PyBool_FromLong(restored);
+}
+
+/* Frees the array. */
+static PyObject *bytes_or_error(struct array array, const char *error) {
+    PyObject *result = error ? value_error(error) : Py_BuildValue("y#", AS_BYTES(array));
+    free(array.items);
+    return result;
+}
+
+static PyObject *reader_blocks(PyObject *self, PyObject *arguments) {
+    struct reader *reader = (struct reader *)self;
+    unsigned shard;
+    if (!PyArg_ParseTuple(arguments, "I", &shard)) return NULL;
+    struct array blocks;
+    bool whole;
+    WHILE_LOCKED(reader, whole = snapshot_take_blocks(&blocks, &reader->merge, shard));
+    return bytes_or_error(blocks, whole ? NULL : NOT_TAKEN);
+}
+
+static PyObject *reader_restore_blocks(PyObject *self, PyObject *arguments) {
+    struct reader *reader = (struct reader *)self;
+    struct array blocks;
+    if (!PyArg_ParseTuple(arguments, "y#", FROM_BYTES(blocks))) return NULL;
+    WHILE_LOCKED(reader, snapshot_restore_blocks(blocks, &reader->merge));
+    Py_RETURN_NONE;
+}
+
+static PyObject *reader_sampled_sites(PyObject *self, PyObject *arguments) {
+    struct reader *reader = (struct reader *)self;
+    int detail;
+    if (!PyArg_ParseTuple(arguments, "i", &detail)) return NULL;
+    struct array sites;
+    bool whole;
+    WHILE_LOCKED(reader, whole = scan_samples(&reader->merge, detail, &sites));
+    return bytes_or_error(sites, whole ? NULL : "it was truncated while being read");
+}
+
+static PyObject *reader_lag(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    uint64_t caught_up_ns = load_relaxed(&((struct reader *)self)->merge.caught_up_ns);
+    return PyFloat_FromDouble((double)(monotonic_ns() - caught_up_ns) / 1e9);
 }
 
 /* Takes no lock, so that polling it never delays a drain. The text is static. */
@@ -198,10 +210,15 @@ static PyObject *reader_damage(PyObject *self, PyObject *Py_UNUSED(nothing)) {
 }
 
 static PyMethodDef methods[] = {
+    {"blocks", reader_blocks, METH_VARARGS, NULL},
     {"close", reader_close, METH_NOARGS, NULL},
     {"damage", reader_damage, METH_NOARGS, NULL},
     {"drain", reader_drain, METH_VARARGS, NULL},
+    {"lag", reader_lag, METH_NOARGS, NULL},
     {"read_words", reader_read_words, METH_VARARGS, NULL},
+    {"restore", reader_restore, METH_VARARGS, NULL},
+    {"restore_blocks", reader_restore_blocks, METH_VARARGS, NULL},
+    {"sampled_sites", reader_sampled_sites, METH_VARARGS, NULL},
     {"snapshot", reader_snapshot, METH_VARARGS, NULL},
     {0},
 };

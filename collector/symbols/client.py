@@ -138,7 +138,17 @@ class Symbolizer:
                 offsets[location.module].add(location.offset)
         for index, wanted in offsets.items():
             if process.modules[index].source == "loader":
-                self._fetch_file(process.modules[index], process.pid, wanted, look_again)
+                pid = process.visible_pid or process.pid
+                self._fetch_file(process.modules[index], pid, wanted, look_again)
+
+    def learn(self, process: Process) -> None:
+        """Takes the names that an earlier daemon found: their files may be gone by now."""
+        for module, offset, symbols in process.locations:
+            if symbols and offset is not None and module in range(len(process.modules)):
+                known = self._known(process.modules[module or 0])
+                known.symbols[offset] = symbols
+                quality = Quality.LINES if symbols[0].line else Quality.FUNCTIONS
+                known.quality = max(known.quality, quality)
 
     def annotate(self, process: Process) -> Process:
         files = [self._files.get(_key(module)) for module in process.modules]

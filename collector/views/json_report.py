@@ -3,7 +3,7 @@
 import functools
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 
 from collector.model import (
@@ -60,25 +60,36 @@ def _frame(frame: Frame) -> Object:
     return frame._asdict() | {"offset": _hex(frame.offset)}
 
 
-def _figures(figures: Figures) -> Object:
+def _anomalies(counts: Iterable[int], process: Process) -> Object:
+    """Sampling does not see the blocks that an anomaly is about."""
+    return dict.fromkeys(ANOMALY_KINDS) | dict(
+        zip(ANOMALY_KINDS, () if process.sample_bytes else counts, strict=False)
+    )
+
+
+def _figures(figures: Figures, process: Process) -> Object:
     fields: Object = figures._asdict()
-    fields["anomalies"] = dict(zip(ANOMALY_KINDS, figures.anomalies, strict=False))
+    fields["anomalies"] = _anomalies(figures.anomalies, process)
     fields["size_histogram"] = fields.pop("sizes")
     fields["lifetime_histogram"] = fields.pop("lifetimes")
+    if process.has_partial_history:
+        fields |= dict.fromkeys(("size_histogram", "lifetime_histogram", "temporary_allocations"))
+    fields["estimated"] = bool(process.sample_bytes)
     return fields
 
 
-def _heap(heap: Heap) -> Object:
+def _heap(heap: Heap, process: Process) -> Object:
     failures = {"failed_allocations": heap.failed_allocations}
-    return {"domain": heap.domain, **_figures(heap.figures), **failures}
+    return {"domain": heap.domain, **_figures(heap.figures, process), **failures}
 
 
-def _site(site: Site) -> Object:
+def _site(site: Site, process: Process) -> Object:
     measured = {"AllocCount": site.figures.allocations, "TotalSize": site.figures.allocated_bytes}
     return {
         "domain": site.domain,
         "task": None,
-        **_figures(site.figures),
+        **_figures(site.figures, process),
+        "peak_bytes": None if process.has_partial_history else site.figures.peak_bytes,
         "truncated": site.truncated,
         "memprof": dict.fromkeys(_MEMPROF_FIELDS) | measured,
     }
@@ -110,6 +121,9 @@ def _anomaly_examples(process: Process, stacks: Stacks) -> list[Object]:
 
 
 def _process(process: Process, stacks: Stacks) -> Object:
+    anomalies = [
+        sum(heap.figures.anomalies[i] for heap in process.heaps) for i in range(len(ANOMALY_KINDS))
+    ]
     return {
         "id": process.id,
         "pid": process.pid,
@@ -118,22 +132,22 @@ def _process(process: Process, stacks: Stacks) -> Object:
         "started_at": _date(process.started_at),
         "ended_at": _date(process.ended_at),
         "running": process.running,
+        "exited": process.exited,
         "sample_bytes": process.sample_bytes,
         "complete": process.complete,
         "incomplete_reasons": process.incomplete_reasons,
         "lost_events": process.lost_events,
         "overflows": process.overflows,
         "resident_bytes": process.resident_bytes,
-        "heaps": list(map(_heap, process.heaps)),
+        "untracked_bytes": process.untracked_bytes,
+        "last_resident_bytes": process.last_resident_bytes,
+        "heaps": [_heap(heap, process) for heap in process.heaps],
         "counters": list(map(_counter, process.counters)),
         "modules": list(map(_module, process.modules)),
         "recent_events": [n._asdict() | {"value": _finite(n.value)} for n in process.notices],
         "spans": [],
         "records": [],
-        "anomalies": {
-            kind: sum(heap.figures.anomalies[index] for heap in process.heaps)
-            for index, kind in enumerate(ANOMALY_KINDS)
-        },
+        "anomalies": _anomalies(anomalies, process),
         "anomaly_examples": _anomaly_examples(process, stacks),
     }
 
@@ -151,7 +165,8 @@ def _process_pieces(process: Process) -> Iterator[str]:
     yield _with_open_list(_process(process, stacks), "sites")
     for index, site in enumerate(sorted(process.sites, key=rank, reverse=True)):
         frames = ", ".join(map(frames_at, stacks.program_location_ids(site.stack)))
-        yield f"{',' if index else ''}\n{_with_open_list(_site(site), 'frames')}{frames}]}}"
+        opening = _with_open_list(_site(site, process), "frames")
+        yield f"{',' if index else ''}\n{opening}{frames}]}}"
     yield "]}"
 
 

@@ -37,6 +37,10 @@ class Domain:
         return sum(getattr(heap.figures, figure) for _, heap in self.heaps)
 
     @property
+    def is_sampled(self) -> bool:
+        return any(process.sample_bytes for process, _ in self.heaps)
+
+    @property
     def peak_bytes(self) -> int:
         """Of the largest process: peaks at different moments do not add up."""
         return max(heap.figures.peak_bytes for _, heap in self.heaps)
@@ -53,7 +57,7 @@ class Domain:
                     continue
                 entry = merged.setdefault(identity(site), MergedSite(stacks, site.stack))
                 entry.parts.append(site.figures)
-                if process is largest:
+                if process is largest and not process.has_partial_history:
                     entry.peak_bytes += site.figures.peak_bytes
         return list(merged.values())
 

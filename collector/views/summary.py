@@ -9,6 +9,7 @@ from typing import NamedTuple
 from collector.model import ANOMALY_KINDS, Report
 from collector.stacks import Frame, Stacks, is_library_helper, short_function
 from collector.text import columns, counted, fit, pad, size
+from collector.views.caveats import caveats, memory_outside
 from collector.views.ranking import Domain, Group, MergedSite, groups_by_interest, largest
 
 WIDTH = 80
@@ -17,20 +18,6 @@ _DETAILED_DOMAINS = 4
 _LISTED = 20
 _PLACE_WIDTH = 28
 
-_AFTER_A_GAP = "Unfreed bytes, peaks and sites may be too low; older blocks are only unverified."
-_INCOMPLETE = {
-    "events_lost": f"{{lost:,}} events were lost for lack of a daemon or of room. {_AFTER_A_GAP}",
-    "daemon_restarted": (
-        "An earlier daemon took the first events. The blocks from then are unknown, and are in no "
-        "figure but the totals of allocations."
-    ),
-    "segment_damaged": f"The shared memory was damaged. {_AFTER_A_GAP}",
-    "block_limit": "There were more live blocks than the daemon holds. Unfreed bytes are too low.",
-    "shim_bypassed": (
-        "Some code frees without the shim (RTLD_DEEPBIND, or an allocator's own functions). "
-        "Blocks shown as unfreed in malloc may have been freed."
-    ),
-}
 _ANOMALIES = {
     "untracked_free": "of a block that was not seen allocated (normal after a fork)",
     "mismatched_free": "through another domain than the block's",
@@ -49,7 +36,7 @@ USUAL_DETAIL = Detail()
 
 
 def _paragraph(text: str) -> list[str]:
-    return ["", *textwrap.wrap(text, WIDTH)]
+    return ["", *textwrap.wrap(text, WIDTH, break_on_hyphens=False)]
 
 
 def _more(total: int, noun: str) -> Lines:
@@ -78,23 +65,12 @@ def _heading(group: Group, taken_at: float) -> Lines:
     yield "=" * WIDTH
 
 
-def _warnings(group: Group) -> Lines:
-    reasons = {reason for process in group.processes for reason in process.incomplete_reasons}
-    lost = sum(process.lost_events for process in group.processes)
-    for reason in sorted(reasons):
-        text = _INCOMPLETE[reason].format(lost=lost) if reason in _INCOMPLETE else fit(reason, 60)
-        yield from _paragraph(f"INCOMPLETE: {text}")
-    if full := sorted({table for process in group.processes for table in process.overflows}):
-        tables = fit(", ".join(full), WIDTH)
-        yield from _paragraph(f"Tables that filled up: {tables}. The rest is under 'other'.")
-
-
 def _number(count: int) -> str:
     return f"{count:,}" if count < 10**10 else f"{count:.3g}"
 
 
 def _totals_row(name: str, *cells: str) -> str:
-    widths = (11, 10, 11, 14, 11)
+    widths = (11, 11, 11, 13, 11)
     return f"{pad(name, 17)} " + " ".join(map(str.rjust, cells, widths))
 
 
@@ -109,12 +85,17 @@ def _totals(domains: list[Domain]) -> Lines:
     yield from _more(len(domains), "domains")
 
 
+def _about(domain: Domain) -> str:
+    return "~" * domain.is_sampled
+
+
 def _domain_row(title: str, domain: Domain) -> str:
+    about = _about(domain)
     return _totals_row(
         title,
-        size(domain.total("live_bytes")),
-        _number(domain.total("live_blocks")),
-        size(domain.peak_bytes),
+        about + size(domain.total("live_bytes")),
+        about + _number(domain.total("live_blocks")),
+        about + size(domain.peak_bytes),
         _number(domain.total("allocations")),
         size(domain.total("allocated_bytes")),
     )
@@ -157,13 +138,13 @@ def _top_sites(domain: Domain, detail: Detail) -> Lines:
         ("bytes at the peak", lambda site: site.peak_bytes, lambda site: size(site.peak_bytes)),
         ("allocation count", lambda site: site.total("allocations"), _busy),
     ]
-    sites = domain.merged_sites()
+    sites, name = domain.merged_sites(), fit(domain.name or "(unnamed)", 36)
     for subject, measure, describe in rankings:
         if not (whole := sum(map(measure, sites))):
             continue
-        yield from ("", f"Top sites by {subject} in {fit(domain.name or '(unnamed)', 40)}")
+        yield from ("", f"Top sites by {subject} in {name}{' (estimated)' * domain.is_sampled}")
         for rank, site in enumerate(largest(sites, measure, detail.sites), 1):
-            yield f"{rank:>3}. {describe(site)} ({measure(site) / whole:.0%})"
+            yield f"{rank:>3}. {_about(domain)}{describe(site)} ({measure(site) / whole:.0%})"
             yield from _stack(site.frames(), detail.frames)
 
 
@@ -209,11 +190,13 @@ def _modules(group: Group) -> Lines:
 
 def _details(group: Group, taken_at: float, detail: Detail) -> Lines:
     yield from _heading(group, taken_at)
-    yield from _warnings(group)
+    for caveat in caveats(group.processes):
+        yield from _paragraph(caveat)
     domains = group.domains()
     yield from _totals(domains) if domains else ("", "No heap events.")
     if domains and len(group.processes) > 1:
         yield "The peak is the largest process's; the other figures are sums."
+    yield from textwrap.wrap(memory_outside(group.processes) or "", WIDTH)
     for domain in domains[:_DETAILED_DOMAINS]:
         yield from _top_sites(domain, detail)
     for domain in domains[:_LISTED]:
@@ -230,6 +213,8 @@ def _briefly(groups: list[Group]) -> Lines:
     for group in groups[:_LISTED]:
         program, domains = group.processes[0].program, group.domains()
         yield _domain_row(program, domains[0]) if domains else fit(program, WIDTH)
+        if domains and domains[0].is_sampled:
+            yield "  (~ marks an estimate)"
         if not all(process.complete for process in group.processes):
             yield "  (incomplete)"
     yield from _more(len(groups), "programs")

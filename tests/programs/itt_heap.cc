@@ -226,7 +226,7 @@ static void names(char **arguments) {
 
 static void many_names(NO_ARGUMENTS) {
     char name[32];
-    for (int i = 0; i < 10000; i++) {
+    for (int i = 0; i < 100000; i++) {
         snprintf(name, sizeof name, "name%d", i);
         __itt_counter_inc(__itt_counter_create(name, nullptr));
         if (i < 300) allocated(__itt_heap_function_create("get", name), 16 + 16 * i, 1);

@@ -83,10 +83,10 @@ static void *idle(void *unused) {
     return pause() ? unused : NULL;
 }
 
-static void short_threads(NO_ARGUMENTS) {
+static void short_threads(char **arguments) {
     pthread_t thread;
     for (int i = 0; i < 200; i++) CHECK(pthread_create(&thread, NULL, idle, NULL) == 0);
-    for (int i = 0; i < 2500; i++) in_threads(4, leak_in_thread);
+    for (int i = 0; i < atoi(arguments[0]) / 4; i++) in_threads(4, leak_in_thread);
     checkpoint("joined");
 }
 

@@ -5,7 +5,7 @@ import hashlib
 import sys
 
 from support import REPOSITORY, TESTS
-from support.outside import output_of, require
+from support.outside import conda_package, output_of, require
 
 PROGRAMS = TESTS / "programs"
 ITTAPI = REPOSITORY / "build" / "ittapi"
@@ -14,6 +14,12 @@ FLAGS = (
     *("-O2", "-g", "-pthread", "-D_GNU_SOURCE", "-fno-builtin", "-Wl,--build-id"),
     *("-Wall", "-Wextra", "-Werror"),
 )
+STATIC_PART = ITTAPI / "src/ittnotify/ittnotify_static.c"
+AGENT_SOURCES = (
+    REPOSITORY / "collector/agent.so.c",
+    *sorted(REPOSITORY.glob("collector/agent/*.c")),
+)
+AGENT_FLAGS = ("-fvisibility=hidden", "-fno-plt", '-DITT_COLLECTOR_VERSION="test"')
 PLUGIN = ("-shared", "-fPIC")
 
 
@@ -25,25 +31,25 @@ class Builder:
     def itt(self):
         """Flags that link Intel's real static part."""
         output_of(sys.executable, REPOSITORY / "tools" / "fetch_ittapi.py", ITTAPI)
-        source, built = ITTAPI / "src/ittnotify/ittnotify_static.c", self._folder / "static_part.o"
+        built = self._folder / "static_part.o"
         # Hidden, so that each plugin that links it has a static part of its own.
         flags = ("-O2", "-fPIC", "-fvisibility=hidden", f"-I{ITTAPI}/include")
-        output_of("gcc", *flags, "-c", source, "-o", built)
+        output_of("gcc", *flags, "-c", STATIC_PART, "-o", built)
         return (f"-isystem{ITTAPI}/include", str(built))
 
     @functools.cached_property
     def old_itt(self):
         """The same for build 20180723, which conda-forge has."""
-        prefix = self._folder / "old_ittapi"
-        install = ("create", "--yes", "--quiet", "--no-deps", "--channel=conda-forge")
-        output_of(require("micromamba"), *install, f"--prefix={prefix}", "ittapi=3.23.0")
+        prefix = conda_package(self._folder / "old_ittapi", "ittapi=3.23.0")
         return (f"-isystem{prefix}/include", f"{prefix}/lib/libittnotify.a")
 
-    def __call__(self, source, *flags, name=None):
-        folder = self._folder / hashlib.sha1(repr((source, flags)).encode()).hexdigest()[:8]
+    def __call__(self, source, *flags, name=None, compiler=None):
+        folder = (
+            self._folder / hashlib.sha1(repr((source, flags, compiler)).encode()).hexdigest()[:8]
+        )
         built = folder / (name or source.partition(".")[0])
         if not built.exists():
             folder.mkdir(exist_ok=True)
-            compiler = require("g++") if source.endswith(".cc") else "gcc"
+            compiler = require(compiler or ("g++" if source.endswith(".cc") else "gcc"))
             output_of(compiler, *FLAGS, PROGRAMS / source, *flags, "-ldl", "-o", built)
         return built

@@ -24,6 +24,20 @@ def require_library(name):
     return os.path.normpath(path) if os.path.isabs(path) else missing(name)
 
 
+def require_namespaces(*kinds):
+    """The start of a command that runs in new namespaces of these kinds, as their root."""
+    command = (require("unshare"), "--user", "--map-root-user", *kinds)
+    if subprocess.run([*command, "true"], capture_output=True).returncode:
+        missing("the right to make namespaces")
+    return command
+
+
+def conda_package(prefix, package):
+    install = ("create", "--yes", "--quiet", "--no-deps", "--channel=conda-forge")
+    output_of(require("micromamba"), *install, f"--prefix={prefix}", package)
+    return prefix
+
+
 def output_of(*command, **options):
     done = subprocess.run(command, capture_output=True, text=True, **options)
     assert done.returncode == 0, done.stdout + done.stderr

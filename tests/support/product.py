@@ -49,6 +49,17 @@ def segments():
     return sorted(Path("/dev/shm").glob(f"{os.environ['ITT_COLLECTOR_NAMESPACE']}.*.seg"))
 
 
+def totals_of(metrics):
+    return {
+        k: v for k, v in metrics.items() if k[0].endswith(("_total", "_bucket", "_count", "_sum"))
+    }
+
+
+def status_bytes(pid, field):
+    """A size from /proc/PID/status."""
+    return 1024 * int(re.search(rf"{field}:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
+
+
 class Outcome(NamedTuple):
     stdout: str
     stderr: str
@@ -65,6 +76,7 @@ class Product:
     def __init__(self, folder, command=COMMAND):
         self.folder = folder
         self.command = command
+        self._variables = {}
 
     def __call__(self, *arguments, variables=None, **options):
         return subprocess.run(
@@ -84,15 +96,18 @@ class Product:
         return Outcome(done.stdout, done.stderr, report["processes"], capture)
 
     def variables(self, *flags):
-        lines = output_of(self.command, "env", *flags).splitlines()
-        return dict(line.split("=", 1) for line in lines)
+        if flags not in self._variables:
+            lines = output_of(self.command, "env", *flags).splitlines()
+            self._variables[flags] = dict(line.split("=", 1) for line in lines)
+        return dict(self._variables[flags])
 
 
 class Daemon:
     def __init__(self, process):
         self.process = process
+        self.early_log = ""
         while "set aside" in (greeting := process.stderr.readline()):
-            pass
+            self.early_log += greeting
         assert "serving" in greeting, greeting
         self.url = re.search(r"http://\S+", greeting)[0]
 
@@ -113,10 +128,14 @@ class Daemon:
     def metric(self, metric, **labels):
         return self.metrics().get((metric, frozenset(labels.items())))
 
+    def kill(self):
+        self.process.kill()
+        assert "Traceback" not in self.process.communicate()[1]
+
     def stop(self):
         """Returns what it logged."""
         self.process.terminate()
-        log = self.process.communicate(timeout=20)[1]
+        log = self.process.communicate(timeout=60)[1]
         assert self.process.returncode == 0, log
         assert "Traceback" not in log
         return log

@@ -10,6 +10,7 @@ from collector.layout import Table
 
 LANES = 8
 LANE_SIZE, LOSS_AT, RINGS_AT, TAIL_AT = 192, 8, 64, 128
+SAMPLE_SIZE = 40
 RING_CAPACITIES = (4, 8, 16, 64)
 _TABLE_BYTES = 1 << 16
 _RECORD_SIZES = {
@@ -23,6 +24,7 @@ _RECORD_SIZES = {
     Table.CELLS: sizeof(layout.CellRecord),
     Table.LANES: LANE_SIZE,
     Table.EVENTS: sizeof(layout.EventRecord),
+    Table.SAMPLES: SAMPLE_SIZE,
 }
 
 

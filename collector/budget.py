@@ -1,0 +1,71 @@
+"""The daemon's limit on memory: where it comes from, and how it is shared out."""
+
+import contextlib
+import os
+import resource
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+LEAST_MEMORY = 128 << 20
+MOST_PROCESSES = 4096
+# Each of these was measured while a report was being made, and rounded up.
+_BYTES_PER_SITE = 3 << 10
+_BYTES_PER_ENDED_RECORD = 1 << 10
+_BYTES_PER_PROCESS = 96 << 10
+_INTERPRETER_BYTES = 72 << 20
+_OWN_DESCRIPTORS = 48
+
+_CGROUPS = Path("/sys/fs/cgroup")
+
+
+class Retention(NamedTuple):
+    """How much is kept of ended processes. The latest always stays."""
+
+    processes: int
+    records: int  # sites, locations and modules, which take most of the memory
+
+
+class Budget(NamedTuple):
+    memory_bytes: int
+    block_bytes: int
+    sites: int
+    processes: int
+    retention: Retention
+
+
+def _cgroup_limits() -> Iterator[int]:
+    """Ours and our ancestors', in either version of cgroups."""
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/self/cgroup").read_text(errors="replace").splitlines():
+            _, controllers, group = line.split(":", 2)
+            if controllers and "memory" not in controllers.split(","):
+                continue
+            own = PurePosixPath(group.lstrip("/"))
+            name = "memory.limit_in_bytes" if controllers else "memory.max"
+            for folder in (own, *own.parents):
+                with contextlib.suppress(OSError, ValueError):
+                    yield int((_CGROUPS / controllers / folder / name).read_text())
+
+
+def usual_memory(share_of_machine: float) -> int:
+    machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE")
+    # The symbol worker lives in our cgroup too. Segments and stacks take much address space.
+    limits = [int(machine * share_of_machine), *(limit * 3 // 4 for limit in _cgroup_limits())]
+    for kind, parts in ((resource.RLIMIT_DATA, 2), (resource.RLIMIT_AS, 4)):
+        if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+            limits.append(limit // parts)
+    return max(LEAST_MEMORY, min(limits))
+
+
+def share_out(memory_bytes: int, most_retained: Retention) -> Budget:
+    spare = memory_bytes - _INTERPRETER_BYTES
+    descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[1] - _OWN_DESCRIPTORS
+    records = min(most_retained.records, spare // 8 // _BYTES_PER_ENDED_RECORD)
+    return Budget(
+        memory_bytes,
+        block_bytes=spare // 2,
+        sites=spare // 4 // _BYTES_PER_SITE,
+        processes=max(1, min(MOST_PROCESSES, descriptors, spare // 8 // _BYTES_PER_PROCESS)),
+        retention=most_retained._replace(records=records),
+    )

@@ -1,0 +1,82 @@
+#include "sample_scan.h"
+
+#include <stdlib.h>
+
+#include "guard.h"
+
+struct scan {
+    struct merge *merge;
+    enum site_detail detail;
+    /* By the ledger's slots, so that every heap has its own site 0. */
+    struct sampled_site *by_slot;
+    size_t slots;
+    bool out_of_memory;
+};
+
+/* NULL without memory. A site that the ledger has no room for is its heap's `other`. */
+static struct sampled_site *entry_for(struct scan *scan, uint32_t site, uint8_t heap) {
+    if (!ledger_admits(scan->merge->ledger, site)) site = 0;
+    size_t slot = site_slot(site, heap);
+    if (slot >= scan->slots) {
+        struct sampled_site *larger = realloc(scan->by_slot, (2 * slot + 1) * sizeof *larger);
+        scan->out_of_memory |= !larger;
+        if (!larger) return NULL;
+        scan->by_slot = larger;
+        while (scan->slots <= 2 * slot) larger[scan->slots++] = (struct sampled_site){0};
+    }
+    scan->by_slot[slot].id = site;
+    scan->by_slot[slot].heap = heap;
+    return &scan->by_slot[slot];
+}
+
+/* The acquire loads pair with the release stores in the agent's samples.c. A block that is freed
+ * while it is read is left out. */
+static void add_sample(struct scan *scan, struct sample_record *record) {
+    union sample_state before = {load_acquire(&record->state)};
+    if (before.phase != SAMPLE_LIVE) return;
+    uint64_t size = load_acquire(&record->size), count = load_acquire(&record->count);
+    uint32_t site = load_acquire(&record->site);
+    union sample_state after = {load_relaxed(&record->state)};
+    struct sampled_site *entry =
+        after.version == before.version ? entry_for(scan, site, before.heap) : NULL;
+    if (!entry) return;
+    entry->live[SAMPLED_BLOCKS] += count;
+    entry->live[SAMPLED_BYTES] += size * count;
+}
+
+static void add_totals(struct scan *scan, uint32_t site, uint8_t heap, _Atomic uint64_t *totals) {
+    struct sampled_site *entry =
+        load_relaxed(&totals[SAMPLED_BLOCKS]) ? entry_for(scan, site, heap) : NULL;
+    for (int i = 0; entry && i < SAMPLED_TOTALS; i++)
+        entry->allocated[i] += load_relaxed(&totals[i]);
+}
+
+/* The totals are read last, so that no site holds more than it has allocated. */
+static void add_up(void *argument) {
+    struct scan *scan = argument;
+    struct merge *merge = scan->merge;
+    for (uint32_t id = 1, end = records_in(merge, TABLE_SAMPLES, &merge->samples); id < end; id++)
+        add_sample(scan, record_at(merge, &merge->samples, id));
+    if (scan->detail != ALL_SITES) return;
+    for (uint32_t id = 0, end = records_in(merge, TABLE_HEAPS, &merge->heaps); id < end; id++) {
+        struct heap_record *heap = record_at(merge, &merge->heaps, id);
+        add_totals(scan, 0, (uint8_t)id, heap->other_totals);
+    }
+    for (uint32_t id = 1, end = records_in(merge, TABLE_SITES, &merge->sites); id < end; id++) {
+        struct site_record *site = record_at(merge, &merge->sites, id);
+        /* Pairs with the release in the agent's count_allocated: the record is filled in. */
+        if (load_acquire(&site->totals[SAMPLED_BLOCKS]))
+            add_totals(scan, id, (uint8_t)site->heap, site->totals);
+    }
+}
+
+bool scan_samples(struct merge *merge, enum site_detail detail, struct array *sites) {
+    struct scan scan = {.merge = merge, .detail = detail};
+    bool whole = merge->segment && guarded(add_up, &scan) && !scan.out_of_memory;
+    size_t count = 0;
+    for (struct sampled_site *site = scan.by_slot; scan.slots--; site++)
+        if (site->live[SAMPLED_BLOCKS] || site->allocated[SAMPLED_BLOCKS])
+            scan.by_slot[count++] = *site;
+    *sites = (struct array){scan.by_slot, count * sizeof *scan.by_slot};
+    return whole;
+}

@@ -1,0 +1,102 @@
+#include "snapshot.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static bool reserve(struct array *array, size_t bytes) {
+    *array = (struct array){malloc(bytes ?: 1), 0};
+    return array->items;
+}
+
+#define APPEND(array, item)                                                                        \
+    (memcpy((char *)(array)->items + (array)->bytes, item, sizeof *(item)),                        \
+     (array)->bytes += sizeof *(item))
+#define COUNT(array, type) ((array).bytes / sizeof(type))
+
+/* Python's bytes need not be aligned. */
+#define ITEM(array, type, index)                                                                   \
+    (*(type *)memcpy(&(type){0}, (const char *)(array).items + (index) * sizeof(type),             \
+                     sizeof(type)))
+
+bool snapshot_take(struct snapshot *snapshot, struct merge *merge, enum site_detail detail) {
+    *snapshot = (struct snapshot){0};
+    if (!merge->segment) return false;
+    struct ledger *ledger = merge->ledger;
+    size_t most_sites = detail == NO_SITES ? 0 : ledger->site_page_count * SITES_PER_PAGE;
+    if (!reserve(&snapshot->account, sizeof ledger->account) ||
+        !reserve(&snapshot->heaps, ledger->heap_end * sizeof(struct heap)) ||
+        !reserve(&snapshot->sites, most_sites * sizeof(struct site)) ||
+        !reserve(&snapshot->notices, sizeof ledger->notices) ||
+        !reserve(&snapshot->lanes, merge->lane_count * sizeof(struct lane_state)))
+        return false;
+    APPEND(&snapshot->account, &ledger->account);
+    for (size_t id = 0; id < ledger->heap_end; id++)
+        if (ledger->heaps[id]) APPEND(&snapshot->heaps, ledger->heaps[id]);
+    uint32_t slot = 0;
+    for (struct site *site; detail != NO_SITES && (site = ledger_next_site(ledger, &slot));)
+        if (detail == ALL_SITES || site->figures.live_bytes) APPEND(&snapshot->sites, site);
+    uint64_t end = ledger->notice_count;
+    for (uint64_t number = end > RECENT_NOTICES ? end - RECENT_NOTICES : 0; number < end; number++)
+        APPEND(&snapshot->notices, &ledger->notices[number % RECENT_NOTICES]);
+    for (struct cursor *at = merge->cursors; at != merge->cursors + merge->lane_count; at++) {
+        struct lane_state lane = {at->tail, at->memory.last_allocated, at->memory.last_heap,
+                                  at->memory.untracked_move};
+        APPEND(&snapshot->lanes, &lane);
+    }
+    return true;
+}
+
+bool snapshot_take_blocks(struct array *blocks, struct merge *merge, unsigned index) {
+    *blocks = (struct array){0};
+    if (!merge->segment) return false;
+    const struct shard *shard = &merge->ledger->blocks.shards[index % SHARDS];
+    if (!reserve(blocks, shard->count * sizeof(struct block))) return false;
+    for (const struct block *block = shard->slots; block < shard->slots + shard->capacity; block++)
+        if (block->address) APPEND(blocks, block);
+    return true;
+}
+
+void snapshot_free(struct snapshot *snapshot) {
+    free(snapshot->account.items);
+    free(snapshot->heaps.items);
+    free(snapshot->sites.items);
+    free(snapshot->notices.items);
+    free(snapshot->lanes.items);
+}
+
+static bool lanes_stand_still(const struct array *lanes, const struct merge *merge) {
+    size_t saved = COUNT(*lanes, struct lane_state);
+    for (size_t id = 1; id < merge->lane_count; id++)
+        if (merge->cursors[id].tail != (id < saved ? ITEM(*lanes, struct lane_state, id).tail : 0))
+            return false;
+    return saved <= merge->lane_count;
+}
+
+bool snapshot_restore(const struct snapshot *snapshot, struct merge *merge) {
+    if (!merge->segment || merge->damage || snapshot->account.bytes != sizeof(struct account) ||
+        !lanes_stand_still(&snapshot->lanes, merge))
+        return false;
+    struct ledger *ledger = merge->ledger;
+    ledger->account = ITEM(snapshot->account, struct account, 0);
+    for (size_t id = 0; id < COUNT(snapshot->lanes, struct lane_state); id++) {
+        struct lane_state lane = ITEM(snapshot->lanes, struct lane_state, id);
+        merge->cursors[id].memory = (struct lane_memory){lane.last_allocated, lane.untracked_move,
+                                                         (uint16_t)id, (uint8_t)lane.last_heap};
+    }
+    for (size_t i = 0; i < COUNT(snapshot->notices, struct event); i++)
+        ledger->notices[ledger->notice_count++ % RECENT_NOTICES] =
+            ITEM(snapshot->notices, struct event, i);
+    for (size_t i = 0; i < COUNT(snapshot->heaps, struct heap); i++)
+        ledger_restore_heap(ledger, &ITEM(snapshot->heaps, struct heap, i));
+    for (size_t i = 0; i < COUNT(snapshot->sites, struct site); i++)
+        ledger_restore_site(ledger, &ITEM(snapshot->sites, struct site, i));
+    return true;
+}
+
+void snapshot_restore_blocks(struct array blocks, struct merge *merge) {
+    /* In their saved order, that of their hashes, all would crowd one end of a growing table. */
+    const size_t prime_stride = 2654435761;
+    size_t count = merge->segment ? COUNT(blocks, struct block) : 0;
+    for (size_t i = 0; i < count; i++)
+        ledger_restore_block(merge->ledger, &ITEM(blocks, struct block, i * prime_stride % count));
+}

@@ -1,0 +1,73 @@
+"""Every metric's name, labels and help."""
+
+from collector.model import LIFETIME_BOUNDS, SIZE_BOUNDS
+
+Labels = tuple[str, ...]
+
+_PROGRAM = ("program",)
+_HEAP = ("program", "domain")
+_COUNTER = ("program", "domain", "name")
+_SOURCE = ("program", "source")
+_ESTIMATE = " An estimate where itt_heap_sample_interval_bytes is not 0."
+
+METRICS: dict[str, tuple[Labels, str]] = {
+    "itt_heap_live_bytes": (_HEAP, "Bytes allocated and not yet freed." + _ESTIMATE),
+    "itt_heap_live_blocks": (_HEAP, "Blocks allocated and not yet freed." + _ESTIMATE),
+    "itt_heap_unverified_bytes": (_HEAP, "Bytes in blocks whose free may have been lost."),
+    "itt_heap_peak_bytes": (
+        _HEAP,
+        "The highest live bytes of any one running process." + _ESTIMATE,
+    ),
+    "itt_heap_allocations_total": (_HEAP, "Allocations; a reallocation is one."),
+    "itt_heap_allocated_bytes_total": (_HEAP, "Bytes allocated."),
+    "itt_heap_frees_total": (_HEAP, "Frees of known blocks; a reallocation is one."),
+    "itt_heap_failed_allocations_total": (_HEAP, "Allocations that returned NULL."),
+    "itt_heap_temporary_allocations_total": (
+        _HEAP,
+        "Blocks that their thread freed before it allocated again." + _ESTIMATE,
+    ),
+    "itt_heap_allocation_size_bytes": (_HEAP, "Sizes of allocations." + _ESTIMATE),
+    "itt_heap_lifetime_seconds": (_HEAP, "Lifetimes of freed blocks." + _ESTIMATE),
+    "itt_heap_site_live_bytes": (
+        (*_HEAP, "site"),
+        "Live bytes of the sites that hold most." + _ESTIMATE,
+    ),
+    "itt_heap_anomalies_total": ((*_HEAP, "kind"), "Calls that do not fit the known blocks."),
+    "itt_heap_complete": (_PROGRAM, "0 if a process's heap events have a gap, otherwise 1."),
+    "itt_heap_sample_interval_bytes": (_PROGRAM, "Mean bytes between samples; 0 is exact."),
+    "itt_events_lost_total": (_PROGRAM, "Heap events that the agent had to drop."),
+    "itt_resident_bytes": (_PROGRAM, "Resident memory of the running processes."),
+    "itt_untracked_bytes": (_PROGRAM, "Resident memory outside each process's largest heap."),
+    "itt_overflows_total": ((*_PROGRAM, "limit"), "How often a process met one of its limits."),
+    "itt_processes": (_PROGRAM, "Running processes."),
+    "itt_value": (_COUNTER, "An ITT counter's value, summed over running processes."),
+    "itt_value_min": (_COUNTER, "An ITT counter's least value among running processes."),
+    "itt_value_max": (_COUNTER, "An ITT counter's greatest value among running processes."),
+    "itt_increments_total": (_COUNTER, "All that was added to an ITT counter."),
+    "itt_decrements_total": (_COUNTER, "All that was taken from an ITT counter."),
+    "itt_modules_loaded": (_SOURCE, "Modules that the running processes hold."),
+    "itt_module_loads_total": (_SOURCE, "Module loads."),
+    "itt_collector_events_total": ((), "Events that the daemon has folded."),
+    "itt_collector_rejected_segments_total": ((), "Segments that the daemon could not read."),
+    "itt_collector_lost_events_total": ((), "Events that any agent had to drop."),
+    "itt_collector_drain_lag_seconds": ((), "How far the drain is behind, at the worst process."),
+    "itt_collector_overflows_total": (("limit",), "How often the daemon met one of its limits."),
+    "itt_collector_resident_bytes": ((), "The daemon's resident memory."),
+    "itt_collector_memory_limit_bytes": ((), "The memory that the daemon keeps within."),
+    "itt_collector_shm_free_bytes": ((), "Free space in /dev/shm."),
+    "itt_collector_scrape_duration_seconds": ((), "How long the previous scrape took."),
+}
+
+# Classic histograms: prometheus_client writes a native one as a false 0 in this format.
+HISTOGRAM_BOUNDS: dict[str, tuple[float, ...]] = {
+    "itt_heap_allocation_size_bytes": SIZE_BOUNDS,
+    "itt_heap_lifetime_seconds": LIFETIME_BOUNDS,
+}
+
+
+def is_total(metric: str, labels: Labels) -> bool:
+    """Whether a program has a total with such labels. A histogram's last one is its bucket."""
+    names = METRICS[metric][0] if metric in METRICS else ()
+    if metric in HISTOGRAM_BOUNDS:
+        return len(labels) == len(names)
+    return metric.endswith("_total") and names[:1] == _PROGRAM and len(labels) == len(names) - 1

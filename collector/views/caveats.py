@@ -1,0 +1,87 @@
+"""What a reader must know before trusting a group of processes' figures, in sentences."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from collector.model import Process
+from collector.text import counted, fit, size
+
+_AFTER_A_GAP = "Unfreed bytes, peaks and sites may be too low; older blocks are only unverified."
+_INCOMPLETE = {
+    "events_lost": f"{{lost:,}} events were lost for lack of a daemon or of room. {_AFTER_A_GAP}",
+    "daemon_restarted": f"Some events went with an earlier daemon. {_AFTER_A_GAP}",
+    "segment_damaged": f"The shared memory was damaged. {_AFTER_A_GAP}",
+    "block_limit": (
+        "There were more live blocks than the daemon holds (see --max-memory). Unfreed bytes are "
+        "too low."
+    ),
+    "sample_limit": "There was no room for some samples. Unfreed bytes are too low.",
+    "shim_bypassed": (
+        "Some code frees without the shim (RTLD_DEEPBIND, or an allocator's own functions). "
+        "Blocks shown as unfreed in malloc may have been freed."
+    ),
+}
+_OVERFLOWS = {
+    "name_length": "long names were cut",
+    "stack_depth": "deep stacks lost their outer frames",
+    "shared_memory": "/dev/shm, or the process's share of it, had no more room",
+    "threads": "a thread found no room for a lane",
+    "lanes": "there were too many threads",
+    "samples": "samples were not kept",
+    "daemon_blocks": "the daemon had no memory for more blocks",
+    "daemon_sites": "the daemon had no memory for more sites, which are under 'other'",
+}
+_OUTSIDE = "code, stacks, fragmentation, raw mmap, other allocators"
+
+
+def _incompleteness(processes: list[Process]) -> Iterator[str]:
+    lost = sum(process.lost_events for process in processes)
+    for reason in sorted({reason for p in processes for reason in p.incomplete_reasons}):
+        text = _INCOMPLETE[reason].format(lost=lost) if reason in _INCOMPLETE else fit(reason, 60)
+        yield f"INCOMPLETE: {text}"
+
+
+def _sampling(processes: list[Process]) -> Iterator[str]:
+    if not (interval := max(process.sample_bytes for process in processes)):
+        return
+    text = (
+        f"Sampled, once in {size(interval)} on average: figures marked ~ are estimates, and a site "
+        "that holds less than that may not show."
+    )
+    if any(process.has_partial_history for process in processes):
+        text += (
+            " No daemon saw some samples. That leaves the shares of the peak unknown and the "
+            "counts of temporaries too low, but not what is unfreed."
+        )
+    yield text
+
+
+def _limits(processes: list[Process]) -> Iterator[str]:
+    overflows = sum((Counter(process.overflows) for process in processes), Counter())
+    effects = [
+        _OVERFLOWS.get(limit, f"the table of {fit(limit, 20)} filled up, and the rest is 'other'")
+        + f" ({counted(count, 'time')})"
+        for limit, count in sorted(overflows.items())
+    ]
+    if effects:
+        yield f"Limits were met: {'; '.join(effects)}."
+
+
+def _ending(processes: list[Process]) -> Iterator[str]:
+    if len(processes) == 1 and processes[0].exited is False:
+        yield "It ended without exit(): by a signal, _exit or exec."
+
+
+def caveats(processes: list[Process]) -> Iterator[str]:
+    for kind in (_incompleteness, _sampling, _limits, _ending):
+        yield from kind(processes)
+
+
+def memory_outside(processes: list[Process]) -> str | None:
+    """No unfreed bytes does not mean no leak."""
+    gaps = [gap for process in processes if (gap := process.untracked_bytes) is not None]
+    if len(gaps) == len(processes):
+        return f"Untracked: {size(sum(gaps))} more is resident ({_OUTSIDE})."
+    if len(processes) == 1 and (resident := processes[0].last_resident_bytes):
+        return f"Last seen with {size(resident)} resident, untracked memory included ({_OUTSIDE})."
+    return None
