@@ -1,11 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 ITTAPI := build/ittapi
-PACKAGE := pyproject.toml meson.build $(shell find collector -type f ! -name '*.pyc')
+PACKAGE := pyproject.toml meson.build meson.options $(shell find collector -type f ! -name '*.pyc')
 C_SOURCES := $(shell find collector examples tests -name '*.[ch]' -o -name '*.cc')
 WARNINGS := -Wall -Wextra -Werror
 
-.PHONY: install demo test check format bench clean
+.PHONY: install demo test stress fuzz check format bench clean
 
 install: .venv/installed
 
@@ -43,11 +43,18 @@ check: .venv/installed-for-tests
 test: check build/leaky_service
 	$(BIN)/pytest
 
+stress: .venv/installed-for-tests
+	$(BIN)/pytest --stress --ignore tests/test_fuzzing.py
+
+fuzz: .venv/installed-for-tests
+	$(BIN)/pytest --stress -rP tests/test_fuzzing.py
+
 format: .venv/installed-for-tests
 	$(BIN)/ruff format
 	@$(BIN)/clang-format -i $(C_SOURCES)
 
 bench: .venv/installed
+	$(BIN)/python benchmarks/always_on.py
 	$(BIN)/python benchmarks/overhead.py
 
 clean:

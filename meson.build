@@ -11,8 +11,13 @@ if host_machine.system() != 'linux' or meson.get_compiler('c').sizeof('void *') 
   error('itt-collector needs 64-bit Linux')
 endif
 
-python = import('python').find_installation(pure: false)
 add_project_arguments('-D_GNU_SOURCE', language: 'c')
+
+agent_folder = get_option('libdir')
+if not get_option('agent_only')
+  python = import('python').find_installation(pure: false)
+  agent_folder = python.get_install_dir() / 'collector'
+endif
 
 # So that an agent built on a new glibc loads on 2.28.
 libdl = dependency('dl')
@@ -80,8 +85,12 @@ shared_module(
   link_depends: libdl_stand_in,
   dependencies: libdl,
   install: true,
-  install_dir: python.get_install_dir() / 'collector',
+  install_dir: agent_folder,
 )
+
+if get_option('agent_only')
+  subdir_done()
+endif
 
 python.extension_module(
   '_native',

@@ -3,23 +3,28 @@
 import gzip
 import json
 import random
+import shutil
 import zlib
 from pathlib import Path
 
 import msgpack
 import pytest
 
-from collector import capture
+from collector import capture, saved_state
 from collector.errors import UserError
 from collector.layout import SegmentHeader, Table
 from collector.views import json_report, summary
 from support import TESTS
 from support.product import functions, one, pick
 
-# Both come from programs/known_figures.c; the segment with 5 cycles, under `ulimit -f 512`.
+# All come from programs/known_figures.c; the segments with 5 cycles, under a low `ulimit -f`.
 # Never regenerate one: add a file for a new version.
 CAPTURE = TESTS / "fixtures" / "version-1.capture"
 SEGMENT = TESTS / "fixtures" / "version-1.segment.gz"
+SAMPLED = TESTS / "fixtures" / "version-1-sampled.segment.gz"
+# One process had ended, and the other, whose segment this is, was waiting at its checkpoint.
+STATE = TESTS / "fixtures" / "version-1.state"
+SAVED = TESTS / "fixtures" / "version-1-saved.segment.gz"
 
 
 def assert_known_counters_and_modules(process):
@@ -42,6 +47,31 @@ def test_a_version_1_segment_is_read(start_daemon, namespace):
     assert process["complete"]
     assert_known_counters_and_modules(process)
     assert process["sites"][0]["frames"][0]["module"] == "known_figures"
+    daemon.stop()
+
+
+def test_a_sampled_version_1_segment_is_read(start_daemon, namespace):
+    Path(f"/dev/shm/{namespace}.1-0.seg").write_bytes(gzip.decompress(SAMPLED.read_bytes()))
+    daemon = start_daemon()
+    (process,) = daemon.processes()
+    assert pick(process, "complete", "sample_bytes") == (True, 1)
+    assert_known_counters_and_modules(process)
+    assert pick(process["sites"][0], "allocations", "live_bytes") == (100, 99_000)
+    daemon.stop()
+
+
+def test_version_1_state_is_continued(start_daemon, namespace, tmp_path):
+    with STATE.open("rb") as file:
+        ((running, _),) = saved_state.decode(file).running
+    shutil.copy(STATE, tmp_path / f"{namespace}.state")
+    Path(f"/dev/shm/{namespace}.{running.id}.seg").write_bytes(gzip.decompress(SAVED.read_bytes()))
+    daemon = start_daemon("--state-dir", tmp_path)
+    earlier, continued = daemon.processes()
+    for process in (earlier, continued):
+        assert process["complete"]
+        assert_known_counters_and_modules(process)
+        assert functions(process["sites"][0])[:3] == ["allocated", "keep", "work"]
+    assert daemon.metric("itt_heap_frees_total", program="known_figures", domain="pool") == 2 * 21
     daemon.stop()
 
 

@@ -47,14 +47,6 @@ static size_t read_program_headers(struct module_scratch *scratch,
                                                                                          : 0;
 }
 
-static bool is_mapped(const struct module *module, uintptr_t start, size_t size) {
-    for (size_t i = 0; i < MAX_READABLE_RANGES; i++)
-        if (start >= module->unwind.readable[i].start &&
-            start + size <= module->unwind.readable[i].end)
-            return true;
-    return false;
-}
-
 /* False only if the memory has gone. */
 static bool find_build_id(struct module_scratch *scratch, const ElfW(Phdr) *header, bool pinned) {
     struct module *draft = &scratch->draft;
@@ -62,7 +54,7 @@ static bool find_build_id(struct module_scratch *scratch, const ElfW(Phdr) *head
     size_t size =
         header->p_filesz < sizeof scratch->notes ? header->p_filesz : sizeof scratch->notes;
     size_t alignment = header->p_align == 8 ? 8 : 4;
-    if (!is_mapped(draft, address, size)) return true;
+    if (!module_holds(draft, address, size)) return true;
     if (!peek(scratch->notes, address, size, pinned)) return false;
     for (size_t at = 0; at + sizeof(ElfW(Nhdr)) <= size;) {
         const ElfW(Nhdr) *note = (const void *)(scratch->notes + at);

@@ -176,7 +176,7 @@ static struct module *search_list(struct writer *writer, uintptr_t address) {
         while (walk_on(&walk))
             if (walk.place.map.l_addr <= address &&
                 elf_image_module(writer->scratch, &walk.place, &module) && module &&
-                address - module->start < module->end - module->start)
+                module_holds(module, address, 1))
                 return module;
         if (!walk.next) break;
     }

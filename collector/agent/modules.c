@@ -89,11 +89,21 @@ void module_mark_unloaded(struct writer *writer, struct module *module) {
         publish_change(writer, module, EVENT_MODULE_UNLOAD);
 }
 
-struct module *module_loaded_at(enum module_source source, uintptr_t address) {
+bool module_holds(const struct module *module, uintptr_t start, size_t size) {
     /* The end counts as inside: some ITT hosts give the last byte, not the one after it. */
+    if (module->source == SOURCE_ITT) return start >= module->start && start <= module->end;
+    /* The kernel leaves holes between a program's segments, and other modules may lie in them. */
+    for (size_t i = 0; i < MAX_READABLE_RANGES; i++)
+        if (start >= module->unwind.readable[i].start &&
+            start + size <= module->unwind.readable[i].end)
+            return true;
+    return false;
+}
+
+struct module *module_loaded_at(enum module_source source, uintptr_t address) {
     for (struct module *module = modules_newest(); module; module = module->older)
-        if (module->source == source && address >= module->start && address <= module->end &&
-            load_relaxed(&module->loaded))
+        if (module->source == source && load_relaxed(&module->loaded) &&
+            module_holds(module, address, 1))
             return module;
     return NULL;
 }

@@ -39,6 +39,7 @@ void module_mark_loaded(struct writer *writer, struct module *module, enum modul
 void module_mark_unloaded(struct writer *writer, struct module *module);
 
 uint32_t module_record_id(struct session *session, struct module *module);
+bool module_holds(const struct module *module, uintptr_t start, size_t size);
 struct module *module_loaded_at(enum module_source source, uintptr_t address);
 
 /* A forked child holds what its parent held, without having loaded it. */

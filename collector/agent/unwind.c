@@ -39,7 +39,7 @@ static struct rule *make_rule(struct module *module, uintptr_t return_address, u
     if (module && module->source == SOURCE_LOADER) {
         /* A call that does not return can be a function's last instruction. */
         rule->step = eh_frame_step(&module->unwind, return_address - 1);
-        rule->is_agent = (uintptr_t)make_rule - module->start < module->end - module->start;
+        rule->is_agent = module_holds(module, (uintptr_t)make_rule, 1);
     }
     return (struct rule *)index_add(&rules_by_identity, &arena, identity, (uintptr_t)rule);
 }

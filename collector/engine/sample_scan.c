@@ -74,9 +74,11 @@ bool scan_samples(struct merge *merge, enum site_detail detail, struct array *si
     struct scan scan = {.merge = merge, .detail = detail};
     bool whole = merge->segment && guarded(add_up, &scan) && !scan.out_of_memory;
     size_t count = 0;
-    for (struct sampled_site *site = scan.by_slot; scan.slots--; site++)
+    for (size_t slot = 0; slot < scan.slots; slot++) {
+        const struct sampled_site *site = &scan.by_slot[slot];
         if (site->live[SAMPLED_BLOCKS] || site->allocated[SAMPLED_BLOCKS])
             scan.by_slot[count++] = *site;
+    }
     *sites = (struct array){scan.by_slot, count * sizeof *scan.by_slot};
     return whole;
 }

@@ -38,7 +38,8 @@ bool snapshot_take(struct snapshot *snapshot, struct merge *merge, enum site_det
     uint64_t end = ledger->notice_count;
     for (uint64_t number = end > RECENT_NOTICES ? end - RECENT_NOTICES : 0; number < end; number++)
         APPEND(&snapshot->notices, &ledger->notices[number % RECENT_NOTICES]);
-    for (struct cursor *at = merge->cursors; at != merge->cursors + merge->lane_count; at++) {
+    for (uint32_t id = 0; id < merge->lane_count; id++) {
+        const struct cursor *at = &merge->cursors[id];
         struct lane_state lane = {at->tail, at->memory.last_allocated, at->memory.last_heap,
                                   at->memory.untracked_move};
         APPEND(&snapshot->lanes, &lane);

@@ -19,6 +19,12 @@ AGENT_SOURCES = (
     REPOSITORY / "collector/agent.so.c",
     *sorted(REPOSITORY.glob("collector/agent/*.c")),
 )
+# Without the files that need Python.
+ENGINE_SOURCES = tuple(
+    path
+    for path in sorted(REPOSITORY.glob("collector/engine/*.c"))
+    if '"native.h"' not in path.read_text()
+)
 AGENT_FLAGS = ("-fvisibility=hidden", "-fno-plt", '-DITT_COLLECTOR_VERSION="test"')
 PLUGIN = ("-shared", "-fPIC")
 

@@ -1,0 +1,55 @@
+/* pairs HELD_MIB: what the shim adds to a malloc and free pair, measured inside one process.
+ *
+ * Short bursts through the shim alternate with bursts that call glibc directly, so that both meet
+ * the same machine. First it holds that many MiB, whose samples every free must be told from.
+ * Prints the median nanoseconds a pair of each, and the pairs that went through the shim. */
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+
+enum { WINDOW = 4096, BURST = 100000, ROUNDS = 301, HELD_BLOCK = 64 << 10 };
+
+void *__libc_malloc(size_t size);
+void __libc_free(void *block);
+
+static double now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec * 1e9 + (double)time.tv_nsec;
+}
+
+__attribute__((noipa)) static double burst(void **live, void *(*allocate)(size_t),
+                                           void (*release)(void *)) {
+    static uint64_t random = 88172645463325252ULL;
+    double started = now();
+    for (int i = 0; i < BURST; i++) {
+        random ^= random << 13, random ^= random >> 7, random ^= random << 17;
+        void **place = &live[(random >> 20) % WINDOW];
+        release(*place);
+        *place = allocate(16 + 16 * ((random >> 40) % 16));
+    }
+    return (now() - started) / BURST;
+}
+
+static int rising(const void *a, const void *b) {
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+static double median(double *values) {
+    qsort(values, ROUNDS, sizeof *values, rising);
+    return values[ROUNDS / 2];
+}
+
+int main(int count, char **arguments) {
+    static void *direct[WINDOW], *shimmed[WINDOW], *volatile held;
+    static double bare[ROUNDS], added[ROUNDS];
+    if (count != 2) return 2;
+    for (long i = 0; i < atol(arguments[1]) * ((1 << 20) / HELD_BLOCK); i++) held = malloc(HELD_BLOCK);
+    for (int round = 0; round < ROUNDS; round++) {
+        bare[round] = burst(direct, __libc_malloc, __libc_free);
+        added[round] = burst(shimmed, malloc, free) - bare[round];
+    }
+    printf("%.2f %.2f %d\n", median(bare), median(added), ROUNDS * BURST);
+    return held == direct;
+}

@@ -1,0 +1,18 @@
+/* libFuzzer target. The input is a code address, as an offset, and then .eh_frame_hdr onwards. */
+#include "../../collector/agent/eh_frame.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    int32_t offset;
+    if (size < sizeof offset) return 0;
+    memcpy(&offset, data, sizeof offset);
+    uintptr_t header = (uintptr_t)data + sizeof offset;
+    struct unwind_tables tables = {header, {{header, (uintptr_t)data + size}}};
+    for (int step = 0; step < 32; step++) {
+        struct unwind_step found = eh_frame_step(&tables, header + (uintptr_t)offset + step * 13u);
+        if (found.flags && !(found.flags & STEP_KNOWN)) abort();
+    }
+    return 0;
+}

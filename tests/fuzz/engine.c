@@ -1,0 +1,82 @@
+/* libFuzzer target for the engine's side of a segment, and for its restoring of saved state.
+ *
+ * The input is a byte of options, the used part of each table, and then saved arrays. Poison lies
+ * between the tables, so that no read may stray from one into the next. */
+#include <sanitizer/asan_interface.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "../../collector/engine/allowance.h"
+#include "../../collector/engine/sample_scan.h"
+
+enum { SPAN = 4096, TABLES = 5, SIZE = (TABLES + 1) * SPAN, SAMPLED = 1, TIGHT = 2, RESTORED = 4 };
+
+static struct array take(struct array *input, size_t bytes) {
+    struct array part = {input->items, bytes < input->bytes ? bytes : input->bytes};
+    *input = (struct array){(char *)input->items + part.bytes, input->bytes - part.bytes};
+    return part;
+}
+
+static struct region table(struct merge *merge, struct array *input, enum table_id id,
+                           size_t number, size_t record_size, size_t capacity) {
+    char *start = merge->segment + number * SPAN;
+    struct array count = take(input, 1), records = take(input, record_size * capacity);
+    if (count.bytes) header_of(merge)->tables[id].count = *(uint8_t *)count.items;
+    memcpy(start, records.items, records.bytes);
+    ASAN_POISON_MEMORY_REGION(start + record_size * capacity, SPAN - record_size * capacity);
+    return (struct region){number * SPAN, record_size, capacity};
+}
+
+static void check_balance(struct ledger *ledger) {
+    uint64_t balance = 0;
+    uint32_t slot = 0;
+    for (struct site *site; (site = ledger_next_site(ledger, &slot));)
+        balance += site->figures.allocations + site->figures.frees + site->figures.live_bytes;
+    for (struct heap **heap = ledger->heaps; heap < ledger->heaps + MAX_HEAPS; heap++)
+        if (*heap)
+            balance -=
+                (*heap)->figures.allocations + (*heap)->figures.frees + (*heap)->figures.live_bytes;
+    if (balance) abort();
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    if (!size) return 0;
+    struct array input = {(void *)(data + 1), size - 1};
+    struct merge merge = {.size = SIZE, .ledger = ledger_create()};
+    merge.segment = mmap(NULL, SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    merge.lanes = table(&merge, &input, TABLE_LANES, 1, sizeof(struct lane_record), 3);
+    merge.events = table(&merge, &input, TABLE_EVENTS, 2, sizeof(struct event), 32);
+    merge.heaps = table(&merge, &input, TABLE_HEAPS, 3, sizeof(struct heap_record), 3);
+    merge.sites = table(&merge, &input, TABLE_SITES, 4, sizeof(struct site_record), 3);
+    merge.samples = table(&merge, &input, TABLE_SAMPLES, 5, sizeof(struct sample_record), 4);
+    struct ledger *ledger = merge.ledger;
+    for (int i = 0; i < BUCKETS; i++)
+        ledger->sizes.bounds[i] = i < BUCKETS - 1 ? 16ULL << 2 * i : ~0ULL;
+    scale_prepare(&ledger->sizes);
+    ledger->lifetimes = ledger->sizes;
+    ledger->is_sampled = *data & SAMPLED;
+    ledger->most_blocks = *data & TIGHT ? 4 : 1000;
+    site_allowance.limit = (*data & TIGHT ? 1 : 8) * SITES_PER_PAGE;
+
+    merge_attach(&merge);
+    if (*data & RESTORED) {
+        struct snapshot saved = {.account = take(&input, sizeof(struct account))};
+        saved.lanes = take(&input, 3 * sizeof(struct lane_state));
+        saved.heaps = take(&input, sizeof(struct heap));
+        saved.sites = take(&input, sizeof(struct site));
+        if (snapshot_restore(&saved, &merge)) snapshot_restore_blocks(input, &merge);
+    }
+    while (merge_drain(&merge, 5)) {}
+    if (!(*data & RESTORED)) check_balance(ledger);
+    struct array sites;
+    struct snapshot snapshot;
+    if (!scan_samples(&merge, ALL_SITES, &sites) || !snapshot_take(&snapshot, &merge, ALL_SITES))
+        abort();
+    free(sites.items);
+    snapshot_free(&snapshot);
+    ASAN_UNPOISON_MEMORY_REGION(merge.segment, SIZE);
+    merge_detach(&merge);
+    if (block_allowance.used || site_allowance.used) abort();
+    return 0;
+}

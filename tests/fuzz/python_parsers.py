@@ -1,0 +1,123 @@
+"""Atheris targets: `python_parsers.py TARGET CORPUS [libFuzzer's options]`.
+
+Each input is either refused in the documented way, or every view can show it. Checksums and
+compression are added here, since a fuzzer would never get past them.
+"""
+
+import contextlib
+import functools
+import gzip
+import io
+import json
+import os
+import sys
+import zlib
+from pathlib import Path
+
+import atheris
+import msgpack
+
+with atheris.instrument_imports(include=["collector"]):
+    from collector import capture, ring, saved_state
+    from collector.engine import SiteDetail
+    from collector.errors import UserError
+    from collector.model import Report
+    from collector.programs import Programs
+    from collector.schema import MALFORMED
+    from collector.symbols.client import Symbolizer
+    from collector.target import Target
+    from collector.views import json_report, prometheus, summary
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+PIECE = 64
+
+
+def show(report):
+    assert summary.render(report)
+    assert json.loads(b"".join(json_report.render(report)))["format"] == 1
+
+
+def publish(programs, processes):
+    assert isinstance(prometheus.render(programs.series(processes)), bytes)
+
+
+@functools.cache
+def base_segment(sampled):
+    """The file's size, and where its used pieces lie. An input is just those pieces."""
+    name = "version-1-sampled.segment.gz" if sampled else "version-1.segment.gz"
+    data = gzip.decompress((FIXTURES / name).read_bytes())
+    return data, [at for at in range(0, len(data), PIECE) if any(data[at : at + PIECE])]
+
+
+def segment_seeds():
+    for sampled in (0, 1):
+        data, places = base_segment(sampled)
+        yield bytes([sampled]) + b"".join(data[at : at + PIECE] for at in places)
+
+
+def fuzz_segment(data):
+    base, places = base_segment(sum(data[:1]) % 2)
+    path = Path(f"/dev/shm/{os.environ.get('ITT_COLLECTOR_NAMESPACE', 'itt-fuzz')}.{os.getpid()}")
+    with contextlib.ExitStack() as stack:
+        with path.open("wb", buffering=0) as file:
+            stack.callback(path.unlink)
+            file.truncate(len(base))
+            for number, at in enumerate(places):
+                os.pwrite(file.fileno(), data[1 + number * PIECE :][:PIECE], at)
+        try:
+            target = Target("1-0", stack.enter_context(contextlib.closing(ring.Segment(path.name))))
+        except ring.SegmentError:
+            return
+        publish(Programs(), [target.snapshot(SiteDetail.LIVE)])
+        report = Report(0.0, (target.snapshot(SiteDetail.ALL, running=False),))
+    show(capture.decode(capture.encode(report), "its capture"))
+
+
+def capture_seeds():
+    yield (FIXTURES / "version-1.capture").read_bytes()
+    yield msgpack.packb(capture.load(str(FIXTURES / "version-1.capture")))
+
+
+def fuzz_capture(data):
+    sealed = msgpack.packb([capture.FORMAT, capture.VERSION]) + msgpack.packb(
+        zlib.compress(data, 0)
+    )
+    for contents in (data, sealed):
+        try:
+            report = capture.decode(contents, "capture")
+        except UserError:
+            continue
+        show(report)
+
+
+def state_seeds():
+    yield (data := (FIXTURES / "version-1.state").read_bytes())
+    yield msgpack.packb(saved_state.decode(io.BytesIO(data)))
+
+
+def fuzz_state(data):
+    pieces = ([saved_state.FORMAT, saved_state.VERSION], [zlib.crc32(data), data], [0, b""])
+    for contents in (data, b"".join(map(msgpack.packb, pieces))):
+        try:
+            books = saved_state.decode(io.BytesIO(contents))
+        except MALFORMED:
+            continue
+        programs, symbolizer = Programs(), Symbolizer([])
+        programs.restore(books.programs)
+        processes = [*books.ended, *(entry.process for entry in books.running)]
+        for process in processes:
+            symbolizer.learn(process)
+        for entry in books.running:
+            programs.retire(entry.process)
+        programs.keep_from_falling([])
+        publish(programs, [])
+        programs.saved().check()
+        show(Report(0.0, tuple(map(symbolizer.annotate, processes))))
+
+
+if __name__ == "__main__":
+    name, corpus = sys.argv[1:3]
+    for number, seed in enumerate(globals()[f"{name}_seeds"]()):
+        Path(corpus, f"seed-{number}").write_bytes(seed)
+    atheris.Setup([sys.argv[0], *sys.argv[2:]], globals()[f"fuzz_{name}"])
+    atheris.Fuzz()

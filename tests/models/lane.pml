@@ -1,0 +1,76 @@
+/* The lane protocol of agent/lane.c and engine/merge.c: the daemon reads each event that was
+ * published once, whole and in order, while the lane wraps, grows and drops.
+ *
+ * spin's memory is sequentially consistent, so each WEAK_ macro plays one reordering that the
+ * release and acquire pairs forbid, or leaves out one check. */
+#define EVENTS 6
+#define SMALL 1
+#define LARGE 2
+
+byte slots[SMALL + LARGE]; /* the first ring, then the second */
+byte head, tail, lost;
+bool grown;
+byte grown_at; /* the first event of the second ring */
+bool finished;
+
+#define PLACE(in_large, n) (in_large -> SMALL + (n) % LARGE : 0)
+
+active proctype agent() {
+    byte mine, attempts, seen, first, capacity = SMALL;
+    do
+    :: attempts == EVENTS -> break
+    :: else ->
+        attempts++;
+        seen = tail;
+        if
+        :: seen < first -> seen = first
+        :: else
+        fi;
+#ifdef WEAK_ROOM
+        seen++;
+#endif
+        if
+        :: mine < seen + capacity -> skip
+        :: mine >= seen + capacity && capacity == SMALL ->
+            first = mine;
+            capacity = LARGE;
+            grown_at = mine;
+#ifndef WEAK_GROWTH
+            grown = true
+#endif
+        :: mine >= seen + capacity -> lost++; goto next
+        fi;
+#ifdef WEAK_HEAD
+        head = mine + 1;
+#endif
+        slots[PLACE(capacity == LARGE, mine)] = mine + 1;
+        mine++;
+        head = mine;
+        grown = capacity == LARGE;
+next:   skip
+    od;
+    finished = true
+}
+
+active proctype daemon() {
+    byte mine, seen;
+    bool in_large;
+    do
+    :: head != mine ->
+        seen = head;
+        do
+        :: mine == seen -> break
+        :: else ->
+            in_large = grown;
+            in_large = in_large && grown_at <= mine;
+#ifdef WEAK_TAIL
+            tail = mine + 1;
+#endif
+            assert(slots[PLACE(in_large, mine)] == mine + 1);
+            mine++;
+            tail = mine
+        od
+    :: finished && head == mine -> break
+    od;
+    assert(mine + lost == EVENTS)
+}
