@@ -19,7 +19,8 @@ from typing import Any
 
 WORKLOADS = Path(__file__).absolute().with_name("workloads")
 COMMAND = str(Path(sys.executable).with_name("itt-collector"))
-STARTS = 500
+# The pause keeps the daemon's work on one process out of the next one's time.
+STARTS, PAUSE_SECONDS = 400, 0.005
 IDLE_TARGETS, IDLE_SECONDS = 100, 20
 
 Environment = dict[str, str]
@@ -64,6 +65,7 @@ def pair(program: str, sampled: Environment, held_mib: int, most: float | None) 
 
 def start(program: str, sampled: Environment, condition: str) -> bool:
     def milliseconds(environment: Environment) -> float:
+        time.sleep(PAUSE_SECONDS)
         started = time.perf_counter()
         os.waitpid(os.posix_spawn(program, [program], environment), 0)
         return (time.perf_counter() - started) * 1000
@@ -105,7 +107,13 @@ def idle(pid: int, sampled: Environment) -> list[bool]:
     subject = f"Idle daemon with {IDLE_TARGETS} targets"
     return [
         row(f"{subject}: of a core", share, "%", 2),
-        row(f"{subject}: resident", own, "MB", 100, f"symbol worker: {sum(workers):.0f} MB"),
+        row(
+            f"{subject}: resident",
+            own + sum(workers),
+            "MB",
+            100,
+            f"{sum(workers):.0f} MB are the symbol worker's",
+        ),
     ]
 
 

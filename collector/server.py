@@ -8,7 +8,6 @@ symbols thread     waits for the symbol worker
 
 import asyncio
 import contextlib
-import itertools
 import resource
 import socket
 import sys
@@ -39,8 +38,9 @@ _EVENTS_PER_TURN = 16_384
 _SHORTEST_NAP_NS, _LONGEST_NAP_NS = 200_000, 10_000_000
 _DISCOVERY_SECONDS = 0.02
 _ROUND_SECONDS = 0.25
-# The rarer chores: a process's resident memory, the room in /dev/shm, and captures' ages.
-_ROUNDS_PER_SURVEY = 4
+# While no process starts or ends; and for the rarer chores: a process's resident memory, the room
+# in /dev/shm, and the ages of captures.
+_QUIET_ROUND_SECONDS = 1.0
 _MOST_BATCHES = 1000
 _SCRAPE_SYMBOL_WAIT_SECONDS = 1.0
 _GIL_TURN_SECONDS = 0.001
@@ -65,6 +65,7 @@ class Daemon:
         self._tracker = Tracker(namespace, self._pump, budget, self._on_ended)
         self._programs = Programs()
         self._exits = exits
+        self._stirred = asyncio.Event()
         self._state = StateFile(exits.state_folder, namespace.name) if exits else None
         self._awaiting_symbols: deque[Process] = deque(maxlen=budget.retention.processes)
         self._bookkeeper = ThreadPoolExecutor(1, "bookkeeper")
@@ -127,6 +128,7 @@ class Daemon:
                 if renamed:
                     await renamed.wait()
                     renamed.clear()
+                    self._stirred.set()
 
     def _survey(self) -> None:
         for target in self._tracker.targets:
@@ -138,16 +140,23 @@ class Daemon:
     async def _keep_books(self) -> None:
         """Looks symbols up early, while the files are still the ones that the processes loaded."""
         lookup: asyncio.Future[None] | None = None
-        for number in itertools.count():
+        surveyed_at = 0.0
+        while True:
+            self._stirred.clear()
             if lookup and lookup.done():
                 lookup = lookup.result()
             work = list if lookup else self._tracker.with_new_locations
             fresh: list[Process] = await self._with_current_books(work)
             if not lookup and (fresh or self._awaiting_symbols):
                 lookup = self._look_up(fresh)
-            if number % _ROUNDS_PER_SURVEY == 0:
+            if time.monotonic() - surveyed_at >= _QUIET_ROUND_SECONDS - _ROUND_SECONDS:
+                surveyed_at = time.monotonic()
                 await self._in_bookkeeper(self._survey)
             await asyncio.sleep(_ROUND_SECONDS)
+            if not lookup:
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(_QUIET_ROUND_SECONDS - _ROUND_SECONDS):
+                        await self._stirred.wait()
 
     @contextlib.asynccontextmanager
     async def running(self, listener: socket.socket | None) -> AsyncIterator[None]:

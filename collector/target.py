@@ -55,7 +55,7 @@ class Target:
             self._locations_seen,
             self.segment.record_count(Table.LOCATIONS),
         )
-        return self._locations_seen != seen
+        return self._locations_seen > seen
 
     def _read_tables(self, detail: SiteDetail) -> CallTree:
         with_stacks = detail != SiteDetail.NONE

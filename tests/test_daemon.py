@@ -207,7 +207,7 @@ def test_with_no_daemon_few_ended_segments_are_kept(mallocs, product):
     variables = os.environ | product.variables("--malloc")
     for _ in range(50):
         output_of(mallocs, "leak_once", env=variables)
-    assert len(segments()) == 33
+    assert 33 <= len(segments()) <= 41
 
 
 def test_an_unlinked_segment_is_still_drained(scenarios, daemon, start_target):

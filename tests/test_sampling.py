@@ -81,6 +81,33 @@ def test_totals_equal_those_of_exact_mode(build, product, program, allocator):
     assert leaked_under(dense, "main") == leaked_under(exact, "main") > 1000
 
 
+def test_an_allocator_built_on_its_own_public_functions_counts_once(build, mallocs, loads, product):
+    variables = {"LD_PRELOAD": str(build("layered_allocator.c", *PLUGIN, name="layered.so"))}
+    for command in (
+        (mallocs, "every_function"),
+        (loads, "across_threads", "1000"),
+        (build("operators.cc"),),
+    ):
+        plain, exact, sampled = (
+            pick(
+                product.run(*command, flags=flags, variables=preloads).process["heaps"][0],
+                "allocations",
+                "frees",
+            )
+            for flags, preloads in (([], {}), ([], variables), (["--sample-bytes=64K"], variables))
+        )
+        assert plain == exact == sampled
+
+
+def test_a_child_forked_by_a_signal_handler_survives_the_quick_way(loads, product):
+    parent, *children = product.run(
+        loads, "fork_in_handler", flags=["--sample-bytes=512K"]
+    ).processes
+    assert parent["heaps"][0]["allocations"] == parent["heaps"][0]["frees"]
+    assert len(children) == 300
+    assert all(child["heaps"][0]["allocations"] >= 100 for child in children)
+
+
 def test_nested_and_interrupted_annotations_count_once(scenarios, product):
     for scenario in ("reallocations", "annotated_malloc"):
         exact, sampled = (

@@ -141,10 +141,13 @@ def test_a_plugin_that_takes_anothers_place_gets_its_own_stack(mallocs, product,
     )
 
 
+@pytest.mark.parametrize("sample_bytes", [0, "1G"])
 def test_a_library_that_never_allocates_is_listed_at_once(
-    mallocs, daemon, start_target, twin_plugins
+    mallocs, daemon, start_target, twin_plugins, sample_bytes
 ):
-    target = start_target(mallocs, "open_and_close", twin_plugins[0], malloc=True)
+    target = start_target(
+        mallocs, "open_and_close", twin_plugins[0], malloc=True, sample_bytes=sample_bytes
+    )
     for step in ("opened", "closed"):
         assert target.reached() == step
         module = one(daemon.processes()[0]["modules"], path=str(twin_plugins[0]), loads=1)

@@ -10,6 +10,8 @@
 #include <unistd.h>
 
 #define EXPORT __attribute__((visibility("default")))
+/* Saves a load on each use of a variable of another file. */
+#define SHARED extern __attribute__((visibility("hidden")))
 #define COLD __attribute__((cold, noinline))
 #define UNUSED __attribute__((unused))
 #define INLINE static inline __attribute__((always_inline))

@@ -7,8 +7,8 @@
 #include "../layout.h"
 #include "base.h"
 
-extern enum stamp_clock stamp_clock;
-extern bool clock_is_coarse;
+SHARED enum stamp_clock stamp_clock;
+SHARED bool clock_is_coarse;
 
 void clock_choose(void);
 

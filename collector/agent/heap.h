@@ -8,7 +8,6 @@
  * takes a `mark` when it begins, and at its end leaves out what was reported since. */
 #pragma once
 
-#include "poisson.h"
 #include "writer.h"
 
 struct heap {
@@ -16,7 +15,7 @@ struct heap {
     struct record_cache record;
 };
 
-extern struct heap malloc_heap;
+SHARED struct heap malloc_heap;
 
 enum { REMEMBERED_MARKS = 8 };
 
@@ -28,7 +27,7 @@ struct last_event {
 /* One thread's recent dealings with one heap. */
 struct thread_heap {
     struct cell_record *cell;
-    uint64_t until_sample; /* bytes that pass before the one that is sampled */
+    uint64_t until_sample_then; /* the seat's, just after `allocated` */
     const void *being_freed;
     size_t allocated_size;
     struct last_event allocated, freed, failed;
@@ -45,30 +44,10 @@ struct heap_call {
     uint32_t heap;
 };
 
-/* False, with nothing changed, if the block holds the byte that is sampled next. */
-INLINE bool passes_unsampled(struct thread_heap *state, size_t size) {
-    uint64_t rest;
-    if (__builtin_sub_overflow(state->until_sample, poisson_length(size), &rest)) return false;
-    state->until_sample = rest;
-    return true;
-}
-
-INLINE void remember_allocation(struct thread_heap *state, const void *block, size_t size) {
-    state->allocated.block = block;
-    state->allocated.serial = ++this_thread.serial;
-    state->allocated_size = size;
-    state->being_freed = NULL;
-}
-
-INLINE void remember_free(struct thread_heap *state, const void *block) {
-    state->freed.block = block;
-    state->freed.serial = ++this_thread.serial;
-}
-
 /* Equal names give the same heap. */
 struct heap *heap_named(const char *name);
 
-INLINE uint32_t heap_mark(void) { return this_thread.serial; }
+INLINE uint32_t heap_mark(void) { return this_thread.seat->serial; }
 
 /* For a writer that another thread takes over: marks count per thread. */
 void heap_forget_calls(struct writer *writer);

@@ -7,8 +7,8 @@
 #include "modules.h"
 
 /* The loader's count of objects, and its value at the last scan. */
-extern const volatile unsigned *loader_count;
-extern _Atomic unsigned loader_count_scanned;
+SHARED const volatile unsigned *loader_count;
+SHARED _Atomic unsigned loader_count_scanned;
 
 void loader_prepare(void);
 void loader_scan(struct writer *writer);

@@ -17,7 +17,8 @@ static uint64_t identity_of(const struct module *module) {
     uint64_t words[] = {module->source, module->start, module->end, module->itt_id,
                         module->unwind.header};
     uint64_t hash = hash_text(hash_bytes(0, words, sizeof words), module->name);
-    return hash_bytes(hash, module->build_id, module->build_id_size);
+    /* Without its top bits, a key lies in the index's first page: every start pays for each. */
+    return hash_bytes(hash, module->build_id, module->build_id_size) >> 3;
 }
 
 struct module *module_intern(struct module *draft, void (*complete)(struct module *draft)) {

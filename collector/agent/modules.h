@@ -26,7 +26,7 @@ struct module {
 };
 
 /* Rises at every load and unload. */
-extern _Atomic uint32_t modules_epoch;
+SHARED _Atomic uint32_t modules_epoch;
 
 struct module *modules_newest(void);
 

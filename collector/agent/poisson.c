@@ -37,6 +37,7 @@ uint64_t poisson_gap(uint64_t *random, uint64_t mean) {
 /* exp(-x) is exp(-x / 2) squared, and the series is short for a small x. */
 static uint64_t chance_to_miss(uint64_t mean, uint64_t length) {
     uint64_t x = (uint64_t)(((wide)length << (FRACTION_BITS - HALVINGS)) / mean), chance = ONE;
+#pragma GCC unroll 16 /* which turns the divisions into multiplications */
     for (uint64_t term = TAYLOR_TERMS; term; term--) chance = ONE - times(x, chance) / term;
     for (int i = 0; i < HALVINGS; i++) chance = times(chance, chance);
     return chance;

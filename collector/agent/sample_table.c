@@ -12,6 +12,8 @@ struct sample_level {
     _Atomic uint64_t tags[];
 };
 
+_Atomic uint8_t *sample_filter;
+
 #define EACH_BYTE 0x0101010101010101ULL
 
 /* The top bit of each byte that is 0. */
@@ -82,8 +84,8 @@ static struct sample_level *level_at(struct sample_table *table, struct segment 
 }
 
 /* A count that has reached its top no longer says how many blocks it covers, so it stays there. */
-static void step_filter(struct sample_table *table, const void *block, int step) {
-    _Atomic uint8_t *filter = sample_filter_of(table, block);
+static void step_filter(const void *block, int step) {
+    _Atomic uint8_t *filter = sample_filter_of(block);
     uint8_t count = load_relaxed(filter);
     while (count != STUCK_FILTER &&
            !atomic_compare_exchange_weak(filter, &count, (uint8_t)(count + step))) {}
@@ -102,7 +104,7 @@ bool sample_table_claim(struct sample_table *table, struct segment *segment, str
             if (!atomic_compare_exchange_weak(&level->tags[bucket], &tags,
                                               tags | tag_of(hash) << 8 * position))
                 continue;
-            step_filter(table, block, 1);
+            step_filter(block, 1);
             *slot = slot_at(level, n, bucket, position);
             return true;
         }
@@ -111,8 +113,7 @@ bool sample_table_claim(struct sample_table *table, struct segment *segment, str
     return false;
 }
 
-void sample_table_release(struct sample_table *table, const void *block,
-                          const struct sample_slot *slot) {
-    step_filter(table, block, -1);
+void sample_table_release(const void *block, const struct sample_slot *slot) {
+    step_filter(block, -1);
     atomic_fetch_and(slot->tags, ~(0xffULL << 8 * (slot->id % BUCKET_SLOTS)));
 }

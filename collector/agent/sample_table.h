@@ -9,12 +9,14 @@
 #include "arena.h"
 #include "segment.h"
 
-enum { SAMPLE_FILTER_BITS = 16, SAMPLE_LEVELS = 14 };
+enum { SAMPLE_FILTER_SIZE = 1 << 19, SAMPLE_FILTER_GRAIN = 1 << 10, SAMPLE_LEVELS = 14 };
 
 struct sample_table {
     _Atomic(struct sample_level *) levels[SAMPLE_LEVELS];
-    _Atomic uint8_t filter[1 << SAMPLE_FILTER_BITS];
 };
+
+/* The process's, in memory that fork wipes. */
+SHARED _Atomic uint8_t *sample_filter;
 
 struct sample_slot {
     struct sample_record *record;
@@ -23,13 +25,14 @@ struct sample_slot {
     union sample_state state; /* when it was found */
 };
 
-INLINE _Atomic uint8_t *sample_filter_of(struct sample_table *table, const void *block) {
-    return &table->filter[(uintptr_t)block * 0x9e3779b97f4a7c15ULL >> (64 - SAMPLE_FILTER_BITS)];
+/* Not hashed: the blocks that a program is busy with then need few cache lines of the filter. */
+INLINE _Atomic uint8_t *sample_filter_of(const void *block) {
+    return &sample_filter[(uintptr_t)block / SAMPLE_FILTER_GRAIN % SAMPLE_FILTER_SIZE];
 }
 
 /* Relaxed: however the block came from the thread that sampled it, that orders the two. */
-INLINE bool sample_table_may_hold(struct sample_table *table, const void *block) {
-    return load_relaxed(sample_filter_of(table, block));
+INLINE bool sample_table_may_hold(const void *block) {
+    return load_relaxed(sample_filter_of(block));
 }
 
 /* What the table has at one address. A slot's `record` is NULL if there is none. */
@@ -48,5 +51,4 @@ bool sample_table_claim(struct sample_table *table, struct segment *segment, str
                         const void *block, struct sample_slot *slot);
 
 /* Gives back a slot that the caller has emptied. */
-void sample_table_release(struct sample_table *table, const void *block,
-                          const struct sample_slot *slot);
+void sample_table_release(const void *block, const struct sample_slot *slot);

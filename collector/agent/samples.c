@@ -1,5 +1,6 @@
 #include "samples.h"
 
+#include "poisson.h"
 #include "sites.h"
 
 enum { MOVER_WITHOUT_LANE = UINT16_MAX };
@@ -76,7 +77,7 @@ static void drop(const struct heap_call *call, const void *block, struct sample_
         publish(call, &slot, sample, EVENT_FREE, temporary);
     }
     /* Only now, so that the slot's next block is stamped after this one's free. */
-    sample_table_release(&call->session->samples, block, &slot);
+    sample_table_release(block, &slot);
 }
 
 /* A `count` of 0 makes a placeholder. */
@@ -111,12 +112,14 @@ static void allocate(const struct heap_call *call, const void *block, size_t siz
     if (!call->writer) return table_refuse(&call->session->segment, TABLE_SAMPLES);
 
     struct sample sample = {.size = size};
-    if (!passes_unsampled(call->state, size)) {
-        uint64_t *random = &call->writer->random;
-        call->state->until_sample = poisson_gap(random, settings.sample_bytes);
-        sample.count = poisson_count(random, settings.sample_bytes, size);
-        sample.site = site_of(call->writer, call->heap, caller);
+    struct writer *writer = call->writer;
+    uint64_t *until_sample = &writer->seat->until_sample;
+    if (__builtin_sub_overflow(*until_sample, poisson_length(size), until_sample)) {
+        *until_sample = poisson_gap(&writer->random, settings.sample_bytes);
+        sample.count = poisson_count(&writer->random, settings.sample_bytes, size);
+        sample.site = site_of(writer, call->heap, caller);
     }
+    call->state->until_sample_then = *until_sample;
     /* Without a placeholder, a pool's free of its first block would be taken for its slab's. */
     if (sample.count || found->foreign.record) add(call, block, sample);
 }
@@ -137,15 +140,16 @@ static void set_mover(struct sample_slot slot, uint16_t mover) {
 
 void samples_follow(struct heap_call call, enum event_kind kind, const void *block, size_t size,
                     const struct caller *caller) {
-    struct sample_table *table = &call.session->samples;
-    if (!sample_table_may_hold(table, block)) {
+    if (!sample_table_may_hold(block)) {
         static const struct sample_matches none;
         if (kind == EVENT_ALLOCATE) allocate(&call, block, size, caller, &none);
         return;
     }
-    struct sample_matches found = sample_table_find(table, call.heap, block);
+    struct sample_matches found = sample_table_find(&call.session->samples, call.heap, block);
     uint16_t lane = call.writer ? (uint16_t)call.writer->lane.id : MOVER_WITHOUT_LANE;
-    bool temporary = call.state && call.state->allocated.block == block;
+    /* Every allocation since, in any heap and by either way, would have moved the count. */
+    bool temporary = call.state && call.state->allocated.block == block &&
+                     call.writer->seat->until_sample == call.state->until_sample_then;
     /* A block freed through the wrong heap is gone all the same. */
     struct sample_slot released = found.own.record ? found.own : found.foreign;
     bool is_moving = released.record && released.state.mover == lane;

@@ -209,13 +209,18 @@ static bool map_tables(struct segment *segment, long file) {
         char *view = map_shared(file, offset, view_size(0));
         store_relaxed(&table->views[0], view);
         uint64_t set_aside = id == TABLE_HEAPS ? MALLOC_HEAP + 1 : 1;
-        if (!view || !reserve(segment, table, set_aside * table->record_size)) return false;
+        /* A process that is never sampled need not pay for a page of these. */
+        bool may_stay_empty =
+            settings.sample_bytes && (id == TABLE_LOCATIONS || id == TABLE_FRAMES ||
+                                      id == TABLE_SITES || id == TABLE_SAMPLES);
+        uint64_t backed = may_stay_empty ? 0 : set_aside;
+        if (!view || !reserve(segment, table, backed * table->record_size)) return false;
         store_relaxed(&table->count, set_aside);
         struct table_header *shared = &segment->header->tables[id];
         shared->offset = table->offset = offset;
         shared->record_size = table->record_size;
         shared->capacity = table->capacity;
-        store_relaxed(&shared->count, set_aside);
+        store_relaxed(&shared->count, backed);
         offset += table_span(table);
     }
     return true;
@@ -270,20 +275,27 @@ bool segment_announce(struct segment *segment) {
     return false;
 }
 
-static void each_mapping(struct segment *segment, void (*action)(void *start, size_t size)) {
+typedef void mapping_action(void *start, size_t size);
+
+static void each_view(struct table *table, mapping_action *action) {
+    for (unsigned level = 0; level < TABLE_VIEWS; level++) {
+        char *view = load_relaxed(&table->views[level]);
+        if (view) action(view, view_size(level));
+    }
+}
+
+static void each_mapping(struct segment *segment, mapping_action *action) {
     if (segment->header) action(segment->header, settings.page_size);
-    for (int id = 0; id < TABLE_COUNT; id++)
-        for (unsigned level = 0; level < TABLE_VIEWS; level++) {
-            char *view = load_relaxed(&segment->tables[id].views[level]);
-            if (view) action(view, view_size(level));
-        }
+    for (int id = 0; id < TABLE_COUNT; id++) each_view(&segment->tables[id], action);
 }
 
 static void unmap(void *start, size_t size) { sys(munmap, start, size); }
 
 /* The address is a hint only: an earlier fork handler may have mapped something there. */
 static void map_scratch(void *start, size_t size) {
-    sys(mmap, start, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    void *scratch = mapping_or_null(
+        sys(mmap, start, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+    if (scratch && scratch != start) unmap(scratch, size);
 }
 
 void segment_destroy(struct segment *segment) {
@@ -292,6 +304,8 @@ void segment_destroy(struct segment *segment) {
     sys(unlinkat, AT_FDCWD, path, 0);
     each_mapping(segment, unmap);
 }
+
+void table_replace_with_scratch(struct table *table) { each_view(table, map_scratch); }
 
 void segment_replace_with_scratch(struct segment *segment) {
     each_mapping(segment, map_scratch);

@@ -33,6 +33,7 @@ void segment_destroy(struct segment *segment);
 
 /* For a forked child that is still inside a write: puts throw-away memory where the segment was. */
 void segment_replace_with_scratch(struct segment *segment);
+void table_replace_with_scratch(struct table *table);
 
 /* Takes `count` consecutive zeroed records and returns the first one's id, or 0 if the table or
  * /dev/shm is full. */

@@ -10,19 +10,31 @@
 
 enum { SESSION_ARENA_BYTES = 256 << 20 };
 
-/* The page that fork wipes. */
+/* A child goes on from its parent's last seat, so the one that its first thread still points to
+ * stays empty. */
+enum { SEATS = MAX_LANES + MAX_LANES / 2 };
+
+/* The memory that fork wipes. Only what is touched takes room. */
 struct unshared {
-    _Atomic(struct session *) session;
-    _Atomic bool failed;
+    struct status {
+        _Atomic(struct session *) session;
+        _Atomic bool failed;
+    } status;
+    struct seat seats[SEATS];
+    _Atomic uint8_t sample_filter[SAMPLE_FILTER_SIZE]; /* not mapped in exact mode */
 };
 
-static struct unshared before_preparation = {.failed = true};
-static struct unshared *unshared = &before_preparation;
+static struct status before_preparation = {.failed = true};
+static struct status *status = &before_preparation;
 _Atomic(struct session *) *session_slot = &before_preparation.session;
+static struct seat *seats;
+struct seat no_seat;
 
-_Thread_local struct thread_state this_thread __attribute__((tls_model("initial-exec")));
+_Thread_local struct thread_state this_thread
+    __attribute__((tls_model("initial-exec"))) = {.seat = &no_seat};
 
-/* Unlike the page, these are inherited. */
+/* These are inherited. */
+static _Atomic uint32_t seats_taken;
 static _Atomic uint32_t lasting_flags;
 static _Atomic(struct session *) latest_session;
 static _Atomic uint32_t latest_generation;
@@ -32,11 +44,28 @@ static int first_pid;
  * that write. It must then find memory where the parent's segment and session were. */
 static void in_forked_child(void) {
     struct session *inherited = load_relaxed(&latest_session);
+    if (!inherited) return;
     /* An emulator may accept MADV_WIPEONFORK, and then not wipe. */
-    if (inherited && inherited->pid != sys(getpid)) store_relaxed(session_slot, NULL);
-    if (!inherited || !this_thread.open_calls) return;
-    segment_replace_with_scratch(&inherited->segment);
-    store_relaxed(&latest_session, NULL);
+    if (inherited == session_if_started() && inherited->pid != sys(getpid)) {
+        store_relaxed(session_slot, NULL);
+        if (this_thread.seat != &no_seat) *this_thread.seat = (struct seat){0};
+    }
+    if (this_thread.open_calls) {
+        segment_replace_with_scratch(&inherited->segment);
+        store_relaxed(&latest_session, NULL);
+    } else if (settings.sample_bytes) {
+        /* The quick way does not announce itself. */
+        table_replace_with_scratch(&inherited->segment.tables[TABLE_CELLS]);
+    }
+}
+
+struct seat *session_take_seat(void) { return &seats[add_relaxed(&seats_taken, 1) % SEATS]; }
+
+static struct unshared *map_unshared(void) {
+    size_t size =
+        settings.sample_bytes ? sizeof(struct unshared) : offsetof(struct unshared, sample_filter);
+    struct unshared *unshared = map_private(size);
+    return unshared && sys(madvise, unshared, size, MADV_WIPEONFORK) == 0 ? unshared : NULL;
 }
 
 void session_prepare(void) {
@@ -44,16 +73,18 @@ void session_prepare(void) {
     if (prepared) return;
     prepared = true;
     int saved = errno;
-    struct unshared *page = settings_read() ? map_private(settings.page_size) : NULL;
-    if (page && sys(madvise, page, settings.page_size, MADV_WIPEONFORK) == 0) {
+    struct unshared *unshared = settings_read() ? map_unshared() : NULL;
+    if (unshared) {
         first_pid = (int)sys(getpid);
         clock_choose();
         stack_window_prepare();
-        /* These two may call malloc. Until the page is in place, the shim records nothing. */
+        /* These two may call malloc. Until `status` is in place, the shim records nothing. */
         loader_prepare();
         pthread_atfork(NULL, NULL, in_forked_child);
-        unshared = page;
-        session_slot = &page->session;
+        seats = unshared->seats;
+        sample_filter = unshared->sample_filter;
+        status = &unshared->status;
+        session_slot = &status->session;
     }
     errno = saved;
 }
@@ -83,10 +114,10 @@ static struct session *create(void) {
 
 /* Threads that race here each make a segment, and all but one throw theirs away: nobody waits. */
 struct session *session_start(void) {
-    if (load_relaxed(&unshared->failed)) return session_if_started();
+    if (load_relaxed(&status->failed)) return session_if_started();
     struct session *session = create(), *winner = NULL;
     if (!session) {
-        store_relaxed(&unshared->failed, true);
+        store_relaxed(&status->failed, true);
         return session_if_started();
     }
     if (!atomic_compare_exchange_strong(session_slot, &winner, session)) {

@@ -20,8 +20,8 @@ struct session {
     struct sample_table samples;
 };
 
-/* Points into a page that the kernel wipes in a forked child, however it was forked. */
-extern _Atomic(struct session *) *session_slot;
+/* Points into memory that the kernel wipes in a forked child, however it was forked. */
+SHARED _Atomic(struct session *) *session_slot;
 
 /* Called once, before there is a second thread or with the loader's lock held. */
 void session_prepare(void);
@@ -31,15 +31,28 @@ struct session *session_start(void);
 /* Pairs with the exchange in session_start. */
 INLINE struct session *session_if_started(void) { return load_acquire(session_slot); }
 
+/* What a thread reaches in one step. Each writer has one, in memory that fork wipes. */
+struct seat {
+    /* Its tallies of malloc, while the shim may take the way of shim_quick.h. Otherwise NULL. */
+    _Alignas(64) struct cell_record *cell;
+    uint64_t until_sample; /* bytes that pass, in any heap, before the one that is sampled */
+    /* Counts the thread's heap events, to tell which happened inside a call. */
+    uint32_t serial;
+    struct writer *writer;
+};
+
+/* The seat of every thread that has no writer. Never written. */
+SHARED struct seat no_seat;
+struct seat *session_take_seat(void);
+
 /* All the agent's thread-local storage. Dynamic TLS can call malloc, and a library that is loaded
  * late gets very little static TLS. */
 struct thread_state {
-    struct writer *writer;
+    struct seat *seat;
     uint16_t generation;
     /* How many calls are between session_enter and session_leave, signal handlers' included. */
     volatile uint16_t open_calls;
-    /* Counts the thread's heap events, to tell which happened inside a call. */
-    uint32_t serial;
+    uint32_t calls_without_writer;
 };
 
 extern _Thread_local struct thread_state this_thread __attribute__((tls_model("initial-exec")));

@@ -20,7 +20,7 @@ struct settings {
     bool portable;
 };
 
-extern struct settings settings;
+SHARED struct settings settings;
 
 /* False if the agent must stay off. */
 bool settings_read(void);

@@ -2,10 +2,10 @@
  * with local scope, where these definitions interpose nothing. */
 #pragma once
 
-#include "heap_quick.h"
+#include "shim_quick.h"
 
 enum shim_state { SHIM_UNRESOLVED, SHIM_FORWARDING, SHIM_RECORDING };
-extern enum shim_state shim_state;
+SHARED enum shim_state shim_state;
 
 void shim_resolve(void);
 void shim_resolve_loader(void);

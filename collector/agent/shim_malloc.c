@@ -3,6 +3,7 @@
 #include <malloc.h>
 #include <stdlib.h>
 
+#include "loader.h"
 #include "shim.h"
 
 enum shim_state shim_state;
@@ -25,6 +26,15 @@ static struct {
     void *(*pvalloc)(size_t);
 } next = {.calloc = no_calloc_yet};
 
+static void *malloc_as_outer_call(size_t size) {
+    struct outer_call call = outer_call_begin();
+    void *block = next.malloc(size);
+    outer_call_end(call);
+    return block;
+}
+
+static void *(*quick_malloc)(size_t) = malloc_as_outer_call;
+
 #define RESOLVE(name) (next.name = dlsym(RTLD_NEXT, #name))
 
 void shim_resolve(void) {
@@ -40,6 +50,8 @@ void shim_resolve(void) {
     RESOLVE(memalign);
     RESOLVE(valloc);
     RESOLVE(pvalloc);
+    /* glibc's is known to call none of ours. */
+    if ((void *)next.malloc == dlsym(RTLD_NEXT, "__libc_malloc")) quick_malloc = next.malloc;
     shim_resolve_loader();
     shim_resolve_operators(next.malloc);
     /* A sanitizer allocates while its wrappers of libc do not work yet, and would later take our
@@ -52,25 +64,32 @@ void shim_resolve(void) {
     errno = saved;
 }
 
-/* A macro, because CALLER must expand in the exported function itself. */
+/* Macros, because CALLER must expand in the function that the program called. The loader calls
+ * calloc once it has mapped a library, so that is when a sampled process notices one. */
 #define RETURN_RECORDED(allocation, size)                                                          \
     do {                                                                                           \
         if (!shim_records()) return allocation;                                                    \
-        uint32_t mark = heap_mark();                                                               \
+        bool is_quick = quick_may_allocate(size) && !loader_has_changed();                         \
+        struct outer_call call = outer_call_begin();                                               \
         void *block = allocation;                                                                  \
-        if (!heap_quick_allocated(mark, block, size))                                              \
-            heap_allocated(&malloc_heap, mark, block, size, &CALLER());                            \
+        outer_call_end(call);                                                                      \
+        if (!is_quick || !quick_allocated(call.seat, call.mark, block, size))                      \
+            heap_allocated(&malloc_heap, call.mark, block, size, &CALLER());                       \
         return block;                                                                              \
     } while (0)
 
 #define RETURN_MOVED(reallocation, old_block, size)                                                \
     do {                                                                                           \
         if (!shim_records()) return reallocation;                                                  \
-        struct caller caller = CALLER();                                                           \
-        uint32_t mark = heap_mark();                                                               \
-        heap_move_begin(&malloc_heap, old_block);                                                  \
+        bool is_quick = quick_may_allocate(size) && !sample_table_may_hold(old_block);             \
+        if (!is_quick) heap_move_begin(&malloc_heap, old_block);                                   \
+        struct outer_call call = outer_call_begin();                                               \
         void *block = reallocation;                                                                \
-        heap_move_end(&malloc_heap, mark, old_block, block, size, &caller);                        \
+        outer_call_end(call);                                                                      \
+        if (is_quick && quick_allocated(call.seat, call.mark, block, size))                        \
+            cell_add(&call.cell->values[HEAP_FREES], old_block != NULL);                           \
+        else                                                                                       \
+            heap_move_end(&malloc_heap, call.mark, old_block, block, size, &CALLER());             \
         return block;                                                                              \
     } while (0)
 
@@ -79,7 +98,24 @@ static size_t saturated_product(size_t count, size_t size) {
     return __builtin_mul_overflow(count, size, &product) ? SIZE_MAX : product;
 }
 
-EXPORT void *malloc(size_t size) { RETURN_RECORDED(next.malloc(size), size); }
+__attribute__((noinline)) static void *slow_malloc(size_t size) {
+    RETURN_RECORDED(next.malloc(size), size);
+}
+
+/* A failure or a nested call, neither of which needs a stack that starts in the program. */
+COLD static void *finish_malloc(uint32_t mark, void *block, size_t size) {
+    heap_allocated(&malloc_heap, mark, block, size, &CALLER());
+    return block;
+}
+
+/* Apart from its rare ways, which it jumps to, so that it has few registers to save. */
+EXPORT void *malloc(size_t size) {
+    if (!quick_may_allocate(size)) return slow_malloc(size);
+    struct seat *seat = this_thread.seat;
+    uint32_t mark = seat->serial;
+    void *block = quick_malloc(size);
+    return quick_allocated(seat, mark, block, size) ? block : finish_malloc(mark, block, size);
+}
 
 EXPORT void *calloc(size_t count, size_t size) {
     RETURN_RECORDED(next.calloc(count, size), saturated_product(count, size));
@@ -99,10 +135,13 @@ EXPORT void *pvalloc(size_t size) { RETURN_RECORDED(next.pvalloc(size), size); }
 
 EXPORT int posix_memalign(void **block, size_t alignment, size_t size) {
     if (!shim_records()) return next.posix_memalign(block, alignment, size);
-    struct caller caller = CALLER();
-    uint32_t mark = heap_mark();
+    bool is_quick = quick_may_allocate(size);
+    struct outer_call call = outer_call_begin();
     int error = next.posix_memalign(block, alignment, size);
-    heap_allocated(&malloc_heap, mark, error ? NULL : *block, size, &caller);
+    outer_call_end(call);
+    void *given = error ? NULL : *block;
+    if (!is_quick || !quick_allocated(call.seat, call.mark, given, size))
+        heap_allocated(&malloc_heap, call.mark, given, size, &CALLER());
     return error;
 }
 
@@ -115,9 +154,14 @@ EXPORT void *reallocarray(void *old_block, size_t count, size_t size) {
                  saturated_product(count, size));
 }
 
+__attribute__((noinline)) static void slow_free(void *block) {
+    if (shim_records()) heap_freeing_malloc_block(block);
+    next.free(block);
+}
+
 EXPORT void free(void *block) {
     if (!block) return;
-    if (!heap_quick_freeing(block) && shim_records()) heap_freeing_malloc_block(block);
+    if (!quick_freeing(block)) return slow_free(block);
     next.free(block);
 }
 

@@ -106,10 +106,12 @@ INLINE void *any_new(const struct form *form, size_t size, size_t second, size_t
     new_function *next = form->next;
     if (!next) return new_from_malloc(form, size, second);
     if (!records || !form->is_allocators) return next(size, second, third);
-    uint32_t mark = heap_mark();
+    bool is_quick = quick_may_allocate(size);
+    struct outer_call call = outer_call_begin();
     void *block = next(size, second, third);
-    if (!heap_quick_allocated(mark, block, size))
-        heap_allocated(&malloc_heap, mark, block, size, &caller);
+    outer_call_end(call);
+    if (!is_quick || !quick_allocated(call.seat, call.mark, block, size))
+        heap_allocated(&malloc_heap, call.mark, block, size, &caller);
     return block;
 }
 
@@ -118,9 +120,17 @@ static void any_delete(const struct form *form, void *block, size_t second, size
     delete_function *next = form->next;
     if (!next) return free(block);
     if (!records || !form->is_allocators || !block) return next(block, second, third);
-    heap_free_begin(&malloc_heap, block, NULL);
+    /* If the operator calls free, that is tallied where nobody reads it. */
+    static struct cell_record unread;
+    bool is_quick = quick_freeing(block);
+    struct outer_call call = outer_call_begin();
+    if (is_quick && call.cell)
+        call.seat->cell = &unread;
+    else if (!is_quick)
+        heap_free_begin(&malloc_heap, block, NULL);
     next(block, second, third);
-    heap_free_end(&malloc_heap);
+    if (!is_quick) heap_free_end(&malloc_heap);
+    outer_call_end(call);
 }
 
 #define DEFINE_NEW(symbol, is_aligned)                                                             \

@@ -10,7 +10,9 @@
 #include "arena.h"
 
 #define SHM_FOLDER "/dev/shm"
-enum { KEPT_SEGMENTS = 32, KEPT_BYTES = 16 << 20, STAT_BLOCK = 512 };
+/* Trimming waits until there are more than a few too many, since it costs a start several system
+ * calls for each segment. */
+enum { KEPT_SEGMENTS = 32, MOST_UNTRIMMED = 40, KEPT_BYTES = 16 << 20, STAT_BLOCK = 512 };
 
 void shm_path(char path[SHM_PATH_SIZE], const char *stem, const char *suffix) {
     char *end = stpcpy(stpcpy(path, SHM_FOLDER "/"), settings.namespace);
@@ -67,8 +69,7 @@ static void remove_oldest(struct trim *trim, long folder) {
 
 static void consider(struct trim *trim, long folder, const char *name) {
     struct stat file;
-    if (!is_our_segment(name) || strlen(name) >= SHM_PATH_SIZE ||
-        owner_presence(folder, name) != ABSENT ||
+    if (strlen(name) >= SHM_PATH_SIZE || owner_presence(folder, name) != ABSENT ||
         sys(newfstatat, folder, name, &file, AT_SYMLINK_NOFOLLOW) < 0)
         return;
     struct ended *ended = &trim->kept[trim->count++];
@@ -79,19 +80,33 @@ static void consider(struct trim *trim, long folder, const char *name) {
     while (trim->count > KEPT_SEGMENTS || trim->bytes > KEPT_BYTES) remove_oldest(trim, folder);
 }
 
+/* Returns how many there are. `visit` may be NULL. */
+static size_t each_segment(struct trim *trim, void (*visit)(struct trim *, long, const char *)) {
+    long folder = sys(openat, AT_FDCWD, SHM_FOLDER, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (folder < 0) return 0;
+    size_t count = 0;
+    for (long size; (size = sys(getdents64, folder, trim->listing, sizeof trim->listing)) > 0;)
+        for (long offset = 0; offset < size;) {
+            struct dirent64 *entry = (struct dirent64 *)(trim->listing + offset);
+            offset += entry->d_reclen;
+            if (!is_our_segment(entry->d_name)) continue;
+            count++;
+            if (visit) visit(trim, folder, entry->d_name);
+        }
+    sys(close, folder);
+    return count;
+}
+
+static bool holds_little(void) {
+    struct statfs space;
+    return sys(statfs, SHM_FOLDER, &space) == 0 && space.f_blocks &&
+           (space.f_blocks - space.f_bfree) * (size_t)space.f_bsize <= KEPT_BYTES;
+}
+
 void shm_trim_ended(void) {
     /* Not on the stack: this may run on a small one. */
     struct trim *trim = map_private(sizeof *trim);
     if (!trim) return;
-    long folder = sys(openat, AT_FDCWD, SHM_FOLDER, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (folder >= 0) {
-        for (long size; (size = sys(getdents64, folder, trim->listing, sizeof trim->listing)) > 0;)
-            for (long offset = 0; offset < size;) {
-                struct dirent64 *entry = (struct dirent64 *)(trim->listing + offset);
-                consider(trim, folder, entry->d_name);
-                offset += entry->d_reclen;
-            }
-        sys(close, folder);
-    }
+    if (!holds_little() || each_segment(trim, NULL) > MOST_UNTRIMMED) each_segment(trim, consider);
     sys(munmap, trim, sizeof *trim);
 }

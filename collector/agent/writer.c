@@ -1,6 +1,7 @@
 #include "writer.h"
 
 #include "heap.h"
+#include "poisson.h"
 
 enum { MOST_NESTED_WRITERS = 8, EVENTS_PER_CLAIM_ATTEMPT = 4096 };
 enum { UNOWNED = 0, OWNED_FOR_GOOD = -1 };
@@ -41,7 +42,10 @@ static struct writer *create(struct session *session, int thread) {
     if (!writer) return NULL;
     writer->session = session;
     writer->lane = lane;
+    writer->seat = session_take_seat();
     writer->random = hash_word(hash_word(clock_stamp(), (uint64_t)session->pid), lane.id);
+    *writer->seat =
+        (struct seat){NULL, poisson_gap(&writer->random, settings.sample_bytes), 0, writer};
     store_relaxed(&writer->owner, thread);
     writer->older = load_relaxed(&session->writers);
     while (!atomic_compare_exchange_weak(&session->writers, &writer->older, writer)) {}
@@ -67,6 +71,7 @@ static struct writer *claim(struct session *session) {
     if (!writer) return NULL;
     writer->busy = false;
     writer->nested = NULL;
+    writer->seat->serial = 0; /* what a mark taken before the claim says */
     walker_reset(&writer->walker);
     heap_forget_calls(writer);
     return writer;
@@ -75,15 +80,20 @@ static struct writer *claim(struct session *session) {
 struct writer *writer_enter_slowly(struct session *session) {
     bool first_attempt = this_thread.generation != (uint16_t)session->generation;
     if (first_attempt) {
-        this_thread.writer = NULL;
+        this_thread.seat = &no_seat;
         /* Pairs with writer_if_claimed in a signal handler, which must not see a parent's writer.
          */
         atomic_signal_fence(memory_order_seq_cst);
         this_thread.generation = (uint16_t)session->generation;
     }
-    if (!this_thread.writer && !first_attempt && ++this_thread.serial % EVENTS_PER_CLAIM_ATTEMPT)
-        return NULL;
-    struct writer **place = &this_thread.writer;
+    if (!this_thread.seat->writer) {
+        if (!first_attempt && ++this_thread.calls_without_writer % EVENTS_PER_CLAIM_ATTEMPT)
+            return NULL;
+        struct writer *claimed = claim(session);
+        if (!claimed) return NULL;
+        this_thread.seat = claimed->seat;
+    }
+    struct writer *first = this_thread.seat->writer, **place = &first;
     for (int level = 0; level < MOST_NESTED_WRITERS; level++, place = &(*place)->nested) {
         if (!*place) *place = claim(session);
         if (!*place) break;

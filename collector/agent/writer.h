@@ -13,8 +13,7 @@ struct writer {
     volatile bool busy;
     struct writer *nested;
     struct session *session;
-    /* The state of the malloc heap, if that is sampled and has a cell: see heap_quick.h. */
-    struct thread_heap *quick_heap;
+    struct seat *seat;
     uint64_t random;
     struct lane lane;
     struct walker walker;
@@ -29,8 +28,9 @@ struct writer {
 struct writer *writer_enter_slowly(struct session *session);
 
 INLINE struct writer *writer_if_claimed(const struct session *session) {
-    return likely(this_thread.generation == (uint16_t)session->generation) ? this_thread.writer
-                                                                           : NULL;
+    return likely(this_thread.generation == (uint16_t)session->generation)
+               ? this_thread.seat->writer
+               : NULL;
 }
 
 INLINE struct writer *writer_occupy(struct writer *writer) {

@@ -241,10 +241,10 @@ static void drain(void *argument) {
     }
     fold_until(merge, watermark, pass->budget);
     wake_waiting_lanes(merge);
-    if (merge->ledger->account.events != before) leave_holdings(merge);
     if (!merge->queued || merge->queue[0].stamp > watermark)
         store_relaxed(&merge->caught_up_ns, began_ns);
-    blocks_trim(&merge->ledger->blocks);
+    if (merge->ledger->account.events != before) leave_holdings(merge);
+    if (merge->ledger->blocks.share) blocks_trim(&merge->ledger->blocks);
 }
 
 uint64_t merge_drain(struct merge *merge, uint64_t budget) {

@@ -7,13 +7,22 @@
 /* A quarter of a lane's smallest ring: at this many events a nap, that ring is close to filling. */
 enum { BUSY_EVENTS = 32 };
 
+/* A look at a silent process costs several cache misses, so after a while it gets fewer. A sampled
+ * one never waits for us, and gets fewer still. */
+enum { SILENT_AFTER_NS = 1000 * 1000 * 1000, SILENT_NAPS = 3, SILENT_SAMPLED_NAPS = 10 };
+
+struct entry {
+    struct reader *reader;
+    uint64_t heard_at_ns, due_at_ns;
+};
+
 struct pump {
     PyObject ob_base;
     uint64_t turn_events, shortest_nap_ns, longest_nap_ns;
     uint64_t shown_at_ns;
     /* Guards the list; never held during a drain. */
     pthread_mutex_t lock;
-    struct reader **readers;
+    struct entry *entries;
     size_t count;
     _Atomic bool stopping;
 };
@@ -30,8 +39,8 @@ static PyObject *pump_new(PyTypeObject *type, PyObject *arguments, PyObject *Py_
 
 static void pump_free(PyObject *self) {
     struct pump *pump = (struct pump *)self;
-    while (pump->count) Py_DECREF(pump->readers[--pump->count]);
-    free(pump->readers);
+    while (pump->count) Py_DECREF(pump->entries[--pump->count].reader);
+    free(pump->entries);
     Py_TYPE(self)->tp_free(self);
 }
 
@@ -40,10 +49,12 @@ static PyObject *pump_add(PyObject *self, PyObject *arguments) {
     PyObject *reader;
     if (!PyArg_ParseTuple(arguments, "O!", &reader_type, &reader)) return NULL;
     pthread_mutex_lock(&pump->lock);
-    struct reader **readers = realloc(pump->readers, (pump->count + 1) * sizeof *readers);
-    if (readers) (pump->readers = readers)[pump->count++] = (struct reader *)Py_NewRef(reader);
+    struct entry *entries = realloc(pump->entries, (pump->count + 1) * sizeof *entries);
+    if (entries)
+        (pump->entries = entries)[pump->count++] =
+            (struct entry){(struct reader *)Py_NewRef(reader), monotonic_ns(), 0};
     pthread_mutex_unlock(&pump->lock);
-    return readers ? Py_NewRef(Py_None) : PyErr_NoMemory();
+    return entries ? Py_NewRef(Py_None) : PyErr_NoMemory();
 }
 
 static PyObject *pump_remove(PyObject *self, PyObject *argument) {
@@ -52,7 +63,8 @@ static PyObject *pump_remove(PyObject *self, PyObject *argument) {
     bool found = false;
     pthread_mutex_lock(&pump->lock);
     for (size_t i = 0; i < pump->count && !found; i++)
-        if ((found = pump->readers[i] == reader)) pump->readers[i] = pump->readers[--pump->count];
+        if ((found = pump->entries[i].reader == reader))
+            pump->entries[i] = pump->entries[--pump->count];
     pthread_mutex_unlock(&pump->lock);
     if (!found) Py_RETURN_NONE;
     /* A turn that had begun must end before our reference goes. */
@@ -64,14 +76,28 @@ static PyObject *pump_remove(PyObject *self, PyObject *argument) {
     Py_RETURN_NONE;
 }
 
-/* False past the end of the list. `merge` is locked, or NULL if Python is using it. */
-static bool take_turn(struct pump *pump, size_t index, struct merge **merge) {
+/* The first entry from `*index` on that is due by then. False past the end of the list. `merge` is
+ * locked, or NULL if Python is using it. */
+static bool take_turn(struct pump *pump, size_t *index, uint64_t then_ns, struct merge **merge) {
     pthread_mutex_lock(&pump->lock);
-    bool exists = index < pump->count;
-    *merge = exists ? &pump->readers[index]->merge : NULL;
+    while (*index < pump->count && pump->entries[*index].due_at_ns > then_ns) ++*index;
+    bool exists = *index < pump->count;
+    *merge = exists ? &pump->entries[*index].reader->merge : NULL;
     if (exists && ((*merge)->waiters || pthread_mutex_trylock(&(*merge)->lock) != 0)) *merge = NULL;
     pthread_mutex_unlock(&pump->lock);
     return exists;
+}
+
+/* If the list has changed meanwhile, another entry merely gets one early or late look. */
+static void schedule(struct pump *pump, size_t index, uint64_t now, bool heard, bool is_sampled) {
+    pthread_mutex_lock(&pump->lock);
+    if (index < pump->count) {
+        struct entry *entry = &pump->entries[index];
+        if (heard) entry->heard_at_ns = now;
+        uint64_t pause = pump->longest_nap_ns * (is_sampled ? SILENT_SAMPLED_NAPS : SILENT_NAPS);
+        entry->due_at_ns = now > entry->heard_at_ns + SILENT_AFTER_NS ? now + pause : 0;
+    }
+    pthread_mutex_unlock(&pump->lock);
 }
 
 /* With many busy targets, a round takes longer than one would wait without a sign of life. */
@@ -80,7 +106,7 @@ static void show_progress_to_all(struct pump *pump) {
     if (now - pump->shown_at_ns < pump->longest_nap_ns) return;
     pump->shown_at_ns = now;
     struct merge *merge;
-    for (size_t index = 0; take_turn(pump, index, &merge); index++) {
+    for (size_t index = 0; take_turn(pump, &index, UINT64_MAX, &merge); index++) {
         if (!merge) continue;
         merge_show_progress(merge);
         pthread_mutex_unlock(&merge->lock);
@@ -90,11 +116,13 @@ static void show_progress_to_all(struct pump *pump) {
 /* Returns the most events that one reader gave. One that is passed over counts as busy, so that it
  * is soon tried again. */
 static uint64_t go_round(struct pump *pump) {
-    uint64_t most = 0;
+    uint64_t most = 0, now = monotonic_ns();
     struct merge *merge;
-    for (size_t index = 0; take_turn(pump, index, &merge); index++) {
+    for (size_t index = 0; take_turn(pump, &index, now, &merge); index++) {
         uint64_t folded = merge ? merge_drain(merge, pump->turn_events) : BUSY_EVENTS;
+        bool is_sampled = merge && merge->samples.capacity;
         if (merge) pthread_mutex_unlock(&merge->lock);
+        schedule(pump, index, now, folded, is_sampled);
         if (folded > BUSY_EVENTS) show_progress_to_all(pump);
         if (folded > most) most = folded;
     }

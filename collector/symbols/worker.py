@@ -1,5 +1,6 @@
 """The process that parses binaries: answers requests on stdin until that closes."""
 
+import ctypes
 import io
 import os
 import sys
@@ -31,6 +32,8 @@ def main() -> None:
         ]
         sys.stdout.buffer.write(msgpack.packb((int(quality), answers)))
         sys.stdout.buffer.flush()
+        # Parsing frees most of what it takes, and malloc would keep that.
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 if __name__ == "__main__":

@@ -160,6 +160,22 @@ static void across_threads(char **arguments) {
     in_threads(4, hand_over);
 }
 
+static volatile sig_atomic_t forks, in_child;
+
+static void fork_and_wait(int number) {
+    if ((in_child = !fork())) return;
+    wait_for_all();
+    if ((forks = forks + 1) < 300 && number) ualarm(200, 0);
+}
+
+/* Each child returns from the handler into whatever call the signal interrupted. */
+static void fork_in_handler(NO_ARGUMENTS) {
+    signal(SIGALRM, fork_and_wait);
+    churn(1);
+    for (ualarm(200, 0); forks < 300 && !in_child;) churn(1);
+    churn(100);
+}
+
 static void endless(NO_ARGUMENTS) {
     for (int i = 0; i < 100; i++) kept(1000);
     checkpoint("started");
@@ -169,4 +185,5 @@ static void endless(NO_ARGUMENTS) {
 SCENARIOS(SCENARIO(sizes), SCENARIO(empty_blocks), SCENARIO(two_phases), SCENARIO(hoard),
           SCENARIO(many_stacks), SCENARIO(short_workers), SCENARIO(busy_workers),
           SCENARIO(raw_mapping), SCENARIO(fragments), SCENARIO(until_killed),
-          SCENARIO(floating_point_untouched), SCENARIO(across_threads), SCENARIO(endless))
+          SCENARIO(floating_point_untouched), SCENARIO(across_threads), SCENARIO(fork_in_handler),
+          SCENARIO(endless))

@@ -1,0 +1,54 @@
+/* The shim's whole work for a block that is not sampled: a few loads and stores, inline.
+ *
+ * It needs only the thread's seat, which fork wipes. Whatever is special goes to heap.c, as every
+ * call does in exact mode. A signal handler cannot split a tally, and can at worst shift the next
+ * sample. */
+#pragma once
+
+#include "heap.h"
+
+/* A call into the next allocator. The calls that it makes in turn must all go to heap.c, which
+ * alone can tell that two are of the same block. */
+struct outer_call {
+    struct seat *seat;
+    struct cell_record *cell;
+    uint32_t mark;
+};
+
+INLINE struct outer_call outer_call_begin(void) {
+    struct outer_call call = {this_thread.seat, this_thread.seat->cell, this_thread.seat->serial};
+    if (call.cell) call.seat->cell = NULL;
+    return call;
+}
+
+/* An exception that skips this leaves the thread slower, and its figures right. */
+INLINE void outer_call_end(struct outer_call call) {
+    if (call.cell) call.seat->cell = call.cell;
+}
+
+INLINE bool quick_may_allocate(size_t size) {
+    struct seat *seat = this_thread.seat;
+    /* One comparison turns away both a size of 0 and the block that is sampled. */
+    return likely(seat->cell) && likely(size - 1 < seat->until_sample);
+}
+
+/* False, with nothing changed, if the allocation turned out to be special. */
+INLINE bool quick_allocated(struct seat *seat, uint32_t mark, const void *block, size_t size) {
+    struct cell_record *cell = seat->cell;
+    uint64_t rest;
+    if (unlikely(!block) || unlikely(!cell) || unlikely(mark != seat->serial) ||
+        unlikely(__builtin_sub_overflow(seat->until_sample, size, &rest)))
+        return false;
+    seat->until_sample = rest;
+    cell_add(&cell->values[HEAP_ALLOCATIONS], 1);
+    cell_add(&cell->values[HEAP_BYTES], size);
+    return true;
+}
+
+/* False, with nothing changed, if the block may be a sample. */
+INLINE bool quick_freeing(const void *block) {
+    struct cell_record *cell = this_thread.seat->cell;
+    if (unlikely(!cell) || unlikely(sample_table_may_hold(block))) return false;
+    cell_add(&cell->values[HEAP_FREES], 1);
+    return true;
+}
