@@ -41,7 +41,7 @@ check: .venv/installed-for-tests
 	    --config-settings=setup-args=-Dwerror=true .
 
 test: check build/leaky_service
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile
 
 stress: .venv/installed-for-tests
 	$(BIN)/pytest --stress --ignore tests/test_fuzzing.py

@@ -1,4 +1,5 @@
 /* An allocator whose functions call each other's public names, so the shim sees each call twice. */
+#include <dlfcn.h>
 #include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,5 +20,9 @@ void *realloc(void *old_block, size_t size) {
 }
 
 /* operator new and the sized operator delete. */
-void *_Znwm(size_t size) { return malloc(size); }
+void *_Znwm(size_t size) {
+    /* Only the C++ runtime's can throw. */
+    return size < 1 << 30 ? malloc(size) : ((void *(*)(size_t))dlsym(RTLD_NEXT, "_Znwm"))(size);
+}
+
 void _ZdlPvm(void *block, size_t size __attribute__((unused))) { free(block); }
