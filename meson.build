@@ -37,17 +37,24 @@ endif
 shared_module(
   'agent',
   'collector/agent.so.c',
+  'collector/agent/accesses.c',
   'collector/agent/arena.c',
   'collector/agent/clock.c',
+  'collector/agent/control.c',
   'collector/agent/counters.c',
+  'collector/agent/draft_file.c',
   'collector/agent/eh_frame.c',
   'collector/agent/elf_image.c',
   'collector/agent/handles.c',
   'collector/agent/heap.c',
+  'collector/agent/itt_arrays.c',
+  'collector/agent/itt_control.c',
   'collector/agent/itt_counters.c',
   'collector/agent/itt_heap.c',
   'collector/agent/itt_modules.c',
   'collector/agent/itt_names.c',
+  'collector/agent/itt_records.c',
+  'collector/agent/itt_spellings.c',
   'collector/agent/lane.c',
   'collector/agent/loader.c',
   'collector/agent/modules.c',
@@ -88,12 +95,28 @@ shared_module(
   install_dir: agent_folder,
 )
 
+# A module has no soname, so a program that is linked to it remembers its whole path.
+shared_module(
+  'memprof_runtime',
+  'collector/memprof_runtime.c',
+  name_prefix: '',
+  gnu_symbol_visibility: 'hidden',
+  # Or the compiler would turn its calloc into a call of calloc.
+  c_args: '-fno-builtin',
+  link_args: '-Wl,-z,now',
+  link_depends: libdl_stand_in,
+  dependencies: libdl,
+  install: true,
+  install_dir: agent_folder,
+)
+
 if get_option('agent_only')
   subdir_done()
 endif
 
 python.extension_module(
   '_native',
+  'collector/engine/access_counts.c',
   'collector/engine/allowance.c',
   'collector/engine/blocks.c',
   'collector/engine/guard.c',
@@ -102,6 +125,7 @@ python.extension_module(
   'collector/engine/native.c',
   'collector/engine/pump.c',
   'collector/engine/reader.c',
+  'collector/engine/records.c',
   'collector/engine/sample_scan.c',
   'collector/engine/snapshot.c',
   install: true,

@@ -2,7 +2,8 @@
  * The rest of the code that runs inside a target is in agent/. */
 #include <string.h>
 
-#include "agent/itt_calls.h"
+#include "agent/accesses.h"
+#include "agent/itt_spellings.h"
 #include "agent/loader.h"
 #include "agent/writer.h"
 
@@ -11,42 +12,63 @@ static const char *itt_api_version(void) { return "itt-collector " ITT_COLLECTOR
 static uint64_t itt_get_timestamp(void) { return clock_ns(CLOCK_MONOTONIC); }
 
 #define SERVE(call) {"__itt_" #call, itt_##call}
+#define SERVE_SPELLINGS(result, call, parameters, arguments)                                       \
+    {"__itt_" #call "A", __itt_##call##A}, {"__itt_" #call "W", __itt_##call##W},
 
 static const struct {
     const char *name;
     void *function;
-} served[] = {
-    SERVE(api_version),
-    SERVE(get_timestamp),
-    SERVE(domain_create),
-    SERVE(string_handle_create),
-    SERVE(heap_function_create),
-    SERVE(heap_allocate_begin),
-    SERVE(heap_allocate_end),
-    SERVE(heap_free_begin),
-    SERVE(heap_free_end),
-    SERVE(heap_reallocate_begin),
-    SERVE(heap_reallocate_end),
-    SERVE(counter_create),
-    SERVE(counter_create_typed),
-    SERVE(counter_create_v3),
-    SERVE(counter_destroy),
-    SERVE(counter_inc),
-    SERVE(counter_inc_delta),
-    SERVE(counter_dec),
-    SERVE(counter_dec_delta),
-    SERVE(counter_inc_v3),
-    SERVE(counter_inc_delta_v3),
-    SERVE(counter_dec_v3),
-    SERVE(counter_dec_delta_v3),
-    SERVE(counter_set_value),
-    SERVE(counter_set_value_ex),
-    {"__itt_counter_set_value_v3", itt_counter_set_value},
-    SERVE(module_load),
-    SERVE(module_unload),
-    SERVE(module_load_with_sections),
-    SERVE(module_unload_with_sections),
-};
+} served[] = {SERVE(api_version),
+              SERVE(get_timestamp),
+              SERVE(domain_create),
+              SERVE(string_handle_create),
+              SERVE(heap_function_create),
+              SERVE(heap_allocate_begin),
+              SERVE(heap_allocate_end),
+              SERVE(heap_free_begin),
+              SERVE(heap_free_end),
+              SERVE(heap_reallocate_begin),
+              SERVE(heap_reallocate_end),
+              SERVE(heap_reset_detection),
+              SERVE(heap_record),
+              SERVE(heap_record_memory_growth_begin),
+              SERVE(heap_record_memory_growth_end),
+              SERVE(heap_internal_access_begin),
+              SERVE(heap_internal_access_end),
+              {"__itt_memory_read", itt_memory_access},
+              {"__itt_memory_write", itt_memory_access},
+              {"__itt_memory_update", itt_memory_access},
+              SERVE(counter_create),
+              SERVE(counter_create_typed),
+              SERVE(counter_create_v3),
+              SERVE(counter_destroy),
+              SERVE(counter_inc),
+              SERVE(counter_inc_delta),
+              SERVE(counter_dec),
+              SERVE(counter_dec_delta),
+              SERVE(counter_inc_v3),
+              SERVE(counter_inc_delta_v3),
+              SERVE(counter_dec_v3),
+              SERVE(counter_dec_delta_v3),
+              SERVE(counter_set_value),
+              SERVE(counter_set_value_ex),
+              {"__itt_counter_set_value_v3", itt_counter_set_value},
+              SERVE(module_load),
+              SERVE(module_unload),
+              SERVE(module_load_with_sections),
+              SERVE(module_unload_with_sections),
+              SERVE(pause),
+              SERVE(resume),
+              SERVE(pause_scoped),
+              SERVE(resume_scoped),
+              SERVE(detach),
+              SERVE(enable_attach),
+              SERVE(thread_set_name),
+              SERVE(thread_ignore),
+              SERVE(thr_name_set),
+              {"__itt_thr_ignore", itt_thread_ignore},
+              SERVE(av_save),
+              ITT_SPELLINGS(SERVE_SPELLINGS)};
 
 static void *served_function(const char *name) {
     for (size_t i = 0; i < LENGTH(served); i++)
@@ -79,6 +101,10 @@ __attribute__((destructor)) static void on_exit_begun(void) {
     struct session *session = session_enter(false);
     if (!session) return;
     loader_rescan(false);
-    store_relaxed(&session->segment.header->exit_stamp, clock_stamp());
+    accesses_publish_live_blocks();
+    uint16_t cpu;
+    uint64_t stamp = clock_stamp_on(&cpu);
+    store_relaxed(&session->segment.header->exit_cpu, cpu);
+    store_relaxed(&session->segment.header->exit_stamp, stamp);
     session_leave();
 }

@@ -10,7 +10,7 @@ from typing import NamedTuple
 LEAST_MEMORY = 128 << 20
 MOST_PROCESSES = 4096
 # Each of these was measured while a report was being made, and rounded up.
-_BYTES_PER_SITE = 3 << 10
+_BYTES_PER_SITE = 4 << 10
 _BYTES_PER_ENDED_RECORD = 1 << 10
 _BYTES_PER_PROCESS = 96 << 10
 _INTERPRETER_BYTES = 72 << 20

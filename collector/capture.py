@@ -4,7 +4,6 @@ A capture is two msgpack values: the array [FORMAT, version], then a binary stri
 compressed with zlib (which also checksums it), the model's Report as nested arrays.
 """
 
-import math
 import zlib
 from pathlib import Path
 
@@ -17,6 +16,7 @@ from collector.schema import MALFORMED, unpack_as
 FORMAT = "itt-collector capture"
 VERSION = 1
 LARGEST = 1 << 30
+_LONGEST_SECONDS = 2**64 / 1e6  # any stamp, on the slowest clock
 
 _OPENING: bytes = msgpack.packb([FORMAT, 0])[:-1]
 
@@ -29,7 +29,12 @@ def check_values(report: Report) -> None:
         for heap in process.heaps:
             if min(len(heap.anomaly_stacks), len(heap.figures.anomalies)) < len(ANOMALY_KINDS):
                 raise ValueError("a heap's anomalies are incomplete")
-        if not all(math.isfinite(notice.seconds) for notice in process.notices):
+        times = [notice.seconds for notice in process.notices]
+        times += [record.seconds for record in process.records]
+        times += [record.baseline_seconds for record in process.records]
+        times += [m.loaded_seconds or 0 for m in process.modules]
+        times += [m.unloaded_seconds or 0 for m in process.modules]
+        if not all(0 <= seconds <= _LONGEST_SECONDS for seconds in times):
             raise ValueError("an event has no time")
     if not all(0 <= date <= LATEST_DATE for date in dates):
         raise ValueError("a date is out of range")

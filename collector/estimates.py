@@ -5,6 +5,8 @@ segment    the live samples, each site's totals and each heap's peak: whole with
 ledger     histograms, temporaries and the sites' shares of the peak: only from events that arrived
 """
 
+from typing import Any
+
 from collector.engine import NOTHING_FOLDED, FoldedSite, SampledSite
 from collector.model import ANOMALY_KINDS, Figures
 from collector.tables import HeapTally
@@ -12,21 +14,16 @@ from collector.tables import HeapTally
 _NOT_COUNTED = (0,) * len(ANOMALY_KINDS)
 
 
-def _with_live(history: Figures, blocks: int, size: int) -> Figures:
-    return history._replace(
-        live_blocks=blocks % 2**64,
-        live_bytes=size % 2**64,
-        unverified_blocks=0,
-        unverified_bytes=0,
-        anomalies=_NOT_COUNTED,
-    )
+def _with_held(history: Figures, sites: list[SampledSite]) -> Figures:
+    held = ("live_blocks", "live_bytes", "unverified_blocks", "unverified_bytes")
+    sums: dict[str, Any] = {name: sum(getattr(s, name) for s in sites) % 2**64 for name in held}
+    return history._replace(anomalies=_NOT_COUNTED, **sums)
 
 
 def heap_figures(
     heap: int, tally: HeapTally, history: Figures, sampled: list[SampledSite]
 ) -> Figures:
-    own = [site for site in sampled if site.heap == heap]
-    live = _with_live(history, sum(s.live_blocks for s in own), sum(s.live_bytes for s in own))
+    live = _with_held(history, [site for site in sampled if site.heap == heap])
     return live._replace(
         allocations=tally.allocations,
         allocated_bytes=tally.allocated_bytes,
@@ -36,14 +33,17 @@ def heap_figures(
 
 
 def sites(folded: list[FoldedSite], sampled: list[SampledSite]) -> list[FoldedSite]:
-    histories = {(site.id, site.heap): site.figures for site in folded}
+    histories = {(site.id, site.heap): site for site in folded}
 
-    def joined(site: SampledSite) -> Figures:
-        history = histories.get((site.id, site.heap), NOTHING_FOLDED.figures)
-        return _with_live(history, site.live_blocks, site.live_bytes)._replace(
+    def joined(site: SampledSite) -> FoldedSite:
+        history = histories.get((site.id, site.heap)) or FoldedSite(
+            site.id, site.heap, NOTHING_FOLDED.figures
+        )
+        figures = _with_held(history.figures, [site])._replace(
             allocations=site.allocations,
             allocated_bytes=site.allocated_bytes,
-            frees=max(0, site.allocations - site.live_blocks),
+            frees=max(0, site.allocations - site.live_blocks - site.unverified_blocks),
         )
+        return history._replace(figures=figures)
 
-    return [FoldedSite(site.id, site.heap, joined(site)) for site in sampled]
+    return list(map(joined, sampled))

@@ -69,6 +69,7 @@ class ExitArchive:
         self._most_bytes, self._most_seconds = most_bytes, most_seconds
         self._lock = threading.Lock()
         self._failing = False
+        self._ours: set[Path] = set()
         try:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             remove_drafts(self._folder, "*")
@@ -83,6 +84,7 @@ class ExitArchive:
 
     def _remove(self, path: Path) -> None:
         self._bytes -= self._kept.pop(path).size
+        self._ours.discard(path)
         if self._latest.get(_stem_of(path)) == path:
             del self._latest[_stem_of(path)]
         with contextlib.suppress(OSError):
@@ -125,9 +127,13 @@ class ExitArchive:
     def add(self, process: Process) -> None:
         path = self._path(process)
         with self._lock:
+            # A daemon that was killed just after it wrote this one knew more than we do.
+            if path in self._kept:
+                return
             if not self._write(path, process):
                 self.dropped += 1
                 return
+            self._ours.add(path)
             rival = self._latest.setdefault(_stem_of(path), path)
             if self._kept[rival].ended_at <= self._kept[path].ended_at:
                 self._latest[_stem_of(path)] = path
@@ -136,5 +142,5 @@ class ExitArchive:
     def improve(self, process: Process) -> None:
         """Writes a capture again, if it is still kept, now that its symbols are known."""
         with self._lock:
-            if (path := self._path(process)) in self._kept and self._write(path, process):
+            if (path := self._path(process)) in self._ours and self._write(path, process):
                 self._make_room()

@@ -16,7 +16,7 @@ def save(state: StateFile, tracker: Tracker, programs: Programs, symbolizer: Sym
 
     def blocks() -> Iterator[Blocks]:
         for target in tracker.targets:
-            yield from (Blocks(target.id, piece) for piece in target.segment.engine.saved_blocks())
+            yield from (Blocks(target.id, *piece) for piece in target.segment.engine.saved_blocks())
 
     running = tuple(
         Running(symbolizer.annotate(t.snapshot(SiteDetail.ALL)), t.segment.engine.saved_ledger())
@@ -37,9 +37,12 @@ def _as_vanished(process: Process) -> Process:
 def resume(state: StateFile, tracker: Tracker, programs: Programs, symbolizer: Symbolizer) -> None:
     """Before the pump starts."""
     books = state.load()
-    tracker.attach_new()
     if books is None:
         return
+    # If there is no room for all, those that the last daemon had must not be the ones to wait.
+    tracker.attach_new(
+        first={*books.programs.names_by_process, *(r.process.id for r in books.running)}
+    )
     programs.restore(books.programs)
     tracker.counts.update(books.counts)
     for process in books.ended:
@@ -54,7 +57,9 @@ def resume(state: StateFile, tracker: Tracker, programs: Programs, symbolizer: S
                 restored.add(process.id)
         elif not tracker.is_waiting(process.id):
             tracker.account_for(_as_vanished(process))
-    for process_id, blocks in state.blocks() if restored else ():
+    for process_id, blocks, accesses in state.blocks() if restored else ():
         if process_id in restored:
-            engines[process_id].reader.restore_blocks(blocks)
-    programs.keep_from_falling(tracker.running(SiteDetail.NONE))
+            engines[process_id].reader.restore_blocks(blocks, accesses)
+    programs.keep_from_falling(tracker.running(SiteDetail.NONE), tracker.is_waiting)
+    # The ledgers go stale with the first event, and an ended process must not come back to life.
+    state.save_totals(programs.saved())

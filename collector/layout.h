@@ -49,7 +49,20 @@ enum table_id {
 };
 
 enum stamp_clock { STAMP_MONOTONIC_NS = 1, STAMP_TSC = 2 };
-enum segment_flag { SEGMENT_FORKED = 1, SEGMENT_SHIM = 2, SEGMENT_SHIM_BYPASSED = 4 };
+enum segment_flag {
+    SEGMENT_FORKED = 1 << 0,
+    SEGMENT_SHIM = 1 << 1,
+    SEGMENT_SHIM_BYPASSED = 1 << 2,
+    SEGMENT_OBEYS_PAUSE = 1 << 3, /* the first agents do not */
+    SEGMENT_WAS_PAUSED = 1 << 4,
+    SEGMENT_SKIPPED_PAUSE = 1 << 5, /* an allocation went unrecorded, for this reason or the next */
+    SEGMENT_SKIPPED_THREAD = 1 << 6,
+    SEGMENT_DETACHED = 1 << 7,
+    SEGMENT_ATTACHABLE = 1 << 8,
+    SEGMENT_COMPILED_ACCESSES = 1 << 9,
+};
+/* A mask of these is ITT's. */
+enum record_kind { RECORD_LEAKS, RECORD_GROWTH, RECORD_KINDS };
 enum reader_state { READER_NONE, READER_ATTACHED, READER_GONE };
 enum module_source { SOURCE_LOADER, SOURCE_ITT, SOURCE_COUNT };
 
@@ -93,6 +106,15 @@ struct segment_header {
     _Atomic uint64_t reader;
 
     _Alignas(64) struct table_header tables[MAX_TABLES];
+
+    /* The agent and the daemon both write this one. */
+    _Alignas(64) _Atomic uint64_t paused;
+    _Atomic uint64_t first_skip_stamp;
+    _Atomic uint64_t exit_cpu;
+    /* Each end of a detachment counts as a loss here: frees go unseen in between. */
+    struct loss_cell detachments;
+    _Alignas(64) _Atomic uint64_t records[RECORD_KINDS]; /* how many were asked for */
+    _Atomic uint64_t unnamed_threads;
 };
 
 enum event_kind {
@@ -108,6 +130,10 @@ enum event_kind {
     EVENT_COUNTER_DESTROY,
     EVENT_MODULE_LOAD, /* address: the module's record */
     EVENT_MODULE_UNLOAD,
+    EVENT_RESET,          /* address: a mask of record kinds */
+    EVENT_RECORD,         /* the same, and site: the caller's */
+    EVENT_ACCESS,         /* address: any byte of any block; value: how many accesses */
+    EVENT_BLOCK_ACCESSES, /* address: a block of `heap`; value: the same */
 };
 
 /* In a sampled segment the only heap events are ALLOCATE, RESIZE and FREE, of samples. Their
@@ -151,8 +177,13 @@ struct name_record {
 
 /* A figure is the sum of one cell per thread, and of `shared` in the record that owns the cells,
  * which serves the threads that have none. */
-enum cell_kind { CELL_HEAP = 1, CELL_COUNTER };
+enum cell_kind { CELL_HEAP = 1, CELL_COUNTER, CELL_THREAD };
 enum heap_value { HEAP_ALLOCATIONS, HEAP_BYTES, HEAP_FREES, HEAP_FAILURES, HEAP_VALUES };
+/* Only in malloc's cells: not 0 while the thread must ask whether it is paused. Whoever pauses a
+ * sampled process sets it in all of them. */
+enum { HEAP_HELD = HEAP_VALUES };
+/* A thread's cell is owned by its id, and is not added to any other. */
+enum thread_value { THREAD_NAME, THREAD_IGNORED };
 enum counter_value { COUNTER_INCREMENTS, COUNTER_DECREMENTS, COUNTER_VALUES };
 
 struct cell_record {
@@ -215,6 +246,9 @@ struct module_record {
     uint64_t file_mtime_ns;
     _Atomic uint64_t loads;
     uint8_t build_id[MAX_BUILD_ID];
+    _Atomic uint64_t loaded_stamp, unloaded_stamp; /* the latest of each */
+    uint64_t code_start, code_end;                 /* its first executable segment */
+    uint32_t file; /* a name, if `path` is not the file's full one */
 };
 
 struct location_record {

@@ -16,8 +16,15 @@ MALLOC_HEAP = 1
 
 STAMP_MONOTONIC_NS, STAMP_TSC = 1, 2
 SEGMENT_FORKED, SEGMENT_SHIM, SEGMENT_SHIM_BYPASSED = 1, 2, 4
+SEGMENT_OBEYS_PAUSE, SEGMENT_WAS_PAUSED = 1 << 3, 1 << 4
+SEGMENT_SKIPPED_PAUSE, SEGMENT_SKIPPED_THREAD = 1 << 5, 1 << 6
+SEGMENT_DETACHED, SEGMENT_ATTACHABLE = 1 << 7, 1 << 8
+SEGMENT_COMPILED_ACCESSES = 1 << 9
+RECORD_LEAKS, RECORD_GROWTH, RECORD_KINDS = range(3)
 READER_GONE = 2
-CELL_HEAP, CELL_COUNTER = 1, 2
+CELL_HEAP, CELL_COUNTER, CELL_THREAD = 1, 2, 3
+HEAP_HELD = 4
+THREAD_NAME, THREAD_IGNORED = range(2)
 HEAP_ALLOCATIONS, HEAP_BYTES, HEAP_FREES, HEAP_FAILURES, HEAP_VALUES = range(5)
 SAMPLED_BLOCKS, SAMPLED_BYTES, SAMPLED_TOTALS = range(3)
 COUNTER_INCREMENTS, COUNTER_DECREMENTS, COUNTER_VALUES = range(3)
@@ -53,6 +60,10 @@ class Event(IntEnum):
     COUNTER_DESTROY = 10
     MODULE_LOAD = 11
     MODULE_UNLOAD = 12
+    RESET = 13
+    RECORD = 14
+    ACCESS = 15
+    BLOCK_ACCESSES = 16
 
 
 class Counter(IntEnum):
@@ -103,6 +114,14 @@ class SegmentHeader(Structure):
         ("reader", c_uint64),
         ("_rest_of_daemons_line", c_uint64 * 6),
         ("tables", TableHeader * MAX_TABLES),
+        ("paused", c_uint64),
+        ("first_skip_stamp", c_uint64),
+        ("exit_cpu", c_uint64),
+        ("detachments", c_uint64 * 3),
+        ("_rest_of_control_line", c_uint64 * 2),
+        ("records", c_uint64 * RECORD_KINDS),
+        ("unnamed_threads", c_uint64),
+        ("_rest_of_last_line", c_uint64 * 5),
     )
 
 
@@ -158,6 +177,11 @@ class ModuleRecord(Structure):
         ("file_mtime_ns", c_uint64),
         ("loads", c_uint64),
         ("build_id", c_uint8 * MAX_BUILD_ID),
+        ("loaded_stamp", c_uint64),
+        ("unloaded_stamp", c_uint64),
+        ("code_start", c_uint64),
+        ("code_end", c_uint64),
+        ("file", c_uint32),
     )
 
 

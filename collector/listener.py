@@ -1,5 +1,6 @@
-"""The address on which a daemon serves HTTP."""
+"""The sockets on which a daemon serves: HTTP, and control."""
 
+import os
 import re
 import socket
 from typing import NamedTuple
@@ -47,3 +48,14 @@ def listen(address: Address) -> socket.socket:
 
 def url_of(listener: socket.socket) -> str:
     return Address(*listener.getsockname()[:2]).url
+
+
+def listen_for_control() -> socket.socket:
+    listener = socket.socket(socket.AF_UNIX)
+    listener.bind(f"\0itt-collector-{os.urandom(12).hex()}")
+    listener.listen()
+    return listener
+
+
+def name_of(control: socket.socket) -> str:
+    return str(control.getsockname()[1:].decode())

@@ -11,6 +11,7 @@ SIZE_BOUNDS = tuple(16 * 4**power for power in range(15))
 LIFETIME_BOUNDS = tuple(float(f"1e{power}") for power in range(-6, 6))
 
 ANOMALY_KINDS = ("untracked_free", "mismatched_free", "duplicate_allocation")
+RECORD_KINDS = ("leaks", "growth")
 
 LATEST_DATE = float(2**33)  # in the year 2242
 
@@ -43,11 +44,75 @@ class Heap(NamedTuple):
     anomaly_stacks: tuple[int, ...]  # an example for each of ANOMALY_KINDS
 
 
+class Profile(NamedTuple):
+    """What LLVM's MemProf keeps of a site. Live blocks count as freed when the snapshot is taken.
+
+    Times are whole milliseconds since the process's start.
+    """
+
+    blocks: int
+    total_size: int
+    least_size: int
+    greatest_size: int
+    total_lifetime: int
+    least_lifetime: int
+    greatest_lifetime: int
+    allocated_at: int  # this and the next three are of the block that was freed last
+    freed_at: int
+    allocating_cpu: int
+    freeing_cpu: int
+    migrations: int
+    overlaps: int  # this and the next two compare each block with the one freed before it
+    same_allocating_cpu: int
+    same_freeing_cpu: int
+    total_accesses: int
+    least_accesses: int
+    greatest_accesses: int
+    total_density: int  # accesses per 100 bytes
+    least_density: int
+    greatest_density: int
+    total_lifetime_density: int  # the same per second
+    least_lifetime_density: int
+    greatest_lifetime_density: int
+
+
 class Site(NamedTuple):
     domain: str
     stack: int  # the innermost frame in Process.frames; 0 if the stack is unknown
     figures: Figures
     truncated: bool
+    profile: Profile | None = None
+    accesses_are_counted: bool = False  # otherwise the profile's last nine fields mean nothing
+
+
+class RecordPart(NamedTuple):
+    domain: str
+    stack: int
+    blocks: int
+    bytes: int
+
+
+class Record(NamedTuple):
+    kind: str
+    seconds: float  # since the process's start, like the next
+    baseline_seconds: float
+    stack: int  # of the call that asked for it
+    complete: bool
+    parts: tuple[RecordPart, ...]
+
+    def by_domain(self) -> dict[str, tuple[int, int]]:
+        """Blocks and bytes."""
+        sums: dict[str, tuple[int, int]] = {}
+        for part in self.parts:
+            blocks, size = sums.get(part.domain, (0, 0))
+            sums[part.domain] = blocks + part.blocks, size + part.bytes
+        return sums
+
+
+class Thread(NamedTuple):
+    id: int
+    name: str | None
+    ignored: bool
 
 
 class Counter(NamedTuple):
@@ -72,6 +137,12 @@ class Module(NamedTuple):
     file_size: int
     file_mtime_ns: int
     raw_path: bytes  # `path` is for display, and may not name the file
+    # The latest of each, in seconds since the process's start.
+    loaded_seconds: float | None = None
+    unloaded_seconds: float | None = None
+    # The link-time range of its code.
+    code_start: int = 0
+    code_end: int = 0
 
 
 class Symbol(NamedTuple):
@@ -121,6 +192,11 @@ class Process(NamedTuple):
     exited: bool | None = None  # ended through exit(), not by a signal, _exit or exec
     last_resident_bytes: int | None = None  # of an ended process, when it was last looked at
     visible_pid: int | None = None  # in the daemon's PID namespace
+    records: tuple[Record, ...] = ()  # the latest ones, oldest first
+    records_made: tuple[int, ...] = ()  # by RECORD_KINDS
+    threads: tuple[Thread, ...] = ()  # those that were named or ignored
+    collection: str = "on"  # or "paused" or "detached"
+    was_paused: bool = False
 
     @property
     def running(self) -> bool:

@@ -23,7 +23,8 @@ SMALLEST_SEGMENT = 96 << 10
 VARIABLE = "ITT_COLLECTOR_NAMESPACE"
 DEFAULT = "itt-collector"
 _LONGEST = 64
-_PRIVATE_LOCK = re.compile(r"(.+\.run-[0-9a-f]{12})\.daemon")
+_RUN_DIGITS = 12
+_PRIVATE_LOCK = re.compile(rf"(.+\.run-[0-9a-f]{{{_RUN_DIGITS}}})\.daemon")
 # An agent that asks whether a daemon lives holds the lock for a moment itself.
 _LOCK_PATIENCE_SECONDS = 0.3
 
@@ -68,6 +69,7 @@ class Namespace:
             )
         self.name = name
         self._segment = re.compile(rf"{re.escape(name)}\.([0-9]+-[0-9a-f]+)\.(?:seg|new)")
+        self._run_prefix = name[: _LONGEST - len(".run-") - _RUN_DIGITS] + ".run-"
         self._lock_path = SHM_FOLDER / f"{name}.daemon"
 
     @classmethod
@@ -76,8 +78,11 @@ class Namespace:
 
     def private(self) -> "Namespace":
         """A namespace for one `run`, which no other daemon sees."""
-        suffix = f".run-{os.urandom(6).hex()}"
-        return Namespace(self.name[: _LONGEST - len(suffix)] + suffix)
+        return Namespace(self._run_prefix + os.urandom(_RUN_DIGITS // 2).hex())
+
+    def of_runs(self) -> list["Namespace"]:
+        locks = SHM_FOLDER.glob(f"{self._run_prefix}{'[0-9a-f]' * _RUN_DIGITS}.daemon")
+        return [Namespace(lock.stem) for lock in locks]
 
     def segment_files(self) -> dict[str, str]:
         """Each segment's file name, unfinished ones too, with its process's id."""
@@ -135,14 +140,15 @@ class Namespace:
         return descriptor
 
     @contextlib.contextmanager
-    def held(self, url: str | None) -> Iterator[None]:
+    def held(self, url: str | None, control: str) -> Iterator[None]:
         """Makes this process the namespace's daemon."""
         descriptor = self._lock()
         try:
             with contextlib.suppress(OSError):
                 os.fchmod(descriptor, 0o644)  # every user's agent must be able to test the lock
                 os.ftruncate(descriptor, 0)
-                os.write(descriptor, json.dumps({"pid": os.getpid(), "url": url}).encode())
+                about = {"pid": os.getpid(), "url": url, "control": control}
+                os.write(descriptor, json.dumps(about).encode())
             yield
         finally:
             remove(self._lock_path.name)

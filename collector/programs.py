@@ -3,7 +3,7 @@
 import itertools
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from collector.metrics import Labels, is_total
@@ -106,6 +106,7 @@ class Programs:
         for metric, labels, value in totals_of(program, process, name):
             program.ended_totals[metric][labels] += value
         program.latest_ended = process.complete, process.sample_bytes
+        self.has_unsaved_totals = True
 
     def _by_program(self, running: Iterable[Process]) -> dict[str, list[Process]]:
         by_program: dict[str, list[Process]] = defaultdict(list)
@@ -149,13 +150,17 @@ class Programs:
                 program.ended_totals[metric][labels] = int(of_ended)
                 program.published_totals[metric][labels] = int(published)
 
-    def keep_from_falling(self, running: list[Process]) -> None:
+    def keep_from_falling(self, running: list[Process], is_waiting: Callable[[str], bool]) -> None:
         """After a restore: makes up for what only a killed daemon knew. Prometheus would take a
         total that falls for one that restarted from 0, and count all of it again."""
+        # Those would be counted again when they get their turn.
+        unsettled = {name for id_, name in self._names_by_process.items() if is_waiting(id_)}
         ids = {process.id for process in running}
         self._names_by_process = {k: v for k, v in self._names_by_process.items() if k in ids}
         by_program = self._by_program(running)
         for name, program in self._programs.items():
+            if name in unsettled:
+                continue
             totals = self._current_totals(name, by_program[name])
             for metric, labels, published in _samples(program.published_totals):
                 program.ended_totals[metric][labels] += max(0, published - totals[metric][labels])

@@ -44,6 +44,7 @@ _DECODED: dict[Table, tuple[type[Structure], int]] = {
 # As the first agents wrote them. The fields that they lack read as 0.
 _SHORTEST_RECORDS = {
     Table.HEAPS: layout.HeapRecord.held_blocks.offset,
+    Table.MODULES: layout.ModuleRecord.loaded_stamp.offset,
     Table.SITES: layout.SiteRecord.flags.offset + layout.SiteRecord.flags.size,
 }
 
@@ -148,7 +149,7 @@ class Segment:
 
     def _attach(self) -> None:
         status = os.fstat(self._descriptor)
-        self.inode = status.st_ino
+        self.inode, self.owner = status.st_ino, status.st_uid
         if not _is_plain(status):
             raise SegmentError("it is not a plain file")
         # The tables' places are taken from this copy for good; only counts are read again.
@@ -177,6 +178,25 @@ class Segment:
     def is_alive(self) -> bool:
         """The process's mapping holds the lock until it exits or calls exec."""
         return namespace.is_locked(self._descriptor)
+
+    def seconds_at(self, stamp: int) -> float:
+        """Since the process's start."""
+        ticks: int = max(0, stamp - self.header.started_stamp)
+        return ticks / self.engine.ticks_per_second
+
+    def set_paused(self, paused: bool) -> None:
+        """Only the lowest byte changes, so the agent cannot see a torn word."""
+        os.pwrite(self._descriptor, bytes([paused]), SegmentHeader.paused.offset)
+        if not paused or not self.header.sample_bytes:
+            return
+        # A sampling thread reads nothing but its own cell between two samples.
+        cells, held = (
+            self.header.tables[Table.CELLS],
+            layout.CellRecord.values.offset + 8 * layout.HEAP_HELD,
+        )
+        for id_, cell in enumerate(self.records(Table.CELLS, layout.CellRecord)):
+            if (cell.kind, cell.owner) == (layout.CELL_HEAP, layout.MALLOC_HEAP):
+                os.pwrite(self._descriptor, b"\1", cells.offset + id_ * cells.record_size + held)
 
     def current_header(self) -> SegmentHeader:
         return SegmentHeader.from_buffer_copy(self._read_words(0, sizeof(SegmentHeader)))

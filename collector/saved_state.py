@@ -43,6 +43,7 @@ class Books(NamedTuple):
 class Blocks(NamedTuple):
     process_id: str
     blocks: bytes  # the engine's `struct block`
+    accesses: bytes
 
 
 def encode(books: Books, blocks: Iterable[Blocks]) -> Iterator[bytes]:

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from collector.metrics import Labels
-from collector.model import ANOMALY_KINDS, OTHER, Process
+from collector.model import ANOMALY_KINDS, OTHER, RECORD_KINDS, Process
 from collector.stacks import Stacks
 from collector.text import printable
 
@@ -92,6 +92,9 @@ def _overflows(program: Program, process: Process, name: str) -> Iterator[Sample
 def totals_of(program: Program, process: Process, name: str) -> Iterator[Sample]:
     yield from _overflows(program, process, name)
     yield "itt_events_lost_total", (), process.lost_events
+    for kind, made in zip(RECORD_KINDS, process.records_made, strict=False):
+        if any(process.records_made):
+            yield "itt_heap_records_total", (kind,), made
     for source, loads in process.module_loads.items():
         yield "itt_module_loads_total", (source,), loads
     for heap in process.heaps:
@@ -148,6 +151,15 @@ def _site_gauges(program: Program, processes: list[Process]) -> Iterator[Sample]
             )
 
 
+def _record_gauges(program: Program, processes: list[Process]) -> Iterator[Sample]:
+    for process in processes:
+        for kind, record in {record.kind: record for record in process.records}.items():
+            sums = {heap.domain: (0, 0) for heap in process.heaps} | record.by_domain()
+            for domain, (blocks, size) in sums.items():
+                yield "itt_heap_record_blocks", (*program.domain(domain), kind), blocks
+                yield "itt_heap_record_bytes", (*program.domain(domain), kind), size
+
+
 def _counter_gauges(program: Program, processes: list[Process]) -> Iterator[Sample]:
     values: dict[Labels, list[float]] = defaultdict(list)
     for counter in (counter for process in processes for counter in process.counters):
@@ -162,6 +174,7 @@ def _process_gauges(program: Program, processes: list[Process]) -> Iterator[Samp
     states = [(process.complete, process.sample_bytes) for process in processes]
     complete, sample_bytes = zip(*states or [program.latest_ended], strict=True)
     yield "itt_processes", (), len(processes)
+    yield "itt_paused_processes", (), sum(process.collection != "on" for process in processes)
     yield "itt_heap_complete", (), all(complete)
     yield "itt_heap_sample_interval_bytes", (), max(sample_bytes)
     resident = [process.resident_bytes for process in processes if process.resident_bytes]
@@ -175,7 +188,7 @@ def _process_gauges(program: Program, processes: list[Process]) -> Iterator[Samp
 
 
 def gauges_of(program: Program, running: list[Process]) -> Iterator[Sample]:
-    for gauges in (_heap_gauges, _site_gauges, _counter_gauges, _process_gauges):
+    for gauges in (_heap_gauges, _site_gauges, _record_gauges, _counter_gauges, _process_gauges):
         yield from gauges(program, running)
 
 

@@ -18,7 +18,7 @@ from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from collector import handover
+from collector import control, handover
 from collector.budget import Budget
 from collector.engine import Pump, SiteDetail, set_allowance
 from collector.exits import ExitArchive, last_exit_among, last_exit_in
@@ -28,6 +28,7 @@ from collector.namespace import SHM_FOLDER, Namespace
 from collector.programs import Programs
 from collector.saved_state import StateFile
 from collector.series import Series
+from collector.switching import switch
 from collector.symbols.client import Symbolizer
 from collector.tracker import Tracker
 from collector.watch import renames_into
@@ -130,7 +131,12 @@ class Daemon:
                     renamed.clear()
                     self._stirred.set()
 
+    def _save_totals(self) -> None:
+        if self._state and self._programs.has_unsaved_totals:
+            self._state.save_totals(self._programs.saved())
+
     def _survey(self) -> None:
+        self._save_totals()
         for target in self._tracker.targets:
             target.measure_residence()
         self._health.watch_shm()
@@ -158,8 +164,13 @@ class Daemon:
                     async with asyncio.timeout(_QUIET_ROUND_SECONDS - _ROUND_SECONDS):
                         await self._stirred.wait()
 
+    async def _switch(self, request: control.Request, user: int) -> control.Reply:
+        return await self._with_current_books(lambda: switch(self._tracker.targets, request, user))
+
     @contextlib.asynccontextmanager
-    async def running(self, listener: socket.socket | None) -> AsyncIterator[None]:
+    async def running(
+        self, listener: socket.socket | None, control_listener: socket.socket
+    ) -> AsyncIterator[None]:
         _, most_descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_descriptors, most_descriptors))
         # A new target waits for us only briefly, also while another thread renders a large report.
@@ -173,6 +184,7 @@ class Daemon:
             async with asyncio.TaskGroup() as group, contextlib.AsyncExitStack() as stack:
                 for chore in (self._keep_discovering, self._keep_books):
                     stack.callback(group.create_task(chore()).cancel)
+                await stack.enter_async_context(control.serving(self._switch, control_listener))
                 if listener:
                     # Imported late: aiohttp takes longer to load than most commands take to run.
                     from collector.web import serving
@@ -231,8 +243,7 @@ class Daemon:
             running = list(map(self.symbolizer.annotate, self._tracker.running(SiteDetail.LIVE)))
             series = self._programs.series(running)
             # Before they are published, so that the next daemon never starts below them.
-            if self._state and self._programs.has_unsaved_totals:
-                self._state.save_totals(self._programs.saved())
+            self._save_totals()
             return series | self._health.series(running, drain_lag)
 
         drain_lag = self._health.drain_lag()

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from collector import layout
 from collector.layout import Table
-from collector.model import OTHER, Counter, Location, Module
+from collector.model import OTHER, Counter, Location, Module, Thread
 from collector.ring import Segment
 
 _VALUE_FORMATS = {
@@ -44,6 +44,7 @@ class Tables(NamedTuple):
     counters: dict[int, Counter]
     modules: dict[int, Module]
     biases: dict[int, int]
+    threads: tuple[Thread, ...] = ()
 
 
 class CallTree(NamedTuple):
@@ -66,9 +67,9 @@ def counter_value(type_name: str, bits: int) -> int | float:
     return value
 
 
-def _cell_sums(segment: Segment) -> CellSums:
+def _cell_sums(cells: list[layout.CellRecord]) -> CellSums:
     sums: CellSums = defaultdict(lambda: [0] * layout.CELL_VALUES)
-    for cell in segment.records(Table.CELLS, layout.CellRecord):
+    for cell in cells:
         key = cell.kind, cell.owner
         sums[key] = [total + value for total, value in zip(sums[key], cell.values, strict=True)]
     return sums
@@ -130,16 +131,31 @@ def _module(segment: Segment, record: layout.ModuleRecord) -> Module:
         first_offset=(record.start - record.bias) % _WORD,
         file_size=record.file_size,
         file_mtime_ns=record.file_mtime_ns,
-        raw_path=segment.raw_name(record.path),
+        raw_path=segment.raw_name(record.file or record.path),
+        loaded_seconds=segment.seconds_at(record.loaded_stamp) if record.loaded_stamp else None,
+        unloaded_seconds=segment.seconds_at(record.unloaded_stamp)
+        if record.unloaded_stamp
+        else None,
+        code_start=(record.code_start - record.bias) % _WORD if record.code_end else 0,
+        code_end=(record.code_end - record.bias) % _WORD if record.code_end else 0,
+    )
+
+
+def _thread(segment: Segment, cell: layout.CellRecord) -> Thread:
+    name = cell.values[layout.THREAD_NAME]
+    return Thread(
+        cell.owner, segment.name(name) if name else None, bool(cell.values[layout.THREAD_IGNORED])
     )
 
 
 def read_tables(segment: Segment) -> Tables:
     # Decrements are read before increments. Otherwise a queue's length, raised by one thread and
     # lowered by another, could be seen below zero, which as a u64 is 18 quintillion.
-    before = _cell_sums(segment)
+    cells = segment.records(Table.CELLS, layout.CellRecord)
+    before = after = _cell_sums(cells)
     counter_records = segment.records(Table.COUNTERS, layout.CounterRecord)
-    after = _cell_sums(segment) if len(counter_records) > 1 else before
+    if len(counter_records) > 1:
+        after = _cell_sums(segment.records(Table.CELLS, layout.CellRecord))
     modules = {
         id_: record
         for id_, record in enumerate(segment.records(Table.MODULES, layout.ModuleRecord))
@@ -151,6 +167,7 @@ def read_tables(segment: Segment) -> Tables:
         _counters(segment, counter_records, before, after),
         {id_: _module(segment, record) for id_, record in modules.items()},
         {id_: record.bias for id_, record in modules.items()},
+        tuple(_thread(segment, cell) for cell in cells if cell.kind == layout.CELL_THREAD),
     )
 
 

@@ -1,19 +1,31 @@
 """One observed process: joins what the engine folded with its segment's tables."""
 
+import contextlib
 import functools
 import time
+from collections.abc import Callable
 from ctypes import sizeof
 
 from collector import estimates, layout, residence
-from collector.engine import NOTHING_FOLDED, Folded, SampledSite, SiteDetail
+from collector.engine import (
+    NOTHING_FOLDED,
+    Folded,
+    FoldedRecord,
+    FoldedSite,
+    SampledSite,
+    SiteDetail,
+)
 from collector.layout import Event, Table
 from collector.model import (
     ANOMALY_KINDS,
     LATEST_DATE,
     OTHER,
+    RECORD_KINDS,
     Heap,
     Notice,
     Process,
+    Record,
+    RecordPart,
     Site,
     without_certainty,
 )
@@ -44,6 +56,7 @@ class Target:
         self._tables = Tables(segment.header, {}, {}, {}, {})
         self._table_damage: str | None = None
         self._locations_seen = 1
+        self._was_paused = False
         self._sampled: list[SampledSite] = []
         self._last_resident_bytes: int | None = None
 
@@ -73,24 +86,20 @@ class Target:
             return _NO_TREE
 
     @functools.cached_property
-    def _visible_pid(self) -> int | None:
+    def visible_pid(self) -> int | None:
         return residence.visible_pid(self.segment)
 
     def measure_residence(self) -> int | None:
-        size = residence.resident_bytes(self._visible_pid) if self._visible_pid else None
+        size = residence.resident_bytes(self.visible_pid) if self.visible_pid else None
         # Asked afterwards: by now the PID may be another program's.
         if not size or not self.segment.is_alive():
             return None
         self._last_resident_bytes = size
         return size
 
-    def _seconds(self, stamp: int) -> float:
-        ticks: int = max(0, stamp - self.segment.header.started_stamp)
-        return ticks / self.segment.engine.ticks_per_second
-
     def _ended_at(self) -> float:
         exit_stamp = self._tables.header.exit_stamp
-        exited_at = self._started_at + self._seconds(exit_stamp)
+        exited_at = self._started_at + self.segment.seconds_at(exit_stamp)
         return min(exited_at, time.time()) if exit_stamp else time.time()
 
     def _domain(self, heap: int) -> str:
@@ -120,11 +129,49 @@ class Target:
         sites, found = [], folded.sites
         if self.segment.header.sample_bytes and detail != SiteDetail.NONE:
             found = estimates.sites(found, self._sampled)
+        is_counted = self._counts_accesses(folded)
         for site in found:
             record = _site_record(tree, site.id)
             truncated = bool(record.flags & layout.SITE_TRUNCATED)
-            sites.append(Site(self._domain(site.heap), record.frame, site.figures, truncated))
+            domain = self._domain(site.heap)
+            sites.append(
+                Site(domain, record.frame, site.figures, truncated, site.profile, is_counted(site))
+            )
         return tuple(sites)
+
+    def _counts_accesses(self, folded: Folded) -> Callable[[FoldedSite], bool]:
+        """A zero is real only where accesses are known to be reported, and none was lost."""
+        header = self._tables.header
+        if folded.has_gap or folded.refused_accesses or folded.refused_blocks:
+            return lambda _: False
+        accessed = {
+            site.heap for site in folded.sites if site.profile and site.profile.total_accesses
+        }
+
+        def is_counted(site: FoldedSite) -> bool:
+            if site.heap not in accessed:
+                return False
+            # Compiled code tells of a block when that is freed, or at exit.
+            is_compiled = (
+                header.flags & layout.SEGMENT_COMPILED_ACCESSES and site.heap == layout.MALLOC_HEAP
+            )
+            return not (is_compiled and site.figures.live_blocks and not header.exit_stamp)
+
+        return is_counted
+
+    def _record(self, record: FoldedRecord, tree: CallTree) -> Record:
+        parts = (
+            RecordPart(self._domain(heap), _site_record(tree, site).frame, blocks, size)
+            for site, heap, blocks, size in record.parts
+        )
+        return Record(
+            RECORD_KINDS[record.kind],
+            self.segment.seconds_at(record.stamp),
+            self.segment.seconds_at(record.baseline_stamp),
+            _site_record(tree, record.site).frame,
+            record.is_whole,
+            tuple(sorted(parts, key=lambda part: -part.bytes)),
+        )
 
     def _notice(self, event: layout.EventRecord) -> Notice | None:
         domain, value = None, None
@@ -137,7 +184,7 @@ class Target:
         else:
             return None
         kind = Event(event.kind).name.lower()
-        return Notice(self._seconds(event.stamp), kind, domain, name, value)
+        return Notice(self.segment.seconds_at(event.stamp), kind, domain, name, value)
 
     def _shim_is_bypassed(self, folded: Folded) -> bool:
         flags = self._tables.header.flags
@@ -150,13 +197,17 @@ class Target:
         )
 
     def _incomplete_reasons(self, folded: Folded) -> tuple[str, ...]:
+        header = self._tables.header
         from_events = {
             "events_lost": folded.lost_events,
             "daemon_restarted": folded.resumed,
             "block_limit": folded.refused_blocks,
         }
-        from_samples = {"sample_limit": self._tables.header.tables[Table.SAMPLES].refused}
+        from_samples = {"sample_limit": header.tables[Table.SAMPLES].refused}
         reasons = (from_samples if self.segment.header.sample_bytes else from_events) | {
+            "paused": header.flags & layout.SEGMENT_SKIPPED_PAUSE,
+            "thread_ignored": header.flags & layout.SEGMENT_SKIPPED_THREAD,
+            "detached": header.detachments[0],
             "shim_bypassed": self._shim_is_bypassed(folded),
             "segment_damaged": self.damage(),
         }
@@ -171,18 +222,44 @@ class Target:
             "shared_memory": header.refused_memory,
             "daemon_blocks": folded.refused_blocks,
             "daemon_sites": folded.refused_sites,
+            "daemon_accesses": folded.refused_accesses,
+            "thread_names": header.unnamed_threads,
         }
         return {limit: count for limit, count in counts.items() if count}
 
+    def _collection(self) -> str:
+        header = self._tables.header
+        return (
+            "detached"
+            if header.flags & layout.SEGMENT_DETACHED
+            else "paused"
+            if header.paused
+            else "on"
+        )
+
+    def _folded(self, detail: SiteDetail, running: bool) -> Folded:
+        engine = self.segment.engine
+        engine.reader.drain()
+        if detail != SiteDetail.ALL:
+            return engine.folded(detail)
+        with contextlib.suppress(SegmentError):
+            header = self.segment.current_header()
+            if header.exit_stamp and not running:
+                knows_cpu = header.flags & layout.SEGMENT_OBEYS_PAUSE  # both came with one release
+                return engine.folded(
+                    detail, header.exit_stamp, header.exit_cpu % 2**16 if knows_cpu else -1
+                )
+        return engine.folded(detail, engine.stamp_now())
+
     def snapshot(self, detail: SiteDetail, *, running: bool = True) -> Process:
-        self.segment.engine.reader.drain()
-        folded = self.segment.engine.folded(detail)
+        folded = self._folded(detail, running)
         # Afterwards, so that the tables hold every record that a folded event refers to.
         tree = self._read_tables(detail)
         tables = self._tables
         is_sampled = bool(self.segment.header.sample_bytes)
         misses_events = folded.has_gap or folded.refused_blocks or folded.refused_sites
         notices = unpack(folded.notices, layout.EventRecord) if detail == SiteDetail.ALL else []
+        is_unwatched = self.damage() or self._collection() == "detached"
         process = Process(
             id=self.id,
             pid=self.segment.header.pid,
@@ -207,8 +284,22 @@ class Target:
             frames=tree.frames,
             locations=tree.locations,
             has_partial_history=is_sampled and bool(misses_events),
-            exited=None if running or self.damage() else bool(tables.header.exit_stamp),
+            exited=None if running or is_unwatched else bool(tables.header.exit_stamp),
             last_resident_bytes=None if running else self._last_resident_bytes,
-            visible_pid=self._visible_pid if running else None,
+            visible_pid=self.visible_pid if running else None,
+            records=tuple(self._record(record, tree) for record in folded.records),
+            records_made=tuple(tables.header.records),
+            threads=tables.threads,
+            collection=self._collection(),
+            was_paused=self._was_paused or bool(tables.header.flags & layout.SEGMENT_WAS_PAUSED),
         )
-        return without_certainty(process) if self.damage() else process
+        return without_certainty(process) if is_unwatched else process
+
+    def set_paused(self, paused: bool) -> None:
+        flags = self.segment.current_header().flags
+        if not flags & layout.SEGMENT_OBEYS_PAUSE:
+            raise SegmentError("its agent is too old to be paused; restart it")
+        if flags & layout.SEGMENT_DETACHED and not flags & layout.SEGMENT_ATTACHABLE:
+            raise SegmentError("it has detached, without __itt_enable_attach")
+        self.segment.set_paused(paused)
+        self._was_paused |= paused

@@ -12,27 +12,36 @@ from collector import namespace
 from collector.errors import UserError, reason
 
 ITT_VARIABLE = "INTEL_LIBITTNOTIFY64"
+START_PAUSED = "ITT_COLLECTOR_START_PAUSED"
 _AGENT = Path(__file__).absolute().with_name("agent.so")
 # LD_PRELOAD has no quoting, and `env $(...)` splits and expands what it is given.
 _PLAIN_PATH = re.compile(r"[^\s:$*?\[\\\"']+")
 
 
-def agent_path() -> str:
-    if not _AGENT.is_file():
-        raise UserError(f"{_AGENT} is missing; install the package with pip, which builds it")
-    if _PLAIN_PATH.fullmatch(str(_AGENT)):
-        return str(_AGENT)
+def _plain_path(library: Path) -> str:
+    if not library.is_file():
+        raise UserError(f"{library} is missing; install the package with pip, which builds it")
+    if _PLAIN_PATH.fullmatch(str(library)):
+        return str(library)
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    link = cache / "itt-collector" / f"{zlib.crc32(bytes(_AGENT)):08x}" / _AGENT.name
+    link = cache / "itt-collector" / f"{zlib.crc32(bytes(library)):08x}" / library.name
     if not _PLAIN_PATH.fullmatch(str(link)):
-        raise UserError(f"the loader cannot preload {_AGENT}; install under a path without spaces")
+        raise UserError(f"the loader cannot preload {library}; install under a path without spaces")
     try:
         link.parent.mkdir(parents=True, exist_ok=True)
         with contextlib.suppress(FileExistsError):
-            link.symlink_to(_AGENT)
+            link.symlink_to(library)
     except OSError as error:
-        raise UserError(f"cannot link {link} to {_AGENT}: {reason(error)}") from error
+        raise UserError(f"cannot link {link} to {library}: {reason(error)}") from error
     return str(link)
+
+
+def agent_path() -> str:
+    return _plain_path(_AGENT)
+
+
+def memprof_library_path() -> str:
+    return _plain_path(_AGENT.with_name("memprof_runtime.so"))
 
 
 def _other_preloads(environment: Mapping[str, str]) -> list[str]:

@@ -6,7 +6,7 @@ bookkeeping thread, so a process is never seen both as running and as ended, or 
 
 import errno
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
 from collector import namespace
 from collector.budget import Budget
@@ -77,8 +77,10 @@ class Tracker:
         # Last, since the bookkeeper may retire it at once.
         self._targets[file_name] = target
 
-    def attach_new(self) -> None:
+    def attach_new(self, first: Container[str] = ()) -> None:
         self._waiting = self._discovery.still_there(self._waiting) | self._discovery.new_segments()
+        if first:
+            self._waiting = dict(sorted(self._waiting.items(), key=lambda s: s[1] not in first))
         self._is_out_of_resources = False
         while self._waiting and len(self._targets) < self._budget.processes:
             file_name, id_ = next(iter(self._waiting.items()))

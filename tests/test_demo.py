@@ -36,3 +36,18 @@ def test_the_reference_lists_every_metric_and_flag(product):
         section = commands.split(f"\n## {command}\n")[1].split("\n## ")[0]
         assert flags
         assert {flag for flag in flags if flag not in section} == set()
+
+
+def test_every_served_call_is_in_the_manual_and_in_a_test_program():
+    source = (REPOSITORY / "collector/agent.so.c").read_text()
+    served = {
+        a or b
+        for a, b in re.findall(r'(?:SERVE\((\w+)\)|\{"__itt_(\w+)",)', source, re.MULTILINE)
+    }
+    served.remove("call")  # the macro's parameter
+    first_cells = re.findall(
+        r"^\| (`[^|]+)", (REPOSITORY / "docs/itt.md").read_text(), re.MULTILINE
+    )
+    assert set(re.findall(r"`(\w+)`", "".join(first_cells))) == served
+    programs = "".join(path.read_text() for path in REPOSITORY.glob("tests/programs/*"))
+    assert served - set(re.findall(r"__itt_(\w+)\(", programs)) == set()

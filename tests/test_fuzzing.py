@@ -64,7 +64,8 @@ def two_lanes_of_events(options):
     def lane(start):
         return struct.pack("Q56xQII112x", 12, 0, start, 16)
 
-    kinds = [Event.ALLOCATE, Event.MOVE_BEGIN, Event.MOVE_DONE, Event.ALLOCATE, Event.FREE] * 7
+    kinds = [Event.ALLOCATE, Event.MOVE_BEGIN, Event.MOVE_DONE, Event.ALLOCATE, Event.FREE]
+    kinds = [Event.RESET, *kinds, Event.ACCESS, Event.ALLOCATE, Event.RECORD] * 4
     events = (EventRecord(n, 1 + n // 10, 8, 1, 0, 2, kind) for n, kind in enumerate(kinds[:32]))
     lanes = bytes(192) + lane(0) + lane(16)
     return bytes([options, 3]) + lanes + b"\x20" + b"".join(map(bytes, events)) + b"\1\0" * 900

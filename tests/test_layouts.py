@@ -70,7 +70,12 @@ def test_our_declarations_match_intels_headers(tmp_path, build):
             equalities.append(
                 (f"offsetof(struct {ours}, {our_field})", f"offsetof({intels}, {their_field})")
             )
+    equalities += [
+        ("__itt_heap_leaks", 1 << layout.RECORD_LEAKS),
+        ("__itt_heap_growth", 1 << layout.RECORD_GROWTH),
+    ]
     headers = [
+        ITTAPI / "include/ittnotify.h",
         ITTAPI / "src/ittnotify/ittnotify_config.h",
         REPOSITORY / "collector/agent/itt_abi.h",
     ]

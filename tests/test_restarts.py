@@ -24,6 +24,9 @@ def restartable(start_daemon, state):
 
 def figures(daemon):
     processes = [{k: v for k, v in p.items() if k not in OF_THE_MOMENT} for p in daemon.processes()]
+    for site in (site for p in processes if p["running"] for site in p["sites"]):
+        # Live blocks grow older.
+        site["memprof"] = {k: v for k, v in site["memprof"].items() if "time" not in k.lower()}
     metrics = {
         (name, labels): value
         for (name, labels), value in daemon.metrics().items()
@@ -147,6 +150,45 @@ def test_no_published_total_falls_after_a_kill(mallocs, restartable, start_targe
     assert len(before) > 40
     assert {key: after[key] for key in before} == before
     second.stop()
+
+
+def test_a_kill_neither_loses_nor_revives_a_process_that_had_ended(
+    loads, restartable, start_target, state, namespace
+):
+    daemon = restartable()
+    target = start_target(loads, "two_phases", "100", "50", malloc=True)
+    target.reached()
+    daemon.stop()
+    daemon = restartable()
+    saved = (path := state / f"{namespace}.state").read_bytes()
+    target.finish()
+    eventually(lambda: path.read_bytes() != saved)
+    (capture,) = (state / "exits").iterdir()
+    daemon.kill()
+    evidence = capture.read_bytes()
+    daemon = restartable()
+    assert daemon.metric("itt_heap_allocations_total", program="loads", domain="malloc") == 250
+    assert daemon.processes() == []
+    daemon.stop()
+    assert capture.read_bytes() == evidence
+
+
+def test_the_processes_that_had_room_keep_it(loads, mallocs, start_daemon, start_target, state):
+    def with_room_for_two():
+        return start_daemon(
+            "--state-dir", state, inside=("sh", "-c", 'ulimit -n 50; exec "$@"', "sh")
+        )
+
+    daemon = with_room_for_two()
+    start_target(loads, "hoard", "1000", malloc=True).reached()
+    daemon.processes()
+    for _ in range(6):
+        start_target(mallocs, "leak_and_wait", malloc=True).reached()
+    before = figures(daemon)[0]
+    daemon.stop()
+    daemon = with_room_for_two()
+    assert figures(daemon)[0] == before
+    daemon.stop()
 
 
 def test_a_process_whose_segment_went_between_two_daemons_is_not_a_leak(

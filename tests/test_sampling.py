@@ -99,6 +99,16 @@ def test_an_allocator_built_on_its_own_public_functions_counts_once(build, mallo
         assert plain == exact == sampled
 
 
+def test_an_operator_that_calls_free_counts_once_beside_new_samples(build, product):
+    variables = {"LD_PRELOAD": require_library("libjemalloc.so.2")}
+    program = build("handing_over.cc")
+    heaps = [
+        product.run(program, flags=flags, variables=variables).process["heaps"][0]
+        for flags in ([], ["--sample-bytes=2K"])
+    ]
+    assert pick(heaps[0], *TOTALS) == pick(heaps[1], *TOTALS)
+
+
 def test_a_child_forked_by_a_signal_handler_survives_the_quick_way(loads, product):
     parent, *children = product.run(
         loads, "fork_in_handler", flags=["--sample-bytes=512K"]

@@ -82,6 +82,8 @@ static bool read_segments(struct module_scratch *scratch, size_t count,
         if (header->p_type == PT_DYNAMIC) matches = start == (uintptr_t)map->l_ld;
         if (header->p_type == PT_GNU_EH_FRAME) draft->unwind.header = start;
         if (header->p_type != PT_LOAD) continue;
+        if ((header->p_flags & PF_X) && !draft->code.end)
+            draft->code = (struct address_range){start, end};
         if (start < draft->start) draft->start = start;
         if (end > draft->end) draft->end = end;
         if ((header->p_flags & PF_R) && readable < MAX_READABLE_RANGES)
@@ -90,8 +92,7 @@ static bool read_segments(struct module_scratch *scratch, size_t count,
     return matches;
 }
 
-/* The daemon has another working directory, and looks at the file later. */
-static void identify_file(struct module *draft) {
+void identify_file(struct module *draft) {
     struct module_scratch *scratch = (struct module_scratch *)draft;
     const char *name = *draft->name ? draft->name : settings.executable;
     struct stat file;

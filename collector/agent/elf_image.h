@@ -29,3 +29,7 @@ struct image_place {
 /* False if the memory is gone or is not that file. `module` becomes NULL if there is no room. */
 bool elf_image_module(struct module_scratch *scratch, const struct image_place *place,
                       struct module **module);
+
+/* Notes the size, time and full path of the file that a scratch's draft names, if it is one: the
+ * daemon has another working directory, and looks later. */
+void identify_file(struct module *draft);

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "control.h"
 #include "handles.h"
 #include "loader.h"
 #include "samples.h"
@@ -96,6 +97,13 @@ INLINE bool happened_since(const struct last_event *event, uint32_t mark, const 
 INLINE void allocate(const struct heap_call *call, uint32_t mark, const void *block, size_t size,
                      const struct caller *caller) {
     struct thread_heap *state = call->state;
+    /* A pause that was over before this thread allocated again has left its mark too. */
+    if (call->writer && state->cell && unlikely(load_relaxed(&state->cell->values[HEAP_HELD])))
+        call->writer->is_held = true;
+    if (control_skips(call->session, call->writer)) {
+        if (state) state->being_freed = NULL;
+        return;
+    }
     if (state && unlikely(happened_since(&state->allocated, mark, block)) &&
         !happened_since(&state->freed, state->allocated.serial, block)) {
         if (size == state->allocated_size) return;
@@ -125,6 +133,7 @@ INLINE void release(const struct heap_call *call, enum event_kind kind, const vo
 }
 
 static void fail(const struct heap_call *call, uint32_t mark) {
+    if (control_skips(call->session, call->writer)) return;
     if (call->state && happened_since(&call->state->failed, mark, NULL)) return;
     tally(call, HEAP_FAILURES, 1);
     if (call->state) call->state->failed.serial = ++this_thread.seat->serial;
@@ -153,7 +162,7 @@ void heap_free_begin(struct heap *heap, const void *block, const struct caller *
     if (!block || !call_enter(&call, heap)) return;
     release(&call, EVENT_FREE, block, caller);
     if (call.state) call.state->being_freed = block;
-    close_quick_way(&call);
+    if (caller) close_quick_way(&call); /* the shim, which has none, closes it only for its call */
     call_leave(&call);
 }
 

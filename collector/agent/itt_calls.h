@@ -47,3 +47,29 @@ void itt_module_load(uintptr_t start, uintptr_t end, const char *path);
 void itt_module_unload(uintptr_t start);
 void itt_module_load_with_sections(const struct itt_module *object);
 void itt_module_unload_with_sections(const struct itt_module *object);
+
+/* itt_records.c */
+void itt_heap_reset_detection(unsigned mask);
+void itt_heap_record(unsigned mask);
+void itt_heap_record_memory_growth_begin(void);
+void itt_heap_record_memory_growth_end(void);
+
+/* accesses.c */
+void itt_memory_access(const void *address, size_t size);
+void itt_heap_internal_access_begin(void);
+void itt_heap_internal_access_end(void);
+
+/* itt_control.c */
+void itt_pause(void);
+void itt_resume(void);
+void itt_pause_scoped(int scope);
+void itt_resume_scoped(int scope);
+void itt_detach(void);
+void itt_enable_attach(void);
+void itt_thread_set_name(const char *name);
+void itt_thread_ignore(void);
+int itt_thr_name_set(const char *name, int length);
+
+/* itt_arrays.c */
+int itt_av_save(const void *data, int rank, const int *dimensions, int type, const char *path,
+                int by_column);

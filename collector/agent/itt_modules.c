@@ -1,4 +1,5 @@
 /* ITT's module calls, which report code that bypassed the loader. */
+#include "elf_image.h"
 #include "handles.h"
 #include "itt_calls.h"
 #include "loader.h"
@@ -14,6 +15,11 @@ static void replace(uint64_t key, struct module *draft) {
     struct writer *writer = writer_begin(true);
     if (!writer) return;
     loader_poll(writer);
+    /* Only __itt_module_load names a file. Another may be there when it is next loaded. */
+    if (draft && !draft->itt_id && *draft->name && loader_scratch(writer)) {
+        writer->scratch->draft = *draft;
+        identify_file(draft = &writer->scratch->draft);
+    }
     struct slot *slot = handle_find(key);
     if (!slot && draft) slot = handle_add(key, &(struct slot){0}, sizeof *slot);
     struct module *module = slot && draft ? module_intern(draft, NULL) : NULL;

@@ -55,7 +55,7 @@ static bool is_consistent(void) {
     return ((volatile struct r_debug *)&_r_debug)->r_state != RT_DELETE;
 }
 
-static struct module_scratch *scratch_of(struct writer *writer) {
+struct module_scratch *loader_scratch(struct writer *writer) {
     if (!writer->scratch)
         writer->scratch = arena_take(&writer->session->arena, sizeof *writer->scratch);
     return writer->scratch;
@@ -120,7 +120,7 @@ static void mark_missing(struct writer *writer, uint32_t scan) {
 }
 
 void loader_scan(struct writer *writer) {
-    if (!is_consistent() || !scratch_of(writer) ||
+    if (!is_consistent() || !loader_scratch(writer) ||
         atomic_exchange(&writer->session->scanning, true))
         return;
     unsigned count = *loader_count;
@@ -193,7 +193,7 @@ static struct module *ask_loader(struct writer *writer, uintptr_t address) {
 }
 
 struct module *loader_module_at(struct writer *writer, uintptr_t address) {
-    if (!scratch_of(writer)) return NULL;
+    if (!loader_scratch(writer)) return NULL;
     struct module *module = (find_object ? ask_loader : search_list)(writer, address);
     if (module && !load_relaxed(&module->loaded)) {
         /* It may have taken the place of another, which leaves the loader's count as it was. */

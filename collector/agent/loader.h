@@ -13,6 +13,9 @@ SHARED _Atomic unsigned loader_count_scanned;
 void loader_prepare(void);
 void loader_scan(struct writer *writer);
 
+/* Makes the writer's `scratch` if it has none. NULL without memory. */
+struct module_scratch *loader_scratch(struct writer *writer);
+
 /* Scans now, whether or not the count has changed. */
 void loader_rescan(bool start_session);
 

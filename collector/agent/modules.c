@@ -14,8 +14,10 @@ static _Atomic(struct module *) newest;
 struct module *modules_newest(void) { return load_acquire(&newest); }
 
 static uint64_t identity_of(const struct module *module) {
-    uint64_t words[] = {module->source, module->start, module->end, module->itt_id,
-                        module->unwind.header};
+    uint64_t words[] = {
+        module->source,        module->start,
+        module->end,           module->itt_id,
+        module->unwind.header, module->source == SOURCE_ITT ? module->file_mtime_ns : 0};
     uint64_t hash = hash_text(hash_bytes(0, words, sizeof words), module->name);
     /* Without its top bits, a key lies in the index's first page: every start pays for each. */
     return hash_bytes(hash, module->build_id, module->build_id_size) >> 3;
@@ -25,7 +27,7 @@ struct module *module_intern(struct module *draft, void (*complete)(struct modul
     uint64_t identity = identity_of(draft);
     struct module *known = (struct module *)index_find(&identities, identity);
     if (known) return known;
-    draft->path = draft->name;
+    if (!draft->path) draft->path = draft->name;
     if (complete) complete(draft);
     struct module *module = arena_take(&arena, sizeof *module);
     if (!module) return NULL;
@@ -56,7 +58,13 @@ uint32_t module_record_id(struct session *session, struct module *module) {
     id = table_append(&session->segment, TABLE_MODULES, 1, (void **)&record);
     if (id) {
         record->source = module->source;
-        record->path = segment_add_name(&session->segment, module->path, MAX_PATH);
+        /* An ITT host's module is shown as the host spells it. */
+        const char *shown = module->source == SOURCE_ITT ? module->name : module->path;
+        record->path = segment_add_name(&session->segment, shown, MAX_PATH);
+        if (shown != module->path)
+            record->file = segment_add_name(&session->segment, module->path, MAX_PATH);
+        record->code_start = module->code.start;
+        record->code_end = module->code.end;
         record->start = module->start;
         record->end = module->end;
         record->bias = module->bias;
@@ -75,6 +83,8 @@ static void publish_change(struct writer *writer, struct module *module, enum ev
     if (!id) return;
     struct module_record *record = record_at(writer->session, id);
     if (kind == EVENT_MODULE_LOAD) add_relaxed(&record->loads, 1);
+    store_relaxed(kind == EVENT_MODULE_LOAD ? &record->loaded_stamp : &record->unloaded_stamp,
+                  clock_stamp());
     publish_state(record, module);
     lane_offer(&writer->lane, (struct event){.kind = kind, .address = id});
 }

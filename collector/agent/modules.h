@@ -10,6 +10,7 @@
 struct module {
     enum module_source source;
     uintptr_t start, end, bias;
+    struct address_range code;
     /* As its source spells it. `path` is the same made absolute, where that is a file. */
     const char *name, *path;
     uint64_t itt_id;

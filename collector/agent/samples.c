@@ -106,6 +106,7 @@ static void allocate(const struct heap_call *call, const void *block, size_t siz
                      const struct caller *caller, const struct sample_matches *found) {
     /* malloc never hands out a live block, so its free went unseen. */
     if (found->own.record && !found->own.state.mover && call->heap == MALLOC_HEAP &&
+        !load_relaxed(&call->session->segment.header->detachments.events) &&
         (load_relaxed(&call->session->segment.header->flags) & SEGMENT_SHIM))
         session_add_flags(SEGMENT_SHIM_BYPASSED);
     drop(call, block, found->own, false);
@@ -150,8 +151,12 @@ void samples_follow(struct heap_call call, enum event_kind kind, const void *blo
     /* Every allocation since, in any heap and by either way, would have moved the count. */
     bool temporary = call.state && call.state->allocated.block == block &&
                      call.writer->seat->until_sample == call.state->until_sample_then;
-    /* A block freed through the wrong heap is gone all the same. */
-    struct sample_slot released = found.own.record ? found.own : found.foreign;
+    /* A block freed through the wrong heap is gone all the same. Once allocations have been
+     * skipped, it may as well be one of those. */
+    struct sample_slot released =
+        found.own.record || load_relaxed(&call.session->segment.header->first_skip_stamp)
+            ? found.own
+            : found.foreign;
     bool is_moving = released.record && released.state.mover == lane;
     switch (kind) {
     case EVENT_ALLOCATE: return allocate(&call, block, size, caller, &found);

@@ -7,6 +7,7 @@
 #include "loader.h"
 #include "modules.h"
 #include "stack_window.h"
+#include "writer.h"
 
 enum { SESSION_ARENA_BYTES = 256 << 20 };
 
@@ -17,7 +18,7 @@ enum { SEATS = MAX_LANES + MAX_LANES / 2 };
 /* The memory that fork wipes. Only what is touched takes room. */
 struct unshared {
     struct status {
-        _Atomic(struct session *) session;
+        _Atomic(struct session *) session, detached_session;
         _Atomic bool failed;
     } status;
     struct seat seats[SEATS];
@@ -35,10 +36,19 @@ _Thread_local struct thread_state this_thread
 
 /* These are inherited. */
 static _Atomic uint32_t seats_taken;
-static _Atomic uint32_t lasting_flags;
+static _Atomic uint32_t lasting_flags = SEGMENT_OBEYS_PAUSE;
+static _Atomic bool is_detached, starts_paused;
 static _Atomic(struct session *) latest_session;
 static _Atomic uint32_t latest_generation;
 static int first_pid;
+
+/* The daemon may have paused us, and the child will not have the word that says so. */
+static void before_fork(void) {
+    struct session *session = session_enter(false);
+    if (!session) return;
+    store_relaxed(&starts_paused, load_relaxed(&session->segment.header->paused) != 0);
+    session_leave();
+}
 
 /* fork may be called by a signal handler that interrupted a write, and the child may return into
  * that write. It must then find memory where the parent's segment and session were. */
@@ -80,7 +90,8 @@ void session_prepare(void) {
         stack_window_prepare();
         /* These two may call malloc. Until `status` is in place, the shim records nothing. */
         loader_prepare();
-        pthread_atfork(NULL, NULL, in_forked_child);
+        store_relaxed(&starts_paused, settings.starts_paused);
+        pthread_atfork(before_fork, NULL, in_forked_child);
         seats = unshared->seats;
         sample_filter = unshared->sample_filter;
         status = &unshared->status;
@@ -107,13 +118,48 @@ static struct session *create(void) {
     session->arena.limit = SESSION_ARENA_BYTES;
     uint32_t flags =
         load_relaxed(&lasting_flags) | (session->pid == first_pid ? 0 : SEGMENT_FORKED);
-    if (segment_create(&session->segment, flags)) return session;
-    discard(session);
-    return NULL;
+    bool paused = load_relaxed(&starts_paused);
+    if (!segment_create(&session->segment, flags | (paused ? SEGMENT_WAS_PAUSED : 0))) {
+        discard(session);
+        return NULL;
+    }
+    store_relaxed(&session->segment.header->paused, paused);
+    return session;
+}
+
+void session_detach(struct session *session) {
+    /* First, so that whoever finds the slot empty does not start another session. */
+    atomic_store(&is_detached, true);
+    if (!atomic_exchange(session_slot, NULL)) return;
+    atomic_fetch_or(&session->segment.header->flags, SEGMENT_DETACHED);
+    count_loss(&session->segment.header->detachments);
+    writers_leave_quick_way(session);
+    /* Pairs with the exchange in session_attach_again, and the load in detached_session. */
+    store_release(&status->detached_session, session);
+}
+
+static struct session *detached_session(void) { return load_acquire(&status->detached_session); }
+
+void session_attach_again(void) {
+    if (!load_relaxed(&is_detached) || !(load_relaxed(&lasting_flags) & SEGMENT_ATTACHABLE)) return;
+    struct session *session = atomic_exchange(&status->detached_session, NULL);
+    if (session) {
+        store_release(session_slot, session); /* pairs with session_if_started */
+        /* Only now does every free reach us again. */
+        count_loss(&session->segment.header->detachments);
+        atomic_fetch_and(&session->segment.header->flags, ~(uint32_t)SEGMENT_DETACHED);
+    }
+    /* The second is a forked child, which has yet to start. */
+    if (session || first_pid != sys(getpid)) atomic_store(&is_detached, false);
 }
 
 /* Threads that race here each make a segment, and all but one throw theirs away: nobody waits. */
 struct session *session_start(void) {
+    if (atomic_load(&is_detached)) {
+        struct session *detached = detached_session();
+        if (detached && !load_relaxed(&detached->segment.header->paused)) session_attach_again();
+        return session_if_started();
+    }
     if (load_relaxed(&status->failed)) return session_if_started();
     struct session *session = create(), *winner = NULL;
     if (!session) {
@@ -135,6 +181,8 @@ struct session *session_start(void) {
 
 void session_add_flags(uint32_t flags) {
     atomic_fetch_or(&lasting_flags, flags);
+    struct session *detached = detached_session();
+    if (detached) atomic_fetch_or(&detached->segment.header->flags, flags);
     struct session *session = session_enter(false);
     if (!session) return;
     atomic_fetch_or(&session->segment.header->flags, flags);

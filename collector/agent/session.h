@@ -15,7 +15,8 @@ struct session {
     _Atomic(struct writer *) writers;
     _Atomic uint32_t writer_count, writers_at_next_sweep;
     _Atomic bool scanning; /* the loader's list; whoever finds it set moves on */
-    struct index sites, frames;
+    _Atomic uint32_t named_threads;
+    struct index sites, frames, thread_names;
     _Atomic(struct counter_cell *) counter_cells[MAX_COUNTERS];
     struct sample_table samples;
 };
@@ -73,6 +74,11 @@ INLINE struct session *session_enter(bool start) {
     if (unlikely(!session) && (!start || !(session = session_start()))) session_leave();
     return session;
 }
+
+/* Until session_attach_again, or the daemon's resume, session_enter gives NULL. Both need
+ * SEGMENT_ATTACHABLE. A forked child is detached too. */
+void session_detach(struct session *session);
+void session_attach_again(void);
 
 /* For this process's segment, and those of its children to come. */
 void session_add_flags(uint32_t flags);

@@ -85,6 +85,7 @@ bool settings_read(void) {
     settings.max_wait_ns = read_max_wait_ns();
     settings.sample_bytes = read_sample_bytes();
     settings.portable = *(variable("ITT_COLLECTOR_PORTABLE") ?: "") == '1';
+    settings.starts_paused = *(variable("ITT_COLLECTOR_START_PAUSED") ?: "") == '1';
     read_executable();
     const char *slash = strrchr(settings.executable, '/');
     const char *program =

@@ -18,6 +18,7 @@ struct settings {
     size_t page_size;
     /* Take every fallback, as on another processor with an old glibc and kernel. */
     bool portable;
+    bool starts_paused;
 };
 
 SHARED struct settings settings;

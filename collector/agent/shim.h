@@ -7,6 +7,10 @@
 enum shim_state { SHIM_UNRESOLVED, SHIM_FORWARDING, SHIM_RECORDING };
 SHARED enum shim_state shim_state;
 
+/* A seat has this cell during an operator delete that is already tallied, in case that calls free.
+ */
+SHARED struct cell_record unread_cell;
+
 void shim_resolve(void);
 void shim_resolve_loader(void);
 void shim_resolve_operators(const void *next_malloc);

@@ -3,10 +3,12 @@
 #include <malloc.h>
 #include <stdlib.h>
 
+#include "accesses.h"
 #include "loader.h"
 #include "shim.h"
 
 enum shim_state shim_state;
+struct cell_record unread_cell;
 
 extern size_t __sanitizer_get_allocated_size(const void *block) __attribute__((weak));
 
@@ -59,6 +61,7 @@ void shim_resolve(void) {
     if (!__sanitizer_get_allocated_size) {
         session_prepare();
         session_add_flags(SEGMENT_SHIM);
+        accesses_prepare(next.malloc);
         shim_state = SHIM_RECORDING;
     }
     errno = saved;
@@ -82,6 +85,7 @@ void shim_resolve(void) {
     do {                                                                                           \
         if (!shim_records()) return reallocation;                                                  \
         bool is_quick = quick_may_allocate(size) && !sample_table_may_hold(old_block);             \
+        accesses_before_release(old_block);                                                        \
         if (!is_quick) heap_move_begin(&malloc_heap, old_block);                                   \
         struct outer_call call = outer_call_begin();                                               \
         void *block = reallocation;                                                                \
@@ -155,7 +159,8 @@ EXPORT void *reallocarray(void *old_block, size_t count, size_t size) {
 }
 
 __attribute__((noinline)) static void slow_free(void *block) {
-    if (shim_records()) heap_freeing_malloc_block(block);
+    accesses_before_release(block);
+    if (shim_records() && this_thread.seat->cell != &unread_cell) heap_freeing_malloc_block(block);
     next.free(block);
 }
 

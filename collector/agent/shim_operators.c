@@ -120,14 +120,10 @@ static void any_delete(const struct form *form, void *block, size_t second, size
     delete_function *next = form->next;
     if (!next) return free(block);
     if (!records || !form->is_allocators || !block) return next(block, second, third);
-    /* If the operator calls free, that is tallied where nobody reads it. */
-    static struct cell_record unread;
     bool is_quick = quick_freeing(block);
+    if (!is_quick) heap_free_begin(&malloc_heap, block, NULL);
     struct outer_call call = outer_call_begin();
-    if (is_quick && call.cell)
-        call.seat->cell = &unread;
-    else if (!is_quick)
-        heap_free_begin(&malloc_heap, block, NULL);
+    if (is_quick && call.cell) call.seat->cell = &unread_cell;
     next(block, second, third);
     if (!is_quick) heap_free_end(&malloc_heap);
     outer_call_end(call);

@@ -29,7 +29,9 @@ INLINE void outer_call_end(struct outer_call call) {
 INLINE bool quick_may_allocate(size_t size) {
     struct seat *seat = this_thread.seat;
     /* One comparison turns away both a size of 0 and the block that is sampled. */
-    return likely(seat->cell) && likely(size - 1 < seat->until_sample);
+    struct cell_record *cell = seat->cell;
+    return likely(cell) && likely(size - 1 < seat->until_sample) &&
+           likely(!load_relaxed(&cell->values[HEAP_HELD]));
 }
 
 /* False, with nothing changed, if the allocation turned out to be special. */

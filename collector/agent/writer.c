@@ -71,6 +71,9 @@ static struct writer *claim(struct session *session) {
     if (!writer) return NULL;
     writer->busy = false;
     writer->nested = NULL;
+    writer->is_ignored = false;
+    writer->internal_accesses = 0;
+    writer->thread_cell = NULL;
     writer->seat->serial = 0; /* what a mark taken before the claim says */
     walker_reset(&writer->walker);
     heap_forget_calls(writer);
@@ -100,6 +103,11 @@ struct writer *writer_enter_slowly(struct session *session) {
         if (!(*place)->busy) return writer_occupy(*place);
     }
     return NULL;
+}
+
+void writers_leave_quick_way(struct session *session) {
+    for (struct writer *writer = newest_writer(session); writer; writer = writer->older)
+        __atomic_store_n(&writer->seat->cell, NULL, __ATOMIC_RELAXED);
 }
 
 struct cell_record *writer_add_cell(struct writer *writer, enum cell_kind kind, uint32_t owner) {

@@ -11,6 +11,10 @@ enum { COUNTERS_PER_PAGE = 64 };
 struct writer {
     /* A signal handler that finds its thread's writer busy takes one of its own: `nested`. */
     volatile bool busy;
+    /* `is_held`: it skipped its last allocation, or is ignored. */
+    bool is_ignored, is_held;
+    uint32_t internal_accesses; /* how deep it is in the allocator's own */
+    struct cell_record *thread_cell;
     struct writer *nested;
     struct session *session;
     struct seat *seat;
@@ -64,6 +68,9 @@ static inline void writer_end(struct writer *writer) {
     writer_leave(writer);
     session_leave();
 }
+
+/* From any thread. One that is inside the next allocator meanwhile stays on it. */
+void writers_leave_quick_way(struct session *session);
 
 /* A cell of this writer's own, or NULL if the table is full. */
 struct cell_record *writer_add_cell(struct writer *writer, enum cell_kind kind, uint32_t owner);

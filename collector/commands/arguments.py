@@ -77,6 +77,12 @@ def _positive(text: str) -> int:
     return int(text)
 
 
+def _process(text: str) -> str:
+    if not (process := re.fullmatch(r"0*([0-9]{1,10}(-[0-9a-f]{1,32})?)", text.strip().lower())):
+        raise argparse.ArgumentTypeError(f"{text!r} is neither a PID nor an id such as 41-9f3a02c7")
+    return process[1]
+
+
 def _file_name(text: str) -> str:
     if text in ("", "-"):
         raise argparse.ArgumentTypeError(f"{text!r} is not a file name")
@@ -107,6 +113,10 @@ def _add_max_memory(parser: argparse.ArgumentParser, share: str) -> None:
     )
 
 
+def _add_paused(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--paused", action="store_true", help="record no allocation until a resume")
+
+
 def _add_debug_dir(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--debug-dir",
@@ -124,6 +134,7 @@ def _add_run(parser: argparse.ArgumentParser) -> None:
         "-o", "--output", metavar="CAPTURE", type=_file_name, help="save a capture for `report`"
     )
     _add_sample_bytes(parser, "0")
+    _add_paused(parser)
     _add_max_memory(parser, "half")
     parser.add_argument("--no-malloc", action="store_true", help="record ITT calls only")
     parser.add_argument("--listen", metavar="ADDR", type=_address, help="serve HTTP meanwhile")
@@ -172,6 +183,16 @@ def _add_serve(parser: argparse.ArgumentParser) -> None:
 def _add_env(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--malloc", action="store_true", help="also record malloc and new")
     _add_sample_bytes(parser, "512K with --malloc, otherwise 0")
+    _add_paused(parser)
+    parser.add_argument(
+        "--memprof-library",
+        action="store_true",
+        help="print instead the library to link after compiling with -fmemory-profile",
+    )
+
+
+def _add_switch(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("process", metavar="PID", type=_process, help="a PID, or a process's id")
 
 
 def _add_report(parser: argparse.ArgumentParser) -> None:
@@ -182,7 +203,19 @@ def _add_report(parser: argparse.ArgumentParser) -> None:
         type=_file_name,
         help="a capture, a daemon's URL or a state directory (default: the local daemon)",
     )
-    parser.add_argument("--format", type=str.lower, choices=("text", "json"), default="text")
+    parser.add_argument(
+        "--format",
+        type=str.lower,
+        choices=("text", "json", "memprof-yaml", "memprof-raw"),
+        default="text",
+    )
+    parser.add_argument(
+        "--memprof-version",
+        type=int,
+        choices=(1, 4),
+        default=4,
+        help="of memprof-raw: 4 for LLVM 19 and later (default), 1 for LLVM 15",
+    )
     parser.add_argument("-o", "--output", metavar="FILE", help="write here, not to stdout")
     chosen = parser.add_mutually_exclusive_group()
     chosen.add_argument("--program", metavar="NAME", help="show only this program")
@@ -203,6 +236,8 @@ def parse(arguments: list[str]) -> argparse.Namespace:
         ("serve", _add_serve, "collect from any number of processes, and serve metrics"),
         ("env", _add_env, "print the variables that make a process report to the daemon"),
         ("report", _add_report, "show a daemon's figures, or a capture's"),
+        ("pause", _add_switch, "stop recording a running process's allocations"),
+        ("resume", _add_switch, "record a paused process's allocations again"),
     ):
         add_flags(commands.add_parser(name, help=purpose, description=f"{purpose.capitalize()}."))
     options, unknown = parser.parse_known_args(arguments)

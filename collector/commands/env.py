@@ -4,18 +4,23 @@ import argparse
 import os
 
 from collector.namespace import Namespace
-from collector.target_environment import agent_variables
+from collector.target_environment import START_PAUSED, agent_variables, memprof_library_path
 
 _USUAL_SAMPLE_BYTES = 512 << 10
 
 
 def main(options: argparse.Namespace) -> int:
+    if options.memprof_library:
+        print(memprof_library_path())
+        return 0
     space = Namespace.from_environment()
     variables = agent_variables(space, malloc=options.malloc, inherited=os.environ)
     if options.sample_bytes is not None:
         variables["ITT_COLLECTOR_SAMPLE_BYTES"] = str(options.sample_bytes)
     elif options.malloc:
         variables["ITT_COLLECTOR_SAMPLE_BYTES"] = str(_USUAL_SAMPLE_BYTES)
+    if options.paused:
+        variables[START_PAUSED] = "1"
     for name, value in variables.items():
         print(f"{name}={value}")
     return 0

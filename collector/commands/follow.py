@@ -57,6 +57,7 @@ async def _collect(
     child: Child,
     space: namespace.Namespace,
     listener: socket.socket | None,
+    control: socket.socket,
     options: argparse.Namespace,
 ) -> tuple[Report, int]:
     """Also returns how many processes were left running."""
@@ -75,7 +76,7 @@ async def _collect(
         lambda: loop.call_soon_threadsafe(exited.set),
         lambda: loop.is_closed() or loop.call_soon_threadsafe(on_late_stop),
     )
-    async with daemon.running(listener):
+    async with daemon.running(listener, control):
         await exited.wait()
         left = await _linger(daemon, space, options.linger, hurry)
         reading_symbols = True
@@ -90,7 +91,14 @@ async def _collect(
 
 
 def _said_something(process: Process) -> bool:
-    return bool(process.heaps or process.counters or process.module_loads["itt"])
+    return bool(
+        process.heaps
+        or process.counters
+        or process.module_loads["itt"]
+        or process.records
+        or process.threads
+        or process.was_paused
+    )
 
 
 def _programs_named_in(command: list[str]) -> set[str]:
@@ -131,9 +139,10 @@ def follow(
     child: Child,
     space: namespace.Namespace,
     listener: socket.socket | None,
+    control: socket.socket,
     options: argparse.Namespace,
 ) -> int:
-    report, left = uvloop.run(_collect(child, space, listener, options))
+    report, left = uvloop.run(_collect(child, space, listener, control, options))
     _show(report)
     _explain_absences(report, options, left)
     if number := child.killed_by():

@@ -19,6 +19,7 @@ from collector.model import Report
 from collector.output import check_writable, write_file
 from collector.progress import Progress
 from collector.views import json_report, summary
+from collector.views.memprof_export import Export
 
 # The daemon may first have to read the symbols of a large program.
 _PATIENCE_SECONDS = 600
@@ -97,6 +98,12 @@ def _only(report: Report, program: str) -> Report:
 def _render(report: Report, options: argparse.Namespace) -> Iterable[bytes]:
     if options.format == "json":
         return json_report.render(report)
+    if options.format.startswith("memprof"):
+        export, is_raw = Export(report), options.format == "memprof-raw"
+        chunks = [export.raw(options.memprof_version)] if is_raw else export.yaml()
+        for caveat in export.caveats(has_densities=is_raw and options.memprof_version > 1):
+            say(caveat)
+        return chunks
     usual = summary.USUAL_DETAIL
     detail = summary.Detail(options.top or usual.sites, options.frames or usual.frames)
     return [summary.render(report, detail).encode()]
@@ -114,6 +121,8 @@ def _print(chunks: Iterable[bytes]) -> None:
 
 def main(options: argparse.Namespace) -> int:
     to_file = options.output not in (None, "-")
+    if options.format == "memprof-raw" and not to_file and os.isatty(1):
+        raise UserError("memprof-raw is binary; name a file with -o", exit_status=2)
     if to_file:
         check_writable(options.output)
         if options.source and Path(options.output).resolve() == Path(options.source).resolve():

@@ -11,12 +11,13 @@ from typing import NamedTuple
 from collector import layout
 from collector.engine import _native
 from collector.engine._native import Pump, set_allowance
-from collector.model import ANOMALY_KINDS, LIFETIME_BOUNDS, SIZE_BOUNDS, Figures
+from collector.model import ANOMALY_KINDS, LIFETIME_BOUNDS, SIZE_BOUNDS, Figures, Profile
 
 __all__ = [
     "NOTHING_FOLDED",
     "Engine",
     "Folded",
+    "FoldedRecord",
     "FoldedSite",
     "Pump",
     "SampledSite",
@@ -33,10 +34,12 @@ _SCALARS = Figures._fields.index("anomalies")
 _SIZES = _SCALARS + len(ANOMALY_KINDS)
 _LIFETIMES = _SIZES + _BUCKETS
 _FIGURE_WORDS = _LIFETIMES + _BUCKETS
-_SITE = struct.Struct(f"{3 + _FIGURE_WORDS}Q")
+_PROFILE_AT = 3 + _FIGURE_WORDS
+_SITE = struct.Struct(f"{_PROFILE_AT + len(Profile._fields)}Q")
 _HEAP = struct.Struct(f"{5 + len(ANOMALY_KINDS) + _FIGURE_WORDS}Q")
-_ACCOUNT = struct.Struct("8Q")
-_SAMPLED_SITE = struct.Struct("6Q")
+_ACCOUNT = struct.Struct("12Q")
+_RECORD, _PART = struct.Struct("6Q"), struct.Struct("4Q")
+_SAMPLED_SITE = struct.Struct("8Q")
 _SHARDS = 64
 
 _CALIBRATION_SECONDS = 0.003
@@ -59,6 +62,7 @@ class FoldedSite(NamedTuple):
     id: int
     heap: int
     figures: Figures
+    profile: Profile | None = None
 
 
 class SampledSite(NamedTuple):
@@ -69,18 +73,31 @@ class SampledSite(NamedTuple):
     # These two are read only with SiteDetail.ALL.
     allocations: int
     allocated_bytes: int
+    unverified_blocks: int
+    unverified_bytes: int
+
+
+class FoldedRecord(NamedTuple):
+    kind: int
+    stamp: int
+    baseline_stamp: int
+    site: int
+    is_whole: bool
+    parts: list[tuple[int, int, int, int]]  # site, heap, blocks and bytes
 
 
 class Folded(NamedTuple):
     heaps: dict[int, FoldedHeap]
     sites: list[FoldedSite]
     notices: bytes  # layout.EventRecord, oldest first
+    records: list[FoldedRecord]
     events: int
     lost_events: int
     refused_blocks: int
     refused_sites: int
     resumed: bool  # an earlier daemon took the first events, and left no state
     has_gap: bool
+    refused_accesses: int
 
 
 class SavedLedger(NamedTuple):
@@ -92,6 +109,7 @@ class SavedLedger(NamedTuple):
     sites: bytes
     notices: bytes
     lanes: bytes
+    records: bytes
 
 
 def _paired_clocks() -> tuple[int, int]:
@@ -127,6 +145,22 @@ def _figures(words: tuple[int, ...]) -> Figures:
 NOTHING_FOLDED = FoldedHeap(_figures((0,) * _FIGURE_WORDS), 0, 0.0, (0,) * len(ANOMALY_KINDS))
 
 
+def _records(packed: bytes) -> Iterator[FoldedRecord]:
+    end = 0
+    while end < len(packed):
+        *heading, is_whole, count = _RECORD.unpack_from(packed, end)
+        start, end = end + _RECORD.size, end + _RECORD.size + count * _PART.size
+        yield FoldedRecord._make(
+            (*heading, bool(is_whole), list(_PART.iter_unpack(packed[start:end])))
+        )
+
+
+def _site(words: tuple[int, ...], detail: SiteDetail) -> FoldedSite:
+    has_profile = detail == SiteDetail.ALL and words[_PROFILE_AT]
+    profile = Profile._make(words[_PROFILE_AT:]) if has_profile else None
+    return FoldedSite(words[0], words[1], _figures(words[3:_PROFILE_AT]), profile)
+
+
 def _region(header: layout.SegmentHeader, table: layout.Table) -> tuple[int, int, int]:
     entry = header.tables[table]
     return entry.offset, entry.record_size, entry.capacity
@@ -148,22 +182,28 @@ class Engine:
             _packed_bounds(list(SIZE_BOUNDS)),
             _packed_bounds([round(bound * self.ticks_per_second) for bound in LIFETIME_BOUNDS]),
             MOST_LIVE_BLOCKS,
+            round(2**64 * 1000 / self.ticks_per_second),
         )
+        self._clock = header.clock
 
-    def folded(self, detail: SiteDetail) -> Folded:
-        account, raw_heaps, raw_sites, notices, _ = self.reader.snapshot(detail)
+    def stamp_now(self) -> int:
+        return _native.read_tsc() if self._clock == layout.STAMP_TSC else time.monotonic_ns()
+
+    def folded(self, detail: SiteDetail, end_stamp: int = 0, end_cpu: int = -1) -> Folded:
+        """With `end_stamp`, the profiles take in the live blocks as if they were freed then."""
+        account, raw_heaps, raw_sites, notices, _, records = self.reader.snapshot(
+            detail, end_stamp, end_cpu
+        )
         heaps = {}
         for words in _HEAP.iter_unpack(raw_heaps):
             id_, _, unmatched_frees, low_ticks, high_ticks, *examples = words[:-_FIGURE_WORDS]
             lifetime_sum = (high_ticks << 64 | low_ticks) / self.ticks_per_second
             figures = _figures(words[-_FIGURE_WORDS:])
             heaps[id_] = FoldedHeap(figures, unmatched_frees, lifetime_sum, tuple(examples))
-        sites = [
-            FoldedSite(words[0], words[1], _figures(words[-_FIGURE_WORDS:]))
-            for words in _SITE.iter_unpack(raw_sites)
-        ]
-        *counts, resumed, has_gap, _, _ = _ACCOUNT.unpack(account)
-        return Folded._make((heaps, sites, notices, *counts, bool(resumed), bool(has_gap)))
+        sites = [_site(words, detail) for words in _SITE.iter_unpack(raw_sites)]
+        *counts, resumed, has_gap, _, _, refused_accesses = _ACCOUNT.unpack(account)[:9]
+        status = *counts, bool(resumed), bool(has_gap), refused_accesses
+        return Folded._make((heaps, sites, notices, list(_records(records)), *status))
 
     def sampled_sites(self, detail: SiteDetail) -> list[SampledSite]:
         return list(
@@ -173,9 +213,9 @@ class Engine:
     def saved_ledger(self) -> SavedLedger:
         return SavedLedger(self.ticks_per_second, *self.reader.snapshot(SiteDetail.ALL))
 
-    def saved_blocks(self) -> Iterator[bytes]:
+    def saved_blocks(self) -> Iterator[tuple[bytes, bytes]]:
         """In pieces, so that saving needs little more memory than holding."""
-        return filter(None, map(self.reader.blocks, range(_SHARDS)))
+        return filter(any, map(self.reader.blocks, range(_SHARDS)))
 
     def restore(self, saved: SavedLedger) -> bool:
         if restored := self.reader.restore(*saved[1:]):

@@ -22,6 +22,7 @@ class Reader:
         size_bounds: bytes,
         lifetime_bounds: bytes,
         most_blocks: int,
+        ms_per_tick_times_2_64: int,
         /,
     ) -> Reader:
         """A region is a table's offset, record size and capacity, or zeros if there is none."""
@@ -29,16 +30,30 @@ class Reader:
     def drain(self, budget: int = ..., /) -> int:
         """Makes one pass over the lanes, and returns how many events it folded."""
 
-    def snapshot(self, site_detail: int, /) -> tuple[bytes, bytes, bytes, bytes, bytes]:
-        """The arrays of snapshot.h: account, heaps, sites, notices and lanes."""
+    def snapshot(
+        self, site_detail: int, end_stamp: int = 0, end_cpu: int = -1, /
+    ) -> tuple[bytes, bytes, bytes, bytes, bytes, bytes]:
+        """The arrays of snapshot.h: account, heaps, sites, notices, lanes and records.
+
+        With `end_stamp`, the sites' profiles take in their live blocks as if freed then.
+        """
 
     def restore(
-        self, account: bytes, heaps: bytes, sites: bytes, notices: bytes, lanes: bytes, /
+        self,
+        account: bytes,
+        heaps: bytes,
+        sites: bytes,
+        notices: bytes,
+        lanes: bytes,
+        records: bytes,
+        /,
     ) -> bool:
         """Continues from an earlier reader's snapshot, unless the lanes were read further since."""
 
-    def blocks(self, shard: int, /) -> bytes: ...
-    def restore_blocks(self, blocks: bytes, /) -> None: ...
+    def blocks(self, shard: int, /) -> tuple[bytes, bytes]:
+        """The blocks, and their counts of accesses."""
+
+    def restore_blocks(self, blocks: bytes, accesses: bytes, /) -> None: ...
     def sampled_sites(self, site_detail: int, /) -> bytes:
         """An array of sample_scan.h's records."""
 

@@ -15,8 +15,8 @@ struct block {
     uint64_t address; /* 0: an empty slot */
     uint64_t size;
     uint64_t stamp;
-    uint32_t site;
-    uint16_t mover; /* the lane that is reallocating the block, or 0 */
+    uint32_t site : 20, cpu : 12; /* the ledger's slot, and the CPU that allocated it */
+    uint16_t mover;               /* the lane that is reallocating the block, or 0 */
     uint8_t heap, unused;
 };
 

@@ -30,6 +30,9 @@ struct ledger *ledger_create(void) {
 void ledger_destroy(struct ledger *ledger) {
     if (!ledger) return;
     blocks_destroy(&ledger->blocks);
+    for (int kind = 0; kind < RECORD_KINDS; kind++) parts_destroy(&ledger->since_baselines[kind]);
+    records_destroy(&ledger->records);
+    access_counts_destroy(&ledger->accesses);
     for (size_t i = 0; i < ledger->heap_end; i++) free(ledger->heaps[i]);
     for (size_t i = 0; i < ledger->site_page_end; i++) free(ledger->site_pages[i]);
     allowance_return(&site_allowance, &ledger->site_share, ledger->site_share);
@@ -121,6 +124,15 @@ INLINE bool is_unverified(const struct ledger *ledger, const struct block *block
 
 #define ADD_TO_BOTH(field, step) (heap->figures.field += (step), site->figures.field += (step))
 
+static void hold_since_baselines(struct ledger *ledger, const struct block *block, uint64_t blocks,
+                                 uint64_t bytes) {
+    struct part part = {site_at(ledger, block->site)->id, block->heap, blocks, bytes};
+    for (int kind = 0; kind < RECORD_KINDS; kind++) {
+        uint64_t baseline = ledger->account.baselines[kind];
+        if (baseline && block->stamp > baseline) parts_add(&ledger->since_baselines[kind], part);
+    }
+}
+
 /* `blocks` and `bytes` are negative modulo 2^64 when the block shrinks or goes. */
 INLINE void hold(struct ledger *ledger, const struct block *block, uint64_t blocks,
                  uint64_t bytes) {
@@ -133,6 +145,8 @@ INLINE void hold(struct ledger *ledger, const struct block *block, uint64_t bloc
         ADD_TO_BOTH(unverified_bytes, bytes);
         return;
     }
+    if (ledger->account.baselines[RECORD_LEAKS] | ledger->account.baselines[RECORD_GROWTH])
+        hold_since_baselines(ledger, block, blocks, bytes);
     settle_peak_share(site, heap);
     ADD_TO_BOTH(live_blocks, blocks);
     ADD_TO_BOTH(live_bytes, bytes);
@@ -140,6 +154,39 @@ INLINE void hold(struct ledger *ledger, const struct block *block, uint64_t bloc
         heap->figures.peak_bytes = heap->figures.live_bytes;
         heap->peak_number++;
     }
+}
+
+INLINE uint64_t milliseconds(const struct ledger *ledger, uint64_t stamp) {
+    uint64_t ticks = stamp > ledger->origin ? stamp - ledger->origin : 0;
+    return (uint64_t)((unsigned __int128)ticks * ledger->ms_per_tick >> 64);
+}
+
+INLINE struct life life_of(const struct ledger *ledger, const struct block *block,
+                           uint64_t accesses, uint64_t stamp, uint32_t cpu) {
+    return (struct life){
+        block->size, accesses, milliseconds(ledger, block->stamp), milliseconds(ledger, stamp),
+        block->cpu,  cpu};
+}
+
+void ledger_profile_block(struct ledger *ledger, struct profile *profile, const struct block *block,
+                          uint64_t stamp, uint32_t cpu) {
+    if (is_unverified(ledger, block)) return; /* it may have gone long ago */
+    struct life life =
+        life_of(ledger, block, access_counts_of(&ledger->accesses, block), stamp, cpu);
+    profile_add(profile, life, weight_of(ledger, block->address));
+}
+
+INLINE uint64_t end_accesses(struct ledger *ledger, const struct block *block) {
+    return ledger->accesses.in_use ? access_counts_end(&ledger->accesses, block) : 0;
+}
+
+INLINE void begin_accesses(struct ledger *ledger, const struct block *block) {
+    if (ledger->accesses.in_use)
+        ledger->account.refused_accesses += !access_counts_begin(&ledger->accesses, block);
+}
+
+static void credit_accesses(struct ledger *ledger, const struct block *block, uint64_t accesses) {
+    ledger->account.refused_accesses += !access_counts_credit(&ledger->accesses, block, accesses);
 }
 
 INLINE void count_free(struct ledger *ledger, struct lane_memory *lane, const struct block *block,
@@ -154,6 +201,9 @@ INLINE void count_free(struct ledger *ledger, struct lane_memory *lane, const st
     /* Only the agent knows what a thread allocated between two samples. */
     if (ledger->is_sampled) temporary = event->kind == EVENT_FREE && event->value;
     hold(ledger, block, -1ULL, -block->size);
+    profile_add(&site->profile,
+                life_of(ledger, block, end_accesses(ledger, block), event->stamp, event->cpu),
+                weight);
     ADD_TO_BOTH(frees, weight);
     ADD_TO_BOTH(lifetimes[bucket], weight);
     ADD_TO_BOTH(temporary_allocations, temporary * weight);
@@ -176,6 +226,7 @@ static void displace(struct ledger *ledger, struct site *site, const struct bloc
     /* Its reallocation has evidently released it, and has yet to say so. */
     if (block->mover) return count_free(ledger, &(struct lane_memory){0}, block, event);
     hold(ledger, block, -1ULL, -block->size);
+    end_accesses(ledger, block);
     if (is_unverified(ledger, block)) return; /* its free was lost: no fault of the program */
     count_anomaly(ledger, ledger->heaps[event->heap], DUPLICATE_ALLOCATION, event);
     site->figures.anomalies[DUPLICATE_ALLOCATION]++;
@@ -211,8 +262,10 @@ INLINE bool allocate(struct ledger *ledger, struct heap *heap, struct lane_memor
         ledger->account.refused_blocks++;
         return true;
     }
-    *block = (struct block){event->address, event->value, event->stamp, slot, 0, event->heap, 0};
+    *block = (struct block){
+        event->address, event->value, event->stamp, slot, event->cpu, 0, event->heap, 0};
     hold(ledger, block, 1, block->size);
+    begin_accesses(ledger, block);
     return true;
 }
 
@@ -223,7 +276,10 @@ static void resize(struct ledger *ledger, struct heap *heap, struct block *block
     ADD_TO_BOTH(sizes[bucket_of(&ledger->sizes, size)], weight);
     ADD_TO_BOTH(allocated_bytes, (size - block->size) * weight);
     hold(ledger, block, 0, size - block->size);
+    uint64_t accesses = end_accesses(ledger, block);
     block->size = size;
+    begin_accesses(ledger, block);
+    credit_accesses(ledger, block, accesses);
 }
 
 /* A pool's first block lies at the very address of the slab that it took from malloc, so a free is
@@ -244,7 +300,9 @@ static void free_unmatched(struct ledger *ledger, struct heap *heap, struct lane
                            struct shard *shard, const struct event *event) {
     /* After a gap, the block's own allocation may be what was lost. */
     bool certain = !ledger->account.has_gap && !ledger->account.refused_blocks;
-    struct block *block = in_another_heap(shard, event);
+    /* It may also have been skipped, and then a slab at its address must stay. */
+    bool maybe_skipped = ledger->first_skip_stamp && event->stamp >= ledger->first_skip_stamp;
+    struct block *block = maybe_skipped ? NULL : in_another_heap(shard, event);
     /* A block that there was no room for is our doing, not the program's. */
     if (!ledger->account.refused_blocks)
         count_anomaly(ledger, heap, block && certain ? MISMATCHED_FREE : UNTRACKED_FREE, event);
@@ -289,12 +347,65 @@ INLINE void change_block(struct ledger *ledger, struct heap *heap, struct lane_m
     blocks_remove(&ledger->blocks, shard, block);
 }
 
+static void make_record(struct ledger *ledger, enum record_kind kind, const struct event *event) {
+    const struct account *account = &ledger->account;
+    uint64_t baseline = account->baselines[kind];
+    struct parts *parts = &ledger->since_baselines[kind];
+    if (!baseline) {
+        /* Since the start, a site's part is simply what it holds. */
+        uint32_t slot = parts->count = 0;
+        for (struct site *site; (site = ledger_next_site(ledger, &slot));)
+            if (site->figures.live_blocks)
+                parts_add(parts, (struct part){site->id, site->heap, site->figures.live_blocks,
+                                               site->figures.live_bytes});
+    }
+    bool is_whole =
+        !account->refused_blocks && !(account->has_gap && account->gap_stamp >= baseline);
+    records_add(&ledger->records,
+                (struct record){kind, event->stamp, baseline, event->site, is_whole, 0}, parts);
+}
+
+static void fold_mark(struct ledger *ledger, const struct event *event) {
+    for (enum record_kind kind = 0; kind < RECORD_KINDS; kind++) {
+        if (!(event->address >> kind & 1)) continue;
+        if (event->kind == EVENT_RECORD) {
+            make_record(ledger, kind, event);
+        } else {
+            /* No block that is already in the table may count as younger. */
+            ledger->account.baselines[kind] = ledger->account.newest_stamp ?: 1;
+            ledger->since_baselines[kind].count = 0;
+        }
+    }
+}
+
+static const struct block *block_at(struct ledger *ledger, uint8_t heap, uint64_t address) {
+    const struct block *block = shard_find(shard_of(&ledger->blocks, address), heap, address);
+    return block->address ? block : NULL;
+}
+
+static void fold_rarer_kind(struct ledger *ledger, const struct event *event) {
+    const struct block *block;
+    switch (event->kind) {
+    case EVENT_RESET:
+    case EVENT_RECORD: return fold_mark(ledger, event);
+    case EVENT_ACCESS:
+        ledger->account.refused_accesses +=
+            !access_counts_add(&ledger->accesses, event->address, event->value);
+        return;
+    case EVENT_BLOCK_ACCESSES:
+        if ((block = block_at(ledger, event->heap, event->address)))
+            credit_accesses(ledger, block, event->value);
+        return;
+    default: ledger->notices[ledger->notice_count++ % RECENT_NOTICES] = *event;
+    }
+}
+
 bool ledger_fold(struct ledger *ledger, struct lane_memory *lane, const struct event *event) {
     if (!event->kind || !event->address || event->site >= MAX_SITES) return false;
     ledger->account.events++;
     if (event->stamp > ledger->account.newest_stamp) ledger->account.newest_stamp = event->stamp;
     if (event->kind > EVENT_MOVE_FAILED) {
-        ledger->notices[ledger->notice_count++ % RECENT_NOTICES] = *event;
+        fold_rarer_kind(ledger, event);
         return true;
     }
     struct heap *heap = heap_for(ledger, event->heap);
@@ -319,6 +430,7 @@ void ledger_mark_gap(struct ledger *ledger, uint64_t stamp) {
     for (struct site *site; (site = ledger_next_site(ledger, &slot));) doubt(&site->figures);
     for (size_t i = 0; i < ledger->heap_end; i++)
         if (ledger->heaps[i]) doubt(&ledger->heaps[i]->figures);
+    for (int kind = 0; kind < RECORD_KINDS; kind++) ledger->since_baselines[kind].count = 0;
     /* No later block takes the place of a sample whose free was lost, so they would pile up. */
     if (ledger->is_sampled) blocks_clear(&ledger->blocks);
 }
@@ -356,6 +468,9 @@ void ledger_restore_block(struct ledger *ledger, const struct block *saved) {
         shard->count += !slot->address;
         ledger->blocks.count += !slot->address;
         *slot = block;
+        uint64_t weight = weight_of(ledger, block.address);
+        if (!is_unverified(ledger, slot))
+            hold_since_baselines(ledger, slot, weight, block.size * weight);
         return;
     }
     /* Its free will not be recognised, so it must not stay live. */
@@ -363,5 +478,14 @@ void ledger_restore_block(struct ledger *ledger, const struct block *saved) {
     struct site *other = site_at(ledger, site_slot(0, block.heap)), untouched = *other;
     if (!has_site) block.site = site_slot(0, block.heap);
     hold(ledger, &block, -1ULL, -block.size);
+    /* That also took it from the parts since the baselines, where it has not yet been put. */
+    uint64_t weight = weight_of(ledger, block.address);
+    if (!is_unverified(ledger, &block))
+        hold_since_baselines(ledger, &block, weight, block.size * weight);
     if (!has_site) *other = untouched;
+}
+
+void ledger_restore_accesses(struct ledger *ledger, const struct block *saved) {
+    const struct block *block = block_at(ledger, saved->heap, saved->address);
+    if (block) credit_accesses(ledger, block, saved->size);
 }

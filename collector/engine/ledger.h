@@ -2,7 +2,9 @@
 #pragma once
 
 #include "../layout.h"
-#include "blocks.h"
+#include "access_counts.h"
+#include "profile.h"
+#include "records.h"
 
 enum { BUCKETS = 16, RECENT_NOTICES = 256, SITES_PER_PAGE = 64 };
 
@@ -29,6 +31,7 @@ struct site {
      * the latest peak, and its share is its live bytes. So a new peak touches no other site. */
     uint64_t peak_number;
     struct figures figures;
+    struct profile profile; /* of its freed blocks */
 };
 
 struct heap {
@@ -60,6 +63,8 @@ struct account {
     /* Blocks stamped at or before this may have been freed unseen. */
     uint64_t gap_stamp;
     uint64_t newest_stamp;
+    uint64_t refused_accesses, detachments;
+    uint64_t baselines[RECORD_KINDS]; /* stamps; 0 until one is first reset */
 };
 
 struct ledger {
@@ -75,6 +80,14 @@ struct ledger {
     /* The events are of samples, each of which stands for several blocks. */
     bool is_sampled;
     struct account account;
+    /* The stamp of the process's start, and milliseconds a tick times 2^64. */
+    uint64_t origin, ms_per_tick;
+    /* From here on some allocations were not recorded; 0 if all were. */
+    uint64_t first_skip_stamp;
+
+    struct parts since_baselines[RECORD_KINDS];
+    struct records records;
+    struct access_counts accesses;
 
     /* The latest counter and module events. */
     struct event notices[RECENT_NOTICES];
@@ -95,6 +108,10 @@ bool ledger_fold(struct ledger *ledger, struct lane_memory *lane, const struct e
 /* Events up to `stamp` were lost: no block that old is called live any more. */
 void ledger_mark_gap(struct ledger *ledger, uint64_t stamp);
 
+/* Merges a block into a profile as if it were freed at that stamp and CPU. */
+void ledger_profile_block(struct ledger *ledger, struct profile *profile, const struct block *block,
+                          uint64_t stamp, uint32_t cpu);
+
 /* Iterates over the sites that have allocated, from `*slot` = 0; NULL ends. */
 struct site *ledger_next_site(struct ledger *ledger, uint32_t *slot);
 
@@ -108,3 +125,5 @@ void ledger_inherit(struct ledger *ledger, uint8_t heap, uint64_t blocks, uint64
 void ledger_restore_heap(struct ledger *ledger, const struct heap *saved);
 void ledger_restore_site(struct ledger *ledger, const struct site *saved);
 void ledger_restore_block(struct ledger *ledger, const struct block *saved);
+/* `size` is the live block's accesses. */
+void ledger_restore_accesses(struct ledger *ledger, const struct block *saved);

@@ -230,13 +230,18 @@ static void drain(void *argument) {
     uint64_t watermark = 0, began_ns = monotonic_ns(), before = merge->ledger->account.events;
     merge->queued = 0;
     if (find_new_lanes(merge) && find_watermark(merge, &watermark)) queue_lanes(merge);
+    struct account *account = &merge->ledger->account;
+    merge->ledger->first_skip_stamp = load_relaxed(&header_of(merge)->first_skip_stamp);
     struct loss loss = read_loss(merge);
-    if (loss.events > merge->ledger->account.lost_events) {
+    uint64_t lost_events = loss.events;
+    add_loss(&loss, &header_of(merge)->detachments);
+    if (loss.events > account->lost_events + account->detachments) {
         /* What came before the first loss is whole, and still shows the true peak and anomalies. */
-        if (!merge->ledger->account.lost_events)
+        if (!account->lost_events && !account->detachments)
             fold_until(merge, loss.first_stamp < watermark ? loss.first_stamp : watermark,
                        UINT64_MAX);
-        merge->ledger->account.lost_events = loss.events;
+        account->lost_events = lost_events;
+        account->detachments = loss.events - lost_events;
         ledger_mark_gap(merge->ledger, loss.last_stamp);
     }
     fold_until(merge, watermark, pass->budget);
@@ -263,6 +268,7 @@ void merge_show_progress(struct merge *merge) {
 static void say_attached(void *argument) {
     struct merge *merge = argument;
     merge->progress = load_relaxed(&header_of(merge)->progress);
+    merge->ledger->origin = header_of(merge)->started_stamp;
     find_new_lanes(merge);
     for (uint32_t id = 1; id < merge->lane_count; id++)
         merge->ledger->account.resumed |= merge->cursors[id].tail != 0;

@@ -57,10 +57,11 @@ static bool open_segment(struct merge *merge, PyObject *arguments) {
     const char *sizes, *lifetimes;
     Py_ssize_t sizes_length, lifetimes_length;
     int file;
-    if (!PyArg_ParseTuple(arguments, "ikO&O&O&O&O&y#y#k", &file, &merge->size, read_region,
+    if (!PyArg_ParseTuple(arguments, "ikO&O&O&O&O&y#y#kk", &file, &merge->size, read_region,
                           &merge->lanes, read_region, &merge->events, read_region, &merge->heaps,
                           read_region, &merge->sites, read_region, &merge->samples, &sizes,
-                          &sizes_length, &lifetimes, &lifetimes_length, &ledger->most_blocks))
+                          &sizes_length, &lifetimes, &lifetimes_length, &ledger->most_blocks,
+                          &ledger->ms_per_tick))
         return false;
     if (!read_scale(&ledger->sizes, sizes, sizes_length) ||
         !read_scale(&ledger->lifetimes, lifetimes, lifetimes_length))
@@ -139,14 +140,19 @@ static PyObject *reader_read_words(PyObject *self, PyObject *arguments) {
 
 static PyObject *reader_snapshot(PyObject *self, PyObject *arguments) {
     struct reader *reader = (struct reader *)self;
-    int detail;
-    if (!PyArg_ParseTuple(arguments, "i", &detail)) return NULL;
+    struct merge *merge = &reader->merge;
+    uint64_t end_stamp = 0;
+    int detail, end_cpu = -1;
+    if (!PyArg_ParseTuple(arguments, "i|ki", &detail, &end_stamp, &end_cpu)) return NULL;
     struct snapshot taken;
     bool whole;
-    WHILE_LOCKED(reader, whole = snapshot_take(&taken, &reader->merge, detail));
+    WHILE_LOCKED(reader, whole = snapshot_take(&taken, merge, detail) &&
+                                 (!end_stamp ||
+                                  snapshot_profile_live_blocks(&taken, merge, end_stamp, end_cpu)));
     PyObject *result =
-        whole ? Py_BuildValue("y#y#y#y#y#", AS_BYTES(taken.account), AS_BYTES(taken.heaps),
-                              AS_BYTES(taken.sites), AS_BYTES(taken.notices), AS_BYTES(taken.lanes))
+        whole ? Py_BuildValue("y#y#y#y#y#y#", AS_BYTES(taken.account), AS_BYTES(taken.heaps),
+                              AS_BYTES(taken.sites), AS_BYTES(taken.notices), AS_BYTES(taken.lanes),
+                              AS_BYTES(taken.records))
               : value_error(NOT_TAKEN);
     snapshot_free(&taken);
     return result;
@@ -155,37 +161,37 @@ static PyObject *reader_snapshot(PyObject *self, PyObject *arguments) {
 static PyObject *reader_restore(PyObject *self, PyObject *arguments) {
     struct reader *reader = (struct reader *)self;
     struct snapshot saved;
-    if (!PyArg_ParseTuple(arguments, "y#y#y#y#y#", FROM_BYTES(saved.account),
+    if (!PyArg_ParseTuple(arguments, "y#y#y#y#y#y#", FROM_BYTES(saved.account),
                           FROM_BYTES(saved.heaps), FROM_BYTES(saved.sites),
-                          FROM_BYTES(saved.notices), FROM_BYTES(saved.lanes)))
+                          FROM_BYTES(saved.notices), FROM_BYTES(saved.lanes),
+                          FROM_BYTES(saved.records)))
         return NULL;
     bool restored;
     WHILE_LOCKED(reader, restored = snapshot_restore(&saved, &reader->merge));
     return PyBool_FromLong(restored);
 }
 
-/* Frees the array. */
-static PyObject *bytes_or_error(struct array array, const char *error) {
-    PyObject *result = error ? value_error(error) : Py_BuildValue("y#", AS_BYTES(array));
-    free(array.items);
-    return result;
-}
-
 static PyObject *reader_blocks(PyObject *self, PyObject *arguments) {
     struct reader *reader = (struct reader *)self;
     unsigned shard;
     if (!PyArg_ParseTuple(arguments, "I", &shard)) return NULL;
-    struct array blocks;
+    struct array blocks, accesses = {0};
     bool whole;
-    WHILE_LOCKED(reader, whole = snapshot_take_blocks(&blocks, &reader->merge, shard));
-    return bytes_or_error(blocks, whole ? NULL : NOT_TAKEN);
+    WHILE_LOCKED(reader, whole = snapshot_take_blocks(&blocks, &reader->merge, shard) &&
+                                 snapshot_take_accesses(&accesses, &reader->merge, shard));
+    PyObject *result = whole ? Py_BuildValue("y#y#", AS_BYTES(blocks), AS_BYTES(accesses))
+                             : value_error(NOT_TAKEN);
+    free(blocks.items);
+    free(accesses.items);
+    return result;
 }
 
 static PyObject *reader_restore_blocks(PyObject *self, PyObject *arguments) {
     struct reader *reader = (struct reader *)self;
-    struct array blocks;
-    if (!PyArg_ParseTuple(arguments, "y#", FROM_BYTES(blocks))) return NULL;
-    WHILE_LOCKED(reader, snapshot_restore_blocks(blocks, &reader->merge));
+    struct array blocks, accesses;
+    if (!PyArg_ParseTuple(arguments, "y#y#", FROM_BYTES(blocks), FROM_BYTES(accesses))) return NULL;
+    WHILE_LOCKED(reader, snapshot_restore_blocks(blocks, &reader->merge);
+                 snapshot_restore_accesses(accesses, &reader->merge));
     Py_RETURN_NONE;
 }
 
@@ -196,7 +202,10 @@ static PyObject *reader_sampled_sites(PyObject *self, PyObject *arguments) {
     struct array sites;
     bool whole;
     WHILE_LOCKED(reader, whole = scan_samples(&reader->merge, detail, &sites));
-    return bytes_or_error(sites, whole ? NULL : "it was truncated while being read");
+    PyObject *result = whole ? Py_BuildValue("y#", AS_BYTES(sites))
+                             : value_error("it was truncated while being read");
+    free(sites.items);
+    return result;
 }
 
 static PyObject *reader_lag(PyObject *self, PyObject *Py_UNUSED(nothing)) {

@@ -10,6 +10,7 @@ struct scan {
     /* By the ledger's slots, so that every heap has its own site 0. */
     struct sampled_site *by_slot;
     size_t slots;
+    uint64_t detached_until;
     bool out_of_memory;
 };
 
@@ -36,12 +37,14 @@ static void add_sample(struct scan *scan, struct sample_record *record) {
     if (before.phase != SAMPLE_LIVE) return;
     uint64_t size = load_acquire(&record->size), count = load_acquire(&record->count);
     uint32_t site = load_acquire(&record->site);
+    bool is_verified = load_acquire(&record->stamp) > scan->detached_until;
     union sample_state after = {load_relaxed(&record->state)};
     struct sampled_site *entry =
         after.version == before.version ? entry_for(scan, site, before.heap) : NULL;
     if (!entry) return;
-    entry->live[SAMPLED_BLOCKS] += count;
-    entry->live[SAMPLED_BYTES] += size * count;
+    uint64_t *held = is_verified ? entry->live : entry->unverified;
+    held[SAMPLED_BLOCKS] += count;
+    held[SAMPLED_BYTES] += size * count;
 }
 
 static void add_totals(struct scan *scan, uint32_t site, uint8_t heap, _Atomic uint64_t *totals) {
@@ -55,6 +58,7 @@ static void add_totals(struct scan *scan, uint32_t site, uint8_t heap, _Atomic u
 static void add_up(void *argument) {
     struct scan *scan = argument;
     struct merge *merge = scan->merge;
+    scan->detached_until = load_relaxed(&header_of(merge)->detachments.last_stamp);
     for (uint32_t id = 1, end = records_in(merge, TABLE_SAMPLES, &merge->samples); id < end; id++)
         add_sample(scan, record_at(merge, &merge->samples, id));
     if (scan->detail != ALL_SITES) return;
@@ -76,7 +80,8 @@ bool scan_samples(struct merge *merge, enum site_detail detail, struct array *si
     size_t count = 0;
     for (size_t slot = 0; slot < scan.slots; slot++) {
         const struct sampled_site *site = &scan.by_slot[slot];
-        if (site->live[SAMPLED_BLOCKS] || site->allocated[SAMPLED_BLOCKS])
+        if (site->live[SAMPLED_BLOCKS] || site->unverified[SAMPLED_BLOCKS] ||
+            site->allocated[SAMPLED_BLOCKS])
             scan.by_slot[count++] = *site;
     }
     *sites = (struct array){scan.by_slot, count * sizeof *scan.by_slot};

@@ -6,6 +6,7 @@
 struct sampled_site {
     uint64_t id, heap;
     uint64_t live[SAMPLED_TOTALS], allocated[SAMPLED_TOTALS];
+    uint64_t unverified[SAMPLED_TOTALS]; /* from before the end of a detachment */
 };
 
 /* Gives the sites that hold something, and with ALL_SITES those that ever did. False if the segment

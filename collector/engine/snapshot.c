@@ -1,34 +1,19 @@
 #include "snapshot.h"
 
-#include <stdlib.h>
-#include <string.h>
-
-static bool reserve(struct array *array, size_t bytes) {
-    *array = (struct array){malloc(bytes ?: 1), 0};
-    return array->items;
-}
-
-#define APPEND(array, item)                                                                        \
-    (memcpy((char *)(array)->items + (array)->bytes, item, sizeof *(item)),                        \
-     (array)->bytes += sizeof *(item))
-#define COUNT(array, type) ((array).bytes / sizeof(type))
-
-/* Python's bytes need not be aligned. */
-#define ITEM(array, type, index)                                                                   \
-    (*(type *)memcpy(&(type){0}, (const char *)(array).items + (index) * sizeof(type),             \
-                     sizeof(type)))
+enum { EVENTS_BETWEEN_SHARDS = 1 << 14 };
 
 bool snapshot_take(struct snapshot *snapshot, struct merge *merge, enum site_detail detail) {
     *snapshot = (struct snapshot){0};
     if (!merge->segment) return false;
     struct ledger *ledger = merge->ledger;
     size_t most_sites = detail == NO_SITES ? 0 : ledger->site_page_count * SITES_PER_PAGE;
-    if (!reserve(&snapshot->account, sizeof ledger->account) ||
-        !reserve(&snapshot->heaps, ledger->heap_end * sizeof(struct heap)) ||
-        !reserve(&snapshot->sites, most_sites * sizeof(struct site)) ||
-        !reserve(&snapshot->notices, sizeof ledger->notices) ||
-        !reserve(&snapshot->lanes, merge->lane_count * sizeof(struct lane_state)))
+    if (!array_reserve(&snapshot->account, sizeof ledger->account) ||
+        !array_reserve(&snapshot->heaps, ledger->heap_end * sizeof(struct heap)) ||
+        !array_reserve(&snapshot->sites, most_sites * sizeof(struct site)) ||
+        !array_reserve(&snapshot->notices, sizeof ledger->notices) ||
+        !array_reserve(&snapshot->lanes, merge->lane_count * sizeof(struct lane_state)))
         return false;
+    if (!records_pack(&ledger->records, detail == ALL_SITES, &snapshot->records)) return false;
     APPEND(&snapshot->account, &ledger->account);
     for (size_t id = 0; id < ledger->heap_end; id++)
         if (ledger->heaps[id]) APPEND(&snapshot->heaps, ledger->heaps[id]);
@@ -51,13 +36,48 @@ bool snapshot_take_blocks(struct array *blocks, struct merge *merge, unsigned in
     *blocks = (struct array){0};
     if (!merge->segment) return false;
     const struct shard *shard = &merge->ledger->blocks.shards[index % SHARDS];
-    if (!reserve(blocks, shard->count * sizeof(struct block))) return false;
+    if (!array_reserve(blocks, shard->count * sizeof(struct block))) return false;
     for (const struct block *block = shard->slots; block < shard->slots + shard->capacity; block++)
         if (block->address) APPEND(blocks, block);
     return true;
 }
 
+bool snapshot_take_accesses(struct array *blocks, struct merge *merge, unsigned index) {
+    if (merge->segment && !merge->ledger->accesses.in_use) return array_reserve(blocks, 0);
+    if (!snapshot_take_blocks(blocks, merge, index)) return false;
+    struct block *all = blocks->items, *kept = all;
+    for (size_t i = 0; i < COUNT(*blocks, struct block); i++)
+        if ((all[i].size = access_counts_of(&merge->ledger->accesses, &all[i]))) *kept++ = all[i];
+    blocks->bytes = (size_t)(kept - all) * sizeof *all;
+    return true;
+}
+
+bool snapshot_profile_live_blocks(struct snapshot *snapshot, struct merge *merge, uint64_t stamp,
+                                  int cpu) {
+    struct ledger *ledger = merge->ledger;
+    uint64_t newest = ledger->account.newest_stamp;
+    size_t slots = ledger->site_page_end * SITES_PER_PAGE;
+    struct site *sites = snapshot->sites.items, **by_slot = calloc(slots + 1, sizeof *by_slot);
+    if (!by_slot) return false;
+    for (size_t i = 0; i < COUNT(snapshot->sites, struct site); i++)
+        by_slot[site_slot((uint32_t)sites[i].id, (uint8_t)sites[i].heap)] = &sites[i];
+    for (const struct shard *shard = ledger->blocks.shards; shard < ledger->blocks.shards + SHARDS;
+         shard++) {
+        for (const struct block *block = shard->slots; block < shard->slots + shard->capacity;
+             block++)
+            if (block->address && block->stamp <= newest && block->site < slots &&
+                by_slot[block->site])
+                ledger_profile_block(ledger, &by_slot[block->site]->profile, block,
+                                     stamp > newest ? stamp : newest,
+                                     cpu < 0 ? block->cpu : (uint32_t)cpu);
+        if (shard->count > EVENTS_BETWEEN_SHARDS) merge_drain(merge, EVENTS_BETWEEN_SHARDS);
+    }
+    free(by_slot);
+    return true;
+}
+
 void snapshot_free(struct snapshot *snapshot) {
+    free(snapshot->records.items);
     free(snapshot->account.items);
     free(snapshot->heaps.items);
     free(snapshot->sites.items);
@@ -91,13 +111,23 @@ bool snapshot_restore(const struct snapshot *snapshot, struct merge *merge) {
         ledger_restore_heap(ledger, &ITEM(snapshot->heaps, struct heap, i));
     for (size_t i = 0; i < COUNT(snapshot->sites, struct site); i++)
         ledger_restore_site(ledger, &ITEM(snapshot->sites, struct site, i));
+    records_unpack(&ledger->records, snapshot->records);
     return true;
 }
 
-void snapshot_restore_blocks(struct array blocks, struct merge *merge) {
+static void restore_each(struct array blocks, struct merge *merge,
+                         void (*restore)(struct ledger *, const struct block *)) {
     /* In their saved order, that of their hashes, all would crowd one end of a growing table. */
     const size_t prime_stride = 2654435761;
     size_t count = merge->segment ? COUNT(blocks, struct block) : 0;
     for (size_t i = 0; i < count; i++)
-        ledger_restore_block(merge->ledger, &ITEM(blocks, struct block, i * prime_stride % count));
+        restore(merge->ledger, &ITEM(blocks, struct block, i * prime_stride % count));
+}
+
+void snapshot_restore_blocks(struct array blocks, struct merge *merge) {
+    restore_each(blocks, merge, ledger_restore_block);
+}
+
+void snapshot_restore_accesses(struct array blocks, struct merge *merge) {
+    restore_each(blocks, merge, ledger_restore_accesses);
 }

@@ -22,7 +22,7 @@ _WORKER_PATIENCE_SECONDS = 300
 # Debug files may be installed while a process runs.
 _LOOK_AGAIN_SECONDS = 5
 
-FileKey = tuple[bytes, str | None, int, int]
+FileKey = tuple[bytes, str | None, int, int, int]
 
 
 @dataclass
@@ -33,7 +33,12 @@ class _KnownFile:
 
 
 def _key(module: Module) -> FileKey:
-    return module.raw_path, module.build_id, module.file_size, module.file_mtime_ns
+    span = 0 if module.source == "loader" else max(1, (module.end or 0) - (module.start or 0))
+    return module.raw_path, module.build_id, module.file_size, module.file_mtime_ns, span
+
+
+def _has_file(module: Module) -> bool:
+    return module.source == "loader" or bool(module.file_size)
 
 
 class _Worker:
@@ -137,7 +142,7 @@ class Symbolizer:
             if location.module is not None and location.offset is not None:
                 offsets[location.module].add(location.offset)
         for index, wanted in offsets.items():
-            if process.modules[index].source == "loader":
+            if _has_file(process.modules[index]):
                 pid = process.visible_pid or process.pid
                 self._fetch_file(process.modules[index], pid, wanted, look_again)
 
@@ -155,7 +160,7 @@ class Symbolizer:
 
         def named(location: Location) -> Location:
             module, offset, _ = location
-            if module is None or offset is None or process.modules[module].source != "loader":
+            if module is None or offset is None or not _has_file(process.modules[module]):
                 return Location(module, offset, ())
             known = files[module]
             return Location(module, offset, known.symbols.get(offset) if known else None)

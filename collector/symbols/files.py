@@ -12,6 +12,7 @@ from elftools.elf.elffile import ELFFile
 from symbolic.debuginfo import Archive
 from symbolic.exceptions import SymbolicError
 
+from collector.symbols.placement import place_of_range
 from collector.symbols.request import Quality, Request
 from collector.symbols.table import SymbolTable
 
@@ -38,12 +39,15 @@ def _pinned(path: Path) -> Iterator[Path]:
         os.close(descriptor)
 
 
+def _is_unchanged(path: Path, request: Request) -> bool:
+    status = path.stat()
+    return (status.st_size, status.st_mtime_ns) == (request.file_size, request.file_mtime_ns)
+
+
 def _better_file(path: Path, request: Request, best: SymbolFile) -> SymbolFile | None:
     with contextlib.suppress(OSError, ValueError, SymbolicError, ELFError), _pinned(path) as pinned:
-        if not request.build_id:
-            status = pinned.stat()
-            if (status.st_size, status.st_mtime_ns) != (request.file_size, request.file_mtime_ns):
-                return None
+        if not request.build_id and not _is_unchanged(pinned, request):
+            return None
         archive = Archive.open(str(pinned))
         for contents in archive.iter_objects():
             quality = Quality.LINES if "debug" in contents.features else Quality.FUNCTIONS
@@ -79,6 +83,26 @@ def _candidates(request: Request) -> Iterator[Path]:
         yield from (path.parent / name, path.parent / ".debug" / name)
         for folder in folders:
             yield from (folder / name, folder / str(path.parent).lstrip("/") / name)
+
+
+def placed(request: Request) -> Request:
+    """For a range that an ITT host reported: the same request, as the loader would have put it."""
+    for path in _candidates(request):
+        with (
+            contextlib.suppress(OSError, ValueError, ELFError, StopIteration),
+            _pinned(path) as pinned,
+            pinned.open("rb") as file,
+        ):
+            if _is_unchanged(pinned, request):
+                place = place_of_range(ELFFile(file), request.span)
+                offsets = [place.start + offset for offset in request.offsets]
+                return request._replace(
+                    build_id=place.build_id,
+                    first_offset=place.first_offset,
+                    offsets=offsets,
+                    span=0,
+                )
+    return request._replace(file_size=-1)
 
 
 def best_file(request: Request, best: SymbolFile) -> SymbolFile:

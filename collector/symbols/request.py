@@ -18,6 +18,9 @@ class Request(NamedTuple):
     build_id: str | None
     file_size: int
     file_mtime_ns: int
+    # 0 for the loader's modules. Otherwise the length of the range that an ITT host reported, from
+    # whose start the offsets count.
+    span: int
     first_offset: int
     pid: int
     debug_folders: list[str]

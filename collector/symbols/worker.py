@@ -8,7 +8,7 @@ from collections import OrderedDict
 
 import msgpack
 
-from collector.symbols.files import NO_FILE, SymbolFile, best_file
+from collector.symbols.files import NO_FILE, SymbolFile, best_file, placed
 from collector.symbols.request import Request
 
 _MOST_FILES = 64
@@ -22,6 +22,8 @@ def main() -> None:
     parsed: OrderedDict[object, SymbolFile] = OrderedDict()
     for fields in msgpack.Unpacker(io.FileIO(0), max_buffer_size=0):
         request = Request(*fields)
+        if request.span:
+            request = placed(request)
         key = request.build_id or (request.path, request.file_size, request.file_mtime_ns)
         quality, table = parsed[key] = best_file(request, parsed.pop(key, NO_FILE))
         if len(parsed) > _MOST_FILES:

@@ -15,6 +15,9 @@ _INCOMPLETE = {
         "There were more live blocks than the daemon holds (see --max-memory). Unfreed bytes are "
         "too low."
     ),
+    "paused": "Collection was paused. Allocations made meanwhile are in no figure.",
+    "thread_ignored": "A thread asked to be ignored. Its allocations are in no figure.",
+    "detached": f"The process detached, and its calls went unseen. {_AFTER_A_GAP}",
     "sample_limit": "There was no room for some samples. Unfreed bytes are too low.",
     "shim_bypassed": (
         "Some code frees without the shim (RTLD_DEEPBIND, or an allocator's own functions). "
@@ -28,6 +31,8 @@ _OVERFLOWS = {
     "threads": "a thread found no room for a lane",
     "lanes": "there were too many threads",
     "samples": "samples were not kept",
+    "thread_names": "threads were not listed",
+    "daemon_accesses": "the daemon had no memory to count accesses",
     "daemon_blocks": "the daemon had no memory for more blocks",
     "daemon_sites": "the daemon had no memory for more sites, which are under 'other'",
 }
@@ -67,13 +72,20 @@ def _limits(processes: list[Process]) -> Iterator[str]:
         yield f"Limits were met: {'; '.join(effects)}."
 
 
+def _pauses(processes: list[Process]) -> Iterator[str]:
+    if any(process.running and process.collection == "paused" for process in processes):
+        yield "Collection is paused; `itt-collector resume PID` starts it again."
+    elif any(process.was_paused and process.complete for process in processes):
+        yield "Collection was paused, and nothing was allocated meanwhile."
+
+
 def _ending(processes: list[Process]) -> Iterator[str]:
     if len(processes) == 1 and processes[0].exited is False:
         yield "It ended without exit(): by a signal, _exit or exec."
 
 
 def caveats(processes: list[Process]) -> Iterator[str]:
-    for kind in (_incompleteness, _sampling, _limits, _ending):
+    for kind in (_incompleteness, _sampling, _limits, _pauses, _ending):
         yield from kind(processes)
 
 

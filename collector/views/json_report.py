@@ -8,28 +8,24 @@ from datetime import UTC, datetime
 
 from collector.model import (
     ANOMALY_KINDS,
+    LATEST_DATE,
     LIFETIME_BOUNDS,
+    RECORD_KINDS,
     SIZE_BOUNDS,
     Counter,
     Figures,
     Heap,
     Module,
     Process,
+    Record,
     Report,
     Site,
 )
 from collector.stacks import Frame, Stacks
+from collector.views.memprof_fields import memprof_fields
 
 FORMAT = 1
 _CHUNK_BYTES = 1 << 18
-
-# LLVM's PortableMemInfoBlock.
-_MEMPROF_FIELDS = (
-    "AllocCount", "TotalAccessCount", "MinAccessCount", "MaxAccessCount", "TotalSize", "MinSize",
-    "MaxSize", "AllocTimestamp", "DeallocTimestamp", "TotalLifetime", "MinLifetime", "MaxLifetime",
-    "AllocCpuId", "DeallocCpuId", "NumMigratedCpu", "NumLifetimeOverlaps", "NumSameAllocCpu",
-    "NumSameDeallocCpu", "DataTypeId",
-)  # fmt: skip
 
 Object = dict[str, object]
 
@@ -46,6 +42,13 @@ def _date(seconds: float | None) -> str | None:
     if seconds is None:
         return None
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def _moment(process: Process, seconds: float | None) -> str | None:
+    if seconds is None:
+        return None
+    moment = datetime.fromtimestamp(min(process.started_at + seconds, LATEST_DATE), UTC)
+    return moment.strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
 def _hex(number: int | None) -> str | None:
@@ -84,14 +87,13 @@ def _heap(heap: Heap, process: Process) -> Object:
 
 
 def _site(site: Site, process: Process) -> Object:
-    measured = {"AllocCount": site.figures.allocations, "TotalSize": site.figures.allocated_bytes}
     return {
         "domain": site.domain,
         "task": None,
         **_figures(site.figures, process),
         "peak_bytes": None if process.has_partial_history else site.figures.peak_bytes,
         "truncated": site.truncated,
-        "memprof": dict.fromkeys(_MEMPROF_FIELDS) | measured,
+        "memprof": memprof_fields(site, process),
     }
 
 
@@ -99,7 +101,7 @@ def _counter(counter: Counter) -> Object:
     return counter._asdict() | {"value": _finite(counter.value)}
 
 
-def _module(module: Module) -> Object:
+def _module(module: Module, process: Process) -> Object:
     return {
         "path": module.path,
         "start": _hex(module.start),
@@ -108,6 +110,25 @@ def _module(module: Module) -> Object:
         "source": module.source,
         "loaded": module.loaded,
         "loads": module.loads,
+        "loaded_at": _moment(process, module.loaded_seconds),
+        "unloaded_at": _moment(process, module.unloaded_seconds),
+    }
+
+
+def _record(record: Record, process: Process, stacks: Stacks) -> Object:
+    """All but its sites."""
+    return {
+        "kind": record.kind,
+        "taken_at": _moment(process, record.seconds),
+        "baseline_at": _moment(process, record.baseline_seconds),
+        "complete": record.complete,
+        "estimated": bool(process.sample_bytes),
+        "blocks": sum(part.blocks for part in record.parts),
+        "bytes": sum(part.bytes for part in record.parts),
+        "heaps": [
+            {"domain": d, "blocks": b, "bytes": size} for d, (b, size) in record.by_domain().items()
+        ],
+        "frames": list(map(_frame, stacks.frames(record.stack))),
     }
 
 
@@ -133,6 +154,8 @@ def _process(process: Process, stacks: Stacks) -> Object:
         "ended_at": _date(process.ended_at),
         "running": process.running,
         "exited": process.exited,
+        "collection": process.collection,
+        "was_paused": process.was_paused,
         "sample_bytes": process.sample_bytes,
         "complete": process.complete,
         "incomplete_reasons": process.incomplete_reasons,
@@ -143,10 +166,12 @@ def _process(process: Process, stacks: Stacks) -> Object:
         "last_resident_bytes": process.last_resident_bytes,
         "heaps": [_heap(heap, process) for heap in process.heaps],
         "counters": list(map(_counter, process.counters)),
-        "modules": list(map(_module, process.modules)),
+        "modules": [_module(module, process) for module in process.modules],
         "recent_events": [n._asdict() | {"value": _finite(n.value)} for n in process.notices],
         "spans": [],
-        "records": [],
+        "records_made": dict.fromkeys(RECORD_KINDS, 0)
+        | dict(zip(RECORD_KINDS, process.records_made, strict=False)),
+        "threads": [thread._asdict() for thread in process.threads],
         "anomalies": _anomalies(anomalies, process),
         "anomaly_examples": _anomaly_examples(process, stacks),
     }
@@ -162,11 +187,26 @@ def _process_pieces(process: Process) -> Iterator[str]:
     def rank(site: Site) -> tuple[int, int]:
         return site.figures.live_bytes, site.figures.allocated_bytes
 
-    yield _with_open_list(_process(process, stacks), "sites")
+    def with_frames(index: int, fields: Object, stack: int) -> str:
+        frames = ", ".join(map(frames_at, stacks.program_location_ids(stack)))
+        return f"{',' if index else ''}\n{_with_open_list(fields, 'frames')}{frames}]}}"
+
+    yield _with_open_list(_process(process, stacks), "records")
+    for number, record in enumerate(process.records):
+        yield "," * bool(number) + _with_open_list(_record(record, process, stacks), "sites")
+        for index, part in enumerate(record.parts):
+            # Under both names, so that code which reads a process's sites reads these too.
+            amounts = {
+                "blocks": part.blocks,
+                "bytes": part.bytes,
+                "live_blocks": part.blocks,
+                "live_bytes": part.bytes,
+            }
+            yield with_frames(index, {"domain": part.domain, "task": None, **amounts}, part.stack)
+        yield "]}"
+    yield '], "sites": ['
     for index, site in enumerate(sorted(process.sites, key=rank, reverse=True)):
-        frames = ", ".join(map(frames_at, stacks.program_location_ids(site.stack)))
-        opening = _with_open_list(_site(site, process), "frames")
-        yield f"{',' if index else ''}\n{opening}{frames}]}}"
+        yield with_frames(index, _site(site, process), site.stack)
     yield "]}"
 
 

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from collector.model import ANOMALY_KINDS, Report
+from collector.model import ANOMALY_KINDS, Process, Record, Report
 from collector.stacks import Frame, Stacks, is_library_helper, short_function
 from collector.text import columns, counted, fit, pad, size
 from collector.views.caveats import caveats, memory_outside
@@ -15,6 +15,7 @@ from collector.views.ranking import Domain, Group, MergedSite, groups_by_interes
 WIDTH = 80
 _DETAILED_PROGRAMS = 4
 _DETAILED_DOMAINS = 4
+_DETAILED_RECORDS = 6
 _LISTED = 20
 _PLACE_WIDTH = 28
 
@@ -173,19 +174,70 @@ def _counters(group: Group) -> Lines:
     yield from _more(len(values), "counters")
 
 
-def _modules(group: Group) -> Lines:
-    modules = {
-        (module.source, module.path): module.loaded
+def _record(record: Record, process: Process, stacks: Stacks, detail: Detail) -> Lines:
+    about, callers = "~" * bool(process.sample_bytes), stacks.frames(record.stack)
+    since = _duration(record.baseline_seconds) if record.baseline_seconds else "the start"
+    yield ""
+    kind = fit(record.kind.capitalize(), 8)
+    yield f"{kind} record at {_duration(record.seconds)}, since {since} (pid {process.pid})"
+    if callers:
+        yield fit(f"  asked for by {short_function(callers[0].title)}", WIDTH)
+    if not record.complete:
+        yield "  INCOMPLETE: some events since its baseline were not seen."
+    if not record.parts:
+        yield "  nothing unfreed"
+    for domain, (blocks, held) in list(record.by_domain().items())[:_DETAILED_DOMAINS]:
+        name = fit(domain or "(unnamed)", 28)
+        yield f"  {about}{size(held)} in {counted(blocks, 'block')} unfreed in {name}"
+        parts = [part for part in record.parts if part.domain == domain]
+        for rank, part in enumerate(parts[: detail.sites], 1):
+            yield f"{rank:>3}. {about}{size(part.bytes)} in {counted(part.blocks, 'block')}"
+            yield from _stack(stacks.frames(part.stack), detail.frames)
+
+
+def _records(group: Group, detail: Detail) -> Lines:
+    records = [(record, process) for process in group.processes for record in process.records]
+    shown = records[-_DETAILED_RECORDS:]
+    for record, process in shown:
+        yield from _record(record, process, Stacks(process), detail)
+    made = sum(sum(process.records_made) for process in group.processes)
+    if made > len(shown):
+        yield from (
+            "",
+            f"Of {counted(made, 'record')}, the JSON report has the latest {len(records):,}.",
+        )
+
+
+def _threads(group: Group) -> Lines:
+    names = Counter(
+        (thread.name or "(unnamed)", thread.ignored)
         for process in group.processes
-        for module in sorted(process.modules, key=lambda module: module.loaded)
+        for thread in process.threads
+    )
+    if names:
+        yield from ("", "Named and ignored threads")
+    for (name, ignored), count in names.most_common(_LISTED):
+        yield f"  {pad(name, 52)} {counted(count, 'thread'):>16} {'ignored' * ignored}".rstrip()
+    yield from _more(len(names), "names")
+
+
+def _modules(group: Group) -> Lines:
+    """Those that ITT reported, and those that the loader has unloaded."""
+    everything = [module for process in group.processes for module in process.modules]
+    told = {
+        (module.source, module.path): module
+        for module in sorted(everything, key=lambda module: module.loaded)
+        if module.source == "itt" or not module.loaded
     }
-    sources = Counter(source for source, _ in modules)
-    if sources["itt"]:
-        yield from ("", f"Modules reported through ITT ({sources['loader']} more from the loader)")
-    reported = [(path, loaded) for (source, path), loaded in modules.items() if source == "itt"]
-    for path, loaded in reported[:_LISTED]:
-        yield f"  {pad(path, 68)} {'loaded' if loaded else 'unloaded':>9}"
-    yield from _more(len(reported), "modules")
+    if told:
+        others = len({module.path for module in everything} - {path for _, path in told})
+        title = pad(f"Modules ({others} more from the loader)", 54)
+        yield from ("", f"{title} {'Loaded at':>12} {'Unloaded at':>12}")
+    for module in list(told.values())[:_LISTED]:
+        loaded = "-" if module.loaded_seconds is None else _duration(module.loaded_seconds)
+        unloaded = "yes" if module.unloaded_seconds is None else _duration(module.unloaded_seconds)
+        yield f"  {pad(module.path, 52)} {loaded:>12} {'-' if module.loaded else unloaded:>12}"
+    yield from _more(len(told), "modules")
 
 
 def _details(group: Group, taken_at: float, detail: Detail) -> Lines:
@@ -202,6 +254,8 @@ def _details(group: Group, taken_at: float, detail: Detail) -> Lines:
     for domain in domains[:_LISTED]:
         if oddities := list(_oddities(domain, detail)):
             yield from ("", f"Anomalies in {fit(domain.name or '(unnamed)', 60)}", *oddities)
+    yield from _records(group, detail)
+    yield from _threads(group)
     yield from _counters(group)
     yield from _modules(group)
 

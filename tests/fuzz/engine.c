@@ -65,13 +65,18 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         saved.lanes = take(&input, 3 * sizeof(struct lane_state));
         saved.heaps = take(&input, sizeof(struct heap));
         saved.sites = take(&input, sizeof(struct site));
-        if (snapshot_restore(&saved, &merge)) snapshot_restore_blocks(input, &merge);
+        saved.records = take(&input, sizeof(struct record) + sizeof(struct part));
+        if (snapshot_restore(&saved, &merge)) {
+            snapshot_restore_blocks(input, &merge);
+            snapshot_restore_accesses(input, &merge);
+        }
     }
     while (merge_drain(&merge, 5)) {}
     if (!(*data & RESTORED)) check_balance(ledger);
     struct array sites;
     struct snapshot snapshot;
-    if (!scan_samples(&merge, ALL_SITES, &sites) || !snapshot_take(&snapshot, &merge, ALL_SITES))
+    if (!scan_samples(&merge, ALL_SITES, &sites) || !snapshot_take(&snapshot, &merge, ALL_SITES) ||
+        !snapshot_profile_live_blocks(&snapshot, &merge, 1000, -1))
         abort();
     free(sites.items);
     snapshot_free(&snapshot);

@@ -109,7 +109,7 @@ def fuzz_state(data):
             symbolizer.learn(process)
         for entry in books.running:
             programs.retire(entry.process)
-        programs.keep_from_falling([])
+        programs.keep_from_falling([], lambda _: False)
         publish(programs, [])
         programs.saved().check()
         show(Report(0.0, tuple(map(symbolizer.annotate, processes))))

@@ -236,8 +236,13 @@ static void nested_domains(NO_ARGUMENTS) {
     freed(pool, 0x100);
 }
 
-SCENARIOS(SCENARIO(open_library), SCENARIO(after_other_libraries), SCENARIO(calls_fail),
-          SCENARIO(other_calls_kill), SCENARIO(frozen_writers), SCENARIO(killed_writers),
-          SCENARIO(cancelled_thread), SCENARIO(locked_memory), SCENARIO(silent_orphan),
-          SCENARIO(from_an_allocator), SCENARIO(own_allocator), SCENARIO(strange_frames),
-          SCENARIO(nested_domains))
+static void huge_block(NO_ARGUMENTS) {
+    shake_hands();
+    allocated(pool, 0x1000, (1ULL << 32) + 4096);
+}
+
+SCENARIOS(SCENARIO(huge_block), SCENARIO(open_library), SCENARIO(after_other_libraries),
+          SCENARIO(calls_fail), SCENARIO(other_calls_kill), SCENARIO(frozen_writers),
+          SCENARIO(killed_writers), SCENARIO(cancelled_thread), SCENARIO(locked_memory),
+          SCENARIO(silent_orphan), SCENARIO(from_an_allocator), SCENARIO(own_allocator),
+          SCENARIO(strange_frames), SCENARIO(nested_domains))

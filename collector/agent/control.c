@@ -1,0 +1,94 @@
+#include "control.h"
+
+#include "heap.h"
+
+enum { MOST_NAMED_THREADS = 4096 };
+
+static void hold_quick_way(struct writer *writer, bool held) {
+    struct thread_heap *state = writer->heaps[MALLOC_HEAP];
+    if (state && state->cell) store_relaxed(&state->cell->values[HEAP_HELD], held);
+}
+
+bool control_skips_slowly(struct session *session, struct writer *writer) {
+    struct segment_header *header = session->segment.header;
+    uint32_t flag = writer && writer->is_ignored    ? SEGMENT_SKIPPED_THREAD
+                    : load_relaxed(&header->paused) ? SEGMENT_SKIPPED_PAUSE
+                                                    : 0;
+    if (writer) hold_quick_way(writer, writer->is_held = flag);
+    if (flag && !(load_relaxed(&header->flags) & flag)) {
+        uint64_t never = 0;
+        atomic_compare_exchange_strong(&header->first_skip_stamp, &never, clock_stamp());
+        atomic_fetch_or(&header->flags, flag);
+    }
+    return flag;
+}
+
+/* As the daemon does when it pauses: the quick way reads nothing but its own cell. */
+static void hold_every_quick_way(struct session *session) {
+    struct segment *segment = &session->segment;
+    for (uint32_t id = 1; id < load_relaxed(&segment->tables[TABLE_CELLS].count); id++) {
+        struct cell_record *cell = table_record(segment, TABLE_CELLS, id);
+        if (cell->kind == CELL_HEAP && cell->owner == MALLOC_HEAP)
+            store_relaxed(&cell->values[HEAP_HELD], true);
+    }
+}
+
+static void pause_session(struct session *session) {
+    store_relaxed(&session->segment.header->paused, true);
+    atomic_fetch_or(&session->segment.header->flags, SEGMENT_WAS_PAUSED);
+    if (settings.sample_bytes) hold_every_quick_way(session);
+}
+
+void control_set_paused(bool paused) {
+    if (!paused) session_attach_again();
+    struct session *session = session_enter(true);
+    if (!session) return;
+    if (paused)
+        pause_session(session);
+    else
+        store_relaxed(&session->segment.header->paused, false);
+    session_leave();
+}
+
+void control_detach(void) {
+    struct session *session = session_enter(true);
+    if (!session) return;
+    pause_session(session);
+    session_detach(session);
+    session_leave();
+}
+
+void control_enable_attach(void) { session_add_flags(SEGMENT_ATTACHABLE); }
+
+static struct cell_record *thread_cell(struct writer *writer) {
+    struct session *session = writer->session;
+    if (writer->thread_cell) return writer->thread_cell;
+    if (add_relaxed(&session->named_threads, 1) < MOST_NAMED_THREADS)
+        return writer->thread_cell = writer_add_cell(writer, CELL_THREAD, (uint32_t)sys(gettid));
+    add_relaxed(&session->segment.header->unnamed_threads, 1);
+    return NULL;
+}
+
+void control_name_thread(const char *name) {
+    struct writer *writer = name ? writer_begin(true) : NULL;
+    if (!writer) return;
+    struct session *session = writer->session;
+    struct cell_record *cell = thread_cell(writer);
+    /* Pools name each new thread, or each job, alike. */
+    uint64_t key = hash_text(0, name), id = cell ? index_find(&session->thread_names, key) : 0;
+    if (cell && !id && (id = segment_add_name(&session->segment, name, MAX_NAME)))
+        index_add(&session->thread_names, &session->arena, key, id);
+    /* Pairs with the engine's acquire loads in Reader.read_words: the name is complete. */
+    if (id) store_release(&cell->values[THREAD_NAME], id);
+    writer_end(writer);
+}
+
+void control_ignore_thread(void) {
+    struct writer *writer = writer_begin(true);
+    if (!writer) return;
+    writer->is_ignored = writer->is_held = true;
+    hold_quick_way(writer, true);
+    struct cell_record *cell = thread_cell(writer);
+    if (cell) store_relaxed(&cell->values[THREAD_IGNORED], true);
+    writer_end(writer);
+}
