@@ -29,6 +29,9 @@ def check_values(report: Report) -> None:
         for heap in process.heaps:
             if min(len(heap.anomaly_stacks), len(heap.figures.anomalies)) < len(ANOMALY_KINDS):
                 raise ValueError("a heap's anomalies are incomplete")
+        modules = range(len(process.modules))
+        if not all(at.module is None or at.module in modules for at in process.locations):
+            raise ValueError("an address is in a module that is not listed")
         times = [notice.seconds for notice in process.notices]
         times += [record.seconds for record in process.records]
         times += [record.baseline_seconds for record in process.records]

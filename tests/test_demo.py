@@ -41,8 +41,7 @@ def test_the_reference_lists_every_metric_and_flag(product):
 def test_every_served_call_is_in_the_manual_and_in_a_test_program():
     source = (REPOSITORY / "collector/agent.so.c").read_text()
     served = {
-        a or b
-        for a, b in re.findall(r'(?:SERVE\((\w+)\)|\{"__itt_(\w+)",)', source, re.MULTILINE)
+        a or b for a, b in re.findall(r'(?:SERVE\((\w+)\)|\{"__itt_(\w+)",)', source, re.MULTILINE)
     }
     served.remove("call")  # the macro's parameter
     first_cells = re.findall(

@@ -149,8 +149,8 @@ class Symbolizer:
     def learn(self, process: Process) -> None:
         """Takes the names that an earlier daemon found: their files may be gone by now."""
         for module, offset, symbols in process.locations:
-            if symbols and offset is not None and module in range(len(process.modules)):
-                known = self._known(process.modules[module or 0])
+            if symbols and offset is not None and module is not None:
+                known = self._known(process.modules[module])
                 known.symbols[offset] = symbols
                 quality = Quality.LINES if symbols[0].line else Quality.FUNCTIONS
                 known.quality = max(known.quality, quality)

@@ -21,12 +21,13 @@ with atheris.instrument_imports(include=["collector"]):
     from collector import capture, ring, saved_state
     from collector.engine import SiteDetail
     from collector.errors import UserError
-    from collector.model import Report
+    from collector.model import Record, RecordPart, Report, Thread
     from collector.programs import Programs
     from collector.schema import MALFORMED
     from collector.symbols.client import Symbolizer
     from collector.target import Target
     from collector.views import json_report, prometheus, summary
+    from collector.views.memprof_export import Export
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 PIECE = 64
@@ -35,6 +36,10 @@ PIECE = 64
 def show(report):
     assert summary.render(report)
     assert json.loads(b"".join(json_report.render(report)))["format"] == 1
+    with contextlib.suppress(UserError):
+        export = Export(report)
+        assert b"".join(export.yaml())
+        assert export.raw(4)
 
 
 def publish(programs, processes):
@@ -76,6 +81,11 @@ def fuzz_segment(data):
 def capture_seeds():
     yield (FIXTURES / "version-1.capture").read_bytes()
     yield msgpack.packb(capture.load(str(FIXTURES / "version-1.capture")))
+    # With the fields that the first captures lack.
+    (process,) = saved_state.decode(io.BytesIO((FIXTURES / "version-1.state").read_bytes())).ended
+    record = Record("growth", 1.0, 0.5, 3, True, (RecordPart("pool", 4, 1, 10),))
+    process = process._replace(records=(record,), threads=(Thread(1, "main", True),))
+    yield msgpack.packb(Report(0.0, (process,)))
 
 
 def fuzz_capture(data):
