@@ -3,21 +3,18 @@
 import contextlib
 import functools
 import time
-from collections.abc import Callable
 from ctypes import sizeof
 
-from collector import estimates, layout, residence
+from collector import completeness, estimates, layout, residence
 from collector.engine import (
     NOTHING_FOLDED,
     Folded,
     FoldedRecord,
-    FoldedSite,
     SampledSite,
     SiteDetail,
 )
 from collector.layout import Event, Table
 from collector.model import (
-    ANOMALY_KINDS,
     LATEST_DATE,
     OTHER,
     RECORD_KINDS,
@@ -35,8 +32,6 @@ from collector.tables import CallTree, Tables, counter_value, read_locations, re
 _NO_TREE = CallTree(b"", b"", ())
 _COUNTER_EVENTS = (Event.COUNTER_CREATE, Event.COUNTER_SET, Event.COUNTER_DESTROY)
 _MODULE_EVENTS = (Event.MODULE_LOAD, Event.MODULE_UNLOAD)
-# A refused ring is counted under `threads`. A refused cell costs only speed.
-_LIMITED_TABLES = [table for table in Table if table not in (Table.EVENTS, Table.CELLS)]
 
 
 def _site_record(tree: CallTree, site: int) -> layout.SiteRecord:
@@ -64,10 +59,8 @@ class Target:
         return self._table_damage or self.segment.engine.reader.damage()
 
     def has_new_locations(self) -> bool:
-        seen, self._locations_seen = (
-            self._locations_seen,
-            self.segment.record_count(Table.LOCATIONS),
-        )
+        seen = self._locations_seen
+        self._locations_seen = self.segment.record_count(Table.LOCATIONS)
         return self._locations_seen > seen
 
     def _read_tables(self, detail: SiteDetail) -> CallTree:
@@ -129,7 +122,7 @@ class Target:
         sites, found = [], folded.sites
         if self.segment.header.sample_bytes and detail != SiteDetail.NONE:
             found = estimates.sites(found, self._sampled)
-        is_counted = self._counts_accesses(folded)
+        is_counted = completeness.counts_accesses(self._tables.header, folded)
         for site in found:
             record = _site_record(tree, site.id)
             truncated = bool(record.flags & layout.SITE_TRUNCATED)
@@ -138,26 +131,6 @@ class Target:
                 Site(domain, record.frame, site.figures, truncated, site.profile, is_counted(site))
             )
         return tuple(sites)
-
-    def _counts_accesses(self, folded: Folded) -> Callable[[FoldedSite], bool]:
-        """A zero is real only where accesses are known to be reported, and none was lost."""
-        header = self._tables.header
-        if folded.has_gap or folded.refused_accesses or folded.refused_blocks:
-            return lambda _: False
-        accessed = {
-            site.heap for site in folded.sites if site.profile and site.profile.total_accesses
-        }
-
-        def is_counted(site: FoldedSite) -> bool:
-            if site.heap not in accessed:
-                return False
-            # Compiled code tells of a block when that is freed, or at exit.
-            is_compiled = (
-                header.flags & layout.SEGMENT_COMPILED_ACCESSES and site.heap == layout.MALLOC_HEAP
-            )
-            return not (is_compiled and site.figures.live_blocks and not header.exit_stamp)
-
-        return is_counted
 
     def _record(self, record: FoldedRecord, tree: CallTree) -> Record:
         parts = (
@@ -186,57 +159,6 @@ class Target:
         kind = Event(event.kind).name.lower()
         return Notice(self.segment.seconds_at(event.stamp), kind, domain, name, value)
 
-    def _shim_is_bypassed(self, folded: Folded) -> bool:
-        flags = self._tables.header.flags
-        # malloc never hands out a live block, so a duplicate proves that a free went unseen.
-        anomalies = folded.heaps.get(layout.MALLOC_HEAP, NOTHING_FOLDED).figures.anomalies
-        duplicates = anomalies[ANOMALY_KINDS.index("duplicate_allocation")]
-        return bool(
-            flags & layout.SEGMENT_SHIM_BYPASSED
-            or (flags & layout.SEGMENT_SHIM and duplicates and not self.segment.header.sample_bytes)
-        )
-
-    def _incomplete_reasons(self, folded: Folded) -> tuple[str, ...]:
-        header = self._tables.header
-        from_events = {
-            "events_lost": folded.lost_events,
-            "daemon_restarted": folded.resumed,
-            "block_limit": folded.refused_blocks,
-        }
-        from_samples = {"sample_limit": header.tables[Table.SAMPLES].refused}
-        reasons = (from_samples if self.segment.header.sample_bytes else from_events) | {
-            "paused": header.flags & layout.SEGMENT_SKIPPED_PAUSE,
-            "thread_ignored": header.flags & layout.SEGMENT_SKIPPED_THREAD,
-            "detached": header.detachments[0],
-            "shim_bypassed": self._shim_is_bypassed(folded),
-            "segment_damaged": self.damage(),
-        }
-        return tuple(reason for reason, applies in reasons.items() if applies)
-
-    def _overflows(self, folded: Folded) -> dict[str, int]:
-        header = self._tables.header
-        counts = {table.name.lower(): header.tables[table].refused for table in _LIMITED_TABLES} | {
-            "threads": header.tables[Table.LANES].refused + header.tables[Table.EVENTS].refused,
-            "name_length": header.cut_names,
-            "stack_depth": header.cut_stacks,
-            "shared_memory": header.refused_memory,
-            "daemon_blocks": folded.refused_blocks,
-            "daemon_sites": folded.refused_sites,
-            "daemon_accesses": folded.refused_accesses,
-            "thread_names": header.unnamed_threads,
-        }
-        return {limit: count for limit, count in counts.items() if count}
-
-    def _collection(self) -> str:
-        header = self._tables.header
-        return (
-            "detached"
-            if header.flags & layout.SEGMENT_DETACHED
-            else "paused"
-            if header.paused
-            else "on"
-        )
-
     def _folded(self, detail: SiteDetail, running: bool) -> Folded:
         engine = self.segment.engine
         engine.reader.drain()
@@ -256,10 +178,9 @@ class Target:
         # Afterwards, so that the tables hold every record that a folded event refers to.
         tree = self._read_tables(detail)
         tables = self._tables
-        is_sampled = bool(self.segment.header.sample_bytes)
-        misses_events = folded.has_gap or folded.refused_blocks or folded.refused_sites
+        header, is_damaged = tables.header, bool(self.damage())
         notices = unpack(folded.notices, layout.EventRecord) if detail == SiteDetail.ALL else []
-        is_unwatched = self.damage() or self._collection() == "detached"
+        is_unwatched = is_damaged or completeness.collection(header) == "detached"
         process = Process(
             id=self.id,
             pid=self.segment.header.pid,
@@ -268,7 +189,7 @@ class Target:
             started_at=self._started_at,
             ended_at=None if running else self._ended_at(),
             sample_bytes=self.segment.header.sample_bytes,
-            incomplete_reasons=self._incomplete_reasons(folded),
+            incomplete_reasons=completeness.incomplete_reasons(header, folded, is_damaged),
             events=folded.events,
             lost_events=folded.lost_events,
             resident_bytes=self.measure_residence() if running else None,
@@ -278,20 +199,20 @@ class Target:
             sites=self._sites(folded, tree, detail),
             counters=tuple(tables.counters.values()),
             modules=tuple(tables.modules.values()),
-            module_loads={s.name.lower(): tables.header.module_loads[s] for s in layout.Source},
+            module_loads={s.name.lower(): header.module_loads[s] for s in layout.Source},
             notices=tuple(filter(None, map(self._notice, notices))),
-            overflows=self._overflows(folded),
+            overflows=completeness.overflows(header, folded),
             frames=tree.frames,
             locations=tree.locations,
-            has_partial_history=is_sampled and bool(misses_events),
-            exited=None if running or is_unwatched else bool(tables.header.exit_stamp),
+            has_partial_history=completeness.has_partial_history(header, folded),
+            exited=None if running or is_unwatched else bool(header.exit_stamp),
             last_resident_bytes=None if running else self._last_resident_bytes,
             visible_pid=self.visible_pid if running else None,
             records=tuple(self._record(record, tree) for record in folded.records),
-            records_made=tuple(tables.header.records),
+            records_made=tuple(header.records),
             threads=tables.threads,
-            collection=self._collection(),
-            was_paused=self._was_paused or bool(tables.header.flags & layout.SEGMENT_WAS_PAUSED),
+            collection=completeness.collection(header),
+            was_paused=self._was_paused or bool(header.flags & layout.SEGMENT_WAS_PAUSED),
         )
         return without_certainty(process) if is_unwatched else process
 

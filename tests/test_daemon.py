@@ -232,13 +232,18 @@ def test_bad_segments_are_set_aside_and_counted(mallocs, daemon, start_target, n
         noise,
         header[:16] + noise,
     ]
+    opened = []
     for number, data in enumerate(contents):
         (draft := SHM / f"{namespace}.draft").write_bytes(data)
+        opened.append(draft.open("rb"))
         draft.rename(SHM / f"{namespace}.{number}-0.seg")
     os.mkfifo(SHM / f"{namespace}.98-0.seg")
     (SHM / f"{namespace}.99-0.seg").symlink_to(mallocs)
     assert daemon.metric("itt_collector_rejected_segments_total") == len(contents) + 2
     assert leaked_under(one(daemon.processes()), "leak") == 777
+    for file, data in zip(opened, contents, strict=True):
+        with file:
+            assert len(file.read()) == len(data)  # the daemon resizes nothing
     assert "it has version 99" in daemon.stop()
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import random
+import signal
 import struct
 from concurrent.futures import ThreadPoolExecutor
 
@@ -136,7 +137,10 @@ def test_blocks_past_the_limit_are_counted(monkeypatch):
         assert engine.folded(SiteDetail.NONE).refused_blocks == 2
 
 
-def test_truncation_under_the_engine_is_damage_not_a_crash():
+@pytest.mark.parametrize("displaced", [False, True])
+def test_truncation_under_the_engine_is_damage_not_a_crash(displaced):
+    if displaced:  # as faulthandler.enable() does
+        signal.signal(signal.SIGBUS, signal.SIG_DFL)
     with engine_on_segment() as (engine, segment):
         allocate(segment, 1, stamp=1)
         drain_all(engine)

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from collector.layout import STAMP_MONOTONIC_NS, SegmentHeader
-from support import REPOSITORY, TESTS
+from support import REPOSITORY
 from support.builder import ITTAPI, PLUGIN, STATIC_PART
-from support.outside import conda_package, output_of, require
+from support.outside import conda_package, output_of, require, run_tests_again
 from support.product import functions, leaked_under, one, pick, segments, sites_in
 
 CROSS = "aarch64-linux-gnu"
@@ -88,17 +88,7 @@ def test_the_portable_paths_can_be_forced(mallocs, start_target):
 def test_the_portable_paths_pass_the_same_tests(tmp_path, scaled):
     modules = ["test_itt.py", "test_shim.py"]
     modules += scaled([], ["test_daemon.py", "test_harmlessness.py", "test_sampling.py"])
-    command = (
-        sys.executable,
-        "-P",
-        "-m",
-        "pytest",
-        "-x",
-        "-p",
-        "no:cacheprovider",
-        f"--basetemp={tmp_path}/inner",
-    )
-    output_of(*command, *modules, cwd=TESTS, env=os.environ | {"ITT_COLLECTOR_PORTABLE": "1"})
+    run_tests_again(modules, tmp_path, {"ITT_COLLECTOR_PORTABLE": "1"})
 
 
 @pytest.fixture(scope="session")

@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 import collector
-from support import REPOSITORY, TESTS
+from support import REPOSITORY
 from support.builder import AGENT_FLAGS, AGENT_SOURCES, ENGINE_SOURCES, PLUGIN, PROGRAMS
-from support.outside import output_of, require_library
+from support.outside import output_of, require_library, run_tests_again
 from support.product import one
 
 CHECKED = ("-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
@@ -31,13 +31,17 @@ def checked_agent(build):
 
 @MODES
 @pytest.mark.parametrize("portable", ["0", "1"])
-def test_the_agents_itt_calls(build, checked_agent, daemon, start_target, sample_bytes, portable):
+def test_the_agents_itt_calls(
+    build, checked_agent, daemon, start_target, sample_bytes, portable, monkeypatch, tmp_path
+):
     host = (*build.itt, "-fsanitize=address")
     plugins = [
         build("itt_plugin.c", *PLUGIN, *build.itt, f"-DNAME={n}", "-DFRAME=16", name=n)
         for n in ("a", "b")
     ]
     heap = build("itt_heap.cc", *host)
+    control = build("itt_control.c", *host, "-Wno-deprecated-declarations")
+    monkeypatch.chdir(tmp_path)
     scenarios = (
         "reallocations",
         "anomalies",
@@ -52,6 +56,10 @@ def test_the_agents_itt_calls(build, checked_agent, daemon, start_target, sample
         (build("itt_counters.c", *host),),
         (build("itt_hosts.c", *host), *plugins),
         (build("known_figures.c", *host), "libm.so.6"),
+        (build("itt_records.c", *host), "phases"),
+        (build("itt_spellings.c", *host, "-DINTEL_ITTNOTIFY_API_PRIVATE"),),
+        (build("itt_accesses.c", *host, "-Wno-deprecated-declarations"),),
+        *((control, *words) for words in (["pauses"], ["threads"], ["detaches", "itself"])),
     ]
     variables = {
         "INTEL_LIBITTNOTIFY64": str(checked_agent),
@@ -109,19 +117,16 @@ def test_the_engine(build, tmp_path, scaled):
     )
     chosen = scaled(
         ["test_engine.py", "test_restarts.py::test_a_clean_restart_continues_every_figure"],
-        ["test_engine.py", "test_restarts.py", "test_stored_formats.py", "test_itt.py"],
+        [
+            "test_engine.py",
+            "test_restarts.py",
+            "test_stored_formats.py",
+            "test_itt.py",
+            "test_records.py",
+            "test_control.py",
+        ],
     )
-    command = (
-        sys.executable,
-        "-P",
-        "-m",
-        "pytest",
-        "-x",
-        "-p",
-        "no:cacheprovider",
-        f"--basetemp={tmp_path}/inner",
-    )
-    output_of(*command, *chosen, cwd=TESTS, env=os.environ | variables)
+    run_tests_again(chosen, tmp_path, variables)
 
 
 def under_thread_sanitizer(build, sample_bytes, *flags):

@@ -161,6 +161,17 @@ def test_threads_that_load_unload_and_iterate_do_not_hang(mallocs, product, twin
     assert not any(process["anomalies"].values())
 
 
+@pytest.mark.parametrize("sample_bytes", [0, 1000])
+def test_threads_that_also_throw_do_not_hang(build, mallocs, product, twin_plugins, sample_bytes):
+    thrower = build("throwing_plugin.cc", *PLUGIN)
+    flags = [f"--sample-bytes={sample_bytes}"]
+    process = product.run(
+        mallocs, "loader_storm", thrower, twin_plugins[0], flags=flags, timeout=60
+    ).process
+    assert process["complete"]
+    assert any("plugin_entry" in functions(site) for site in process["sites"])
+
+
 def test_frees_in_destructors_are_seen_while_threads_still_run(mallocs, product):
     process = product.run(mallocs, "exit_while_busy").process
     assert pick(one(process["sites"], allocated_bytes=999), "frees", "live_bytes") == (1, 0)

@@ -18,7 +18,8 @@ enum { SEATS = MAX_LANES + MAX_LANES / 2 };
 /* The memory that fork wipes. Only what is touched takes room. */
 struct unshared {
     struct status {
-        _Atomic(struct session *) session, detached_session;
+        /* The same, except that `session` is NULL while the process is detached. */
+        _Atomic(struct session *) own, session;
         _Atomic bool failed;
     } status;
     struct seat seats[SEATS];
@@ -56,7 +57,8 @@ static void in_forked_child(void) {
     struct session *inherited = load_relaxed(&latest_session);
     if (!inherited) return;
     /* An emulator may accept MADV_WIPEONFORK, and then not wipe. */
-    if (inherited == session_if_started() && inherited->pid != sys(getpid)) {
+    if (inherited == load_relaxed(&status->own) && inherited->pid != sys(getpid)) {
+        store_relaxed(&status->own, NULL);
         store_relaxed(session_slot, NULL);
         if (this_thread.seat != &no_seat) *this_thread.seat = (struct seat){0};
     }
@@ -127,50 +129,49 @@ static struct session *create(void) {
     return session;
 }
 
+/* Pairs with the exchange in session_start. */
+static struct session *own_session(void) { return load_acquire(&status->own); }
+
 void session_detach(struct session *session) {
-    /* First, so that whoever finds the slot empty does not start another session. */
-    atomic_store(&is_detached, true);
-    if (!atomic_exchange(session_slot, NULL)) return;
+    if (atomic_exchange(&is_detached, true)) return;
+    atomic_store(session_slot, NULL);
     atomic_fetch_or(&session->segment.header->flags, SEGMENT_DETACHED);
     count_loss(&session->segment.header->detachments);
     writers_leave_quick_way(session);
-    /* Pairs with the exchange in session_attach_again, and the load in detached_session. */
-    store_release(&status->detached_session, session);
 }
 
-static struct session *detached_session(void) { return load_acquire(&status->detached_session); }
-
 void session_attach_again(void) {
-    if (!load_relaxed(&is_detached) || !(load_relaxed(&lasting_flags) & SEGMENT_ATTACHABLE)) return;
-    struct session *session = atomic_exchange(&status->detached_session, NULL);
-    if (session) {
-        store_release(session_slot, session); /* pairs with session_if_started */
-        /* Only now does every free reach us again. */
-        count_loss(&session->segment.header->detachments);
-        atomic_fetch_and(&session->segment.header->flags, ~(uint32_t)SEGMENT_DETACHED);
-    }
-    /* The second is a forked child, which has yet to start. */
-    if (session || first_pid != sys(getpid)) atomic_store(&is_detached, false);
+    if (!(load_relaxed(&lasting_flags) & SEGMENT_ATTACHABLE) ||
+        !atomic_exchange(&is_detached, false))
+        return;
+    /* A forked child has none yet. */
+    struct session *session = own_session();
+    if (!session) return;
+    atomic_store(session_slot, session);
+    /* Only now does every free reach us again. */
+    count_loss(&session->segment.header->detachments);
+    atomic_fetch_and(&session->segment.header->flags, ~(uint32_t)SEGMENT_DETACHED);
 }
 
 /* Threads that race here each make a segment, and all but one throw theirs away: nobody waits. */
 struct session *session_start(void) {
+    struct session *winner = own_session();
     if (atomic_load(&is_detached)) {
-        struct session *detached = detached_session();
-        if (detached && !load_relaxed(&detached->segment.header->paused)) session_attach_again();
-        return session_if_started();
+        if (winner && !load_relaxed(&winner->segment.header->paused)) session_attach_again();
+        return atomic_load(&is_detached) ? NULL : winner;
     }
-    if (load_relaxed(&status->failed)) return session_if_started();
-    struct session *session = create(), *winner = NULL;
+    if (winner || load_relaxed(&status->failed)) return own_session();
+    struct session *session = create();
     if (!session) {
         store_relaxed(&status->failed, true);
-        return session_if_started();
+        return own_session();
     }
-    if (!atomic_compare_exchange_strong(session_slot, &winner, session)) {
+    if (!atomic_compare_exchange_strong(&status->own, &winner, session)) {
         segment_destroy(&session->segment);
         discard(session);
         return winner;
     }
+    store_release(session_slot, session); /* pairs with session_if_started */
     struct session *inherited = atomic_exchange(&latest_session, session);
     if (inherited) discard(inherited);
     modules_publish_inherited(session);
@@ -181,10 +182,9 @@ struct session *session_start(void) {
 
 void session_add_flags(uint32_t flags) {
     atomic_fetch_or(&lasting_flags, flags);
-    struct session *detached = detached_session();
-    if (detached) atomic_fetch_or(&detached->segment.header->flags, flags);
-    struct session *session = session_enter(false);
-    if (!session) return;
-    atomic_fetch_or(&session->segment.header->flags, flags);
+    /* Also while detached, when session_enter would give nothing. */
+    session_count_call();
+    struct session *session = own_session();
+    if (session) atomic_fetch_or(&session->segment.header->flags, flags);
     session_leave();
 }

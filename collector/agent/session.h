@@ -29,7 +29,7 @@ void session_prepare(void);
 
 struct session *session_start(void);
 
-/* Pairs with the exchange in session_start. */
+/* Pairs with the release store in session_start. */
 INLINE struct session *session_if_started(void) { return load_acquire(session_slot); }
 
 /* What a thread reaches in one step. Each writer has one, in memory that fork wipes. */
@@ -64,12 +64,16 @@ INLINE void session_leave(void) {
     this_thread.open_calls--;
 }
 
-/* A session may be used only from here to session_leave. NULL, with nothing to leave, if collection
- * is off, or has not begun and may not `start`. */
-INLINE struct session *session_enter(bool start) {
+INLINE void session_count_call(void) {
     this_thread.open_calls++;
     /* Pairs with in_forked_child, likewise: it sees the call before the call sees the session. */
     atomic_signal_fence(memory_order_seq_cst);
+}
+
+/* A session may be used only from here to session_leave. NULL, with nothing to leave, if collection
+ * is off, or has not begun and may not `start`. */
+INLINE struct session *session_enter(bool start) {
+    session_count_call();
     struct session *session = session_if_started();
     if (unlikely(!session) && (!start || !(session = session_start()))) session_leave();
     return session;

@@ -1,10 +1,6 @@
 #include "ledger.h"
 
-#include <stdlib.h>
-
-#include "allowance.h"
-
-#define INLINE static inline __attribute__((always_inline))
+#include "holdings.h"
 
 void scale_prepare(struct histogram_scale *scale) {
     uint8_t bucket = 0;
@@ -20,65 +16,6 @@ INLINE unsigned bucket_of(const struct histogram_scale *scale, uint64_t value) {
     return bucket + (value > scale->bounds[bucket]);
 }
 
-struct ledger *ledger_create(void) {
-    struct ledger *ledger = calloc(1, sizeof *ledger);
-    if (!ledger || blocks_create(&ledger->blocks)) return ledger;
-    ledger_destroy(ledger);
-    return NULL;
-}
-
-void ledger_destroy(struct ledger *ledger) {
-    if (!ledger) return;
-    blocks_destroy(&ledger->blocks);
-    for (int kind = 0; kind < RECORD_KINDS; kind++) parts_destroy(&ledger->since_baselines[kind]);
-    records_destroy(&ledger->records);
-    access_counts_destroy(&ledger->accesses);
-    for (size_t i = 0; i < ledger->heap_end; i++) free(ledger->heaps[i]);
-    for (size_t i = 0; i < ledger->site_page_end; i++) free(ledger->site_pages[i]);
-    allowance_return(&site_allowance, &ledger->site_share, ledger->site_share);
-    free(ledger);
-}
-
-INLINE struct site *site_at(struct ledger *ledger, uint32_t slot) {
-    return &ledger->site_pages[slot / SITES_PER_PAGE][slot % SITES_PER_PAGE];
-}
-
-/* The heaps' own `other` sites are outside the allowance: they take what it refuses. */
-static bool add_site_page(struct ledger *ledger, uint32_t slot) {
-    uint32_t page = slot / SITES_PER_PAGE;
-    size_t cost = slot < MAX_HEAPS ? 0 : SITES_PER_PAGE;
-    if (cost && !allowance_take(&site_allowance, &ledger->site_share, cost)) return false;
-    if (!(ledger->site_pages[page] = calloc(SITES_PER_PAGE, sizeof(struct site)))) {
-        allowance_return(&site_allowance, &ledger->site_share, cost);
-        return false;
-    }
-    ledger->site_page_count++;
-    if (page >= ledger->site_page_end) ledger->site_page_end = page + 1;
-    return true;
-}
-
-INLINE bool has_site_page(struct ledger *ledger, uint32_t slot) {
-    return ledger->site_pages[slot / SITES_PER_PAGE] || add_site_page(ledger, slot);
-}
-
-bool ledger_admits(struct ledger *ledger, uint32_t site) {
-    if (!site || (site < MAX_SITES && has_site_page(ledger, site_slot(site, 0)))) return true;
-    if (!ledger->account.refused_sites) ledger->account.refused_sites = 1;
-    return false;
-}
-
-static struct heap *add_heap(struct ledger *ledger, uint8_t id) {
-    struct heap *heap = has_site_page(ledger, site_slot(0, id)) ? calloc(1, sizeof *heap) : NULL;
-    if (!heap) return NULL;
-    heap->id = id;
-    if (id >= ledger->heap_end) ledger->heap_end = id + 1u;
-    return ledger->heaps[id] = heap;
-}
-
-INLINE struct heap *heap_for(struct ledger *ledger, uint8_t id) {
-    return ledger->heaps[id] ?: add_heap(ledger, id);
-}
-
 INLINE uint32_t slot_for(struct ledger *ledger, const struct event *event) {
     uint32_t id = event->site;
     if (!has_site_page(ledger, site_slot(id, event->heap))) {
@@ -91,69 +28,6 @@ INLINE uint32_t slot_for(struct ledger *ledger, const struct event *event) {
         site->heap = event->heap;
     }
     return site_slot(id, event->heap);
-}
-
-/* How many blocks the one at `address` stands for. */
-INLINE uint64_t weight_of(const struct ledger *ledger, uint64_t address) {
-    return ledger->is_sampled ? address >> SAMPLE_COUNT_SHIFT ?: 1 : 1;
-}
-
-INLINE void settle_peak_share(struct site *site, const struct heap *heap) {
-    if (site->peak_number == heap->peak_number) return;
-    site->peak_number = heap->peak_number;
-    site->figures.peak_bytes = site->figures.live_bytes;
-}
-
-struct site *ledger_next_site(struct ledger *ledger, uint32_t *slot) {
-    while (*slot < ledger->site_page_end * SITES_PER_PAGE) {
-        if (!ledger->site_pages[*slot / SITES_PER_PAGE]) {
-            *slot += SITES_PER_PAGE;
-            continue;
-        }
-        struct site *site = site_at(ledger, (*slot)++);
-        if (!site->figures.allocations) continue;
-        settle_peak_share(site, ledger->heaps[site->heap]);
-        return site;
-    }
-    return NULL;
-}
-
-INLINE bool is_unverified(const struct ledger *ledger, const struct block *block) {
-    return ledger->account.has_gap && block->stamp <= ledger->account.gap_stamp;
-}
-
-#define ADD_TO_BOTH(field, step) (heap->figures.field += (step), site->figures.field += (step))
-
-static void hold_since_baselines(struct ledger *ledger, const struct block *block, uint64_t blocks,
-                                 uint64_t bytes) {
-    struct part part = {site_at(ledger, block->site)->id, block->heap, blocks, bytes};
-    for (int kind = 0; kind < RECORD_KINDS; kind++) {
-        uint64_t baseline = ledger->account.baselines[kind];
-        if (baseline && block->stamp > baseline) parts_add(&ledger->since_baselines[kind], part);
-    }
-}
-
-/* `blocks` and `bytes` are negative modulo 2^64 when the block shrinks or goes. */
-INLINE void hold(struct ledger *ledger, const struct block *block, uint64_t blocks,
-                 uint64_t bytes) {
-    struct heap *heap = ledger->heaps[block->heap];
-    struct site *site = site_at(ledger, block->site);
-    blocks *= weight_of(ledger, block->address);
-    bytes *= weight_of(ledger, block->address);
-    if (is_unverified(ledger, block)) {
-        ADD_TO_BOTH(unverified_blocks, blocks);
-        ADD_TO_BOTH(unverified_bytes, bytes);
-        return;
-    }
-    if (ledger->account.baselines[RECORD_LEAKS] | ledger->account.baselines[RECORD_GROWTH])
-        hold_since_baselines(ledger, block, blocks, bytes);
-    settle_peak_share(site, heap);
-    ADD_TO_BOTH(live_blocks, blocks);
-    ADD_TO_BOTH(live_bytes, bytes);
-    if (heap->figures.live_bytes > heap->figures.peak_bytes) {
-        heap->figures.peak_bytes = heap->figures.live_bytes;
-        heap->peak_number++;
-    }
 }
 
 INLINE uint64_t milliseconds(const struct ledger *ledger, uint64_t stamp) {
@@ -183,10 +57,6 @@ INLINE uint64_t end_accesses(struct ledger *ledger, const struct block *block) {
 INLINE void begin_accesses(struct ledger *ledger, const struct block *block) {
     if (ledger->accesses.in_use)
         ledger->account.refused_accesses += !access_counts_begin(&ledger->accesses, block);
-}
-
-static void credit_accesses(struct ledger *ledger, const struct block *block, uint64_t accesses) {
-    ledger->account.refused_accesses += !access_counts_credit(&ledger->accesses, block, accesses);
 }
 
 INLINE void count_free(struct ledger *ledger, struct lane_memory *lane, const struct block *block,
@@ -230,11 +100,6 @@ static void displace(struct ledger *ledger, struct site *site, const struct bloc
     if (is_unverified(ledger, block)) return; /* its free was lost: no fault of the program */
     count_anomaly(ledger, ledger->heaps[event->heap], DUPLICATE_ALLOCATION, event);
     site->figures.anomalies[DUPLICATE_ALLOCATION]++;
-}
-
-INLINE bool has_room(struct ledger *ledger, struct shard *shard) {
-    return ledger->blocks.count < ledger->most_blocks &&
-           (shard->count < shard->grow_at || shard_make_room(&ledger->blocks, shard));
 }
 
 INLINE bool allocate(struct ledger *ledger, struct heap *heap, struct lane_memory *lane,
@@ -347,42 +212,6 @@ INLINE void change_block(struct ledger *ledger, struct heap *heap, struct lane_m
     blocks_remove(&ledger->blocks, shard, block);
 }
 
-static void make_record(struct ledger *ledger, enum record_kind kind, const struct event *event) {
-    const struct account *account = &ledger->account;
-    uint64_t baseline = account->baselines[kind];
-    struct parts *parts = &ledger->since_baselines[kind];
-    if (!baseline) {
-        /* Since the start, a site's part is simply what it holds. */
-        uint32_t slot = parts->count = 0;
-        for (struct site *site; (site = ledger_next_site(ledger, &slot));)
-            if (site->figures.live_blocks)
-                parts_add(parts, (struct part){site->id, site->heap, site->figures.live_blocks,
-                                               site->figures.live_bytes});
-    }
-    bool is_whole =
-        !account->refused_blocks && !(account->has_gap && account->gap_stamp >= baseline);
-    records_add(&ledger->records,
-                (struct record){kind, event->stamp, baseline, event->site, is_whole, 0}, parts);
-}
-
-static void fold_mark(struct ledger *ledger, const struct event *event) {
-    for (enum record_kind kind = 0; kind < RECORD_KINDS; kind++) {
-        if (!(event->address >> kind & 1)) continue;
-        if (event->kind == EVENT_RECORD) {
-            make_record(ledger, kind, event);
-        } else {
-            /* No block that is already in the table may count as younger. */
-            ledger->account.baselines[kind] = ledger->account.newest_stamp ?: 1;
-            ledger->since_baselines[kind].count = 0;
-        }
-    }
-}
-
-static const struct block *block_at(struct ledger *ledger, uint8_t heap, uint64_t address) {
-    const struct block *block = shard_find(shard_of(&ledger->blocks, address), heap, address);
-    return block->address ? block : NULL;
-}
-
 static void fold_rarer_kind(struct ledger *ledger, const struct event *event) {
     const struct block *block;
     switch (event->kind) {
@@ -413,79 +242,4 @@ bool ledger_fold(struct ledger *ledger, struct lane_memory *lane, const struct e
     if (event->kind == EVENT_ALLOCATE) return allocate(ledger, heap, lane, event);
     change_block(ledger, heap, lane, event);
     return true;
-}
-
-static void doubt(struct figures *figures) {
-    figures->unverified_blocks += figures->live_blocks;
-    figures->unverified_bytes += figures->live_bytes;
-    figures->live_blocks = figures->live_bytes = 0;
-}
-
-void ledger_mark_gap(struct ledger *ledger, uint64_t stamp) {
-    /* Covering everything folded so far lets whole totals move, with no pass over the blocks. */
-    if (stamp < ledger->account.newest_stamp) stamp = ledger->account.newest_stamp;
-    if (stamp > ledger->account.gap_stamp) ledger->account.gap_stamp = stamp;
-    ledger->account.has_gap = true;
-    uint32_t slot = 0;
-    for (struct site *site; (site = ledger_next_site(ledger, &slot));) doubt(&site->figures);
-    for (size_t i = 0; i < ledger->heap_end; i++)
-        if (ledger->heaps[i]) doubt(&ledger->heaps[i]->figures);
-    for (int kind = 0; kind < RECORD_KINDS; kind++) ledger->since_baselines[kind].count = 0;
-    /* No later block takes the place of a sample whose free was lost, so they would pile up. */
-    if (ledger->is_sampled) blocks_clear(&ledger->blocks);
-}
-
-void ledger_inherit(struct ledger *ledger, uint8_t id, uint64_t blocks, uint64_t bytes) {
-    struct heap *heap = blocks ? heap_for(ledger, id) : NULL;
-    if (!heap) return;
-    heap->figures.unverified_blocks = blocks;
-    heap->figures.unverified_bytes = heap->figures.peak_bytes = bytes;
-}
-
-void ledger_restore_heap(struct ledger *ledger, const struct heap *saved) {
-    struct heap *heap = saved->id < MAX_HEAPS ? heap_for(ledger, (uint8_t)saved->id) : NULL;
-    if (heap) *heap = *saved;
-}
-
-void ledger_restore_site(struct ledger *ledger, const struct site *saved) {
-    uint32_t slot = site_slot((uint32_t)saved->id, (uint8_t)saved->heap);
-    if (saved->id < MAX_SITES && saved->heap < MAX_HEAPS && ledger->heaps[saved->heap] &&
-        has_site_page(ledger, slot))
-        *site_at(ledger, slot) = *saved;
-    else
-        ledger->account.refused_sites += saved->figures.allocations;
-}
-
-void ledger_restore_block(struct ledger *ledger, const struct block *saved) {
-    struct block block = *saved;
-    if (!block.address || !ledger->heaps[block.heap]) return;
-    bool has_site = block.site < SITE_SLOTS && ledger->site_pages[block.site / SITES_PER_PAGE] &&
-                    site_at(ledger, block.site)->figures.allocations &&
-                    site_at(ledger, block.site)->heap == block.heap;
-    struct shard *shard = shard_of(&ledger->blocks, block.address);
-    if (has_site && has_room(ledger, shard)) {
-        struct block *slot = shard_find(shard, block.heap, block.address);
-        shard->count += !slot->address;
-        ledger->blocks.count += !slot->address;
-        *slot = block;
-        uint64_t weight = weight_of(ledger, block.address);
-        if (!is_unverified(ledger, slot))
-            hold_since_baselines(ledger, slot, weight, block.size * weight);
-        return;
-    }
-    /* Its free will not be recognised, so it must not stay live. */
-    ledger->account.refused_blocks++;
-    struct site *other = site_at(ledger, site_slot(0, block.heap)), untouched = *other;
-    if (!has_site) block.site = site_slot(0, block.heap);
-    hold(ledger, &block, -1ULL, -block.size);
-    /* That also took it from the parts since the baselines, where it has not yet been put. */
-    uint64_t weight = weight_of(ledger, block.address);
-    if (!is_unverified(ledger, &block))
-        hold_since_baselines(ledger, &block, weight, block.size * weight);
-    if (!has_site) *other = untouched;
-}
-
-void ledger_restore_accesses(struct ledger *ledger, const struct block *saved) {
-    const struct block *block = block_at(ledger, saved->heap, saved->address);
-    if (block) credit_accesses(ledger, block, saved->size);
 }

@@ -20,7 +20,7 @@ _LISTED = 20
 _PLACE_WIDTH = 28
 
 _ANOMALIES = {
-    "untracked_free": "of a block that was not seen allocated (normal after a fork)",
+    "untracked_free": "of a block not seen allocated (as after a fork or a pause)",
     "mismatched_free": "through another domain than the block's",
     "duplicate_allocation": "at the address of a live block",
 }

@@ -3,9 +3,12 @@
 import os
 import shutil
 import subprocess
+import sys
 import time
 
 import pytest
+
+from support import TESTS
 
 
 def missing(what):
@@ -42,6 +45,14 @@ def output_of(*command, **options):
     done = subprocess.run(command, capture_output=True, text=True, **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def run_tests_again(tests, folder, variables):
+    """In a pytest of their own, with these variables."""
+    pytest_command = (sys.executable, "-P", "-m", "pytest", "-x", "-p", "no:cacheprovider")
+    output_of(
+        *pytest_command, f"--basetemp={folder}/again", *tests, cwd=TESTS, env=os.environ | variables
+    )
 
 
 def eventually(probe, seconds=30):

@@ -1,0 +1,57 @@
+/* Fills a new ledger with what an earlier daemon left. */
+#include "holdings.h"
+
+void ledger_inherit(struct ledger *ledger, uint8_t id, uint64_t blocks, uint64_t bytes) {
+    struct heap *heap = blocks ? heap_for(ledger, id) : NULL;
+    if (!heap) return;
+    heap->figures.unverified_blocks = blocks;
+    heap->figures.unverified_bytes = heap->figures.peak_bytes = bytes;
+}
+
+void ledger_restore_heap(struct ledger *ledger, const struct heap *saved) {
+    struct heap *heap = saved->id < MAX_HEAPS ? heap_for(ledger, (uint8_t)saved->id) : NULL;
+    if (heap) *heap = *saved;
+}
+
+void ledger_restore_site(struct ledger *ledger, const struct site *saved) {
+    uint32_t slot = site_slot((uint32_t)saved->id, (uint8_t)saved->heap);
+    if (saved->id < MAX_SITES && saved->heap < MAX_HEAPS && ledger->heaps[saved->heap] &&
+        has_site_page(ledger, slot))
+        *site_at(ledger, slot) = *saved;
+    else
+        ledger->account.refused_sites += saved->figures.allocations;
+}
+
+void ledger_restore_block(struct ledger *ledger, const struct block *saved) {
+    struct block block = *saved;
+    if (!block.address || !ledger->heaps[block.heap]) return;
+    bool has_site = block.site < SITE_SLOTS && ledger->site_pages[block.site / SITES_PER_PAGE] &&
+                    site_at(ledger, block.site)->figures.allocations &&
+                    site_at(ledger, block.site)->heap == block.heap;
+    struct shard *shard = shard_of(&ledger->blocks, block.address);
+    if (has_site && has_room(ledger, shard)) {
+        struct block *slot = shard_find(shard, block.heap, block.address);
+        shard->count += !slot->address;
+        ledger->blocks.count += !slot->address;
+        *slot = block;
+        uint64_t weight = weight_of(ledger, block.address);
+        if (!is_unverified(ledger, slot))
+            hold_since_baselines(ledger, slot, weight, block.size * weight);
+        return;
+    }
+    /* Its free will not be recognised, so it must not stay live. */
+    ledger->account.refused_blocks++;
+    struct site *other = site_at(ledger, site_slot(0, block.heap)), untouched = *other;
+    if (!has_site) block.site = site_slot(0, block.heap);
+    hold(ledger, &block, -1ULL, -block.size);
+    /* That also took it from the parts since the baselines, where it has not yet been put. */
+    uint64_t weight = weight_of(ledger, block.address);
+    if (!is_unverified(ledger, &block))
+        hold_since_baselines(ledger, &block, weight, block.size * weight);
+    if (!has_site) *other = untouched;
+}
+
+void ledger_restore_accesses(struct ledger *ledger, const struct block *saved) {
+    const struct block *block = block_at(ledger, saved->heap, saved->address);
+    if (block) credit_accesses(ledger, block, saved->size);
+}

@@ -1,0 +1,42 @@
+/* Folds the events that reset a baseline or ask for a record. */
+#include "holdings.h"
+
+void hold_since_baselines(struct ledger *ledger, const struct block *block, uint64_t blocks,
+                          uint64_t bytes) {
+    struct part part = {site_at(ledger, block->site)->id, block->heap, blocks, bytes};
+    for (int kind = 0; kind < RECORD_KINDS; kind++) {
+        uint64_t baseline = ledger->account.baselines[kind];
+        if (baseline && block->stamp > baseline) parts_add(&ledger->since_baselines[kind], part);
+    }
+}
+
+static void make_record(struct ledger *ledger, enum record_kind kind, const struct event *event) {
+    const struct account *account = &ledger->account;
+    uint64_t baseline = account->baselines[kind];
+    struct parts *parts = &ledger->since_baselines[kind];
+    if (!baseline) {
+        /* Since the start, a site's part is simply what it holds. */
+        uint32_t slot = parts->count = 0;
+        for (struct site *site; (site = ledger_next_site(ledger, &slot));)
+            if (site->figures.live_blocks)
+                parts_add(parts, (struct part){site->id, site->heap, site->figures.live_blocks,
+                                               site->figures.live_bytes});
+    }
+    bool is_whole =
+        !account->refused_blocks && !(account->has_gap && account->gap_stamp >= baseline);
+    records_add(&ledger->records,
+                (struct record){kind, event->stamp, baseline, event->site, is_whole, 0}, parts);
+}
+
+void fold_mark(struct ledger *ledger, const struct event *event) {
+    for (enum record_kind kind = 0; kind < RECORD_KINDS; kind++) {
+        if (!(event->address >> kind & 1)) continue;
+        if (event->kind == EVENT_RECORD) {
+            make_record(ledger, kind, event);
+        } else {
+            /* No block that is already in the table may count as younger. */
+            ledger->account.baselines[kind] = ledger->account.newest_stamp ?: 1;
+            ledger->since_baselines[kind].count = 0;
+        }
+    }
+}
