@@ -53,13 +53,12 @@ enum segment_flag {
     SEGMENT_FORKED = 1 << 0,
     SEGMENT_SHIM = 1 << 1,
     SEGMENT_SHIM_BYPASSED = 1 << 2,
-    SEGMENT_OBEYS_PAUSE = 1 << 3, /* the first agents do not */
-    SEGMENT_WAS_PAUSED = 1 << 4,
-    SEGMENT_SKIPPED_PAUSE = 1 << 5, /* an allocation went unrecorded, for this reason or the next */
-    SEGMENT_SKIPPED_THREAD = 1 << 6,
-    SEGMENT_DETACHED = 1 << 7,
-    SEGMENT_ATTACHABLE = 1 << 8,
-    SEGMENT_COMPILED_ACCESSES = 1 << 9,
+    SEGMENT_OBEYS_PAUSE = 1 << 3,   /* the first agents do not */
+    SEGMENT_SKIPPED_PAUSE = 1 << 4, /* an allocation went unrecorded, for this reason or the next */
+    SEGMENT_SKIPPED_THREAD = 1 << 5,
+    SEGMENT_DETACHED = 1 << 6,
+    SEGMENT_ATTACHABLE = 1 << 7,
+    SEGMENT_COMPILED_ACCESSES = 1 << 8,
 };
 /* A mask of these is ITT's. */
 enum record_kind { RECORD_LEAKS, RECORD_GROWTH, RECORD_KINDS };
@@ -107,8 +106,9 @@ struct segment_header {
 
     _Alignas(64) struct table_header tables[MAX_TABLES];
 
-    /* The agent and the daemon both write this one. */
+    /* The agent and the daemon both write these two. */
     _Alignas(64) _Atomic uint64_t paused;
+    _Atomic uint64_t was_paused;
     _Atomic uint64_t first_skip_stamp;
     _Atomic uint64_t exit_cpu;
     /* Each end of a detachment counts as a loss here: frees go unseen in between. */
@@ -130,9 +130,9 @@ enum event_kind {
     EVENT_COUNTER_DESTROY,
     EVENT_MODULE_LOAD, /* address: the module's record */
     EVENT_MODULE_UNLOAD,
-    EVENT_RESET,          /* address: a mask of record kinds */
-    EVENT_RECORD,         /* the same, and site: the caller's */
-    EVENT_ACCESS,         /* address: any byte of any block; value: how many accesses */
+    EVENT_RESET,  /* address: a mask of record kinds */
+    EVENT_RECORD, /* the same; site: the caller's; value: a mask of those that miss a skip */
+    EVENT_ACCESS, /* address: any byte of any block; value: how many accesses */
     EVENT_BLOCK_ACCESSES, /* address: a block of `heap`; value: the same */
 };
 

@@ -16,10 +16,8 @@ MALLOC_HEAP = 1
 
 STAMP_MONOTONIC_NS, STAMP_TSC = 1, 2
 SEGMENT_FORKED, SEGMENT_SHIM, SEGMENT_SHIM_BYPASSED = 1, 2, 4
-SEGMENT_OBEYS_PAUSE, SEGMENT_WAS_PAUSED = 1 << 3, 1 << 4
-SEGMENT_SKIPPED_PAUSE, SEGMENT_SKIPPED_THREAD = 1 << 5, 1 << 6
-SEGMENT_DETACHED, SEGMENT_ATTACHABLE = 1 << 7, 1 << 8
-SEGMENT_COMPILED_ACCESSES = 1 << 9
+SEGMENT_OBEYS_PAUSE, SEGMENT_SKIPPED_PAUSE, SEGMENT_SKIPPED_THREAD = 1 << 3, 1 << 4, 1 << 5
+SEGMENT_DETACHED, SEGMENT_ATTACHABLE, SEGMENT_COMPILED_ACCESSES = 1 << 6, 1 << 7, 1 << 8
 RECORD_LEAKS, RECORD_GROWTH, RECORD_KINDS = range(3)
 READER_GONE = 2
 CELL_HEAP, CELL_COUNTER, CELL_THREAD = 1, 2, 3
@@ -115,10 +113,11 @@ class SegmentHeader(Structure):
         ("_rest_of_daemons_line", c_uint64 * 6),
         ("tables", TableHeader * MAX_TABLES),
         ("paused", c_uint64),
+        ("was_paused", c_uint64),
         ("first_skip_stamp", c_uint64),
         ("exit_cpu", c_uint64),
         ("detachments", c_uint64 * 3),
-        ("_rest_of_control_line", c_uint64 * 2),
+        ("_rest_of_control_line", c_uint64),
         ("records", c_uint64 * RECORD_KINDS),
         ("unnamed_threads", c_uint64),
         ("_rest_of_last_line", c_uint64 * 5),

@@ -9,6 +9,7 @@ import dataclasses
 import struct
 from collections.abc import Iterable
 from enum import IntEnum
+from numbers import Integral
 
 __all__ = ["Meta", "PortableMemInfoBlock"]
 
@@ -94,10 +95,10 @@ class PortableMemInfoBlock:
         return block
 
     def _saturated(self, field: Meta) -> int:
-        value: int = getattr(self, field.name)
-        if value < 0:
-            raise ValueError(f"{field.name} is negative")
-        return min(value, _GREATEST[_CODES[field]])
+        value = getattr(self, field.name)
+        if not isinstance(value, Integral) or int(value) < 0:
+            raise ValueError(f"{field.name} must be a whole number of 0 or more, not {value!r}")
+        return min(int(value), _GREATEST[_CODES[field]])
 
     def serialize(self, schema: Iterable[int] | None = None) -> bytes:
         """The schema's fields in its order, little-endian, with no padding or header."""

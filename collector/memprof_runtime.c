@@ -53,8 +53,9 @@ EXPORT void __memprof_init(void) {
     counters = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE,
                     -1, 0);
     if (counters == MAP_FAILED)
-        refuse("itt-collector: -fmemory-profile needs 16 TiB of address space: lift `ulimit -v` "
-               "and vm.overcommit_memory=2\n");
+        refuse(
+            "itt-collector: -fmemory-profile needs 16 TiB of address space, which `ulimit -v` or "
+            "strict overcommit forbids\n");
     madvise(counters, size, MADV_NOHUGEPAGE);
     madvise(counters, size, MADV_DONTDUMP);
     next_free = dlsym(RTLD_NEXT, "free");

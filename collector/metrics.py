@@ -39,6 +39,7 @@ METRICS: dict[str, tuple[Labels, str]] = {
         (*_HEAP, "kind"),
         "Unfreed blocks in the latest record." + _ESTIMATE,
     ),
+    "itt_heap_record_complete": ((*_PROGRAM, "kind"), "0 if a latest record is incomplete."),
     "itt_paused_processes": (_PROGRAM, "Running processes that are paused or detached."),
     "itt_heap_complete": (_PROGRAM, "0 if a process's heap figures are incomplete, otherwise 1."),
     "itt_heap_sample_interval_bytes": (_PROGRAM, "Mean bytes between samples; 0 is exact."),

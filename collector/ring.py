@@ -187,6 +187,8 @@ class Segment:
     def set_paused(self, paused: bool) -> None:
         """Only the lowest byte changes, so the agent cannot see a torn word."""
         os.pwrite(self._descriptor, bytes([paused]), SegmentHeader.paused.offset)
+        if paused:
+            os.pwrite(self._descriptor, b"\1", SegmentHeader.was_paused.offset)
         if not paused or not self.header.sample_bytes:
             return
         # A sampling thread reads nothing but its own cell between two samples.

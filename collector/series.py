@@ -152,12 +152,18 @@ def _site_gauges(program: Program, processes: list[Process]) -> Iterator[Sample]
 
 
 def _record_gauges(program: Program, processes: list[Process]) -> Iterator[Sample]:
+    whole: dict[str, bool] = {}
     for process in processes:
         for kind, record in {record.kind: record for record in process.records}.items():
-            sums = {heap.domain: (0, 0) for heap in process.heaps} | record.by_domain()
+            # What an incomplete record lacks is not known to be 0.
+            sums = {heap.domain: (0, 0) for heap in process.heaps if record.complete}
+            sums |= record.by_domain()
+            whole[kind] = whole.get(kind, True) and record.complete
             for domain, (blocks, size) in sums.items():
                 yield "itt_heap_record_blocks", (*program.domain(domain), kind), blocks
                 yield "itt_heap_record_bytes", (*program.domain(domain), kind), size
+    for kind, complete in whole.items():
+        yield "itt_heap_record_complete", (kind,), complete
 
 
 def _counter_gauges(program: Program, processes: list[Process]) -> Iterator[Sample]:

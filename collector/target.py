@@ -51,7 +51,6 @@ class Target:
         self._tables = Tables(segment.header, {}, {}, {}, {})
         self._table_damage: str | None = None
         self._locations_seen = 1
-        self._was_paused = False
         self._sampled: list[SampledSite] = []
         self._last_resident_bytes: int | None = None
 
@@ -212,7 +211,7 @@ class Target:
             records_made=tuple(header.records),
             threads=tables.threads,
             collection=completeness.collection(header),
-            was_paused=self._was_paused or bool(header.flags & layout.SEGMENT_WAS_PAUSED),
+            was_paused=bool(header.was_paused),
         )
         return without_certainty(process) if is_unwatched else process
 
@@ -223,4 +222,3 @@ class Target:
         if flags & layout.SEGMENT_DETACHED and not flags & layout.SEGMENT_ATTACHABLE:
             raise SegmentError("it has detached, without __itt_enable_attach")
         self.segment.set_paused(paused)
-        self._was_paused |= paused

@@ -133,3 +133,18 @@ def test_bad_arguments_give_minus_one_and_no_file(save, tmp_path):
     assert set(results) == {-1}
     assert sorted(path.name for path in tmp_path.iterdir()) == ["folder.csv", "kept.csv"]
     assert kept.read_text() == "earlier"
+
+
+def test_an_existing_file_is_reached_through_its_link_and_keeps_its_mode(save, tmp_path):
+    (real := tmp_path / "real").write_text("earlier")
+    real.chmod(0o600)
+    (link := tmp_path / "link.csv").symlink_to("real")
+    (tmp_path / "loop.csv").symlink_to("loop.csv")
+    os.mkfifo(tmp_path / "pipe.csv")
+    results = [save(np.arange(2), tmp_path / name) for name in ("link.csv", "loop.csv", "pipe.csv")]
+    assert results == [0, -1, -1]
+    assert (link.is_symlink(), real.read_text(), real.stat().st_mode & 0o777) == (
+        True,
+        "0\n1\n",
+        0o600,
+    )

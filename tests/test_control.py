@@ -70,7 +70,7 @@ def test_the_commands_switch_a_running_process(
     parent, _ = daemon.processes()
     assert pick(heap_of(parent, "malloc"), "allocations", "allocated_bytes") == (200, 500_000)
     assert sample_bytes == "1G" or leaked_under(parent, "batch") == 4000
-    assert parent["incomplete_reasons"] == ["paused"]
+    assert pick(parent, "incomplete_reasons", "was_paused") == (["paused"], True)
 
 
 def test_run_can_start_paused_and_be_resumed(program, spawn, product, tmp_path):

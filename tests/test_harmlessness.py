@@ -44,7 +44,7 @@ def test_once_started_it_makes_only_the_documented_calls(hazards, product, mode)
     later = [
         name
         for when, names in documented_calls().items()
-        if "process's" not in when
+        if "process's" not in when and "av_save" not in when
         for name in names
     ]
     process = product.run(

@@ -96,3 +96,12 @@ def test_a_record_across_a_gap_says_so_and_has_no_false_leak(program, daemon, st
     target.finish()
     records = one(daemon.processes())["records"]
     assert [pick(record, "complete", "bytes") for record in records] == [(False, 0), (True, 20)]
+
+
+def test_a_record_that_misses_a_skipped_allocation_is_no_zero(program, daemon, start_target):
+    start_target(program, "around_a_pause").reached()
+    assert [record["complete"] for record in one(daemon.processes())["records"]] == [False, True]
+    for kind, complete, size in (("leaks", 0, None), ("growth", 1, 0)):
+        labels = {"program": "itt_records", "kind": kind}
+        assert daemon.metric("itt_heap_record_complete", **labels) == complete
+        assert daemon.metric("itt_heap_record_bytes", domain="pool", **labels) == size

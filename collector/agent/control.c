@@ -15,6 +15,8 @@ bool control_skips_slowly(struct session *session, struct writer *writer) {
                     : load_relaxed(&header->paused) ? SEGMENT_SKIPPED_PAUSE
                                                     : 0;
     if (writer) hold_quick_way(writer, writer->is_held = flag);
+    if (flag && load_relaxed(&session->skipped_since) != ~0u)
+        store_relaxed(&session->skipped_since, ~0u);
     if (flag && !(load_relaxed(&header->flags) & flag)) {
         uint64_t never = 0;
         atomic_compare_exchange_strong(&header->first_skip_stamp, &never, clock_stamp());
@@ -35,7 +37,6 @@ static void hold_every_quick_way(struct session *session) {
 
 static void pause_session(struct session *session) {
     store_relaxed(&session->segment.header->paused, true);
-    atomic_fetch_or(&session->segment.header->flags, SEGMENT_WAS_PAUSED);
     if (settings.sample_bytes) hold_every_quick_way(session);
 }
 
@@ -43,10 +44,12 @@ void control_set_paused(bool paused) {
     if (!paused) session_attach_again();
     struct session *session = session_enter(true);
     if (!session) return;
-    if (paused)
+    if (paused) {
         pause_session(session);
-    else
+        store_relaxed(&session->segment.header->was_paused, true);
+    } else {
         store_relaxed(&session->segment.header->paused, false);
+    }
     session_leave();
 }
 

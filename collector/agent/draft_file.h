@@ -8,7 +8,7 @@ struct draft_file {
     bool failed;
     uint64_t room; /* what RLIMIT_FSIZE still allows; past that the kernel would kill the target */
     size_t buffered;
-    char path[MAX_PATH + 32];
+    char path[MAX_PATH], destination[MAX_PATH];
     char buffer[64 << 10];
 };
 
@@ -19,4 +19,4 @@ struct draft_file *draft_open(const char *path);
 void draft_write(struct draft_file *draft, const void *bytes, size_t size);
 
 /* Frees the draft. False, with nothing left behind, if any step failed. */
-bool draft_finish(struct draft_file *draft, const char *path);
+bool draft_finish(struct draft_file *draft);

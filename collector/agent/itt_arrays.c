@@ -169,5 +169,5 @@ int itt_av_save(const void *data, int rank, const int *dimensions, int type, con
     int saved = errno;
     (is_bmp ? write_bmp : write_csv)(file, &array);
     errno = saved;
-    return draft_finish(file, path) ? 0 : -1;
+    return draft_finish(file) ? 0 : -1;
 }

@@ -10,10 +10,13 @@ static void mark(enum event_kind kind, unsigned mask, const struct caller *calle
     struct segment_header *header = session->segment.header;
     for (int record = 0; kind == EVENT_RECORD && record < RECORD_KINDS; record++)
         add_relaxed(&header->records[record], mask >> record & 1);
+    unsigned skipped = kind == EVENT_RESET ? atomic_fetch_and(&session->skipped_since, ~mask)
+                                           : load_relaxed(&session->skipped_since);
     struct writer *writer = writer_enter(session);
     if (writer) {
         uint32_t site = caller ? site_of(writer, 0, caller) : 0;
-        lane_publish(&writer->lane, (struct event){.kind = kind, .address = mask, .site = site});
+        lane_publish(&writer->lane,
+                     (struct event){.kind = kind, .address = mask, .value = skipped, .site = site});
         writer_leave(writer);
     } else {
         count_loss(&header->laneless_loss);

@@ -121,11 +121,12 @@ static struct session *create(void) {
     uint32_t flags =
         load_relaxed(&lasting_flags) | (session->pid == first_pid ? 0 : SEGMENT_FORKED);
     bool paused = load_relaxed(&starts_paused);
-    if (!segment_create(&session->segment, flags | (paused ? SEGMENT_WAS_PAUSED : 0))) {
+    if (!segment_create(&session->segment, flags)) {
         discard(session);
         return NULL;
     }
     store_relaxed(&session->segment.header->paused, paused);
+    store_relaxed(&session->segment.header->was_paused, paused);
     return session;
 }
 

@@ -16,6 +16,7 @@ struct session {
     _Atomic uint32_t writer_count, writers_at_next_sweep;
     _Atomic bool scanning; /* the loader's list; whoever finds it set moves on */
     _Atomic uint32_t named_threads;
+    _Atomic unsigned skipped_since; /* a mask of the records' baselines */
     struct index sites, frames, thread_names;
     _Atomic(struct counter_cell *) counter_cells[MAX_COUNTERS];
     struct sample_table samples;

@@ -98,6 +98,7 @@ def _said_something(process: Process) -> bool:
         or process.records
         or process.threads
         or process.was_paused
+        or not process.complete
     )
 
 

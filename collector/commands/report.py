@@ -103,6 +103,8 @@ def _render(report: Report, options: argparse.Namespace) -> Iterable[bytes]:
         chunks = [export.raw(options.memprof_version)] if is_raw else export.yaml()
         for caveat in export.caveats(has_densities=is_raw and options.memprof_version > 1):
             say(caveat)
+        if is_raw and options.memprof_version == 1 and not export.has_fixed_addresses():
+            say("LLVM 15 takes only a program that is linked with -no-pie")
         return chunks
     usual = summary.USUAL_DETAIL
     detail = summary.Detail(options.top or usual.sites, options.frames or usual.frames)

@@ -22,8 +22,8 @@ static void make_record(struct ledger *ledger, enum record_kind kind, const stru
                 parts_add(parts, (struct part){site->id, site->heap, site->figures.live_blocks,
                                                site->figures.live_bytes});
     }
-    bool is_whole =
-        !account->refused_blocks && !(account->has_gap && account->gap_stamp >= baseline);
+    bool is_whole = !(event->value >> kind & 1) && !account->refused_blocks &&
+                    !(account->has_gap && account->gap_stamp >= baseline);
     records_add(&ledger->records,
                 (struct record){kind, event->stamp, baseline, event->site, is_whole, 0}, parts);
 }

@@ -72,7 +72,8 @@ class Export:
                 ) = 0
         if not self._entries:
             raise UserError(
-                "no site has MemProf statistics: they need heap events that a daemon saw"
+                "no site has MemProf statistics: nothing was allocated while collection was on, "
+                "or a sampled process's history went with an earlier daemon"
             )
 
     def _places(self, process: Process) -> list[tuple[FileId, int] | None]:
@@ -114,6 +115,9 @@ class Export:
             yield "the figures are estimates from samples, and overlaps and same-CPU counts read 0"
         if not all(process.complete for process in self._processes):
             yield "the figures are incomplete; the text report says why"
+
+    def has_fixed_addresses(self) -> bool:
+        return any(module.first_offset for module in self._files.values())
 
     def _biases(self) -> dict[FileId, int]:
         used = {file for stack in self._entries for file, _ in stack}

@@ -46,6 +46,8 @@ def memprof_fields(site: Site, process: Process) -> dict[str, int | None]:
     fields["TotalSize"] = site.figures.allocated_bytes
     fields["DataTypeId"] = data_type_id(site.domain)
     if site.profile and not process.has_partial_history:
+        if site.figures.unverified_blocks:  # they are in no other field either
+            fields |= {"AllocCount": site.profile.blocks, "TotalSize": site.profile.total_size}
         known = _MEASURED if process.sample_bytes else _MEASURED | _OF_NEIGHBOURS
         for name, source in (known | _OF_ACCESSES if site.accesses_are_counted else known).items():
             fields[name] = getattr(site.profile, source)

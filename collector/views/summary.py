@@ -81,8 +81,8 @@ def _totals(domains: list[Domain]) -> Lines:
     for domain in domains[:_LISTED]:
         yield _domain_row(domain.name or "(unnamed)", domain)
         if blocks := domain.total("unverified_blocks"):
-            unverified = size(domain.total("unverified_bytes"))
-            yield _totals_row("  unverified", unverified, _number(blocks))
+            cells = size(domain.total("unverified_bytes")), _number(blocks)
+            yield _totals_row("  unverified", *(_about(domain) + cell for cell in cells))
     yield from _more(len(domains), "domains")
 
 
@@ -183,8 +183,8 @@ def _record(record: Record, process: Process, stacks: Stacks, detail: Detail) ->
     if callers:
         yield fit(f"  asked for by {short_function(callers[0].title)}", WIDTH)
     if not record.complete:
-        yield "  INCOMPLETE: some events since its baseline were not seen."
-    if not record.parts:
+        yield "  INCOMPLETE: some allocations or frees since its baseline were not seen."
+    elif not record.parts:
         yield "  nothing unfreed"
     for domain, (blocks, held) in list(record.by_domain().items())[:_DETAILED_DOMAINS]:
         name = fit(domain or "(unnamed)", 28)
@@ -226,7 +226,7 @@ def _modules(group: Group) -> Lines:
     everything = [module for process in group.processes for module in process.modules]
     told = {
         (module.source, module.path): module
-        for module in sorted(everything, key=lambda module: module.loaded)
+        for module in sorted(everything, key=lambda m: (m.loaded_seconds is not None, m.loaded))
         if module.source == "itt" or not module.loaded
     }
     if told:
@@ -236,7 +236,8 @@ def _modules(group: Group) -> Lines:
     for module in list(told.values())[:_LISTED]:
         loaded = "-" if module.loaded_seconds is None else _duration(module.loaded_seconds)
         unloaded = "yes" if module.unloaded_seconds is None else _duration(module.unloaded_seconds)
-        yield f"  {pad(module.path, 52)} {loaded:>12} {'-' if module.loaded else unloaded:>12}"
+        path = module.path or "(unnamed)"
+        yield f"  {pad(path, 52)} {loaded:>12} {'-' if module.loaded else unloaded:>12}"
     yield from _more(len(told), "modules")
 
 

@@ -66,4 +66,15 @@ static void around_a_burst(NO_ARGUMENTS) {
     __itt_heap_record_memory_growth_end();
 }
 
-SCENARIOS(SCENARIO(phases), SCENARIO(per_request), SCENARIO(around_a_burst))
+static void around_a_pause(NO_ARGUMENTS) {
+    pool = __itt_heap_function_create("get", "pool");
+    __itt_pause();
+    in_phase(0x100, 10);
+    __itt_resume();
+    __itt_heap_reset_detection(__itt_heap_growth);
+    __itt_heap_record(__itt_heap_leaks | __itt_heap_growth);
+    checkpoint("recorded");
+}
+
+SCENARIOS(SCENARIO(around_a_pause), SCENARIO(phases), SCENARIO(per_request),
+          SCENARIO(around_a_burst))
