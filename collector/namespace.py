@@ -53,6 +53,13 @@ def remove(file_name: str) -> None:
         (SHM_FOLDER / file_name).unlink()
 
 
+def made_at_if_abandoned(file_name: str) -> float | None:
+    """When the file was made, if nobody holds its lock."""
+    with contextlib.suppress(OSError), opened(file_name) as descriptor:
+        return None if is_locked(descriptor) else os.fstat(descriptor).st_ctime
+    return None
+
+
 def remove_if_abandoned(file_name: str, least_age: float = 0) -> None:
     with contextlib.suppress(OSError), opened(file_name) as descriptor:
         if time.time() - os.fstat(descriptor).st_mtime >= least_age and not is_locked(descriptor):

@@ -42,7 +42,6 @@ _ROUND_SECONDS = 0.25
 # While no process starts or ends; and for the rarer chores: a process's resident memory, the room
 # in /dev/shm, and the ages of captures.
 _QUIET_ROUND_SECONDS = 1.0
-_MOST_BATCHES = 1000
 _SCRAPE_SYMBOL_WAIT_SECONDS = 1.0
 _GIL_TURN_SECONDS = 0.001
 
@@ -94,13 +93,6 @@ class Daemon:
             return work()
 
         self._tracker.attach_new()
-        # After a burst of short processes, more may have ended than can be attached at once.
-        for _ in range(_MOST_BATCHES):
-            if not self._tracker.has_waiting or not await self._in_bookkeeper(
-                self._tracker.retire_ended
-            ):
-                break
-            self._tracker.attach_new()
         return await self._in_bookkeeper(retire_then_work)
 
     def _look_up(
@@ -192,6 +184,7 @@ class Daemon:
                     await stack.enter_async_context(serving(self, listener))
                 yield
         finally:
+            self._tracker.is_closing = True
             self._pump.stop()
             self._pump_thread.join()
             self._bookkeeper.shutdown(cancel_futures=True)

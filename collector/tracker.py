@@ -41,10 +41,14 @@ class Tracker:
         self._targets: dict[str, Target] = {}
         # File names with their ids, oldest first, of the segments that there was no room for yet.
         self._waiting: dict[str, str] = {}
+        # These had ended when they were found. The bookkeeper opens them one at a time, so that a
+        # burst of thousands takes no memory.
+        self._found_ended: deque[tuple[str, str]] = deque()
         self._turned_away: set[str] = set()
         self._is_out_of_resources = False
         self._set_aside: set[str] = set()
         self._ended_records = 0
+        self.is_closing = False  # what is not yet opened is left for the next daemon
         self.ended: deque[Process] = deque()
         # "rejected" segments, "turned_away" and "omitted" processes; the ended ones' "events" and
         # "lost_events".
@@ -54,49 +58,61 @@ class Tracker:
     def targets(self) -> tuple[Target, ...]:
         return tuple(self._targets.values())
 
-    @property
-    def has_waiting(self) -> bool:
-        return bool(self._waiting)
-
     def is_waiting(self, id_: str) -> bool:
-        return id_ in self._waiting.values()
+        return id_ in self._waiting.values() or any(id_ == ended for _, ended in self._found_ended)
 
     def _reject(self, file_name: str, why: str) -> None:
         say(f"set aside {namespace.SHM_FOLDER / file_name}: {why}")
         self.counts["rejected"] += 1
         self._set_aside.add(file_name)
 
-    def _attach(self, file_name: str, id_: str) -> None:
-        segment = Segment(file_name)
+    def _open(self, file_name: str, id_: str) -> Target | None:
+        """Raises OSError if it may work later."""
         try:
-            target = Target(id_, segment)
-        except SegmentError:
-            segment.close()
-            raise
-        self._pump.add(segment.engine.reader)
-        # Last, since the bookkeeper may retire it at once.
-        self._targets[file_name] = target
+            segment = Segment(file_name)
+            try:
+                return Target(id_, segment)
+            except SegmentError:
+                segment.close()
+                raise
+        except FileNotFoundError:
+            pass
+        except SegmentError as error:
+            self._reject(file_name, str(error))
+        except OSError as error:
+            if error.errno in _PASSING_ERRORS:
+                raise
+            self._reject(file_name, reason(error))
+        return None
 
-    def attach_new(self, first: Container[str] = ()) -> None:
-        self._waiting = self._discovery.still_there(self._waiting) | self._discovery.new_segments()
+    def _find_new(self, first: Container[str]) -> None:
+        self._waiting = self._discovery.still_there(self._waiting)
+        ended = []
+        for file_name, id_ in self._discovery.new_segments().items():
+            if id_ not in first and (made_at := namespace.made_at_if_abandoned(file_name)):
+                ended.append((made_at, file_name, id_))
+            elif file_name not in self._targets:
+                self._waiting[file_name] = id_
+        self._found_ended.extend(entry[1:] for entry in sorted(ended))
         if first:
             self._waiting = dict(sorted(self._waiting.items(), key=lambda s: s[1] not in first))
+
+    def attach_new(self, first: Container[str] = ()) -> None:
+        """The processes with the `first` ids are attached before all others, ended or not."""
+        self._find_new(first)
         self._is_out_of_resources = False
         while self._waiting and len(self._targets) < self._budget.processes:
             file_name, id_ = next(iter(self._waiting.items()))
             try:
-                if file_name not in self._targets:
-                    self._attach(file_name, id_)
-            except FileNotFoundError:
-                pass
-            except SegmentError as error:
-                self._reject(file_name, str(error))
-            except OSError as error:
-                self._is_out_of_resources = error.errno in _PASSING_ERRORS
-                if self._is_out_of_resources:
-                    return
-                self._reject(file_name, reason(error))
+                target = self._open(file_name, id_)
+            except OSError:
+                self._is_out_of_resources = True
+                return
             del self._waiting[file_name]
+            if target:
+                self._pump.add(target.segment.engine.reader)
+                # Last, since the bookkeeper may retire it at once.
+                self._targets[file_name] = target
 
     def _turn_away_waiting(self) -> None:
         """They stay in line, but must neither wait for us nor pile up once they have ended."""
@@ -136,14 +152,26 @@ class Tracker:
         self.account_for(process)
         namespace.remove(segment.file_name)
         segment.close()
-        del self._targets[segment.file_name]
+        self._targets.pop(segment.file_name, None)
 
-    def retire_ended(self) -> bool:
-        """Whether there were any."""
+    def _retire_found_ended(self) -> None:
+        for _ in range(len(self._found_ended)):
+            if self.is_closing:
+                return
+            try:
+                target = self._open(*self._found_ended[0])
+            except OSError:
+                return
+            self._found_ended.popleft()
+            if target:
+                self._retire(target)
+
+    def retire_ended(self) -> None:
         is_full = self._is_out_of_resources or len(self._targets) >= self._budget.processes
         ended = [t for t in self.targets if t.damage() or not t.segment.is_alive()]
         for target in ended:
             self._retire(target)
+        self._retire_found_ended()
         if is_full and not ended:
             self._turn_away_waiting()
         self._turned_away.intersection_update(tuple(self._waiting))
@@ -152,7 +180,6 @@ class Tracker:
             namespace.remove_if_abandoned(file_name)
             if not (namespace.SHM_FOLDER / file_name).exists():
                 self._set_aside.discard(file_name)
-        return bool(ended)
 
     def running(self, detail: SiteDetail) -> list[Process]:
         return [target.snapshot(detail) for target in self.targets]
