@@ -20,6 +20,13 @@ def _expect(value: Any, *kinds: type) -> Any:
     return value
 
 
+def _count(value: Any) -> Any:
+    """A number that may be negative is annotated `int | float`."""
+    if _expect(value, int) < 0:
+        raise ValueError("a count is negative")
+    return value
+
+
 @functools.cache
 def _decoder(hint: Any) -> _Decoder:
     origin, parts = typing.get_origin(hint), typing.get_args(hint)
@@ -40,7 +47,7 @@ def _decoder(hint: Any) -> _Decoder:
         return lambda value: hint(
             *[field(part) for field, part in zip(fields, _expect(value, tuple), strict=False)]
         )
-    return lambda value: _expect(value, hint)
+    return _count if hint is int else lambda value: _expect(value, hint)
 
 
 def unpack_as(kind: type[Value], data: bytes) -> Value:

@@ -36,6 +36,7 @@ class Fleet:
             env=os.environ | self._variables | own,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
+            start_new_session=True,  # a stopped process gets SIGHUP if its group is orphaned
         )
         self.running.append(process)
         with process.stdout:
