@@ -54,8 +54,8 @@ format: .venv/installed-for-tests
 	@$(BIN)/clang-format -i $(C_SOURCES)
 
 bench: .venv/installed
-	$(BIN)/python benchmarks/always_on.py
 	$(BIN)/python benchmarks/overhead.py
+	$(BIN)/python benchmarks/always_on.py
 
 clean:
 	rm -rf .venv build dist
