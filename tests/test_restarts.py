@@ -1,5 +1,6 @@
 """Saved state: what the next daemon knows after a clean stop, a kill, or damage."""
 
+import re
 import socket
 import stat
 
@@ -25,8 +26,8 @@ def restartable(start_daemon, state):
 def figures(daemon):
     processes = [{k: v for k, v in p.items() if k not in OF_THE_MOMENT} for p in daemon.processes()]
     for site in (site for p in processes if p["running"] for site in p["sites"]):
-        # Live blocks grow older.
-        site["memprof"] = {k: v for k, v in site["memprof"].items() if "time" not in k.lower()}
+        # Live blocks grow older, and have no order in which to compare their CPUs.
+        site["memprof"] = {k: v for k, v in site["memprof"].items() if not re.search("ime|Cpu", k)}
     metrics = {
         (name, labels): value
         for (name, labels), value in daemon.metrics().items()

@@ -18,6 +18,8 @@ TRUTH = struct.Struct("6Q")
 THREADS, LARGEST_BLOCK = 2, 4064
 # pthread_create allocates once.
 RUNTIME_BLOCK = 1024
+# A stopped process gets SIGHUP if its group is orphaned, as when the tests run in the background.
+OWN_SESSION = {"start_new_session": True}
 
 
 class Fleet:
@@ -36,7 +38,7 @@ class Fleet:
             env=os.environ | self._variables | own,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
-            start_new_session=True,  # a stopped process gets SIGHUP if its group is orphaned
+            **OWN_SESSION,
         )
         self.running.append(process)
         with process.stdout:
@@ -90,7 +92,7 @@ def verdict(process, truth, steps_in_doubt):
 def test_soak(build, product, start_daemon, tmp_path, namespace, scaled):
     seconds, rng, state = scaled(20, 900), random.Random(1), tmp_path / "state"
     fleet = Fleet(build("soak.c"), product.variables("--malloc"), tmp_path, rng)
-    daemon, memory, faults = start_daemon("--state-dir", state), [], Counter()
+    daemon, memory, faults = start_daemon("--state-dir", state, **OWN_SESSION), [], Counter()
 
     def churn(duration):
         for _ in range(round(duration / 0.15)):
@@ -128,7 +130,7 @@ def test_soak(build, product, start_daemon, tmp_path, namespace, scaled):
             else:
                 daemon.kill() if number == signal.SIGKILL else daemon.stop()
                 churn(rng.uniform(0, 1))
-                daemon = start_daemon("--state-dir", state)
+                daemon = start_daemon("--state-dir", state, **OWN_SESSION)
                 assert daemon.early_log == ""
         while fleet.running:
             fleet.end(fleet.running[0], signal.SIGTERM)
