@@ -135,16 +135,18 @@ python.extension_module(
   subdir: 'collector/engine',
 )
 
-# Every Python file of the package, without a list to keep up to date.
+# Every file of the package but its C, without a list to keep up to date.
 listing = run_command(
   python,
   '-c',
-  'import glob, os, sys; os.chdir(sys.argv[1]); print(*glob.glob("collector/**/*.py*", recursive=True))',
+  'import glob, os, sys; os.chdir(sys.argv[1]); print(*glob.glob("collector/**/*.*", recursive=True))',
   meson.project_source_root(),
   check: true,
 )
 foreach file : listing.stdout().split()
-  if not file.endswith('.pyc')
+  if file.split('.')[-1] not in ['pyc', 'c', 'h', 'map']
     python.install_sources(file, preserve_path: true)
   endif
 endforeach
+
+subdir('deploy')

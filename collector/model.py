@@ -83,6 +83,7 @@ class Site(NamedTuple):
     truncated: bool
     profile: Profile | None = None
     accesses_are_counted: bool = False  # otherwise the profile's last nine fields mean nothing
+    task: str | None = None  # the innermost ITT task of the allocating thread
 
 
 class RecordPart(NamedTuple):

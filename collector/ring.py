@@ -1,4 +1,4 @@
-"""Segments: finding them, checking them, mapping them and decoding their tables.
+"""Segments: checking them, mapping them and decoding their tables.
 
 Any local user can write a segment and change it while it is read, so everything is copied
 first and checked afterwards. Python never touches the mapping, where a truncation would raise
@@ -8,7 +8,6 @@ SIGBUS: it uses pread, or the engine's guarded copy for words that the agent kee
 import contextlib
 import os
 import stat
-import time
 from ctypes import Structure, sizeof
 from typing import TypeVar
 
@@ -26,9 +25,6 @@ LARGEST_SEGMENT = 1 << 30
 _LONGEST_NAME = 4096
 _MOST_NAME_BYTES = 4 << 20
 _MOST_EVENTS = 1 << 21
-_UNFINISHED_SEGMENT_SECONDS = 10
-# A folder's modification time moves in steps of up to a scheduler tick.
-_MTIME_STEP_NS = 50_000_000
 _COUNT_OFFSET = layout.TableHeader.count.offset
 
 # For each table that Python decodes: its record, and the most records that it may claim.
@@ -51,39 +47,6 @@ _SHORTEST_RECORDS = {
 
 class SegmentError(Exception):
     """Says why a segment cannot be read."""
-
-
-class Discovery:
-    """Reports each segment of a namespace once."""
-
-    def __init__(self, space: namespace.Namespace) -> None:
-        self._namespace = space
-        self._known: set[str] = set()
-        self._settled_mtime: int | None = None
-
-    def new_segments(self) -> dict[str, str]:
-        """File names, each with its process's id."""
-        mtime = namespace.SHM_FOLDER.stat().st_mtime_ns
-        if mtime == self._settled_mtime:
-            return {}
-        settled = time.time_ns() - mtime > _MTIME_STEP_NS
-        files = self._namespace.segment_files()
-        self._settled_mtime = mtime if settled else None
-        new = {
-            name: id_
-            for name, id_ in files.items()
-            if name not in self._known and name.endswith(".seg")
-        }
-        self._known = set(files)
-        return new
-
-    def still_there(self, segments: dict[str, str]) -> dict[str, str]:
-        return {name: id_ for name, id_ in segments.items() if name in self._known}
-
-    def remove_unfinished(self) -> None:
-        """Removes what a process left when it was killed during set-up."""
-        for name in [name for name in tuple(self._known) if name.endswith(".new")]:
-            namespace.remove_if_abandoned(name, _UNFINISHED_SEGMENT_SECONDS)
 
 
 def _check(header: SegmentHeader, size: int) -> None:

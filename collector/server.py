@@ -160,9 +160,7 @@ class Daemon:
         return await self._with_current_books(lambda: switch(self._tracker.targets, request, user))
 
     @contextlib.asynccontextmanager
-    async def running(
-        self, listener: socket.socket | None, control_listener: socket.socket
-    ) -> AsyncIterator[None]:
+    async def running(self, control_listener: socket.socket) -> AsyncIterator[None]:
         _, most_descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_descriptors, most_descriptors))
         # A new target waits for us only briefly, also while another thread renders a large report.
@@ -177,11 +175,6 @@ class Daemon:
                 for chore in (self._keep_discovering, self._keep_books):
                     stack.callback(group.create_task(chore()).cancel)
                 await stack.enter_async_context(control.serving(self._switch, control_listener))
-                if listener:
-                    # Imported late: aiohttp takes longer to load than most commands take to run.
-                    from collector.web import serving
-
-                    await stack.enter_async_context(serving(self, listener))
                 yield
         finally:
             self._tracker.is_closing = True

@@ -10,10 +10,11 @@ from collections.abc import Callable, Container
 
 from collector import namespace
 from collector.budget import Budget
+from collector.discovery import Discovery
 from collector.engine import Pump, SiteDetail
 from collector.errors import reason, say
 from collector.model import Process
-from collector.ring import Discovery, Segment, SegmentError, turn_away
+from collector.ring import Segment, SegmentError, turn_away
 from collector.target import Target
 
 # With rising stamps one pass empties a dead process's lanes. Only a hostile file needs many.

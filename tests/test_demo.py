@@ -29,11 +29,12 @@ def test_the_demo_shows_a_growing_leak_and_stops_on_ctrl_c(build, spawn, namespa
 
 
 def test_the_reference_lists_every_metric_and_flag(product):
-    metrics, commands = ((REPOSITORY / f"docs/{n}.md").read_text() for n in ("metrics", "commands"))
+    metrics = (REPOSITORY / "docs/metrics.md").read_text()
+    manual = "".join(page.read_text() for page in REPOSITORY.glob("docs/*.md"))
     assert set(re.findall(r"^\| `(itt_\w+)`", metrics, re.MULTILINE)) == set(METRICS)
     for command in ("run", "serve", "env", "report"):
         flags = set(re.findall(r"--[a-z-]+", product(command, "--help").stdout)) - {"--help"}
-        section = commands.split(f"\n## {command}\n")[1].split("\n## ")[0]
+        section = manual.split(f"\n## {command}\n")[1].split("\n## ")[0]
         assert flags
         assert {flag for flag in flags if flag not in section} == set()
 

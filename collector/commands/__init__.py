@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 
-from collector.commands.arguments import parse
+from collector.commands.flags import module_name, parse
 from collector.errors import UserError, say
 
 
@@ -20,7 +20,8 @@ def main() -> int:
     _fill_closed_streams()
     try:
         options = parse(sys.argv[1:])
-        status: int = importlib.import_module(f"{__name__}.{options.command_name}").main(options)
+        command = importlib.import_module(f"{__name__}.{module_name(options.command_name)}")
+        status: int = command.main(options)
         if sys.stdout:
             sys.stdout.flush()
     except UserError as error:

@@ -11,6 +11,7 @@ import signal
 import socket
 import sys
 import time
+from collections.abc import Callable
 
 import uvloop
 
@@ -30,6 +31,9 @@ _LINGER_POLL_SECONDS = 0.01
 # A process in the middle of a fork or an exec can slip through one look.
 _EMPTY_LOOKS = 2
 _MOST_WORDS = 20
+
+# Entered once the daemon runs, and left after the last drain.
+Alongside = Callable[[Daemon], contextlib.AbstractAsyncContextManager[object]]
 
 
 def _processes(count: int) -> str:
@@ -56,8 +60,8 @@ async def _linger(
 async def _collect(
     child: Child,
     space: namespace.Namespace,
-    listener: socket.socket | None,
     control: socket.socket,
+    alongside: Alongside,
     options: argparse.Namespace,
 ) -> tuple[Report, int]:
     """Also returns how many processes were left running."""
@@ -76,7 +80,7 @@ async def _collect(
         lambda: loop.call_soon_threadsafe(exited.set),
         lambda: loop.is_closed() or loop.call_soon_threadsafe(on_late_stop),
     )
-    async with daemon.running(listener, control):
+    async with daemon.running(control), alongside(daemon):
         await exited.wait()
         left = await _linger(daemon, space, options.linger, hurry)
         reading_symbols = True
@@ -139,11 +143,11 @@ def _show(report: Report) -> None:
 def follow(
     child: Child,
     space: namespace.Namespace,
-    listener: socket.socket | None,
     control: socket.socket,
+    alongside: Alongside,
     options: argparse.Namespace,
 ) -> int:
-    report, left = uvloop.run(_collect(child, space, listener, control, options))
+    report, left = uvloop.run(_collect(child, space, control, alongside, options))
     _show(report)
     _explain_absences(report, options, left)
     if number := child.killed_by():

@@ -1,7 +1,6 @@
 """`report`: a daemon's or a capture's figures, in some format."""
 
 import argparse
-import http.client
 import os
 import re
 import time
@@ -11,51 +10,15 @@ import urllib.request
 from collections.abc import Iterable
 from pathlib import Path
 
-from collector import capture, namespace
+from collector import capture
+from collector.download import download, local_url
 from collector.errors import UserError, reason, say
 from collector.exits import last_exit_among, last_exit_in
-from collector.listener import DEFAULT_ADDRESS
 from collector.model import Report
 from collector.output import check_writable, write_file
 from collector.progress import Progress
 from collector.views import json_report, summary
 from collector.views.memprof_export import Export
-
-# The daemon may first have to read the symbols of a large program.
-_PATIENCE_SECONDS = 600
-_OUR_ROUTES = re.compile(r"(/api/v1/(report|capture)|/metrics|/healthz)?/*$")
-
-
-def _download(url: str, query: str) -> Report:
-    try:
-        parts = urllib.parse.urlsplit(url)
-        route = _OUR_ROUTES.sub("", parts.path, count=1) + "/api/v1/capture"
-        local = parts.hostname in ("localhost", "::1") or (parts.hostname or "").startswith("127.")
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({} if local else None))
-        with opener.open(
-            parts._replace(path=route, query=query).geturl(), timeout=_PATIENCE_SECONDS
-        ) as reply:
-            data = reply.read(capture.LARGEST)
-    except urllib.error.HTTPError as error:
-        if error.code == http.HTTPStatus.INTERNAL_SERVER_ERROR:
-            raise UserError(f"the daemon at {url} failed to answer; see its log") from error
-        raise UserError(f"{url} is not an itt-collector daemon: HTTP {error.code}") from error
-    except OSError as error:
-        cause = getattr(error, "reason", error)
-        why = reason(cause) if isinstance(cause, OSError) else cause
-        raise UserError(f"no daemon answers at {url}: {why}; try `itt-collector serve`") from error
-    except (ValueError, http.client.HTTPException) as error:
-        raise UserError(f"cannot fetch a report from {url}: {error}") from error
-    return capture.decode(data, f"the reply from {url}")
-
-
-def _local_url() -> str:
-    space = namespace.Namespace.from_environment()
-    daemon = space.daemon()
-    if daemon is None and space.name != namespace.DEFAULT:
-        raise UserError(f"no daemon serves the namespace {space.name}; try `itt-collector serve`")
-    url = str((daemon or {}).get("url"))
-    return url if url.startswith("http://") else DEFAULT_ADDRESS.url
 
 
 def _load(source: str | None, last_exit_of: str | None) -> Report:
@@ -65,14 +28,14 @@ def _load(source: str | None, last_exit_of: str | None) -> Report:
         else ""
     )
     if source is None:
-        report = _download(_local_url(), query)
+        report = download(local_url(), query)
         if not report.processes and not last_exit_of:
             say("start a process with: env $(itt-collector env --malloc) CMD")
         return report
     if source.lower().startswith(("http://", "https://")):
-        return _download(source, query)
+        return download(source, query)
     if re.fullmatch(r"[^/]+:[0-9]+", source) and not Path(source).exists():
-        return _download(f"http://{source}", query)
+        return download(f"http://{source}", query)
     if not os.path.isdir(source):
         return capture.load(source)
     if not last_exit_of:

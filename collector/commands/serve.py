@@ -8,8 +8,6 @@ import socket
 
 import uvloop
 
-# Loaded before any target can be waiting for us, not when the daemon first needs it.
-import collector.web  # noqa: F401
 from collector.budget import Retention, share_out, usual_memory
 from collector.errors import say
 from collector.exits import ExitArchive
@@ -17,6 +15,7 @@ from collector.listener import listen, listen_for_control, name_of, url_of
 from collector.namespace import Namespace
 from collector.server import Daemon
 from collector.target_environment import restart_unobserved
+from collector.web.serving import serving
 
 RETENTION = Retention(processes=256, records=250_000)
 _LAST_WORK_SECONDS = 2
@@ -29,7 +28,7 @@ async def _serve(
     under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
     for number in (signal.SIGINT, signal.SIGTERM, *[signal.SIGHUP] * (not under_nohup)):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    async with daemon.running(listener, control):
+    async with daemon.running(control), serving(daemon, listener):
         say(f"serving {url_of(listener)} for the namespace {space.name}")
         await stop.wait()
         with contextlib.suppress(TimeoutError):

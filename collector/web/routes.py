@@ -2,23 +2,16 @@
 
 import asyncio
 import contextlib
-import logging
-import socket
 import time
-from collections.abc import AsyncIterator
 from typing import Protocol
 
 from aiohttp import web
-from aiohttp.http import HttpProcessingError
 
 from collector import capture
 from collector.errors import UserError, say
 from collector.model import Report, without_addresses
 from collector.series import Series
 from collector.views import json_report, prometheus, summary
-
-# How long a client that has stopped reading can hold up a shutdown.
-_SHUTDOWN_SECONDS = 0.5
 
 
 class Source(Protocol):
@@ -74,35 +67,12 @@ class _Routes:
         )
 
 
-async def _forbid_sniffing(_: web.Request, response: web.StreamResponse) -> None:
-    """Or a browser might run the HTML in a target's names."""
-    response.headers["X-Content-Type-Options"] = "nosniff"
-
-
-def _is_our_fault(record: logging.LogRecord) -> bool:
-    """A malformed request is the client's affair, and not worth a traceback in our log."""
-    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
-
-
-@contextlib.asynccontextmanager
-async def serving(source: Source, listener: socket.socket) -> AsyncIterator[None]:
+def routes_of(source: Source) -> list[web.RouteDef]:
     routes = _Routes(source)
-    application = web.Application()
-    application.on_response_prepare.append(_forbid_sniffing)
-    application.add_routes(
-        [
-            web.get("/", routes.front_page),
-            web.get("/metrics", routes.metrics),
-            web.get("/healthz", routes.health),
-            web.get("/api/v1/report", routes.json),
-            web.get("/api/v1/capture", routes.capture),
-        ]
-    )
-    logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
-    runner = web.AppRunner(application, access_log=None, shutdown_timeout=_SHUTDOWN_SECONDS)
-    await runner.setup()
-    try:
-        await web.SockSite(runner, listener).start()
-        yield
-    finally:
-        await runner.cleanup()
+    return [
+        web.get("/", routes.front_page),
+        web.get("/metrics", routes.metrics),
+        web.get("/healthz", routes.health),
+        web.get("/api/v1/report", routes.json),
+        web.get("/api/v1/capture", routes.capture),
+    ]

@@ -1,0 +1,11 @@
+"""The flags of `pause`."""
+
+import argparse
+
+from collector.commands.flags import values
+
+
+def add(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "process", metavar="PID", type=values.process, help="a PID, or a process's id"
+    )

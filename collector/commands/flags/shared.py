@@ -1,0 +1,38 @@
+"""Flags that several commands have."""
+
+import argparse
+
+from collector.commands.flags import values
+
+
+def add_sample_bytes(parser: argparse.ArgumentParser, default: str) -> None:
+    parser.add_argument(
+        "--sample-bytes",
+        metavar="SIZE",
+        type=values.sample_bytes,
+        help=f"sample once in this many bytes; 0 records every allocation (default: {default})",
+    )
+
+
+def add_max_memory(parser: argparse.ArgumentParser, share: str) -> None:
+    parser.add_argument(
+        "--max-memory",
+        metavar="SIZE",
+        type=values.memory,
+        help=f"the daemon's limit (default: {share} of the machine's, or less in a cgroup)",
+    )
+
+
+def add_paused(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--paused", action="store_true", help="record no allocation until a resume")
+
+
+def add_debug_dir(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--debug-dir",
+        metavar="DIR",
+        type=values.folder,
+        action="append",
+        default=[],
+        help="look for separate debug files here, before /usr/lib/debug (repeatable)",
+    )

@@ -1,0 +1,42 @@
+"""Finds the segments of a namespace."""
+
+import time
+
+from collector import namespace
+
+_UNFINISHED_SEGMENT_SECONDS = 10
+# A folder's modification time moves in steps of up to a scheduler tick.
+_MTIME_STEP_NS = 50_000_000
+
+
+class Discovery:
+    """Reports each segment of a namespace once."""
+
+    def __init__(self, space: namespace.Namespace) -> None:
+        self._namespace = space
+        self._known: set[str] = set()
+        self._settled_mtime: int | None = None
+
+    def new_segments(self) -> dict[str, str]:
+        """File names, each with its process's id."""
+        mtime = namespace.SHM_FOLDER.stat().st_mtime_ns
+        if mtime == self._settled_mtime:
+            return {}
+        settled = time.time_ns() - mtime > _MTIME_STEP_NS
+        files = self._namespace.segment_files()
+        self._settled_mtime = mtime if settled else None
+        new = {
+            name: id_
+            for name, id_ in files.items()
+            if name not in self._known and name.endswith(".seg")
+        }
+        self._known = set(files)
+        return new
+
+    def still_there(self, segments: dict[str, str]) -> dict[str, str]:
+        return {name: id_ for name, id_ in segments.items() if name in self._known}
+
+    def remove_unfinished(self) -> None:
+        """Removes what a process left when it was killed during set-up."""
+        for name in [name for name in tuple(self._known) if name.endswith(".new")]:
+            namespace.remove_if_abandoned(name, _UNFINISHED_SEGMENT_SECONDS)

@@ -1,0 +1,1 @@
+# Ships these files in the package, as collector/deploy.
