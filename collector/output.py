@@ -69,3 +69,13 @@ def write_file(
                 draft.unlink()
     except OSError as error:
         raise _cannot_write(name, error) from error
+
+
+def write_stdout(chunks: Iterable[bytes]) -> None:
+    try:
+        with open(1, "wb", closefd=False) as stdout:
+            stdout.writelines(chunks)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise _cannot_write("the report", error) from error

@@ -2,7 +2,7 @@
 
 import argparse
 
-from collector.commands.flags import values
+from collector.commands.flags import shared, values
 
 
 def add(parser: argparse.ArgumentParser) -> None:
@@ -16,20 +16,26 @@ def add(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--format",
         type=str.lower,
-        choices=("text", "json", "memprof-yaml", "memprof-raw"),
+        choices=("text", "json", "pprof", "folded", "memprof-yaml", "memprof-raw"),
         default="text",
     )
     parser.add_argument(
         "--memprof-version",
         type=int,
         choices=(1, 4),
-        default=4,
         help="of memprof-raw: 4 for LLVM 19 and later (default), 1 for LLVM 15",
+    )
+    parser.add_argument(
+        "--measure",
+        type=str.lower,
+        choices=("live", "peak", "allocated", "allocations"),
+        help="what folded stacks count (default: live bytes)",
     )
     parser.add_argument("-o", "--output", metavar="FILE", help="write here, not to stdout")
     chosen = parser.add_mutually_exclusive_group()
-    chosen.add_argument("--program", metavar="NAME", help="show only this program")
+    shared.add_program(chosen)
     chosen.add_argument("--last-exit", metavar="NAME", help="show the program's last ended process")
+    shared.add_process_and_domain(parser)
     parser.add_argument(
         "--top", metavar="N", type=values.positive, help="sites per ranking, in text"
     )

@@ -36,3 +36,14 @@ def add_debug_dir(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="look for separate debug files here, before /usr/lib/debug (repeatable)",
     )
+
+
+def add_program(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument("--program", metavar="NAME", help="show only this program")
+
+
+def add_process_and_domain(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--process", metavar="PID", type=values.process, help="show only this PID, or process id"
+    )
+    parser.add_argument("--domain", metavar="NAME", help="show only this domain, such as malloc")

@@ -1,0 +1,84 @@
+"""Narrows a report to a program, a process or a domain."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from collector.errors import UserError
+from collector.model import Process, Report
+
+_LISTED = 20
+
+
+def _domains(process: Process) -> set[str]:
+    return {item.domain for item in process.heaps} | {item.domain for item in process.counters}
+
+
+def _within(process: Process, domain: str) -> Process:
+    narrowed = process._replace(
+        heaps=tuple(heap for heap in process.heaps if heap.domain == domain),
+        sites=tuple(site for site in process.sites if site.domain == domain),
+        counters=tuple(counter for counter in process.counters if counter.domain == domain),
+        notices=tuple(notice for notice in process.notices if notice.domain in (None, domain)),
+        records=tuple(
+            record._replace(parts=tuple(part for part in record.parts if part.domain == domain))
+            for record in process.records
+        ),
+    )
+    if narrowed.untracked_bytes != process.untracked_bytes:
+        # What another domain holds would pass for untracked memory.
+        return narrowed._replace(resident_bytes=None)
+    return narrowed
+
+
+def _none_such(problem: str, known: Iterable[str]) -> UserError:
+    names = sorted(set(known))
+    listed = ", ".join(names[:_LISTED]) + ", ..." * (len(names) > _LISTED)
+    return UserError(problem + f"; there are: {listed}" * bool(names))
+
+
+class Selection(NamedTuple):
+    """None stands for all. The fields are also the names of flags and of query parameters."""
+
+    program: str | None = None
+    process: str | None = None  # a PID, or a process's id
+    domain: str | None = None
+
+    @classmethod
+    def of(cls, values: Mapping[str, str | None]) -> "Selection":
+        """From a query, or from `vars(options)`. Only a domain's name can be empty."""
+        return cls(
+            values.get("program") or None, values.get("process") or None, values.get("domain")
+        )
+
+    def query(self) -> dict[str, str]:
+        return {name: value for name, value in self._asdict().items() if value is not None}
+
+    def _takes(self, process: Process) -> bool:
+        return (
+            self.program in (None, process.program)
+            and self.process in (None, process.id, *map(str, {process.pid, process.visible_pid}))
+            and (self.domain is None or self.domain in _domains(process))
+        )
+
+    def apply(self, report: Report) -> Report:
+        """The result may have no process."""
+        processes = filter(self._takes, report.processes)
+        if self.domain is None:
+            return report._replace(processes=tuple(processes))
+        return report._replace(processes=tuple(_within(p, self.domain) for p in processes))
+
+    def require(self, report: Report) -> Report:
+        """Like `apply`, but names what there is when nothing matches."""
+        selected = self.apply(report)
+        if selected.processes or not self.query():
+            return selected
+        named = Selection(self.program).apply(report).processes
+        if not named and self.program is not None:
+            programs = (process.program for process in report.processes)
+            raise _none_such(f"no program is named {self.program}", programs)
+        numbered = self._replace(domain=None).apply(report).processes
+        if not numbered and self.process is not None:
+            ids = (f"{process.id} ({process.program})" for process in named)
+            raise _none_such(f"no process has the PID or id {self.process}", ids)
+        domains = (domain or '""' for process in numbered for domain in _domains(process))
+        raise _none_such(f"no domain is named {self.domain}", domains)

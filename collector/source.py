@@ -1,0 +1,58 @@
+"""A command's SOURCE: a capture, a daemon's URL, a state directory, or the local daemon."""
+
+import os
+import re
+import time
+import urllib.parse
+from pathlib import Path
+
+from collector import capture
+from collector.download import download, local_url
+from collector.errors import UserError
+from collector.exits import last_exit_among, last_exit_in
+from collector.model import Report
+from collector.selection import Selection
+
+HOW_TO_START = "start a process with: env $(itt-collector env --malloc) CMD"
+
+
+def daemon_url(source: str | None) -> str | None:
+    """None if the source is a file or a directory."""
+    if source is None:
+        return local_url()
+    if source.lower().startswith(("http://", "https://")):
+        return source
+    if re.fullmatch(r"[^/]+:[0-9]+", source) and not Path(source).exists():
+        return f"http://{source}"
+    return None
+
+
+def _ask(url: str, query: dict[str, str]) -> Report:
+    return download(url, urllib.parse.urlencode(query, errors="replace"))
+
+
+def load(source: str | None, selection: Selection) -> Report:
+    if url := daemon_url(source):
+        report = _ask(url, selection.query())
+        if not report.processes and selection.query():
+            report = _ask(url, {})  # to tell the user what there is
+    elif os.path.isdir(str(source)):
+        raise UserError(
+            f"{source} is a directory; read a state directory with `report --last-exit NAME`"
+        )
+    else:
+        report = capture.load(str(source))
+    return selection.require(report)
+
+
+def load_last_exit(source: str | None, program: str) -> Report:
+    if url := daemon_url(source):
+        report = _ask(url, {"last_exit": program})
+    elif os.path.isdir(str(source)):
+        process = last_exit_in(str(source), program)
+        report = Report(time.time(), (process,) if process else ())
+    else:
+        report = capture.load(str(source))
+    if not (process := last_exit_among(report.processes, program)):
+        raise UserError(f"no process of a program named {program} is known to have ended")
+    return Report(report.taken_at, (process,))

@@ -1,0 +1,124 @@
+"""A heap profile for pprof, with Go's four sample types.
+
+Addresses are link-time ones. They say nothing about ASLR, and are equal in a program's processes.
+"""
+
+import functools
+import gzip
+from typing import Any
+
+from collector.model import OTHER, Module, Process, Report
+from collector.stacks import Frame, Stacks, short_function
+from collector.text import printable
+from collector.views.pprof_schema import Profile
+from collector.views.profile_notes import profile_notes
+
+_SAMPLE_TYPES = {
+    "allocations": ("alloc_objects", "count"),
+    "allocated_bytes": ("alloc_space", "bytes"),
+    "live_blocks": ("inuse_objects", "count"),
+    "live_bytes": ("inuse_space", "bytes"),
+}
+_LARGEST = 2**63 - 1
+_NO_STACK = (Frame(OTHER, None, None, None, None, None),)
+
+
+class _Builder:
+    def __init__(self) -> None:
+        self.profile = Profile(string_table=[""])
+        self._strings = {"": 0}
+        self._mappings: dict[tuple[str, str | None], Any] = {}
+        self._functions: dict[tuple[str, str | None], int] = {}
+        self._locations: dict[tuple[Frame, ...], int] = {}
+
+    def string(self, text: str) -> int:
+        """pprof prints these to a terminal as they are."""
+        if text not in self._strings:
+            self._strings[text] = len(self._strings)
+            self.profile.string_table.append(printable(text))
+        return self._strings[text]
+
+    def _mapping(self, module: Module) -> Any:
+        key = module.path, module.build_id
+        if key not in self._mappings:
+            self._mappings[key] = self.profile.mapping.add(
+                id=len(self._mappings) + 1,
+                memory_start=module.first_offset,
+                memory_limit=max(module.first_offset, module.code_end),
+                filename=self.string(module.path),
+                build_id=self.string(module.build_id or ""),
+                # Or pprof would ask the server for symbols, by a route that we do not have.
+                has_functions=True,
+            )
+        return self._mappings[key]
+
+    def _function(self, frame: Frame) -> int:
+        key = frame.title, frame.file
+        if key not in self._functions:
+            self._functions[key] = len(self._functions) + 1
+            self.profile.function.add(
+                id=self._functions[key],
+                name=self.string(short_function(frame.title) if frame.function else frame.title),
+                system_name=self.string(frame.title),
+                filename=self.string(frame.file or ""),
+            )
+        return self._functions[key]
+
+    def _location(self, frames: tuple[Frame, ...], module: Module | None) -> int:
+        if frames not in self._locations:
+            self._locations[frames] = len(self._locations) + 1
+            location = self.profile.location.add(id=self._locations[frames])
+            for frame in frames:
+                location.line.add(
+                    function_id=self._function(frame), line=min(frame.line or 0, _LARGEST)
+                )
+            if module:
+                mapping = self._mapping(module)
+                location.mapping_id, location.address = mapping.id, frames[0].offset or 0
+                mapping.memory_limit = max(
+                    mapping.memory_limit, min(location.address, _LARGEST) + 1
+                )
+                if frames[0].file:
+                    mapping.has_filenames = mapping.has_line_numbers = True
+                    mapping.has_inline_frames = True
+        return self._locations[frames]
+
+    def add(self, process: Process) -> None:
+        stacks = Stacks(process)
+        # pprof takes the first mapping for the program's.
+        for module in sorted(process.modules, key=lambda m: ".so" in m.path.rpartition("/")[2]):
+            if module.source == "loader" and "/" in module.path:
+                self._mapping(module)
+                break
+
+        @functools.cache
+        def location(id_: int) -> int:
+            index = process.locations[id_].module
+            module = None if index is None else process.modules[index]
+            return self._location(stacks.frames_at(id_), module)
+
+        for site in process.sites:
+            locations = list(map(location, stacks.program_location_ids(site.stack)))
+            sample = self.profile.sample.add(
+                location_id=locations or [self._location(_NO_STACK, None)],
+                value=[min(getattr(site.figures, name), _LARGEST) for name in _SAMPLE_TYPES],
+            )
+            labels = {"program": process.program, "domain": site.domain, "task": site.task}
+            for key, value in labels.items():
+                if value is not None:  # pprof would drop an empty one
+                    sample.label.add(key=self.string(key), str=self.string(value or "(unnamed)"))
+
+
+def render(report: Report) -> bytes:
+    builder = _Builder()
+    profile, string = builder.profile, builder.string
+    for kind, unit in _SAMPLE_TYPES.values():
+        profile.sample_type.add(type=string(kind), unit=string(unit))
+    profile.default_sample_type = string("inuse_space")
+    profile.period_type.type, profile.period_type.unit = string("space"), string("bytes")
+    profile.period = min(max([1, *(p.sample_bytes for p in report.processes)]), _LARGEST)
+    profile.time_nanos = int(report.taken_at * 1e9)
+    profile.comment.extend(map(string, profile_notes(report)))
+    for process in report.processes:
+        builder.add(process)
+    return gzip.compress(profile.SerializeToString(), compresslevel=3, mtime=0)

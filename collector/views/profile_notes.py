@@ -1,0 +1,22 @@
+"""What a profile's reader must be told, since flame graphs and pprof add up all that they get."""
+
+from collections.abc import Iterator
+
+from collector.model import Report
+from collector.views.caveats import caveats
+
+
+def profile_notes(report: Report) -> Iterator[str]:
+    processes = [process for process in report.processes if process.sites]
+    if not processes:
+        yield "No allocation was seen, so the profile is empty."
+        return
+    for caveat in caveats(processes):
+        yield caveat.replace("figures marked ~", "the figures")
+    if any(len({site.domain for site in process.sites}) > 1 for process in processes):
+        yield (
+            "There are several domains, and one can lie inside another. Read each by itself, or "
+            "pick one with --domain."
+        )
+    if len({process.running for process in processes}) > 1:
+        yield "Ended processes are included, with what they left unfreed; see --process."
