@@ -82,3 +82,13 @@ class Selection(NamedTuple):
             raise _none_such(f"no process has the PID or id {self.process}", ids)
         domains = (domain or '""' for process in numbered for domain in _domains(process))
         raise _none_such(f"no domain is named {self.domain}", domains)
+
+
+def current(report: Report) -> Report:
+    """Leaves out a program's ended processes while it has a running one.
+
+    What they left unfreed is no longer in use, and would look like growth.
+    """
+    running = {process.program for process in report.processes if process.running}
+    kept = (p for p in report.processes if p.running or p.program not in running)
+    return report._replace(processes=tuple(kept))

@@ -2,9 +2,13 @@
 
 import os
 import re
+import threading
 import time
 import urllib.parse
+from collections.abc import Callable
+from concurrent.futures import Future
 from pathlib import Path
+from typing import TypeVar
 
 from collector import capture
 from collector.download import download, local_url
@@ -13,6 +17,9 @@ from collector.exits import last_exit_among, last_exit_in
 from collector.model import Report
 from collector.selection import Selection
 
+Result = TypeVar("Result")
+
+_BRIEF_PATIENCE_SECONDS = 10
 HOW_TO_START = "start a process with: env $(itt-collector env --malloc) CMD"
 
 
@@ -27,15 +34,41 @@ def daemon_url(source: str | None) -> str | None:
     return None
 
 
-def _ask(url: str, query: dict[str, str]) -> Report:
+def ask(url: str, query: dict[str, str]) -> Report:
     return download(url, urllib.parse.urlencode(query, errors="replace"))
+
+
+def in_background(work: Callable[[], Result]) -> Future[Result]:
+    """Unlike an executor's thread, this one does not hold up our exit if a daemon hangs."""
+    future: Future[Result] = Future()
+
+    def run() -> None:
+        try:
+            if future.set_running_or_notify_cancel():
+                future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="download", daemon=True).start()
+    return future
+
+
+def load_brief(url: str) -> Report:
+    """Without sites and stacks, so a daemon answers at once however many it holds."""
+    try:
+        return in_background(lambda: ask(url, {"sites": "none"})).result(_BRIEF_PATIENCE_SECONDS)
+    except TimeoutError as error:
+        raise UserError(
+            f"the daemon at {url} has not answered in {_BRIEF_PATIENCE_SECONDS} s; "
+            "it is stopped or overloaded"
+        ) from error
 
 
 def load(source: str | None, selection: Selection) -> Report:
     if url := daemon_url(source):
-        report = _ask(url, selection.query())
+        report = ask(url, selection.query())
         if not report.processes and selection.query():
-            report = _ask(url, {})  # to tell the user what there is
+            report = ask(url, {})  # to tell the user what there is
     elif os.path.isdir(str(source)):
         raise UserError(
             f"{source} is a directory; read a state directory with `report --last-exit NAME`"
@@ -47,7 +80,7 @@ def load(source: str | None, selection: Selection) -> Report:
 
 def load_last_exit(source: str | None, program: str) -> Report:
     if url := daemon_url(source):
-        report = _ask(url, {"last_exit": program})
+        report = ask(url, {"last_exit": program})
     elif os.path.isdir(str(source)):
         process = last_exit_in(str(source), program)
         report = Report(time.time(), (process,) if process else ())

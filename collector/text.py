@@ -51,3 +51,25 @@ def size(number: float) -> str:
             return f"{number:.{0 if unit == 'B' else 1}f} {unit}"
         number /= 1024
     return f"{number:.1f} EiB"
+
+
+def signed_size(number: float) -> str:
+    return ("-" if number < 0 else "+" * (number > 0)) + size(abs(number))
+
+
+def age(seconds: float) -> str:
+    for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds // length:.0f}{unit}"
+    return f"{max(seconds, 0):.0f}s"
+
+
+def table(rows: list[list[str]], alignments: str) -> list[str]:
+    """`alignments` has a < or a > for each column. The cells must be printable."""
+    widths = [max(map(columns, column)) for column in zip(*rows, strict=True)]
+
+    def aligned(cell: str, width: int, alignment: str) -> str:
+        filling = " " * (width - columns(cell))
+        return cell + filling if alignment == "<" else filling + cell
+
+    return ["  ".join(map(aligned, row, widths, alignments)).rstrip() for row in rows]

@@ -47,3 +47,24 @@ def add_process_and_domain(parser: argparse.ArgumentParser) -> None:
         "--process", metavar="PID", type=values.process, help="show only this PID, or process id"
     )
     parser.add_argument("--domain", metavar="NAME", help="show only this domain, such as malloc")
+
+
+def add_top_and_frames(parser: argparse.ArgumentParser, sites: int, frames: int) -> None:
+    for flag, default, what in (("--top", sites, "sites"), ("--frames", frames, "frames a stack")):
+        parser.add_argument(
+            flag,
+            metavar="N",
+            type=values.positive,
+            default=default,
+            help=f"how many {what} to show (default: {default})",
+        )
+
+
+def add_source(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "source",
+        metavar="SOURCE",
+        nargs="?",
+        type=values.file_name,
+        help="a daemon's URL or a capture (default: the local daemon)",
+    )

@@ -39,10 +39,10 @@ def memory(text: str) -> int:
 
 
 def duration(text: str) -> float:
-    time = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) ?([smhd]?)", text.strip().lower())
+    time = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?|\.[0-9]+) ?(ms|[smhd]?)", text.strip().lower())
     if not time:
         raise argparse.ArgumentTypeError(f"{text!r} is not a time, such as 90s, 15m, 12h or 30d")
-    return float(time[1]) * {"m": 60, "h": 3600, "d": 86400}.get(time[2], 1)
+    return float(time[1]) * {"ms": 0.001, "m": 60, "h": 3600, "d": 86400}.get(time[2], 1)
 
 
 def seconds(text: str) -> float:

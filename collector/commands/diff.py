@@ -1,0 +1,35 @@
+"""`diff`: what grew and shrank between two captures."""
+
+import argparse
+
+from collector import source
+from collector.comparison import compare
+from collector.errors import UserError
+from collector.model import Report
+from collector.output import write_stdout
+from collector.progress import Progress
+from collector.selection import Selection, current
+from collector.views import difference
+
+
+def _load(name: str | None, progress: Progress) -> Report:
+    progress.activity = f"reading {name or 'from the daemon'}"
+    report = source.load(name, Selection())
+    if not report.processes:
+        raise UserError(f"{name or 'the daemon'} has no process, so there is nothing to compare")
+    return current(report)
+
+
+def main(options: argparse.Namespace) -> int:
+    selection = Selection.of(vars(options))
+    with Progress("reading") as progress:
+        before, after = _load(options.before, progress), _load(options.after, progress)
+        selection.require(after._replace(processes=before.processes + after.processes))
+        progress.activity = "comparing"
+        programs = compare(selection.apply(before), selection.apply(after), options.measure)
+        if options.format == "json":
+            text = difference.as_json_text(programs, options.measure)
+        else:
+            text = difference.as_text(programs, options.measure, options.top, options.frames)
+    write_stdout([text.encode()])
+    return 0

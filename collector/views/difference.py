@@ -1,0 +1,151 @@
+"""What grew and shrank between two reports, as text and as JSON."""
+
+import json
+from collections.abc import Iterator
+
+from collector.comparison import Change, DomainDifference, ProgramDifference, Side
+from collector.model import Process
+from collector.text import counted, fit, signed_size, size, table
+from collector.views.caveats import caveats
+from collector.views.frames import as_json, stack_lines
+
+FORMAT = 1
+_NAME_WIDTH = 40
+_NOT_SEEN = "not seen"
+_NOUNS = {"live": ("Unfreed", "block"), "allocated": ("Allocated", "allocation")}
+_NAMELESS = (
+    "Some frames have no symbols, and their module differs between A and B. Sites that only those "
+    "frames tell apart are added up."
+)
+
+Lines = Iterator[str]
+
+
+def _name(name: str) -> str:
+    return fit(name, _NAME_WIDTH) or "(unnamed)"
+
+
+def _heading(program: ProgramDifference) -> str:
+    sides = [side for side in (program.before, program.after) if side]
+    names = " -> ".join(dict.fromkeys(_name(side[0].program) for side in sides))
+    counts = " -> ".join(dict.fromkeys(counted(len(s), "process", "processes") for s in sides))
+    only = "" if len(sides) == 2 else f", only in {'A' if program.before else 'B'}"
+    return f"{names} ({counts}{only})"
+
+
+def _notes(program: ProgramDifference) -> Lines:
+    before, after = (
+        list(caveats(side)) if side else [] for side in (program.before, program.after)
+    )
+    for note in dict.fromkeys(before + after):
+        sides = " and ".join(["A"] * (note in before) + ["B"] * (note in after))
+        yield f"{sides}: {note}"
+    if program.has_nameless_frames and program.before and program.after:
+        yield _NAMELESS
+
+
+def _about(change: Change) -> str:
+    return "~" * bool(change.before.variance or change.after.variance)
+
+
+def _total_row(domain: DomainDifference) -> list[str]:
+    about, total = _about(domain.total), domain.total
+    sides = zip(total, domain.is_seen, strict=True)
+    cells = [about + size(side.bytes) if is_seen else _NOT_SEEN for side, is_seen in sides]
+    change = about + signed_size(total.bytes) if all(domain.is_seen) else ""
+    return [_name(domain.domain), *cells, change, "(uncertain)" * total.is_uncertain]
+
+
+def _site(rank: int, change: Change, noun: str, most_frames: int) -> Lines:
+    about, blocks = (
+        _about(change),
+        ("-" if change.blocks < 0 else "+") + counted(abs(change.blocks), noun),
+    )
+    yield (
+        f"{rank:>3}. {about}{signed_size(change.bytes)}, {blocks}"
+        f" ({about}{size(change.before.bytes)} -> {about}{size(change.after.bytes)})"
+        + " uncertain: within the sampling error or the unverified bytes"
+        * change.is_uncertain
+    )
+    yield from stack_lines(change.frames(), most_frames)
+
+
+def _sites(domain: DomainDifference, noun: str, most_sites: int, most_frames: int) -> Lines:
+    grew = [site for site in domain.sites if site.bytes > 0]
+    shrank = [site for site in reversed(domain.sites) if site.bytes < 0]
+    rankings = {
+        (True, True): {"Grew": grew, "Shrank": shrank},
+        (False, True): {"Only B has these": grew},
+        (True, False): {"Only A has these": shrank},
+    }
+    for title, sites in rankings[domain.is_seen].items():
+        if sites:
+            yield from ("", f"{title} in {_name(domain.domain)}")
+        for rank, site in enumerate(sites[:most_sites], 1):
+            yield from _site(rank, site, noun, most_frames)
+        if sites[most_sites:]:
+            yield f"  and {counted(len(sites) - most_sites, 'more site')}; see --top"
+
+
+def _program(program: ProgramDifference, measure: str, most_sites: int, most_frames: int) -> Lines:
+    title, noun = _NOUNS[measure]
+    yield from (_heading(program), "=" * 80, *_notes(program))
+    if not program.domains:
+        yield "No heap events."
+        return
+    yield from table([[title, "A", "B", "Change", ""], *map(_total_row, program.domains)], "<>>><")
+    if not (program.before and program.after):
+        return
+    for domain in program.domains:
+        yield from _sites(domain, noun, most_sites, most_frames)
+    if not any(site.bytes for domain in program.domains for site in domain.sites):
+        yield from ("", "No site grew or shrank.")
+
+
+def as_text(
+    programs: list[ProgramDifference], measure: str, most_sites: int, most_frames: int
+) -> str:
+    sections = ("\n".join(_program(p, measure, most_sites, most_frames)) for p in programs)
+    return "\n\n\n".join(sections) + "\n"
+
+
+def _side(side: Side) -> dict[str, int]:
+    return {"bytes": side.bytes, "blocks": side.blocks, "unverified_bytes": side.unverified_bytes}
+
+
+def _change(change: Change, is_seen: tuple[bool, bool]) -> dict[str, object]:
+    return {
+        "before": _side(change.before) if is_seen[0] else None,
+        "after": _side(change.after) if is_seen[1] else None,
+        "bytes": change.bytes if all(is_seen) else None,
+        "blocks": change.blocks if all(is_seen) else None,
+        "uncertain": change.is_uncertain,
+    }
+
+
+def _processes(processes: list[Process]) -> dict[str, object] | None:
+    if not processes:
+        return None
+    return {
+        "program": processes[0].program,
+        "processes": len(processes),
+        "estimated": any(process.sample_bytes for process in processes),
+        "complete": all(process.complete for process in processes),
+    }
+
+
+def as_json_text(programs: list[ProgramDifference], measure: str) -> str:
+    described = [
+        {
+            "before": _processes(program.before),
+            "after": _processes(program.after),
+            "heaps": [{"domain": d.domain, **_change(d.total, d.is_seen)} for d in program.domains],
+            "sites": [
+                {"domain": d.domain, **_change(site, d.is_seen), "frames": as_json(site.frames())}
+                for d in program.domains
+                for site in d.sites
+            ],
+        }
+        for program in programs
+    ]
+    return json.dumps({"format": FORMAT, "measure": measure, "programs": described}) + "\n"
