@@ -1,84 +1,68 @@
 """Why a command gave no events."""
 
-import contextlib
-import mmap
 import os
 import re
 import shutil
-import stat
-from pathlib import Path
 
-from elftools.common.exceptions import ELFError
-from elftools.elf.elffile import ELFFile
-from elftools.elf.sections import SymbolTableSection
-
+from collector.model import Process, Report
 from collector.namespace import SHM_FOLDER, SMALLEST_SEGMENT
-from collector.target_environment import ITT_VARIABLE
 
 _MOST_INTERPRETERS = 4
-_SANITIZER = re.compile(rb"\0(?:__[atm]san_init|liblsan\.so)")
+_MOST_WORDS = 20
+_LIBRARY = re.compile(r"\.so(\.|$)")
 
 
-def _executable(command: str) -> Path | None:
+def _interpreter(line: bytes) -> str | None:
+    words = list(map(os.fsdecode, line[2:].split())) or [""]
+    if os.path.basename(words[0]) != "env":
+        return words[0]
+    return next((shutil.which(w) for w in words[1:] if w[0] != "-" and "=" not in w), None)
+
+
+def file_run_by(command: str) -> str | None:
     """The file that the kernel maps: for a script, its interpreter."""
     path = shutil.which(command)
     for _ in range(_MOST_INTERPRETERS):
-        if not path:
+        if not path or not os.path.isfile(path):
             break
-        with Path(path).open("rb") as file:
-            line = file.readline(256)
+        try:
+            with open(path, "rb") as file:
+                line = file.readline(256)
+        except OSError:  # one may be allowed to run it, and not to read it
+            line = b""
         if not line.startswith(b"#!"):
-            return Path(path)
-        path = os.fsdecode((line[2:].split() or [b""])[0])
+            return os.path.realpath(path)
+        path = _interpreter(line)
     return None
 
 
-def _changes_privileges(path: Path) -> bool:
-    status = path.stat()
-    with contextlib.suppress(OSError):
-        if os.getxattr(path, "security.capability") and os.geteuid() != 0:
-            return True
-    return bool(
-        (status.st_mode & stat.S_ISUID and status.st_uid != os.getuid())
-        or (status.st_mode & stat.S_ISGID and status.st_gid != os.getgid())
-    )
+def executable_of(process: Process) -> str:
+    """Not simply the first module: a forked child lists what it inherited in another order."""
+    paths = [
+        os.fsdecode(module.raw_path) for module in process.modules if module.source == "loader"
+    ]
+
+    def unlikeliness(path: str) -> tuple[bool, bool]:
+        name = os.path.basename(path)
+        return bool(_LIBRARY.search(name)), name != process.program
+
+    return min(paths, key=unlikeliness, default="")
 
 
-def _defines_malloc(elf: ELFFile) -> bool:
-    return any(
-        symbol["st_shndx"] != "SHN_UNDEF"
-        for table in elf.iter_sections()
-        if isinstance(table, SymbolTableSection)
-        for symbol in table.get_symbol_by_name("malloc") or ()
-    )
-
-
-def _cause_in_file(path: Path, *, malloc: bool) -> str | None:
-    if _changes_privileges(path):
-        return f"{path} is setuid, setgid or has capabilities, so the loader ignores the agent"
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as contents:
-        elf = ELFFile(file)
-        if elf.elfclass != 64:
-            return f"{path} is a 32-bit program, and the agent is for 64-bit ones"
-        if not any(elf.iter_segments("PT_INTERP")):
-            return f"{path} is statically linked, so the agent cannot be loaded into it"
-        if not malloc and contents.find(ITT_VARIABLE.encode()) < 0:
-            return f"{path} has no ITT annotations of its own, and --no-malloc was given"
-        if malloc and _SANITIZER.search(contents):
-            return f"{path} is built with a sanitizer, whose malloc the shim leaves alone"
-        if malloc and _defines_malloc(elf):
-            return f"{path} has its own malloc linked in, which the shim cannot stand in front of"
-    return None
+def programs_named_in(command: list[str], *, on_path: bool = False) -> set[str]:
+    """A wrapper such as `env` or `sh -c` has events of its own, which would hide their absence."""
+    words = re.findall(r"[^\s;&|()'\"]+", " ".join(command[1:]))
+    words = [word for word in words if on_path or "/" in word][:_MOST_WORDS]
+    return {os.path.realpath(path) for path in map(shutil.which, words) if path}
 
 
 def obstacles(commands: list[str], *, malloc: bool) -> list[str]:
     """What keeps the agent out of these programs, or from seeing anything there."""
-    causes = []
-    for command in commands:
-        with contextlib.suppress(OSError, ValueError, ELFError):
-            if (path := _executable(command)) and (cause := _cause_in_file(path, malloc=malloc)):
-                causes.append(cause)
-    return causes
+    if not (paths := list(filter(None, map(file_run_by, commands)))):
+        return []
+    from collector.program_file import obstacle_in  # pyelftools is slow to load
+
+    return [found.cause for path in paths if (found := obstacle_in(path, malloc=malloc))]
 
 
 def why_no_events(command: str, *, malloc: bool) -> str:
@@ -87,3 +71,27 @@ def why_no_events(command: str, *, malloc: bool) -> str:
     if shutil.disk_usage(SHM_FOLDER).free < SMALLEST_SEGMENT:
         return f"{SHM_FOLDER} is full"
     return f"{command} made no ITT call that is served" + (" and never called malloc" * malloc)
+
+
+def _said_something(process: Process) -> bool:
+    return bool(
+        process.heaps
+        or process.counters
+        or process.module_loads["itt"]
+        or process.records
+        or process.threads
+        or process.was_paused
+        or not process.complete
+    )
+
+
+def is_silent(report: Report) -> bool:
+    return not any(map(_said_something, report.processes))
+
+
+def explain_absences(report: Report, command: list[str], *, malloc: bool) -> str | None:
+    seen = {module.path for process in report.processes for module in process.modules}
+    causes = "; ".join(obstacles(sorted(programs_named_in(command) - seen), malloc=malloc))
+    if is_silent(report):
+        return f"no events were seen: {causes or why_no_events(command[0], malloc=malloc)}"
+    return f"perhaps not seen: {causes}" if causes else None

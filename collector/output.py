@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import os
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -79,3 +80,10 @@ def write_stdout(chunks: Iterable[bytes]) -> None:
         raise
     except OSError as error:
         raise _cannot_write("the report", error) from error
+
+
+def write_stderr(text: str) -> None:
+    """A closed or broken stderr must not change an exit status."""
+    if sys.stderr:
+        with contextlib.suppress(OSError):
+            print(text, end="", file=sys.stderr, flush=True)

@@ -3,24 +3,20 @@
 import argparse
 import asyncio
 import contextlib
-import os
 import posixpath
-import re
-import shutil
 import signal
 import socket
-import sys
 import time
 from collections.abc import Callable
 
 import uvloop
 
-from collector import capture, namespace
+from collector import capture, diagnosis, namespace
 from collector.budget import Retention, share_out, usual_memory
 from collector.child import Child, processes_with_variable
 from collector.errors import say
-from collector.model import Process, Report
-from collector.output import write_file
+from collector.model import Report
+from collector.output import write_file, write_stderr
 from collector.progress import Progress
 from collector.server import Daemon
 from collector.text import counted
@@ -30,7 +26,6 @@ RETENTION = Retention(processes=20_000, records=4_000_000)
 _LINGER_POLL_SECONDS = 0.01
 # A process in the middle of a fork or an exec can slip through one look.
 _EMPTY_LOOKS = 2
-_MOST_WORDS = 20
 
 # Entered once the daemon runs, and left after the last drain.
 Alongside = Callable[[Daemon], contextlib.AbstractAsyncContextManager[object]]
@@ -57,17 +52,21 @@ async def _linger(
             pause = min(pause * 1.5, 0.2)
 
 
-async def _collect(
+def private_daemon(space: namespace.Namespace, options: argparse.Namespace) -> Daemon:
+    budget = share_out(options.max_memory or usual_memory(share_of_machine=0.5), RETENTION)
+    return Daemon(space, budget, options.debug_dir)
+
+
+async def collect(
     child: Child,
+    daemon: Daemon,
     space: namespace.Namespace,
     control: socket.socket,
     alongside: Alongside,
-    options: argparse.Namespace,
+    linger: float,
 ) -> tuple[Report, int]:
     """Also returns how many processes were left running."""
     loop, exited, hurry = asyncio.get_running_loop(), asyncio.Event(), asyncio.Event()
-    budget = share_out(options.max_memory or usual_memory(share_of_machine=0.5), RETENTION)
-    daemon = Daemon(space, budget, options.debug_dir)
     reading_symbols = False
 
     def on_late_stop() -> None:
@@ -82,7 +81,7 @@ async def _collect(
     )
     async with daemon.running(control), alongside(daemon):
         await exited.wait()
-        left = await _linger(daemon, space, options.linger, hurry)
+        left = await _linger(daemon, space, linger, hurry)
         reading_symbols = True
         with Progress("reading symbols") as progress:
 
@@ -94,50 +93,20 @@ async def _collect(
     return report, left
 
 
-def _said_something(process: Process) -> bool:
-    return bool(
-        process.heaps
-        or process.counters
-        or process.module_loads["itt"]
-        or process.records
-        or process.threads
-        or process.was_paused
-        or not process.complete
-    )
-
-
-def _programs_named_in(command: list[str]) -> set[str]:
-    """A wrapper such as `env` or `sh -c` has events of its own, which would hide their absence."""
-    words = re.findall(r"[^\s;&|()'\"]*/[^\s;&|()'\"]+", " ".join(command[1:]))[:_MOST_WORDS]
-    return {os.path.realpath(word) for word in words if shutil.which(word)}
-
-
 def _explain_absences(report: Report, options: argparse.Namespace, left: int) -> None:
-    seen = {module.path for process in report.processes for module in process.modules}
-    silent = not any(map(_said_something, report.processes))
-    unseen = _programs_named_in(options.command) - seen
     if left:
-        say(f"stopped following {_processes(left)}{', with no events yet' * silent}; see --linger")
-    elif silent or unseen:
-        from collector import diagnosis
-
-        malloc = not options.no_malloc
-        causes = diagnosis.obstacles(sorted(unseen), malloc=malloc)
-        if silent:
-            cause = diagnosis.why_no_events(options.command[0], malloc=malloc)
-            say(f"no events were seen: {'; '.join(causes) or cause}")
-        elif causes:
-            say(f"perhaps not seen: {'; '.join(causes)}")
+        silent = ", with no events yet" * diagnosis.is_silent(report)
+        say(f"stopped following {_processes(left)}{silent}; see --linger")
+    elif why := diagnosis.explain_absences(report, options.command, malloc=not options.no_malloc):
+        say(why)
 
 
 def _show(report: Report) -> None:
-    if not any(map(_said_something, report.processes)):
+    if diagnosis.is_silent(report):
         return
     with Progress("ranking sites"):
         text = summary.render(report)
-    if sys.stderr:
-        with contextlib.suppress(OSError):
-            print(f"\n{text}", end="", file=sys.stderr, flush=True)
+    write_stderr(f"\n{text}")
 
 
 def follow(
@@ -147,7 +116,8 @@ def follow(
     alongside: Alongside,
     options: argparse.Namespace,
 ) -> int:
-    report, left = uvloop.run(_collect(child, space, control, alongside, options))
+    daemon = private_daemon(space, options)
+    report, left = uvloop.run(collect(child, daemon, space, control, alongside, options.linger))
     _show(report)
     _explain_absences(report, options, left)
     if number := child.killed_by():

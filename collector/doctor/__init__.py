@@ -1,0 +1,1 @@
+"""`doctor`: why a process is not seen, and the fix."""
