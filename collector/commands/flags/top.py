@@ -1,0 +1,26 @@
+"""The flags of `top`."""
+
+import argparse
+
+from collector.commands.flags import shared, values
+
+_SHORTEST_INTERVAL = 0.1
+
+
+def _interval(text: str) -> float:
+    if (seconds := values.duration(text)) < _SHORTEST_INTERVAL:
+        raise argparse.ArgumentTypeError(f"{text!r} is below the least, 100ms")
+    return seconds
+
+
+def add(parser: argparse.ArgumentParser) -> None:
+    shared.add_source(parser)
+    shared.add_program(parser)
+    shared.add_process_and_domain(parser)
+    parser.add_argument(
+        "--interval",
+        metavar="TIME",
+        type=_interval,
+        default=1.0,
+        help="the time between refreshes (default: 1s)",
+    )

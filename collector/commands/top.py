@@ -1,0 +1,37 @@
+"""`top`: the live view for a terminal."""
+
+import argparse
+import gc
+import os
+import sys
+
+from collector.commands.flags import USAGE_ERROR
+from collector.errors import UserError
+from collector.progress import Progress
+from collector.selection import Selection
+from collector.top.feed import Feed
+
+_GIL_TURN_SECONDS = 0.0005
+_OBJECTS_PER_COLLECTION = 50_000
+
+
+def main(options: argparse.Namespace) -> int:
+    if not (os.isatty(0) and os.isatty(1) and os.isatty(2)) or os.environ.get("TERM") == "dumb":
+        raise UserError(
+            "top needs a terminal (ssh -t gives one); `status` and `report` print plain text",
+            USAGE_ERROR,
+        )
+    with Progress(f"reading {options.source or 'from the daemon'}"):
+        feed = Feed(options.source, Selection.of(vars(options)))
+        overview = feed.overview()
+    from collector.top.app import Top
+
+    # The keys must answer while another thread decodes a large process. A full collection over its
+    # sites would stop both for a second.
+    sys.setswitchinterval(_GIL_TURN_SECONDS)
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    for name in ("COLUMNS", "LINES"):  # if exported, they would override every resize
+        os.environ.pop(name, None)
+    screen = Top(feed, overview, options.interval)
+    screen.run()
+    return screen.return_code or 0

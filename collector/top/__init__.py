@@ -1,0 +1,1 @@
+"""`top`: the live view for a terminal. Import it late: Textual is slow to load."""
