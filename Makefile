@@ -5,7 +5,7 @@ PACKAGE := pyproject.toml meson.build meson.options $(shell find collector -type
 C_SOURCES := $(shell find collector examples tests -name '*.[ch]' -o -name '*.cc')
 WARNINGS := -Wall -Wextra -Werror
 
-.PHONY: install demo test stress fuzz check format bench clean
+.PHONY: install demo test test-torch stress fuzz check format bench clean
 
 install: .venv/installed
 
@@ -43,6 +43,10 @@ check: .venv/installed-for-tests
 test: check build/leaky_service
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile
 
+test-torch: .venv/installed-for-tests
+	$(BIN)/python -m pip install --quiet torch==2.13.0
+	$(BIN)/pytest tests/pytorch/test_torch.py
+
 stress: .venv/installed-for-tests
 	$(BIN)/pytest --stress --ignore tests/test_fuzzing.py
 
@@ -53,7 +57,8 @@ format: .venv/installed-for-tests
 	$(BIN)/ruff format
 	@$(BIN)/clang-format -i $(C_SOURCES)
 
-bench: .venv/installed
+bench: .venv/installed | $(ITTAPI)
+	$(BIN)/python benchmarks/itt_calls.py
 	$(BIN)/python benchmarks/overhead.py
 	$(BIN)/python benchmarks/always_on.py
 

@@ -15,10 +15,12 @@ static uint64_t itt_get_timestamp(void) { return clock_ns(CLOCK_MONOTONIC); }
 #define SERVE_SPELLINGS(result, call, parameters, arguments)                                       \
     {"__itt_" #call "A", __itt_##call##A}, {"__itt_" #call "W", __itt_##call##W},
 
-static const struct {
+struct served_call {
     const char *name;
     void *function;
-} served[] = {
+};
+
+static const struct served_call served[] = {
     ITT_SPELLINGS(SERVE_SPELLINGS) SERVE(api_version),
     SERVE(get_timestamp),
     SERVE(domain_create),
@@ -54,6 +56,45 @@ static const struct {
     SERVE(counter_set_value),
     SERVE(counter_set_value_ex),
     {"__itt_counter_set_value_v3", itt_counter_set_value},
+    SERVE(task_begin),
+    SERVE(task_begin_fn),
+    SERVE(task_begin_ex),
+    SERVE(task_begin_fn_ex),
+    SERVE(task_end),
+    SERVE(task_end_ex),
+    SERVE(task_begin_overlapped),
+    SERVE(task_begin_overlapped_ex),
+    SERVE(task_end_overlapped),
+    SERVE(task_end_overlapped_ex),
+    SERVE(region_begin),
+    SERVE(region_end),
+    SERVE(frame_begin_v3),
+    SERVE(frame_end_v3),
+    SERVE(frame_submit_v3),
+    SERVE(frame_begin),
+    SERVE(frame_end),
+    SERVE(marker),
+    SERVE(marker_ex),
+    SERVE(event_create),
+    SERVE(event_start),
+    SERVE(event_end),
+    SERVE(clock_domain_create),
+    SERVE(clock_domain_reset),
+    SERVE(sync_create),
+    SERVE(sync_rename),
+    SERVE(sync_destroy),
+    SERVE(sync_prepare),
+    SERVE(sync_acquired),
+    SERVE(sync_cancel),
+    SERVE(notify_sync_name),
+    SERVE(histogram_create),
+    SERVE(histogram_submit),
+    SERVE(bind_context_metadata_to_counter),
+    {"__itt_frame_create", itt_domain_create},
+    {"__itt_sync_set_name", itt_sync_create},
+    {"__itt_notify_sync_prepare", itt_sync_prepare},
+    {"__itt_notify_sync_acquired", itt_sync_acquired},
+    {"__itt_notify_sync_cancel", itt_sync_cancel},
     SERVE(module_load),
     SERVE(module_unload),
     SERVE(module_load_with_sections),
@@ -71,9 +112,20 @@ static const struct {
     SERVE(av_save),
 };
 
+static const struct served_call served_for_trace[] = {
+    SERVE(metadata_add),
+    SERVE(metadata_str_add),
+    SERVE(metadata_add_with_scope),
+    SERVE(metadata_str_add_with_scope),
+    SERVE(formatted_metadata_add),
+    SERVE(formatted_metadata_add_overlapped),
+};
+
 static void *served_function(const char *name) {
     for (size_t i = 0; i < LENGTH(served); i++)
         if (strcmp(served[i].name, name) == 0) return served[i].function;
+    for (size_t i = 0; settings.traces && i < LENGTH(served_for_trace); i++)
+        if (strcmp(served_for_trace[i].name, name) == 0) return served_for_trace[i].function;
     return NULL;
 }
 
@@ -83,19 +135,25 @@ EXPORT void __itt_api_init(struct itt_host *host, int groups UNUSED) {
     if (!host || memcmp(host->magic, ITT_HOST_MAGIC, sizeof host->magic) != 0) return;
     /* When preloaded, a host's constructor can run before ours. */
     session_prepare();
-    bool lists_counters = false;
+    bool lists_counters = false, lists_contexts = false;
     for (struct itt_function_slot *slot = host->functions; slot && slot->name; slot++) {
         void *function = served_function(slot->name);
         if (function == itt_counter_create_typed) lists_counters = true;
+        if (function == itt_bind_context_metadata_to_counter) lists_contexts = true;
         /* The host's threads read this without synchronisation; the store must at least be whole.
          */
         __atomic_store_n(slot->pointer, function ?: slot->when_unserved, __ATOMIC_RELAXED);
     }
     loader_rescan(true);
     if (lists_counters) itt_adopt_counters(host->counters);
+    if (lists_contexts) itt_adopt_contexts(host->contexts);
 }
 
-__attribute__((constructor)) static void on_load(void) { session_prepare(); }
+__attribute__((constructor)) static void on_load(void) {
+    session_prepare();
+    /* `check` must tell an exec from a death, and a silent program from one that never ran. */
+    if (settings.announces) loader_rescan(true);
+}
 
 /* Nothing is torn down: other destructors and threads go on calling after this one. */
 __attribute__((destructor)) static void on_exit_begun(void) {

@@ -10,7 +10,7 @@ from pathlib import Path
 import msgpack
 
 from collector.errors import UserError, reason
-from collector.model import ANOMALY_KINDS, LATEST_DATE, Report
+from collector.model import ANOMALY_KINDS, LATEST_DATE, SPAN_BOUNDS, Report
 from collector.schema import MALFORMED, unpack_as
 
 FORMAT = "itt-collector capture"
@@ -32,6 +32,13 @@ def check_values(report: Report) -> None:
         modules = range(len(process.modules))
         if not all(at.module is None or at.module in modules for at in process.locations):
             raise ValueError("an address is in a module that is not listed")
+        if any(len(span.durations) != len(SPAN_BOUNDS) + 1 for span in process.spans):
+            raise ValueError("a span's durations are incomplete")
+        if any(
+            span.location is not None and span.location >= len(process.locations)
+            for span in process.spans
+        ):
+            raise ValueError("a task is at an address that is not listed")
         times = [notice.seconds for notice in process.notices]
         times += [record.seconds for record in process.records]
         times += [record.baseline_seconds for record in process.records]

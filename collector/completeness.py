@@ -60,6 +60,7 @@ def overflows(header: SegmentHeader, folded: Folded) -> dict[str, int]:
         "daemon_sites": folded.refused_sites,
         "daemon_accesses": folded.refused_accesses,
         "thread_names": header.unnamed_threads,
+        "histogram_bins": header.refused_bins,
     }
     return {limit: count for limit, count in counts.items() if count}
 

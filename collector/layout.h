@@ -31,6 +31,8 @@ enum {
     LANE_RINGS = 4,
     NAME_UNIT = 8,
     CELL_VALUES = 7,
+    MAX_SPAN_RECORDS = 1 << 14,
+    SPAN_BUCKETS = 25,
 };
 
 enum table_id {
@@ -45,6 +47,7 @@ enum table_id {
     TABLE_LANES,
     TABLE_EVENTS,
     TABLE_SAMPLES, /* only where `sample_bytes` is not 0 */
+    TABLE_SPANS,   /* the first agents lack it */
     TABLE_COUNT,
 };
 
@@ -62,6 +65,13 @@ enum segment_flag {
 };
 /* A mask of these is ITT's. */
 enum record_kind { RECORD_LEAKS, RECORD_GROWTH, RECORD_KINDS };
+enum span_anomaly {
+    SPAN_UNMATCHED_END,
+    SPAN_REPEATED_BEGIN,
+    SPAN_PAUSED_INSIDE,
+    SPAN_IMPOSSIBLE_TIME,
+    SPAN_ANOMALIES,
+};
 enum reader_state { READER_NONE, READER_ATTACHED, READER_GONE };
 enum module_source { SOURCE_LOADER, SOURCE_ITT, SOURCE_COUNT };
 
@@ -108,13 +118,15 @@ struct segment_header {
 
     /* The agent and the daemon both write these two. */
     _Alignas(64) _Atomic uint64_t paused;
-    _Atomic uint64_t was_paused;
+    _Atomic uint64_t was_paused; /* its lowest byte changes at each pause, and never to 0 */
     _Atomic uint64_t first_skip_stamp;
     _Atomic uint64_t exit_cpu;
     /* Each end of a detachment counts as a loss here: frees go unseen in between. */
     struct loss_cell detachments;
     _Alignas(64) _Atomic uint64_t records[RECORD_KINDS]; /* how many were asked for */
     _Atomic uint64_t unnamed_threads;
+    _Atomic uint64_t span_anomalies[SPAN_ANOMALIES];
+    _Atomic uint64_t refused_bins;
 };
 
 enum event_kind {
@@ -134,7 +146,21 @@ enum event_kind {
     EVENT_RECORD, /* the same; site: the caller's; value: a mask of those that miss a skip */
     EVENT_ACCESS, /* address: any byte of any block; value: how many accesses */
     EVENT_BLOCK_ACCESSES, /* address: a block of `heap`; value: the same */
+
+    /* Only for `run --trace`. Times are CLOCK_MONOTONIC, in ns. */
+    EVENT_TRACE_THREAD,   /* address: the id of the lane's thread; its name follows as text */
+    EVENT_TRACE_BEGIN,    /* address: a token for this instance; value: the time; site: the span */
+    EVENT_TRACE_END,      /* address: the token; value: the duration; heap: an `ending` */
+    EVENT_TRACE_COUNTER,  /* address: the time; value: the bits that were set; site: the counter */
+    EVENT_TRACE_METADATA, /* address: a token or 0; value: the time; heap: a counter_type or 0 */
+    EVENT_TRACE_TEXT,     /* address and value: 16 more bytes for the lane's last other event */
 };
+
+/* An event that text follows has its length in `site`. Metadata is a key, a NUL, and the value. */
+enum { TRACE_TEXT_BYTES = 16 };
+
+/* ENDING_CROSSED: before a task that began inside it. */
+enum ending { ENDING_NESTED, ENDING_CROSSED, ENDING_CANCELLED, ENDING_UNFINISHED, ENDING_UNTIMED };
 
 /* In a sampled segment the only heap events are ALLOCATE, RESIZE and FREE, of samples. Their
  * `address` is a sample's `count` above its record's id, and a FREE's `value` is 1 if the block was
@@ -177,7 +203,7 @@ struct name_record {
 
 /* A figure is the sum of one cell per thread, and of `shared` in the record that owns the cells,
  * which serves the threads that have none. */
-enum cell_kind { CELL_HEAP = 1, CELL_COUNTER, CELL_THREAD };
+enum cell_kind { CELL_HEAP = 1, CELL_COUNTER, CELL_THREAD, CELL_CONTEXT, CELL_HISTOGRAM, CELL_BIN };
 enum heap_value { HEAP_ALLOCATIONS, HEAP_BYTES, HEAP_FREES, HEAP_FAILURES, HEAP_VALUES };
 /* Only in malloc's cells: not 0 while the thread must ask whether it is paused. Whoever pauses a
  * sampled process sets it in all of them. */
@@ -185,6 +211,12 @@ enum { HEAP_HELD = HEAP_VALUES };
 /* A thread's cell is owned by its id, and is not added to any other. */
 enum thread_value { THREAD_NAME, THREAD_IGNORED };
 enum counter_value { COUNTER_INCREMENTS, COUNTER_DECREMENTS, COUNTER_VALUES };
+/* The other kinds are not added up either, and count once their first value is not 0. A context is
+ * owned by its counter, and a bin by its histogram's cell. A context's type is ITT's number. */
+enum context_value { CONTEXT_TYPE, CONTEXT_VALUE };
+enum histogram_value { HISTOGRAM_SUBMISSIONS, HISTOGRAM_DOMAIN, HISTOGRAM_NAME };
+/* Each is a COUNTER_U64, COUNTER_S64 or COUNTER_DOUBLE. */
+enum bin_value { BIN_X_TYPE, BIN_Y_TYPE, BIN_X, BIN_Y_SUM, BIN_Y_LATEST };
 
 struct cell_record {
     uint32_t kind;
@@ -231,6 +263,43 @@ struct counter_record {
     _Atomic uint64_t shared[COUNTER_VALUES];
 };
 
+/* A SPAN_FUNCTION is a task whose `name` is a location. */
+enum span_kind {
+    SPAN_TASK = 1,
+    SPAN_FUNCTION,
+    SPAN_FRAME,
+    SPAN_REGION,
+    SPAN_EVENT,
+    SPAN_SYNC,
+    SPAN_MARKER,
+};
+
+/* Each that has begun is open, in a bucket, unfinished, or over without a time. */
+enum span_value {
+    SPAN_BEGUN,
+    SPAN_UNFINISHED,
+    SPAN_UNTIMED,
+    SPAN_NS,
+    SPAN_LONGEST_NS,
+    SPAN_FIRST_BUCKET,
+    SPAN_VALUES = SPAN_FIRST_BUCKET + SPAN_BUCKETS,
+};
+
+/* Inclusive. The last bucket has no bound. */
+#define SPAN_BOUNDS_NS                                                                             \
+    250, 1000, 2500, 10000, 25000, 100000, 250000, 500000, 1000000, 2500000, 5000000, 10000000,    \
+        25000000, 50000000, 100000000, 250000000, 500000000, 1000000000, 2500000000, 5000000000,   \
+        10000000000, 30000000000, 60000000000, 300000000000
+
+/* A record without an `owner` names a span, and holds the values of threads that have no record of
+ * their own for it. */
+struct span_record {
+    _Atomic uint32_t kind; /* written last */
+    uint32_t owner;
+    uint32_t domain, name; /* 0 and 0: all of this kind that came past the limit */
+    _Atomic uint64_t values[SPAN_VALUES];
+};
+
 enum module_state { MODULE_LOADED = 1, MODULE_UNLOADED };
 
 struct module_record {
@@ -265,7 +334,7 @@ enum site_flag { SITE_TRUNCATED = 1 };
 
 struct site_record {
     uint32_t frame; /* the innermost */
-    uint32_t task;  /* a name */
+    uint32_t task;  /* a span */
     uint16_t heap;
     uint16_t flags;
     _Atomic uint64_t totals[SAMPLED_TOTALS];
@@ -293,4 +362,5 @@ struct sample_record {
 
 _Static_assert(sizeof(struct event) == 32, "two events a cache line");
 _Static_assert(sizeof(struct cell_record) == 64, "threads share no cache line");
+_Static_assert(sizeof(struct span_record) % 64 == 0, "threads share no cache line");
 _Static_assert(sizeof(struct segment_header) <= 4096, "the header is one page");

@@ -13,6 +13,9 @@ SAMPLE_COUNT_SHIFT = 32
 NAME_UNIT = 8
 CELL_VALUES = 7
 MALLOC_HEAP = 1
+MAX_SPAN_RECORDS = 1 << 14
+SPAN_BUCKETS = 25
+TRACE_TEXT_BYTES = 16
 
 STAMP_MONOTONIC_NS, STAMP_TSC = 1, 2
 SEGMENT_FORKED, SEGMENT_SHIM, SEGMENT_SHIM_BYPASSED = 1, 2, 4
@@ -20,7 +23,15 @@ SEGMENT_OBEYS_PAUSE, SEGMENT_SKIPPED_PAUSE, SEGMENT_SKIPPED_THREAD = 1 << 3, 1 <
 SEGMENT_DETACHED, SEGMENT_ATTACHABLE, SEGMENT_COMPILED_ACCESSES = 1 << 6, 1 << 7, 1 << 8
 RECORD_LEAKS, RECORD_GROWTH, RECORD_KINDS = range(3)
 READER_GONE = 2
-CELL_HEAP, CELL_COUNTER, CELL_THREAD = 1, 2, 3
+CELL_HEAP, CELL_COUNTER, CELL_THREAD, CELL_CONTEXT, CELL_HISTOGRAM, CELL_BIN = range(1, 7)
+CONTEXT_TYPE, CONTEXT_VALUE = range(2)
+HISTOGRAM_SUBMISSIONS, HISTOGRAM_DOMAIN, HISTOGRAM_NAME = range(3)
+BIN_X_TYPE, BIN_Y_TYPE, BIN_X, BIN_Y_SUM, BIN_Y_LATEST = range(5)
+SPAN_BEGUN, SPAN_UNFINISHED, SPAN_UNTIMED, SPAN_NS, SPAN_LONGEST_NS, SPAN_FIRST_BUCKET = range(6)
+SPAN_VALUES = SPAN_FIRST_BUCKET + SPAN_BUCKETS
+SPAN_UNMATCHED_END, SPAN_REPEATED_BEGIN, SPAN_PAUSED_INSIDE, SPAN_IMPOSSIBLE_TIME = range(4)
+SPAN_ANOMALIES = 4
+ENDING_NESTED, ENDING_CROSSED, ENDING_CANCELLED, ENDING_UNFINISHED, ENDING_UNTIMED = range(5)
 HEAP_HELD = 4
 THREAD_NAME, THREAD_IGNORED = range(2)
 HEAP_ALLOCATIONS, HEAP_BYTES, HEAP_FREES, HEAP_FAILURES, HEAP_VALUES = range(5)
@@ -43,6 +54,7 @@ class Table(IntEnum):
     LANES = 8
     EVENTS = 9
     SAMPLES = 10
+    SPANS = 11
 
 
 class Event(IntEnum):
@@ -62,6 +74,22 @@ class Event(IntEnum):
     RECORD = 14
     ACCESS = 15
     BLOCK_ACCESSES = 16
+    TRACE_THREAD = 17
+    TRACE_BEGIN = 18
+    TRACE_END = 19
+    TRACE_COUNTER = 20
+    TRACE_METADATA = 21
+    TRACE_TEXT = 22
+
+
+class Span(IntEnum):
+    TASK = 1
+    FUNCTION = 2
+    FRAME = 3
+    REGION = 4
+    EVENT = 5
+    SYNC = 6
+    MARKER = 7
 
 
 class Counter(IntEnum):
@@ -120,7 +148,8 @@ class SegmentHeader(Structure):
         ("_rest_of_control_line", c_uint64),
         ("records", c_uint64 * RECORD_KINDS),
         ("unnamed_threads", c_uint64),
-        ("_rest_of_last_line", c_uint64 * 5),
+        ("span_anomalies", c_uint64 * SPAN_ANOMALIES),
+        ("refused_bins", c_uint64),
     )
 
 
@@ -160,6 +189,16 @@ class CounterRecord(Structure):
         ("domain", c_uint32),
         ("base", c_uint64),
         ("shared", c_uint64 * COUNTER_VALUES),
+    )
+
+
+class SpanRecord(Structure):
+    _fields_ = (
+        ("kind", c_uint32),
+        ("owner", c_uint32),
+        ("domain", c_uint32),
+        ("name", c_uint32),
+        ("values", c_uint64 * SPAN_VALUES),
     )
 
 

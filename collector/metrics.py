@@ -1,12 +1,13 @@
 """Every metric's name, labels and help."""
 
-from collector.model import LIFETIME_BOUNDS, SIZE_BOUNDS
+from collector.model import LIFETIME_BOUNDS, SIZE_BOUNDS, SPAN_BOUNDS
 
 Labels = tuple[str, ...]
 
 _PROGRAM = ("program",)
 _HEAP = ("program", "domain")
 _COUNTER = ("program", "domain", "name")
+_SPAN = ("program", "kind", "domain", "name")
 _SOURCE = ("program", "source")
 _ESTIMATE = " An estimate where itt_heap_sample_interval_bytes is not 0."
 
@@ -32,6 +33,10 @@ METRICS: dict[str, tuple[Labels, str]] = {
         (*_HEAP, "site"),
         "Live bytes of the sites that hold most." + _ESTIMATE,
     ),
+    "itt_heap_task_live_bytes": (
+        (*_HEAP, "task"),
+        "Live bytes by the ITT task that allocated them." + _ESTIMATE,
+    ),
     "itt_heap_anomalies_total": ((*_HEAP, "kind"), "Calls that do not fit the known blocks."),
     "itt_heap_records_total": ((*_PROGRAM, "kind"), "Leak and growth records asked for."),
     "itt_heap_record_bytes": ((*_HEAP, "kind"), "Unfreed bytes in the latest record." + _ESTIMATE),
@@ -53,6 +58,10 @@ METRICS: dict[str, tuple[Labels, str]] = {
     "itt_value_max": (_COUNTER, "An ITT counter's greatest value among running processes."),
     "itt_increments_total": (_COUNTER, "All that was added to an ITT counter."),
     "itt_decrements_total": (_COUNTER, "All that was taken from an ITT counter."),
+    "itt_span_duration_seconds": (_SPAN, "Durations of tasks, frames, regions, events and waits."),
+    "itt_spans_open": (_SPAN, "Spans that have begun and not ended."),
+    "itt_span_anomalies_total": ((*_PROGRAM, "kind"), "Begins and ends that do not pair up."),
+    "itt_markers_total": (_COUNTER, "ITT markers."),
     "itt_modules_loaded": (_SOURCE, "Modules that the running processes hold."),
     "itt_module_loads_total": (_SOURCE, "Module loads."),
     "itt_collector_events_total": ((), "Events that the daemon has folded."),
@@ -70,6 +79,7 @@ METRICS: dict[str, tuple[Labels, str]] = {
 HISTOGRAM_BOUNDS: dict[str, tuple[float, ...]] = {
     "itt_heap_allocation_size_bytes": SIZE_BOUNDS,
     "itt_heap_lifetime_seconds": LIFETIME_BOUNDS,
+    "itt_span_duration_seconds": SPAN_BOUNDS,
 }
 
 

@@ -9,7 +9,12 @@ from typing import NamedTuple
 # Inclusive upper bounds. Each histogram has one more bucket, for everything larger.
 SIZE_BOUNDS = tuple(16 * 4**power for power in range(15))
 LIFETIME_BOUNDS = tuple(float(f"1e{power}") for power in range(-6, 6))
+SPAN_BOUNDS = (
+    *(2.5e-7, 1e-6, 2.5e-6, 1e-5, 2.5e-5, 1e-4, 2.5e-4, 5e-4, 0.001, 0.0025, 0.005, 0.01),
+    *(0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0),
+)
 
+SPAN_ANOMALY_KINDS = ("unmatched_end", "repeated_begin", "paused_inside", "impossible_time")
 ANOMALY_KINDS = ("untracked_free", "mismatched_free", "duplicate_allocation")
 RECORD_KINDS = ("leaks", "growth")
 
@@ -91,6 +96,7 @@ class RecordPart(NamedTuple):
     stack: int
     blocks: int
     bytes: int
+    task: str | None = None
 
 
 class Record(NamedTuple):
@@ -116,6 +122,11 @@ class Thread(NamedTuple):
     ignored: bool
 
 
+class Context(NamedTuple):
+    key: str
+    value: str | int
+
+
 class Counter(NamedTuple):
     domain: str
     name: str
@@ -124,6 +135,44 @@ class Counter(NamedTuple):
     increments: int
     decrements: int
     destroyed: bool
+    context: tuple[Context, ...] = ()
+    id: int = 0  # in the segment
+
+
+class Span(NamedTuple):
+    id: int  # in the segment
+    kind: str
+    domain: str
+    name: str
+    durations: tuple[int, ...]  # by SPAN_BOUNDS
+    nanoseconds: int
+    longest_nanoseconds: int
+    open: int  # once the process has ended, these are unfinished too
+    unfinished: int
+    untimed: int  # a cancelled wait, or an end before the beginning
+    # Of a task that is named by its function. Until that is looked up, `name` is its address.
+    location: int | None = None
+
+    @property
+    def ended(self) -> int:
+        return sum(self.durations)
+
+    @property
+    def is_used(self) -> bool:
+        return bool(self.ended or self.open or self.unfinished or self.untimed)
+
+
+class Bin(NamedTuple):
+    x: int | float
+    y: int | float  # summed over the submissions
+    latest_y: int | float
+
+
+class Histogram(NamedTuple):
+    domain: str
+    name: str
+    submissions: int
+    bins: tuple[Bin, ...]
 
 
 class Module(NamedTuple):
@@ -198,6 +247,10 @@ class Process(NamedTuple):
     threads: tuple[Thread, ...] = ()  # those that were named or ignored
     collection: str = "on"  # or "paused" or "detached"
     was_paused: bool = False
+    user_id: int | None = None  # its segment's owner, which the kernel vouches for
+    spans: tuple[Span, ...] = ()
+    span_anomalies: tuple[int, ...] = ()  # by SPAN_ANOMALY_KINDS
+    histograms: tuple[Histogram, ...] = ()
 
     @property
     def running(self) -> bool:

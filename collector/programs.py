@@ -40,6 +40,7 @@ class SavedProgram(NamedTuple):
     counters: tuple[Labels, ...]
     was_complete: bool
     sample_bytes: int
+    spans: tuple[Labels, ...] = ()
 
 
 class SavedPrograms(NamedTuple):
@@ -51,8 +52,11 @@ class SavedPrograms(NamedTuple):
             for metric, labels, *values in program.totals:
                 if not is_total(metric, labels) or not all(0 <= int(v) < 2**192 for v in values):
                     raise ValueError("a total is malformed")
-            if {len(d) for d in program.domains} - {1} or {len(c) for c in program.counters} - {2}:
-                raise ValueError("a label is malformed")
+            for length, admitted in enumerate(
+                (program.domains, program.counters, program.spans), 1
+            ):
+                if any(len(labels) != length for labels in admitted):
+                    raise ValueError("a label is malformed")
 
 
 def _samples(series: Series) -> Iterator[Sample]:
@@ -68,7 +72,12 @@ def _saved(name: str, program: Program) -> SavedProgram:
         for metric, labels in keys
     )
     return SavedProgram(
-        name, totals, tuple(program.domains), tuple(program.counters), *program.latest_ended
+        name,
+        totals,
+        tuple(program.domains),
+        tuple(program.counters),
+        *program.latest_ended,
+        tuple(program.spans),
     )
 
 
@@ -143,6 +152,7 @@ class Programs:
             program = self._programs[entry.name] = Program(
                 domains=Admitted(entry.domains),
                 counters=Admitted(entry.counters),
+                spans=Admitted(entry.spans),
                 latest_ended=(entry.was_complete, entry.sample_bytes),
                 seen_at=time.monotonic(),
             )

@@ -36,6 +36,7 @@ _DECODED: dict[Table, tuple[type[Structure], int]] = {
     Table.FRAMES: (layout.FrameRecord, 1 << 21),
     Table.SITES: (layout.SiteRecord, 1 << 19),
     Table.CELLS: (layout.CellRecord, 1 << 17),
+    Table.SPANS: (layout.SpanRecord, layout.MAX_SPAN_RECORDS),
 }
 # As the first agents wrote them. The fields that they lack read as 0.
 _SHORTEST_RECORDS = {
@@ -59,9 +60,11 @@ def _check(header: SegmentHeader, size: int) -> None:
     if size > LARGEST_SEGMENT:
         raise SegmentError("it is larger than any agent makes one")
     for table in Table:
-        if table == Table.SAMPLES and not header.sample_bytes:
-            continue
         entry = header.tables[table]
+        if (table == Table.SAMPLES and not header.sample_bytes) or (
+            table == Table.SPANS and not entry.capacity
+        ):
+            continue
         fits = entry.offset % 8 == 0 and entry.offset + entry.capacity * entry.record_size <= size
         if table in _DECODED:
             record, most = _DECODED[table]
@@ -151,7 +154,8 @@ class Segment:
         """Only the lowest byte changes, so the agent cannot see a torn word."""
         os.pwrite(self._descriptor, bytes([paused]), SegmentHeader.paused.offset)
         if paused:
-            os.pwrite(self._descriptor, b"\1", SegmentHeader.was_paused.offset)
+            mark = self.current_header().was_paused % 255 + 1
+            os.pwrite(self._descriptor, bytes([mark]), SegmentHeader.was_paused.offset)
         if not paused or not self.header.sample_bytes:
             return
         # A sampling thread reads nothing but its own cell between two samples.
@@ -175,6 +179,8 @@ class Segment:
         """The table's records, cut or padded to our length if the agent is of another age."""
         entry, size = self.header.tables[table], sizeof(_DECODED[table][0])
         count = min(self.current_header().tables[table].count, entry.capacity)
+        if not count:
+            return b""
         data = self._read_words(entry.offset, count * entry.record_size)
         if entry.record_size == size:
             return data

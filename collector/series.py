@@ -9,19 +9,21 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from collector.metrics import Labels
-from collector.model import ANOMALY_KINDS, OTHER, RECORD_KINDS, Process
+from collector.metrics import HISTOGRAM_BOUNDS, Labels
+from collector.model import ANOMALY_KINDS, OTHER, RECORD_KINDS, Process, Span
+from collector.spans import span_anomalies
 from collector.stacks import Stacks
 from collector.text import printable
 
 MOST_DOMAINS = 32
 MOST_COUNTERS = 512
+MOST_SPANS = 256
 MOST_SITES = 10
+MOST_TASKS = 20
 LONGEST_SITE_NAME = 200
 
-# Lifetimes are added up as whole nanoseconds. A sum of floats depends on their order, so it could
+# Times are added up as whole nanoseconds. A sum of floats depends on their order, so it could
 # fall by a rounding step when a process ends, which Prometheus would take for a reset.
-_LIFETIMES = "itt_heap_lifetime_seconds"
 _NANOSECONDS = 10**9
 
 # By metric, then by label values. A histogram's last label is its bucket's index, or "sum".
@@ -54,6 +56,7 @@ class Program:
     published_totals: Series = field(default_factory=new_series)
     domains: Admitted = field(default_factory=Admitted)
     counters: Admitted = field(default_factory=Admitted)
+    spans: Admitted = field(default_factory=Admitted)
     latest_ended: tuple[bool, int] = (True, 0)  # whether it was complete, and its sample interval
     seen_at: float = 0
 
@@ -62,6 +65,17 @@ class Program:
 
     def counter(self, domain: str, name: str) -> Labels:
         return self.counters.admit(MOST_COUNTERS, domain, name)
+
+    def span(self, span: Span) -> Labels:
+        """Each kind has an `other` of its own."""
+        return span.kind, *self.spans.admit(MOST_SPANS, span.kind, span.domain, span.name)[1:]
+
+
+def _spans(process: Process) -> Iterator[Span]:
+    """One that still lacks its function's name waits for it, or its totals would move."""
+    for span in process.spans:
+        if span.is_used and (span.location is None or not process.running):
+            yield span
 
 
 def _histogram(
@@ -83,13 +97,31 @@ def _overflows(program: Program, process: Process, name: str) -> Iterator[Sample
             program.counter(c.domain, c.name) != (as_label(c.domain), as_label(c.name))
             for c in process.counters
         ),
+        "span_series": sum(
+            program.span(s)[1:] != (as_label(s.domain), as_label(s.name)) for s in _spans(process)
+        ),
     }
     for limit, count in (process.overflows | folded).items():
         if count:
             yield "itt_overflows_total", (limit,), count
 
 
+def _span_totals(program: Program, process: Process) -> Iterator[Sample]:
+    for span in _spans(process):
+        labels = program.span(span)
+        if span.kind == "marker":
+            yield "itt_markers_total", labels[1:], span.ended
+        else:
+            yield from _histogram(
+                "itt_span_duration_seconds", labels, span.durations, span.nanoseconds
+            )
+    if process.spans or any(process.span_anomalies):
+        for kind, count in span_anomalies(process).items():
+            yield "itt_span_anomalies_total", (kind,), count
+
+
 def totals_of(program: Program, process: Process, name: str) -> Iterator[Sample]:
+    yield from _span_totals(program, process)
     yield from _overflows(program, process, name)
     yield "itt_events_lost_total", (), process.lost_events
     for kind, made in zip(RECORD_KINDS, process.records_made, strict=False):
@@ -112,7 +144,7 @@ def totals_of(program: Program, process: Process, name: str) -> Iterator[Sample]
             "itt_heap_allocation_size_bytes", domain, figures.sizes, heap.size_sum
         )
         nanoseconds = round(heap.lifetime_sum * _NANOSECONDS)
-        yield from _histogram(_LIFETIMES, domain, figures.lifetimes, nanoseconds)
+        yield from _histogram("itt_heap_lifetime_seconds", domain, figures.lifetimes, nanoseconds)
     for counter in process.counters:
         if counter.type == "u64":
             labels = program.counter(counter.domain, counter.name)
@@ -149,6 +181,26 @@ def _site_gauges(program: Program, processes: list[Process]) -> Iterator[Sample]
                 (*program.domain(domain), as_label(name)),
                 by_name[name],
             )
+
+
+def _task_gauges(program: Program, processes: list[Process]) -> Iterator[Sample]:
+    live: dict[Labels, dict[str, int]] = defaultdict(lambda: defaultdict(int))
+    for site in (site for process in processes if process.spans for site in process.sites):
+        if site.task is not None:
+            live[program.domain(site.domain)][as_label(site.task)] += site.figures.live_bytes
+    for domain, by_task in live.items():
+        for rank, task in enumerate(sorted(by_task, key=by_task.__getitem__, reverse=True)):
+            yield (
+                "itt_heap_task_live_bytes",
+                (*domain, task if rank < MOST_TASKS else OTHER),
+                by_task[task],
+            )
+
+
+def _span_gauges(program: Program, processes: list[Process]) -> Iterator[Sample]:
+    for span in (span for process in processes for span in _spans(process)):
+        if span.kind != "marker":
+            yield "itt_spans_open", program.span(span), span.open
 
 
 def _record_gauges(program: Program, processes: list[Process]) -> Iterator[Sample]:
@@ -194,12 +246,21 @@ def _process_gauges(program: Program, processes: list[Process]) -> Iterator[Samp
 
 
 def gauges_of(program: Program, running: list[Process]) -> Iterator[Sample]:
-    for gauges in (_heap_gauges, _site_gauges, _record_gauges, _counter_gauges, _process_gauges):
+    for gauges in (
+        _heap_gauges,
+        _site_gauges,
+        _task_gauges,
+        _span_gauges,
+        _record_gauges,
+        _counter_gauges,
+        _process_gauges,
+    ):
         yield from gauges(program, running)
 
 
 def in_published_units(series: Series) -> Series:
-    for labels in series[_LIFETIMES]:
-        if labels[-1] == "sum":
-            series[_LIFETIMES][labels] /= _NANOSECONDS
+    for metric in HISTOGRAM_BOUNDS:
+        for labels in series[metric] if metric.endswith("_seconds") else ():
+            if labels[-1] == "sum":
+                series[metric][labels] /= _NANOSECONDS
     return series

@@ -7,6 +7,7 @@ symbols thread     waits for the symbol worker
 """
 
 import asyncio
+import concurrent.futures
 import contextlib
 import resource
 import socket
@@ -28,8 +29,10 @@ from collector.namespace import SHM_FOLDER, Namespace
 from collector.programs import Programs
 from collector.saved_state import StateFile
 from collector.series import Series
+from collector.spans import has_unnamed_functions, with_function_names
 from collector.switching import switch
 from collector.symbols.client import Symbolizer
+from collector.target import Target
 from collector.tracker import Tracker
 from collector.watch import renames_into
 
@@ -43,6 +46,7 @@ _ROUND_SECONDS = 0.25
 # in /dev/shm, and the ages of captures.
 _QUIET_ROUND_SECONDS = 1.0
 _SCRAPE_SYMBOL_WAIT_SECONDS = 1.0
+_FUNCTION_WAIT_SECONDS = 3.0
 _GIL_TURN_SECONDS = 0.001
 
 
@@ -73,10 +77,18 @@ class Daemon:
         self.symbolizer = Symbolizer(debug_folders)
         self._health = Health(self._tracker, budget, exits)
 
+    def _named(self, process: Process) -> Process:
+        return with_function_names(self.symbolizer.annotate(process))
+
     def _on_ended(self, process: Process) -> None:
         """The capture is written at once, in case we are killed before the names are in."""
-        self._programs.retire(process)
-        named = self.symbolizer.annotate(process)
+        named = self._named(process)
+        if has_unnamed_functions(named) and not self._tracker.is_closing:
+            # Its totals go under these names for good, so they are worth a short wait.
+            lookup = self._symbols_thread.submit(self.symbolizer.fetch, process)
+            concurrent.futures.wait([lookup], _FUNCTION_WAIT_SECONDS)
+            named = self._named(process)
+        self._programs.retire(named)
         if self._exits:
             self._exits.add(named)
         if _lacks_symbols(named):
@@ -110,7 +122,7 @@ class Daemon:
             process = self._awaiting_symbols.popleft()
             self.symbolizer.fetch(process)
             if self._exits:
-                self._exits.improve(self.symbolizer.annotate(process))
+                self._exits.improve(self._named(process))
 
     async def _keep_discovering(self) -> None:
         """A new process waits for us only briefly. Whatever this misses, the next round finds."""
@@ -193,6 +205,27 @@ class Daemon:
     def is_draining(self) -> bool:
         return self._pump_thread.is_alive()
 
+    def before_retiring(self, look: Callable[[Target, Process], None]) -> None:
+        """`look` gets each ended process in the bookkeeper, while its blocks can still be read."""
+        self._tracker.before_retiring = look
+
+    async def inspect(self, look: Callable[[Tracker], Result]) -> Result:
+        return await self._with_current_books(lambda: look(self._tracker))
+
+    async def brief_report(self) -> Report:
+        """Without sites and stacks, so that it waits for no symbol and stays small."""
+
+        def take(tracker: Tracker) -> Report:
+            processes = [*tracker.ended, *tracker.running(SiteDetail.NONE)]
+            processes.sort(key=lambda process: process.started_at)
+            brief = tuple(
+                process._replace(sites=(), frames=b"", locations=(), records=(), notices=())
+                for process in processes
+            )
+            return Report(time.time(), brief, tracker.counts["omitted"])
+
+        return await self.inspect(take)
+
     async def running_pids(self) -> set[int]:
         targets = await self._with_current_books(lambda: self._tracker.targets)
         return {target.segment.header.pid for target in targets}
@@ -208,25 +241,35 @@ class Daemon:
             return Report(time.time(), tuple(processes), self._tracker.counts["omitted"])
 
         def annotate() -> Report:
-            return report._replace(processes=tuple(map(self.symbolizer.annotate, report.processes)))
+            return report._replace(processes=tuple(map(self._named, report.processes)))
 
         report = await self._with_current_books(take)
         await self._look_up(list(report.processes), look_again=True)
         return await asyncio.to_thread(annotate)
+
+    async def outline(self) -> list[Process]:
+        """Every process, without its sites."""
+        return await self.inspect(lambda books: [*books.ended, *books.running(SiteDetail.NONE)])
+
+    async def with_task_names(self, process: Process) -> Process:
+        if has_unnamed_functions(process):
+            await self._look_up([process])
+            return self._named(process)
+        return process
 
     async def last_exit(self, program: str) -> Report:
         """It has no process if none of that name is known to have ended."""
         ended = await self._with_current_books(lambda: tuple(self._tracker.ended))
         if process := last_exit_among(ended, program):
             await self._look_up([process], look_again=True)
-            process = await asyncio.to_thread(self.symbolizer.annotate, process)
+            process = await asyncio.to_thread(self._named, process)
         elif self._exits:
             process = await asyncio.to_thread(last_exit_in, self._exits.state_folder, program)
         return Report(time.time(), (process,) if process else ())
 
     async def series(self) -> Series:
         def measure() -> Series:
-            running = list(map(self.symbolizer.annotate, self._tracker.running(SiteDetail.LIVE)))
+            running = list(map(self._named, self._tracker.running(SiteDetail.LIVE)))
             series = self._programs.series(running)
             # Before they are published, so that the next daemon never starts below them.
             self._save_totals()

@@ -1,12 +1,13 @@
 """Turns a segment's tables and cells into the model's terms."""
 
+import operator
 import struct
 from collections import defaultdict
 from typing import NamedTuple
 
 from collector import layout
 from collector.layout import Table
-from collector.model import OTHER, Counter, Location, Module, Thread
+from collector.model import OTHER, Bin, Context, Counter, Histogram, Location, Module, Thread
 from collector.ring import Segment
 
 _VALUE_FORMATS = {
@@ -21,6 +22,17 @@ _VALUE_FORMATS = {
 }
 _WORD = 1 << 64
 _SOURCES = {int(source): source.name.lower() for source in layout.Source}
+# By ITT's numbers.
+_TEXT_CONTEXTS = {1: "name", 3: "device", 5: "units", 7: "pci_address"}
+_NUMBER_CONTEXTS = dict(
+    enumerate(
+        (
+            *("thread_id", "max_value", "is_bandwidth", "is_latency", "is_occupancy"),
+            *("is_per_thread", "is_absolute", "is_cpu_instructions", "is_cpu_cycles"),
+        ),
+        start=9,
+    )
+)
 
 CellSums = dict[tuple[int, int], list[int]]
 
@@ -45,6 +57,7 @@ class Tables(NamedTuple):
     modules: dict[int, Module]
     biases: dict[int, int]
     threads: tuple[Thread, ...] = ()
+    histograms: tuple[Histogram, ...] = ()
 
 
 class CallTree(NamedTuple):
@@ -70,8 +83,9 @@ def counter_value(type_name: str, bits: int) -> int | float:
 def _cell_sums(cells: list[layout.CellRecord]) -> CellSums:
     sums: CellSums = defaultdict(lambda: [0] * layout.CELL_VALUES)
     for cell in cells:
-        key = cell.kind, cell.owner
-        sums[key] = [total + value for total, value in zip(sums[key], cell.values, strict=True)]
+        if cell.kind in (layout.CELL_HEAP, layout.CELL_COUNTER):
+            key = cell.kind, cell.owner
+            sums[key] = list(map(operator.add, sums[key], cell.values))
     return sums
 
 
@@ -114,8 +128,55 @@ def _counters(
         )
         value = counter_value("s64" if signed else type_name, record.base + up - down)
         destroyed = bool(record.flags & layout.COUNTER_DESTROYED)
-        counters[id_] = Counter(domain, name, type_name, value, up, down, destroyed)
+        counters[id_] = Counter(domain, name, type_name, value, up, down, destroyed, id=id_)
     return counters
+
+
+def _add_contexts(
+    segment: Segment, counters: dict[int, Counter], cells: list[layout.CellRecord]
+) -> None:
+    contexts: dict[int, dict[str, str | int]] = defaultdict(dict)
+    for cell in cells:
+        if cell.kind == layout.CELL_CONTEXT and cell.owner in counters:
+            type_, value = cell.values[layout.CONTEXT_TYPE], cell.values[layout.CONTEXT_VALUE]
+            if type_ in _TEXT_CONTEXTS:
+                contexts[cell.owner][_TEXT_CONTEXTS[type_]] = segment.name(value)
+            elif type_ in _NUMBER_CONTEXTS:
+                contexts[cell.owner][_NUMBER_CONTEXTS[type_]] = value
+    for id_, context in contexts.items():
+        counters[id_] = counters[id_]._replace(context=tuple(map(Context._make, context.items())))
+
+
+def _bin(cell: layout.CellRecord) -> Bin | None:
+    values = cell.values
+    if not {values[layout.BIN_X_TYPE], values[layout.BIN_Y_TYPE]} <= _VALUE_FORMATS.keys():
+        return None
+
+    def number(type_at: int, value_at: int) -> int | float:
+        return counter_value(layout.Counter(values[type_at]).name.lower(), values[value_at])
+
+    return Bin(
+        number(layout.BIN_X_TYPE, layout.BIN_X),
+        number(layout.BIN_Y_TYPE, layout.BIN_Y_SUM),
+        number(layout.BIN_Y_TYPE, layout.BIN_Y_LATEST),
+    )
+
+
+def _histograms(segment: Segment, cells: list[layout.CellRecord]) -> tuple[Histogram, ...]:
+    bins = defaultdict(list)
+    for cell in cells:
+        if cell.kind == layout.CELL_BIN and (found := _bin(cell)):
+            bins[cell.owner].append(found)
+    return tuple(
+        Histogram(
+            segment.name(cell.values[layout.HISTOGRAM_DOMAIN]),
+            segment.name(cell.values[layout.HISTOGRAM_NAME]),
+            cell.values[layout.HISTOGRAM_SUBMISSIONS],
+            tuple(sorted(bins[id_])),
+        )
+        for id_, cell in enumerate(cells)
+        if cell.kind == layout.CELL_HISTOGRAM and cell.values[layout.HISTOGRAM_SUBMISSIONS]
+    )
 
 
 def _module(segment: Segment, record: layout.ModuleRecord) -> Module:
@@ -161,13 +222,16 @@ def read_tables(segment: Segment) -> Tables:
         for id_, record in enumerate(segment.records(Table.MODULES, layout.ModuleRecord))
         if record.state and record.source in _SOURCES
     }
+    counters = _counters(segment, counter_records, before, after)
+    _add_contexts(segment, counters, cells)
     return Tables(
         segment.current_header(),
         _heaps(segment, after),
-        _counters(segment, counter_records, before, after),
+        counters,
         {id_: _module(segment, record) for id_, record in modules.items()},
         {id_: record.bias for id_, record in modules.items()},
         tuple(_thread(segment, cell) for cell in cells if cell.kind == layout.CELL_THREAD),
+        _histograms(segment, cells),
     )
 
 

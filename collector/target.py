@@ -24,9 +24,11 @@ from collector.model import (
     Record,
     RecordPart,
     Site,
+    Span,
     without_certainty,
 )
 from collector.ring import Segment, SegmentError, unpack
+from collector.spans import read_spans
 from collector.tables import CallTree, Tables, counter_value, read_locations, read_tables
 
 _NO_TREE = CallTree(b"", b"", ())
@@ -50,6 +52,7 @@ class Target:
         # The last that could be read, which is all there is once a segment is damaged.
         self._tables = Tables(segment.header, {}, {}, {}, {})
         self._table_damage: str | None = None
+        self._spans: dict[int, Span] = {}
         self._locations_seen = 1
         self._sampled: list[SampledSite] = []
         self._last_resident_bytes: int | None = None
@@ -67,15 +70,20 @@ class Target:
         try:
             if self.segment.header.sample_bytes:
                 self._sampled = self.segment.engine.sampled_sites(detail)
+            span_records = self.segment.table_bytes(Table.SPANS)
             self._tables = read_tables(self.segment)
-            return CallTree(
+            tree = CallTree(
                 self.segment.table_bytes(Table.SITES) if with_stacks else b"",
                 self.segment.table_bytes(Table.FRAMES) if with_stacks else b"",
                 read_locations(self.segment, self._tables),
             )
+            modules = tuple(self._tables.modules.values())
+            self._spans = read_spans(self.segment, tree.locations, modules, span_records)
         except (SegmentError, ValueError) as error:
             self._table_damage = str(error)
+            self._spans = {id_: span._replace(location=None) for id_, span in self._spans.items()}
             return _NO_TREE
+        return tree
 
     @functools.cached_property
     def visible_pid(self) -> int | None:
@@ -96,6 +104,9 @@ class Target:
 
     def _domain(self, heap: int) -> str:
         return self._tables.heaps[heap].domain if heap in self._tables.heaps else OTHER
+
+    def _task(self, site: layout.SiteRecord) -> str | None:
+        return self._spans[site.task].name if site.task in self._spans else None
 
     def _heap(self, id_: int, folded: Folded, tree: CallTree) -> Heap:
         heap, tally = folded.heaps.get(id_, NOTHING_FOLDED), self._tables.heaps.get(id_)
@@ -125,17 +136,25 @@ class Target:
         for site in found:
             record = _site_record(tree, site.id)
             truncated = bool(record.flags & layout.SITE_TRUNCATED)
-            domain = self._domain(site.heap)
+            domain, task = self._domain(site.heap), self._task(record)
             sites.append(
-                Site(domain, record.frame, site.figures, truncated, site.profile, is_counted(site))
+                Site(
+                    domain,
+                    record.frame,
+                    site.figures,
+                    truncated,
+                    site.profile,
+                    is_counted(site),
+                    task,
+                )
             )
         return tuple(sites)
 
     def _record(self, record: FoldedRecord, tree: CallTree) -> Record:
-        parts = (
-            RecordPart(self._domain(heap), _site_record(tree, site).frame, blocks, size)
-            for site, heap, blocks, size in record.parts
-        )
+        parts = []
+        for id_, heap, blocks, size in record.parts:
+            site = _site_record(tree, id_)
+            parts.append(RecordPart(self._domain(heap), site.frame, blocks, size, self._task(site)))
         return Record(
             RECORD_KINDS[record.kind],
             self.segment.seconds_at(record.stamp),
@@ -185,6 +204,7 @@ class Target:
             pid=self.segment.header.pid,
             parent_pid=self.segment.header.parent_pid,
             program=self.program,
+            user_id=self.segment.owner,
             started_at=self._started_at,
             ended_at=None if running else self._ended_at(),
             sample_bytes=self.segment.header.sample_bytes,
@@ -212,8 +232,20 @@ class Target:
             threads=tables.threads,
             collection=completeness.collection(header),
             was_paused=bool(header.was_paused),
+            spans=tuple(self._spans.values()),
+            span_anomalies=tuple(header.span_anomalies),
+            histograms=tables.histograms,
         )
         return without_certainty(process) if is_unwatched else process
+
+    def live_after(self, seconds: float) -> list[RecordPart]:
+        """The live blocks that were allocated later than this after the process's start."""
+        engine, tree = self.segment.engine, self._read_tables(SiteDetail.LIVE)
+        stamp = self.segment.header.started_stamp + round(seconds * engine.ticks_per_second)
+        return [
+            RecordPart(self._domain(heap), _site_record(tree, site).frame, blocks, size)
+            for site, heap, blocks, size in engine.live_after(stamp)
+        ]
 
     def set_paused(self, paused: bool) -> None:
         flags = self.segment.current_header().flags

@@ -50,6 +50,7 @@ class Tracker:
         self._set_aside: set[str] = set()
         self._ended_records = 0
         self.is_closing = False  # what is not yet opened is left for the next daemon
+        self.before_retiring: Callable[[Target, Process], None] = lambda _target, _process: None
         self.ended: deque[Process] = deque()
         # "rejected" segments, "turned_away" and "omitted" processes; the ended ones' "events" and
         # "lost_events".
@@ -150,6 +151,7 @@ class Tracker:
         process = target.snapshot(SiteDetail.ALL, running=False)
         if damage := target.damage():
             self._reject(segment.file_name, damage)
+        self.before_retiring(target, process)
         self.account_for(process)
         namespace.remove(segment.file_name)
         segment.close()

@@ -14,6 +14,8 @@ enum { WORKERS = 2, CACHE_ENTRIES = 32, REQUESTS_PER_RETRY = 20, REQUEST_MICROSE
 
 static __itt_heap_function allocating, freeing;
 static __itt_counter requests, retries, in_flight;
+static __itt_domain *http;
+static __itt_string_handle *request_task, *retry_task, *cache_task;
 static atomic_bool stopping;
 
 /* The two functions that an allocator has to annotate. */
@@ -38,17 +40,22 @@ struct worker {
 };
 
 static void cache_response(struct worker *worker) {
+    __itt_task_begin(http, __itt_null, __itt_null, cache_task);
     void **entry = &worker->cache[rand_r(&worker->random) % CACHE_ENTRIES];
     buffer_put(*entry);
     *entry = buffer_get(512);
+    __itt_task_end(http);
 }
 
 static void queue_retry(const char *request, size_t size) {
+    __itt_task_begin(http, __itt_null, __itt_null, retry_task);
     memcpy(buffer_get(size), request, size); /* the leak: nothing keeps the copy */
     __itt_counter_inc(retries);
+    __itt_task_end(http);
 }
 
 static void handle_request(struct worker *worker) {
+    __itt_task_begin(http, __itt_null, __itt_null, request_task);
     __itt_counter_inc(in_flight);
     size_t size = 256 + (size_t)rand_r(&worker->random) % 2048;
     char *request = memset(buffer_get(size), 'r', size);
@@ -60,6 +67,7 @@ static void handle_request(struct worker *worker) {
     buffer_put(request);
     __itt_counter_dec(in_flight);
     __itt_counter_inc(requests);
+    __itt_task_end(http);
 }
 
 static void *serve(void *argument) {
@@ -77,6 +85,10 @@ int main(void) {
     requests = __itt_counter_create("requests", "http");
     retries = __itt_counter_create("retries", "http");
     in_flight = __itt_counter_create("in_flight", "http");
+    http = __itt_domain_create("http");
+    request_task = __itt_string_handle_create("request");
+    retry_task = __itt_string_handle_create("retry");
+    cache_task = __itt_string_handle_create("cache");
     signal(SIGINT, stop);
     signal(SIGTERM, stop);
 

@@ -47,6 +47,11 @@ def scenarios(build):
 
 
 @pytest.fixture
+def spans(build):
+    return build("itt_spans.c", *build.itt)
+
+
+@pytest.fixture
 def loads(build):
     return build("loads.c", "-lm")
 

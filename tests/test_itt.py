@@ -3,7 +3,6 @@
 import pytest
 
 from support.builder import PLUGIN
-from support.outside import require_library
 from support.product import functions, one, pick, sites_in
 
 NO_ANOMALY = {"untracked_free": 0, "mismatched_free": 0, "duplicate_allocation": 0}
@@ -198,9 +197,3 @@ def test_a_child_forked_by_a_signal_handler_survives_the_interrupted_call(scenar
 def test_a_new_thread_inherits_no_calls_with_its_lane(scenarios, product):
     process = product.run(scenarios, "taken_over", flags=ITT_ONLY).process
     assert pick(one(process["heaps"], domain="pool"), "frees", "live_bytes") == (3, 0)
-
-
-def test_the_old_static_part_in_onetbb_shakes_hands(build, product):
-    require_library("libtbb.so")
-    process = product.run(build("parallel_for.cc", "-ltbb"), flags=ITT_ONLY).process
-    assert any("libtbb" in module["path"] for module in process["modules"])

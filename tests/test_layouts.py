@@ -4,6 +4,7 @@ import ctypes
 import re
 
 from collector import layout
+from collector.model import SPAN_BOUNDS
 from support import REPOSITORY, synthetic
 from support.builder import ITTAPI
 from support.outside import output_of
@@ -17,12 +18,11 @@ def compile_assertions(tmp_path, includes, equalities, *flags):
 
 
 def python_side():
-    prefixes = {"Table": "TABLE", "Event": "EVENT", "Counter": "COUNTER", "Source": "SOURCE"}
     for name, value in vars(layout).items():
         if name.isupper():
             yield name, f"{value}ULL"
-        elif name in prefixes:
-            yield from ((f"{prefixes[name]}_{member.name}", member.value) for member in value)
+        elif name in ("Table", "Event", "Counter", "Source", "Span"):
+            yield from ((f"{name.upper()}_{member.name}", member.value) for member in value)
         elif isinstance(value, type) and value.__base__ is ctypes.Structure:
             snake = re.sub(r"(?<=.)([A-Z])", r"_\1", name).lower()
             struct = "struct " + snake.replace("event_record", "event")
@@ -46,14 +46,33 @@ def test_python_and_c_agree_on_the_segment(tmp_path):
     compile_assertions(tmp_path, [REPOSITORY / "collector/layout.h"], equalities)
 
 
+def test_python_and_c_agree_on_the_bounds_of_spans():
+    header = (REPOSITORY / "collector/layout.h").read_text()
+    listed = re.search(r"#define SPAN_BOUNDS_NS([\s\\\d,]+)", header)[1]
+    assert tuple(int(ns) / 1e9 for ns in re.findall(r"\d+", listed)) == SPAN_BOUNDS
+    assert len(SPAN_BOUNDS) + 1 == layout.SPAN_BUCKETS
+
+
 OURS_AND_INTELS = {
     ("itt_function_slot", "__itt_api_info"): "name=name pointer=func_ptr when_unserved=null_func",
-    ("itt_domain", "__itt_domain"): "enabled=flags name=nameA next=next",
-    ("itt_string", "__itt_string_handle"): "text=strA counter=extra2 next=next",
+    ("itt_domain", "__itt_domain"): "enabled=flags name=nameA number=extra1 next=next",
+    ("itt_string", "__itt_string_handle"): "text=strA number=extra1 counter=extra2 next=next",
     ("itt_counter", "__itt_counter_info_t"): (
         "name=nameA domain=domainA type=type counter=index next=next"
     ),
-    ("itt_host", "__itt_global"): "magic=magic functions=api_list_ptr counters=counter_list",
+    (
+        "itt_host",
+        "__itt_global",
+    ): "magic=magic functions=api_list_ptr counters=counter_list contexts=counter_metadata_list",
+    ("itt_id", "__itt_id"): "words=d1",
+    ("itt_histogram", "__itt_histogram"): "domain=domain name=nameA x_type=x_type y_type=y_type",
+    ("itt_context", "__itt_context_metadata"): "type=type value=value",
+    (
+        "itt_early_context",
+        "__itt_counter_metadata",
+    ): "counter=counter type=type text=str_valueA number=value next=next",
+    ("itt_clock_info", "__itt_clock_info"): "frequency=clock_freq base=clock_base",
+    ("itt_clock", "__itt_clock_domain"): "info=info describe=fn data=fn_data",
     ("itt_section", "__itt_section_info"): "start=start_addr size=size",
     ("itt_module", "__itt_module_object"): (
         "id=module_id name=module_name sections=section_array section_count=section_number"

@@ -46,7 +46,8 @@ void control_set_paused(bool paused) {
     if (!session) return;
     if (paused) {
         pause_session(session);
-        store_relaxed(&session->segment.header->was_paused, true);
+        _Atomic uint64_t *mark = &session->segment.header->was_paused;
+        store_relaxed(mark, load_relaxed(mark) % UINT8_MAX + 1);
     } else {
         store_relaxed(&session->segment.header->paused, false);
     }
@@ -75,12 +76,8 @@ static struct cell_record *thread_cell(struct writer *writer) {
 void control_name_thread(const char *name) {
     struct writer *writer = name ? writer_begin(true) : NULL;
     if (!writer) return;
-    struct session *session = writer->session;
     struct cell_record *cell = thread_cell(writer);
-    /* Pools name each new thread, or each job, alike. */
-    uint64_t key = hash_text(0, name), id = cell ? index_find(&session->thread_names, key) : 0;
-    if (cell && !id && (id = segment_add_name(&session->segment, name, MAX_NAME)))
-        index_add(&session->thread_names, &session->arena, key, id);
+    uint32_t id = cell ? session_name(writer->session, name) : 0;
     /* Pairs with the engine's acquire loads in Reader.read_words: the name is complete. */
     if (id) store_release(&cell->values[THREAD_NAME], id);
     writer_end(writer);

@@ -2,6 +2,9 @@
 
 #include <string.h>
 
+#include "handles.h"
+#include "trace.h"
+
 /* Lists a counter's cells, for `counter_set`. */
 struct counter_cell {
     struct cell_record *cell;
@@ -22,6 +25,25 @@ static void offer(const struct access *access, enum event_kind kind, uint64_t va
     if (access->writer && access->id) lane_offer(&access->writer->lane, event);
 }
 
+static void publish_context(const struct access *access, struct counter *counter) {
+    struct session *session = access->session;
+    /* These two pair with the exchange and the `or` in counter_describe. */
+    struct counter_context *context = load_acquire(&counter->context);
+    uint32_t bound = context && access->id ? load_acquire(&context->bound) : 0;
+    for (uint32_t type = 1; bound >> type; type++) {
+        uint64_t key = hash_word(hash_word(0, CELL_CONTEXT), (uint64_t)access->id << 32 | type);
+        uint32_t id = bound >> type & 1 ? shared_cell(session, key, CELL_CONTEXT, access->id) : 0;
+        if (!id) continue;
+        struct cell_record *cell = table_record(&session->segment, TABLE_CELLS, id);
+        /* Pairs with the release store in counter_describe: a text is complete. */
+        uint64_t value = load_acquire(&context->values[type]);
+        if (type <= CONTEXT_LAST_TEXT) value = session_name(session, (const char *)value);
+        /* Both pair with the engine's acquire loads in Reader.read_words. */
+        store_release(&cell->values[CONTEXT_VALUE], value);
+        store_release(&cell->values[CONTEXT_TYPE], type);
+    }
+}
+
 static void add_record(struct access *access, struct counter *counter) {
     struct segment *segment = &access->session->segment;
     struct counter_record *record;
@@ -35,6 +57,7 @@ static void add_record(struct access *access, struct counter *counter) {
      */
     store_release(&record->type, counter->type);
     offer(access, EVENT_COUNTER_CREATE, 0);
+    publish_context(access, counter);
 }
 
 static bool access_begin(struct access *access, struct counter *counter) {
@@ -66,6 +89,20 @@ void counter_destroy(struct counter *counter) {
     access_end(&access);
 }
 
+void counter_describe(struct counter *counter, int type, uint64_t value) {
+    struct counter_context *context = load_acquire(&counter->context), *fresh;
+    if (!context && (fresh = handle_take(sizeof *fresh)) &&
+        atomic_compare_exchange_strong(&counter->context, &context, fresh))
+        context = fresh;
+    if (!context) return;
+    store_release(&context->values[type], value); /* pairs with publish_context */
+    atomic_fetch_or(&context->bound, 1u << type);
+    struct access access;
+    if (!access_begin(&access, counter)) return;
+    publish_context(&access, counter);
+    access_end(&access);
+}
+
 static uint64_t net_of(_Atomic uint64_t *values) {
     return load_relaxed(&values[COUNTER_INCREMENTS]) - load_relaxed(&values[COUNTER_DECREMENTS]);
 }
@@ -84,6 +121,7 @@ void counter_set(struct counter *counter, const void *value) {
         if (!(load_relaxed(&access.record->flags) & COUNTER_WAS_SET))
             atomic_fetch_or(&access.record->flags, COUNTER_WAS_SET);
         offer(&access, EVENT_COUNTER_SET, bits);
+        if (settings.traces && access.writer) trace_counter(access.writer, access.id, bits);
     }
     access_end(&access);
 }

@@ -15,4 +15,6 @@ void *handle_add(uint64_t key, const void *draft, size_t size) {
     return (void *)index_add(&handles, &arena, key, (uintptr_t)memcpy(handle, draft, size));
 }
 
+void *handle_take(size_t size) { return arena_take(&arena, size); }
+
 const char *handle_text(const char *text) { return arena_copy_text(&arena, text); }

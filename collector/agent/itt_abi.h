@@ -23,7 +23,7 @@ struct itt_domain {
     volatile int enabled;
     const char *name;
     void *wide_name;
-    int spare_number;
+    _Atomic uint32_t number; /* as a string's */
     void *spare_pointer;
     struct itt_domain *next;
 };
@@ -31,8 +31,8 @@ struct itt_domain {
 struct itt_string {
     const char *text;
     void *wide_text;
-    int spare_number;
-    /* Zero from the host, and left to the collector. */
+    /* Both are zero from the host, and left to the collector. Equal texts get equal numbers. */
+    _Atomic uint32_t number;
     _Atomic(struct counter *) counter;
     struct itt_string *next;
 };
@@ -48,6 +48,50 @@ struct itt_counter {
     int spare_number;
     void *spare_pointer;
     struct itt_counter *next;
+};
+
+struct itt_id {
+    uint64_t words[3];
+};
+
+struct itt_histogram {
+    const struct itt_domain *domain;
+    const char *name;
+    void *wide_name;
+    int x_type, y_type;
+    int spare_number;
+    void *spare_pointer;
+    struct itt_histogram *next;
+};
+
+struct itt_context {
+    int type;
+    const void *value;
+};
+
+/* A context that was bound before the handshake. */
+struct itt_early_context {
+    struct itt_counter *counter;
+    int type;
+    const char *text;
+    void *wide_text;
+    uint64_t number;
+    int spare_number;
+    void *spare_pointer;
+    struct itt_early_context *next;
+};
+
+struct itt_clock_info {
+    uint64_t frequency, base;
+};
+
+struct itt_clock {
+    struct itt_clock_info info;
+    void (*describe)(struct itt_clock_info *info, void *data);
+    void *data;
+    int spare_number;
+    void *spare_pointer;
+    struct itt_clock *next;
 };
 
 /* The prefix that all builds have in common. */
@@ -66,6 +110,9 @@ struct itt_host {
     struct itt_string *strings;
     int state;
     struct itt_counter *counters; /* only in builds that have typed counters */
+    unsigned processor_trace;
+    void *histograms;
+    struct itt_early_context *contexts; /* only in builds that can bind one */
 };
 
 struct itt_section {

@@ -13,14 +13,6 @@ static struct named_counter other = {
     .counter = {.name = "other", .domain = "", .type = COUNTER_U64},
 };
 
-static size_t width_of(int type) {
-    static const size_t widths[] = {
-        [COUNTER_U64] = 8, [COUNTER_S64] = 8, [COUNTER_U32] = 4,   [COUNTER_S32] = 4,
-        [COUNTER_U16] = 2, [COUNTER_S16] = 2, [COUNTER_FLOAT] = 4, [COUNTER_DOUBLE] = 8,
-    };
-    return (unsigned)type < LENGTH(widths) ? widths[type] : 0;
-}
-
 static struct named_counter *intern(const char *name, const char *domain, int type) {
     domain = domain ?: "";
     uint64_t key = hash_text(hash_text(hash_word(HANDLE_COUNTER, (uint64_t)type), domain), name);
@@ -29,7 +21,8 @@ static struct named_counter *intern(const char *name, const char *domain, int ty
         size_t width = width_of(type);
         struct named_counter draft = {
             .handle = {.name = name, .domain = domain, .type = type},
-            .counter = {name, domain, width ? (enum counter_type)type : COUNTER_U64, width, {0}},
+            .counter =
+                {name, domain, width ? (enum counter_type)type : COUNTER_U64, width, {0}, NULL},
         };
         named = handle_add(key, &draft, sizeof draft);
     }
@@ -69,6 +62,27 @@ INLINE void step_named(const struct itt_domain *domain, struct itt_string *name,
 
 void itt_adopt_counters(struct itt_counter *first) {
     for (struct itt_counter *handle = first; handle; handle = handle->next) counter_of(handle);
+}
+
+static void bind_context(struct itt_counter *handle, int type, const void *value) {
+    bool is_text = type <= CONTEXT_LAST_TEXT;
+    if (!handle || !value || type < 1 || type >= CONTEXT_TYPES || (is_text && type % 2 == 0))
+        return;
+    counter_describe(counter_of(handle), type,
+                     is_text ? (uintptr_t)itt_string_handle_create(value)->text
+                             : *(const uint64_t *)value);
+}
+
+void itt_adopt_contexts(const struct itt_early_context *first) {
+    for (const struct itt_early_context *early = first; early; early = early->next)
+        bind_context(early->counter, early->type,
+                     early->type <= CONTEXT_LAST_TEXT ? (const void *)early->text : &early->number);
+}
+
+void itt_bind_context_metadata_to_counter(struct itt_counter *handle, size_t count,
+                                          const struct itt_context *contexts) {
+    for (size_t i = 0; contexts && i < count; i++)
+        bind_context(handle, contexts[i].type, contexts[i].value);
 }
 
 struct itt_counter *itt_counter_create_typed(const char *name, const char *domain, int type) {

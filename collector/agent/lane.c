@@ -121,8 +121,9 @@ void count_loss(struct loss_cell *loss) {
 }
 
 bool lane_make_room(struct lane *lane) {
-    /* A sampled process never waits: its live blocks are in the segment, not in the events. */
-    if (room(lane) || grow(lane) || (!settings.sample_bytes && wait_for_room(lane))) return true;
+    /* A sampled process's live blocks are in the segment, so only a timeline is worth a wait. */
+    bool may_wait = !settings.sample_bytes || settings.traces;
+    if (room(lane) || grow(lane) || (may_wait && wait_for_room(lane))) return true;
     count_loss(&lane->shared->loss);
     return false;
 }

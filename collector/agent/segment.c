@@ -30,9 +30,10 @@ static const struct {
     [TABLE_LANES] = {sizeof(struct lane_record), MAX_LANES},
     [TABLE_EVENTS] = {sizeof(struct event), 1 << 21},
     [TABLE_SAMPLES] = {sizeof(struct sample_record), MAX_SAMPLES},
+    [TABLE_SPANS] = {sizeof(struct span_record), MAX_SPAN_RECORDS},
 };
 
-static int tables_in_use(void) { return settings.sample_bytes ? TABLE_COUNT : TABLE_SAMPLES; }
+static bool is_in_use(enum table_id id) { return id != TABLE_SAMPLES || settings.sample_bytes; }
 
 static size_t view_size(unsigned level) {
     return round_up(SMALLEST_VIEW, settings.page_size) << level;
@@ -187,7 +188,8 @@ static uint64_t plan_tables(struct segment *segment) {
     if (sys(prlimit64, 0, RLIMIT_FSIZE, NULL, &limit) < 0) return 0;
     for (int halvings = 0; halvings <= MOST_HALVINGS; halvings++) {
         uint64_t size = settings.page_size;
-        for (int id = 0; id < tables_in_use(); id++) {
+        for (int id = 0; id < TABLE_COUNT; id++) {
+            if (!is_in_use(id)) continue;
             struct table *table = &segment->tables[id];
             uint32_t capacity = quotas[id].capacity >> halvings;
             table->record_size = quotas[id].record_size;
@@ -204,15 +206,16 @@ static bool map_tables(struct segment *segment, long file) {
     if (!segment->header || !reserve_pages((char *)segment->header, settings.page_size))
         return false;
     uint64_t offset = settings.page_size;
-    for (int id = 0; id < tables_in_use(); id++) {
+    for (int id = 0; id < TABLE_COUNT; id++) {
+        if (!is_in_use(id)) continue;
         struct table *table = &segment->tables[id];
         char *view = map_shared(file, offset, view_size(0));
         store_relaxed(&table->views[0], view);
         uint64_t set_aside = id == TABLE_HEAPS ? MALLOC_HEAP + 1 : 1;
-        /* A process that is never sampled need not pay for a page of these. */
-        bool may_stay_empty =
-            settings.sample_bytes && (id == TABLE_LOCATIONS || id == TABLE_FRAMES ||
-                                      id == TABLE_SITES || id == TABLE_SAMPLES);
+        /* A process that is never sampled, or has no span, need not pay for a page of these. */
+        bool may_stay_empty = id == TABLE_SPANS || (settings.sample_bytes &&
+                                                    (id == TABLE_LOCATIONS || id == TABLE_FRAMES ||
+                                                     id == TABLE_SITES || id == TABLE_SAMPLES));
         uint64_t backed = may_stay_empty ? 0 : set_aside;
         if (!view || !reserve(segment, table, backed * table->record_size)) return false;
         store_relaxed(&table->count, set_aside);

@@ -136,6 +136,7 @@ static struct session *own_session(void) { return load_acquire(&status->own); }
 void session_detach(struct session *session) {
     if (atomic_exchange(&is_detached, true)) return;
     atomic_store(session_slot, NULL);
+    add_relaxed(&session->detachments, 1);
     atomic_fetch_or(&session->segment.header->flags, SEGMENT_DETACHED);
     count_loss(&session->segment.header->detachments);
     writers_leave_quick_way(session);
@@ -188,4 +189,12 @@ void session_add_flags(uint32_t flags) {
     struct session *session = own_session();
     if (session) atomic_fetch_or(&session->segment.header->flags, flags);
     session_leave();
+}
+
+uint32_t session_name(struct session *session, const char *text) {
+    uint64_t key = hash_text(0, text);
+    uint32_t id = (uint32_t)index_find(&session->names, key);
+    if (!id && (id = segment_add_name(&session->segment, text, MAX_NAME)))
+        index_add(&session->names, &session->arena, key, id);
+    return id;
 }

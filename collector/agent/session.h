@@ -4,6 +4,7 @@
 
 #include "index.h"
 #include "sample_table.h"
+#include "slots.h"
 
 struct session {
     /* Differs from that of every ancestor, so what was cached for a parent is seen to be stale.
@@ -17,7 +18,9 @@ struct session {
     _Atomic bool scanning; /* the loader's list; whoever finds it set moves on */
     _Atomic uint32_t named_threads;
     _Atomic unsigned skipped_since; /* a mask of the records' baselines */
-    struct index sites, frames, thread_names;
+    _Atomic uint32_t detachments, span_names, histogram_cells;
+    struct index sites, frames, names, spans, described_cells;
+    struct slots open_spans;
     _Atomic(struct counter_cell *) counter_cells[MAX_COUNTERS];
     struct sample_table samples;
 };
@@ -87,6 +90,9 @@ void session_attach_again(void);
 
 /* For this process's segment, and those of its children to come. */
 void session_add_flags(uint32_t flags);
+
+/* For a text that may come again and again. 0 if the table is full. */
+uint32_t session_name(struct session *session, const char *text);
 
 /* Handles outlive a fork, but their records do not: a record's id is cached with its generation. */
 struct record_cache {

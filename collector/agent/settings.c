@@ -83,9 +83,12 @@ bool settings_read(void) {
     if (getauxval(AT_SECURE) || !read_namespace()) return false;
     settings.page_size = getauxval(AT_PAGESZ);
     settings.max_wait_ns = read_max_wait_ns();
+    settings.announces = settings.max_wait_ns == WAIT_FOREVER && variable("ITT_COLLECTOR_ANNOUNCE");
     settings.sample_bytes = read_sample_bytes();
     settings.portable = *(variable("ITT_COLLECTOR_PORTABLE") ?: "") == '1';
     settings.starts_paused = *(variable("ITT_COLLECTOR_START_PAUSED") ?: "") == '1';
+    /* A timeline needs a daemon that is waited for. */
+    settings.traces = settings.max_wait_ns == WAIT_FOREVER && variable("ITT_COLLECTOR_TRACE");
     read_executable();
     const char *slash = strrchr(settings.executable, '/');
     const char *program =

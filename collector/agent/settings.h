@@ -13,12 +13,14 @@ struct settings {
     char namespace[MAX_NAMESPACE + 1];
     char program[MAX_NAME + 1];
     char executable[MAX_PATH];
+    bool announces; /* has a segment from its start, even if it never has an event */
     uint64_t max_wait_ns;
     uint64_t sample_bytes; /* 0: exact */
     size_t page_size;
     /* Take every fallback, as on another processor with an old glibc and kernel. */
     bool portable;
     bool starts_paused;
+    bool traces;
 };
 
 SHARED struct settings settings;

@@ -2,7 +2,7 @@
 
 #include "modules.h"
 
-static uint32_t location_of(struct session *session, struct rule *rule) {
+uint32_t location_of(struct session *session, struct rule *rule) {
     uint32_t id;
     if (record_recall(&rule->location, session, &id)) return id;
     uint32_t module = rule->module ? module_record_id(session, rule->module) : 0;
@@ -38,6 +38,7 @@ uint32_t site_add(struct writer *writer, uint32_t heap, uint32_t depth, uint64_t
     uint32_t id = table_append(&session->segment, TABLE_SITES, 1, (void **)&record);
     if (!id) return 0;
     if (flags & SITE_TRUNCATED) add_relaxed(&session->segment.header->cut_stacks, 1);
-    *record = (struct site_record){.frame = frame, .heap = (uint16_t)heap, .flags = flags};
+    *record = (struct site_record){
+        .frame = frame, .task = writer->task, .heap = (uint16_t)heap, .flags = flags};
     return (uint32_t)index_add(&session->sites, &session->arena, key, id);
 }

@@ -1,14 +1,18 @@
-/* Interns a heap and a call stack as one site id, which is all that an event carries of them. */
+/* Interns a heap, the current task and a call stack as one site id, which is all that an event
+ * carries of them. */
 #pragma once
 
 #include "writer.h"
+
+/* 0 once the table is full. */
+uint32_t location_of(struct session *session, struct rule *rule);
 
 uint32_t site_add(struct writer *writer, uint32_t heap, uint32_t depth, uint64_t key);
 
 /* 0, the heap's `other` site, once the tables are full. */
 INLINE uint32_t site_of(struct writer *writer, uint32_t heap, const struct caller *caller) {
     struct stack stack = unwind(writer, caller);
-    uint64_t key = hash_word(stack.hash, heap);
+    uint64_t key = hash_word(stack.hash, (uint64_t)writer->task << 32 | heap);
     uint32_t site = (uint32_t)index_find(&writer->session->sites, key);
     return likely(site) ? site : site_add(writer, heap, stack.depth, key);
 }

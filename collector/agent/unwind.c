@@ -137,3 +137,10 @@ struct stack unwind(struct writer *writer, const struct caller *caller) {
     }
     return (struct stack){hash, depth};
 }
+
+struct rule *rule_of_function(struct writer *writer, const void *function) {
+    struct rule *rule = recall(writer, (uintptr_t)function + 1);
+    if (rule && rule->may_go_stale && !still_applies(rule))
+        return learn(writer, (uintptr_t)function + 1);
+    return rule;
+}

@@ -42,5 +42,8 @@ struct stack {
 
 void walker_reset(struct walker *walker);
 
+/* As if a call returned to the function's second byte. NULL without memory. */
+struct rule *rule_of_function(struct writer *writer, const void *function);
+
 /* Leaves the frames in the writer's walker. */
 struct stack unwind(struct writer *writer, const struct caller *caller);

@@ -1,6 +1,7 @@
 #include "writer.h"
 
 #include "heap.h"
+#include "nesting.h"
 #include "poisson.h"
 
 enum { MOST_NESTED_WRITERS = 8, EVENTS_PER_CLAIM_ATTEMPT = 4096 };
@@ -77,6 +78,8 @@ static struct writer *claim(struct session *session) {
     writer->seat->serial = 0; /* what a mark taken before the claim says */
     walker_reset(&writer->walker);
     heap_forget_calls(writer);
+    nesting_abandon_all(writer);
+    writer->is_in_trace = false;
     return writer;
 }
 
@@ -110,10 +113,23 @@ void writers_leave_quick_way(struct session *session) {
         __atomic_store_n(&writer->seat->cell, NULL, __ATOMIC_RELAXED);
 }
 
+static uint32_t add_cell(struct session *session, enum cell_kind kind, uint32_t owner,
+                         struct cell_record **cell) {
+    uint32_t id = table_append(&session->segment, TABLE_CELLS, 1, (void **)cell);
+    if (!id) return 0;
+    (*cell)->owner = owner;
+    (*cell)->kind = kind;
+    return id;
+}
+
 struct cell_record *writer_add_cell(struct writer *writer, enum cell_kind kind, uint32_t owner) {
     struct cell_record *cell;
-    if (!table_append(&writer->session->segment, TABLE_CELLS, 1, (void **)&cell)) return NULL;
-    cell->owner = owner;
-    cell->kind = kind;
-    return cell;
+    return add_cell(writer->session, kind, owner, &cell) ? cell : NULL;
+}
+
+uint32_t shared_cell(struct session *session, uint64_t key, enum cell_kind kind, uint32_t owner) {
+    struct cell_record *cell;
+    uint32_t id = (uint32_t)index_find(&session->described_cells, key);
+    if (id || !(id = add_cell(session, kind, owner, &cell))) return id;
+    return (uint32_t)index_add(&session->described_cells, &session->arena, key, id);
 }

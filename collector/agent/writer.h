@@ -13,7 +13,10 @@ struct writer {
     volatile bool busy;
     /* `is_held`: it skipped its last allocation, or is ignored. */
     bool is_ignored, is_held;
+    bool is_in_trace;           /* its thread has been introduced there */
     uint32_t internal_accesses; /* how deep it is in the allocator's own */
+    uint32_t task;              /* the span of its innermost one, or 0 */
+    struct thread_spans *spans;
     struct cell_record *thread_cell;
     struct writer *nested;
     struct session *session;
@@ -74,6 +77,9 @@ void writers_leave_quick_way(struct session *session);
 
 /* A cell of this writer's own, or NULL if the table is full. */
 struct cell_record *writer_add_cell(struct writer *writer, enum cell_kind kind, uint32_t owner);
+
+/* The id of the one cell with this key, which any thread may write; 0 if the table is full. */
+uint32_t shared_cell(struct session *session, uint64_t key, enum cell_kind kind, uint32_t owner);
 
 /* Only one thread adds to a cell, so x86-64 needs no lock prefix. It does need one instruction,
  * which a signal cannot split. */

@@ -5,13 +5,24 @@ import socket
 from collections.abc import AsyncIterator
 
 from collector.server import Daemon
+from collector.trace.file import TraceFile
+from collector.trace.spool import Spool
+from collector.trace.streaming import streaming
 
 
-@contextlib.asynccontextmanager
-async def companions(daemon: Daemon, listener: socket.socket | None) -> AsyncIterator[None]:
-    async with contextlib.AsyncExitStack() as stack:
-        if listener:
-            from collector.web.serving import serving
+class Companions:
+    def __init__(self, listener: socket.socket | None, trace: TraceFile | None) -> None:
+        """Before the daemon starts, so that the spool gets every event."""
+        self._listener = listener
+        self._trace = (Spool(trace.name), trace) if trace else None
 
-            await stack.enter_async_context(serving(daemon, listener))
-        yield
+    @contextlib.asynccontextmanager
+    async def beside(self, daemon: Daemon) -> AsyncIterator[None]:
+        async with contextlib.AsyncExitStack() as stack:
+            if self._trace:
+                await stack.enter_async_context(streaming(daemon, *self._trace))
+            if self._listener:
+                from collector.web.serving import serving
+
+                await stack.enter_async_context(serving(daemon, self._listener))
+            yield

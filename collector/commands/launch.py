@@ -3,7 +3,7 @@
 import argparse
 import contextlib
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from collector.child import Child
 from collector.errors import say
@@ -16,9 +16,13 @@ from collector.target_environment import (
     without_agent,
 )
 
+# Gives every program a segment from its start. It is between `check` and the agent only.
+ANNOUNCE = "ITT_COLLECTOR_ANNOUNCE"
+
 
 def _environment(space: Namespace, options: argparse.Namespace) -> dict[str, str]:
     environment = without_agent(callers_environment())
+    environment.pop(ANNOUNCE, None)
     return (
         environment
         | {
@@ -32,7 +36,7 @@ def _environment(space: Namespace, options: argparse.Namespace) -> dict[str, str
 
 @contextlib.contextmanager
 def launched(
-    options: argparse.Namespace, url: str | None = None
+    options: argparse.Namespace, url: str | None = None, variables: Mapping[str, str] | None = None
 ) -> Iterator[tuple[Child, Namespace, socket.socket]]:
     """Yields the command, its namespace and the daemon's control socket."""
     space = Namespace.from_environment().private()
@@ -44,4 +48,5 @@ def launched(
         stack.enter_context(space.held(url, name_of(control)))
         if url:
             say(f"serving {url}")
-        yield Child(options.command, _environment(space, options)), space, control
+        environment = {**_environment(space, options), **(variables or {})}
+        yield Child(options.command, environment), space, control

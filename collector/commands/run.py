@@ -2,23 +2,37 @@
 
 import argparse
 import contextlib
+import os
 
 from collector.commands.launch import launched
+from collector.errors import UserError
 from collector.listener import listen, url_of
 from collector.output import check_writable
+from collector.trace.file import TraceFile
+
+# Between `run` and the agent only.
+_TRACE = "ITT_COLLECTOR_TRACE"
 
 
 def main(options: argparse.Namespace) -> int:
     if options.output is not None:
         check_writable(options.output)
+        if options.trace and os.path.realpath(options.trace) == os.path.realpath(options.output):
+            raise UserError("the trace and the capture need a file each", exit_status=2)
     with contextlib.ExitStack() as stack:
         listener = stack.enter_context(listen(options.listen)) if options.listen else None
+        trace = TraceFile(options.trace) if options.trace else None
         child, space, control = stack.enter_context(
-            launched(options, url_of(listener) if listener else None)
+            launched(
+                options, url_of(listener) if listener else None, {_TRACE: "1"} if trace else {}
+            )
         )
 
         # Imported only now, so that loading the daemon overlaps with the command's own start.
-        from collector.commands.companions import companions
+        from collector.commands.companions import Companions
         from collector.commands.follow import follow
 
-        return follow(child, space, control, lambda daemon: companions(daemon, listener), options)
+        status = follow(child, space, control, Companions(listener, trace).beside, options)
+    if trace:
+        trace.check()
+    return status

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from collector import layout
 from collector.engine import _native
-from collector.engine._native import Pump, set_allowance
+from collector.engine._native import Pump, set_allowance, set_spool
 from collector.model import ANOMALY_KINDS, LIFETIME_BOUNDS, SIZE_BOUNDS, Figures, Profile
 
 __all__ = [
@@ -24,6 +24,7 @@ __all__ = [
     "SavedLedger",
     "SiteDetail",
     "set_allowance",
+    "set_spool",
 ]
 
 MOST_LIVE_BLOCKS = 100_000_000
@@ -41,6 +42,8 @@ _ACCOUNT = struct.Struct("12Q")
 _RECORD, _PART = struct.Struct("6Q"), struct.Struct("4Q")
 _SAMPLED_SITE = struct.Struct("8Q")
 _SHARDS = 64
+_BLOCK = struct.Struct("8xQQI2xBx")  # size, stamp, slot below the CPU, heap
+_SLOT_MASK, _FIRST_SITE_SLOT = (1 << 20) - 1, 256
 
 _CALIBRATION_SECONDS = 0.003
 
@@ -216,6 +219,17 @@ class Engine:
     def saved_blocks(self) -> Iterator[tuple[bytes, bytes]]:
         """In pieces, so that saving needs little more memory than holding."""
         return filter(any, map(self.reader.blocks, range(_SHARDS)))
+
+    def live_after(self, stamp: int) -> list[tuple[int, int, int, int]]:
+        """Site, heap, blocks and bytes of what was allocated later. It visits every live block."""
+        sums: dict[tuple[int, int], tuple[int, int]] = {}
+        for blocks, _ in self.saved_blocks():
+            for size, allocated, slot, heap in _BLOCK.iter_unpack(blocks):
+                if allocated > stamp:
+                    key = max(0, (slot & _SLOT_MASK) - _FIRST_SITE_SLOT), heap
+                    count, held = sums.get(key, (0, 0))
+                    sums[key] = count + 1, held + size
+        return [(*key, *amounts) for key, amounts in sums.items()]
 
     def restore(self, saved: SavedLedger) -> bool:
         if restored := self.reader.restore(*saved[1:]):

@@ -6,6 +6,9 @@ def read_tsc() -> int: ...
 def set_allowance(block_bytes: int, sites: int, /) -> None:
     """Bounds the memory that all readers together take for blocks and sites."""
 
+def set_spool(descriptor: int, /) -> int:
+    """Where all readers append a timeline's events, or -1. Returns the errno of a failed write."""
+
 @final
 class Reader:
     """Maps a segment and folds its events. Any thread may call it; no call holds the GIL."""

@@ -130,7 +130,11 @@ static uint64_t fold_run(struct merge *merge, uint64_t watermark) {
         if (cursor->head - cursor->tail > PREFETCH_BLOCKS)
             blocks_prefetch(&merge->ledger->blocks,
                             cursor->ring[(cursor->tail + PREFETCH_BLOCKS) & cursor->mask].address);
-        if (!ledger_fold(merge->ledger, &cursor->memory, &event))
+        if (__builtin_expect(event.kind >= EVENT_TRACE_THREAD && event.kind <= EVENT_TRACE_TEXT,
+                             0)) {
+            merge->ledger->account.events++;
+            spool_add(&merge->trace, header_of(merge), event, cursor->memory.id);
+        } else if (!ledger_fold(merge->ledger, &cursor->memory, &event))
             return reject(merge, "it holds a malformed event");
     } while (++cursor->tail - first < most && stamp_at(cursor, cursor->tail) <= until);
     /* Pairs with the acquire load in the agent's room: these slots may now be overwritten. */
@@ -256,6 +260,7 @@ uint64_t merge_drain(struct merge *merge, uint64_t budget) {
     if (!merge->segment || merge->damage) return 0;
     uint64_t before = merge->ledger->account.events;
     under_guard(merge, drain, &(struct pass){merge, budget});
+    spool_flush(merge->trace);
     /* Frees will go unseen from here on. */
     if (merge->damage) ledger_mark_gap(merge->ledger, 0);
     return merge->ledger->account.events - before;
@@ -291,6 +296,7 @@ void merge_detach(struct merge *merge) {
     merge->segment = NULL;
     free(merge->cursors);
     free(merge->queue);
+    free(merge->trace);
     ledger_destroy(merge->ledger);
 }
 

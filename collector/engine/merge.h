@@ -15,6 +15,7 @@
 #include <time.h>
 
 #include "ledger.h"
+#include "spool.h"
 
 #define load_relaxed(place) atomic_load_explicit(place, memory_order_relaxed)
 #define load_acquire(place) atomic_load_explicit(place, memory_order_acquire)
@@ -44,6 +45,7 @@ struct merge {
     /* The last three have no capacity if the segment lacks them, or the fields that we use. */
     struct region lanes, events, heaps, sites, samples;
     struct ledger *ledger;
+    struct spool_batch *trace;
 
     struct cursor *cursors;
     /* A binary heap of the lanes that have an event to fold, earliest first. */

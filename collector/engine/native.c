@@ -24,9 +24,17 @@ static PyObject *set_allowance(PyObject *Py_UNUSED(module), PyObject *arguments)
     Py_RETURN_NONE;
 }
 
+static PyObject *set_spool(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    int file;
+    if (!PyArg_ParseTuple(arguments, "i", &file)) return NULL;
+    spool_file = file;
+    return PyLong_FromLong(spool_error);
+}
+
 static PyMethodDef functions[] = {
     {"read_tsc", read_tsc, METH_NOARGS, NULL},
     {"set_allowance", set_allowance, METH_VARARGS, NULL},
+    {"set_spool", set_spool, METH_VARARGS, NULL},
     {0},
 };
 

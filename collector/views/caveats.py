@@ -32,6 +32,8 @@ _OVERFLOWS = {
     "lanes": "there were too many threads",
     "samples": "samples were not kept",
     "thread_names": "threads were not listed",
+    "spans": "spans with too many names, or without memory, are under 'other' or missing",
+    "histogram_bins": "values of histograms were not kept",
     "daemon_accesses": "the daemon had no memory to count accesses",
     "daemon_blocks": "the daemon had no memory for more blocks",
     "daemon_sites": "the daemon had no memory for more sites, which are under 'other'",
@@ -77,6 +79,8 @@ def _pauses(processes: list[Process]) -> Iterator[str]:
         yield "Collection is paused; `itt-collector resume PID` starts it again."
     elif any(process.was_paused and process.complete for process in processes):
         yield "Collection was paused, and nothing was allocated meanwhile."
+    if any(process.was_paused and process.spans for process in processes):
+        yield "Spans that began during a pause are in no figure."
 
 
 def _ending(processes: list[Process]) -> Iterator[str]:

@@ -12,15 +12,19 @@ from collector.model import (
     LIFETIME_BOUNDS,
     RECORD_KINDS,
     SIZE_BOUNDS,
+    SPAN_BOUNDS,
     Counter,
     Figures,
     Heap,
+    Histogram,
     Module,
     Process,
     Record,
     Report,
     Site,
+    Span,
 )
+from collector.spans import span_anomalies, unfinished
 from collector.stacks import Frame, Stacks
 from collector.views.memprof_fields import memprof_fields
 
@@ -89,7 +93,7 @@ def _heap(heap: Heap, process: Process) -> Object:
 def _site(site: Site, process: Process) -> Object:
     return {
         "domain": site.domain,
-        "task": None,
+        "task": site.task,
         **_figures(site.figures, process),
         "peak_bytes": None if process.has_partial_history else site.figures.peak_bytes,
         "truncated": site.truncated,
@@ -98,7 +102,29 @@ def _site(site: Site, process: Process) -> Object:
 
 
 def _counter(counter: Counter) -> Object:
-    return counter._asdict() | {"value": _finite(counter.value)}
+    fields = counter._asdict() | {"value": _finite(counter.value), "context": dict(counter.context)}
+    del fields["id"]
+    return fields
+
+
+def _span(span: Span, process: Process) -> Object:
+    return {
+        "kind": span.kind,
+        "domain": span.domain,
+        "name": span.name,
+        "count": span.ended,
+        "seconds": span.nanoseconds / 1e9,
+        "longest_seconds": span.longest_nanoseconds / 1e9 if span.ended else None,
+        "duration_histogram": span.durations,
+        "open": span.open if process.running else 0,
+        "unfinished": unfinished(span, process),
+        "untimed": span.untimed,
+    }
+
+
+def _histogram(histogram: Histogram) -> Object:
+    bins = [{key: _finite(value) for key, value in b._asdict().items()} for b in histogram.bins]
+    return histogram._asdict() | {"bins": bins}
 
 
 def _module(module: Module, process: Process) -> Object:
@@ -150,6 +176,7 @@ def _process(process: Process, stacks: Stacks) -> Object:
         "pid": process.pid,
         "parent_pid": process.parent_pid,
         "program": process.program,
+        "user_id": process.user_id,
         "started_at": _date(process.started_at),
         "ended_at": _date(process.ended_at),
         "running": process.running,
@@ -168,7 +195,9 @@ def _process(process: Process, stacks: Stacks) -> Object:
         "counters": list(map(_counter, process.counters)),
         "modules": [_module(module, process) for module in process.modules],
         "recent_events": [n._asdict() | {"value": _finite(n.value)} for n in process.notices],
-        "spans": [],
+        "spans": [_span(span, process) for span in process.spans if span.is_used],
+        "span_anomalies": span_anomalies(process),
+        "histograms": list(map(_histogram, process.histograms)),
         "records_made": dict.fromkeys(RECORD_KINDS, 0)
         | dict(zip(RECORD_KINDS, process.records_made, strict=False)),
         "threads": [thread._asdict() for thread in process.threads],
@@ -202,7 +231,9 @@ def _process_pieces(process: Process) -> Iterator[str]:
                 "live_blocks": part.blocks,
                 "live_bytes": part.bytes,
             }
-            yield with_frames(index, {"domain": part.domain, "task": None, **amounts}, part.stack)
+            yield with_frames(
+                index, {"domain": part.domain, "task": part.task, **amounts}, part.stack
+            )
         yield "]}"
     yield '], "sites": ['
     for index, site in enumerate(sorted(process.sites, key=rank, reverse=True)):
@@ -216,6 +247,7 @@ def _pieces(report: Report) -> Iterator[str]:
         "taken_at": _date(report.taken_at),
         "size_bounds": SIZE_BOUNDS,
         "lifetime_bounds": LIFETIME_BOUNDS,
+        "span_bounds": SPAN_BOUNDS,
         "omitted_processes": report.omitted_processes,
     }
     yield _with_open_list(opening, "processes")

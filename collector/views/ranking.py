@@ -2,7 +2,7 @@
 
 import heapq
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
@@ -44,6 +44,19 @@ class Domain:
     def peak_bytes(self) -> int:
         """Of the largest process: peaks at different moments do not add up."""
         return max(heap.figures.peak_bytes for _, heap in self.heaps)
+
+    def by_task(self) -> dict[str | None, Counter[str]]:
+        """Sums of its sites' figures. Peaks are as in `merged_sites`."""
+        largest, _ = max(self.heaps, key=lambda pair: pair[1].figures.peak_bytes)
+        tasks: dict[str | None, Counter[str]] = defaultdict(Counter)
+        for process in {process.id: process for process, _ in self.heaps}.values():
+            for site in (site for site in process.sites if site.domain == self.name):
+                sums = tasks[site.task]
+                for figure in ("live_bytes", "live_blocks", "allocations", "allocated_bytes"):
+                    sums[figure] += getattr(site.figures, figure)
+                if process is largest and not process.has_partial_history:
+                    sums["peak_bytes"] += site.figures.peak_bytes
+        return tasks
 
     def merged_sites(self) -> list[MergedSite]:
         largest, _ = max(self.heaps, key=lambda pair: pair[1].figures.peak_bytes)
@@ -95,7 +108,7 @@ class Group:
         """The user's own programs come before the tools that a script runs around them."""
         domains = self.domains()
         annotated = any(domain.name != "malloc" for domain in domains) or any(
-            process.counters for process in self.processes
+            process.counters or process.spans for process in self.processes
         )
         peak = max((domain.peak_bytes for domain in domains), default=0)
         first = self.processes[0]

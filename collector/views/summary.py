@@ -1,31 +1,36 @@
 """The text summary, in 80 columns: totals, then the top sites by unfreed bytes, peak and count."""
 
-import posixpath
 import textwrap
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 from collector.model import ANOMALY_KINDS, Process, Record, Report
-from collector.stacks import Frame, Stacks, is_library_helper, short_function
-from collector.text import columns, counted, fit, pad, size
+from collector.stacks import Stacks, short_function
+from collector.text import counted, fit, pad, size
+from collector.views import annotations
 from collector.views.caveats import caveats, memory_outside
+from collector.views.lines import (
+    LISTED,
+    WIDTH,
+    Lines,
+    duration,
+    more,
+    number,
+    paragraph,
+    stack_lines,
+    totals_row,
+)
 from collector.views.ranking import Domain, Group, MergedSite, groups_by_interest, largest
 
-WIDTH = 80
 _DETAILED_PROGRAMS = 4
 _DETAILED_DOMAINS = 4
 _DETAILED_RECORDS = 6
-_LISTED = 20
-_PLACE_WIDTH = 28
 
 _ANOMALIES = {
     "untracked_free": "of a block not seen allocated (as after a fork or a pause)",
     "mismatched_free": "through another domain than the block's",
     "duplicate_allocation": "at the address of a live block",
 }
-
-Lines = Iterator[str]
 
 
 class Detail(NamedTuple):
@@ -36,28 +41,12 @@ class Detail(NamedTuple):
 USUAL_DETAIL = Detail()
 
 
-def _paragraph(text: str) -> list[str]:
-    return ["", *textwrap.wrap(text, WIDTH, break_on_hyphens=False)]
-
-
-def _more(total: int, noun: str) -> Lines:
-    if total > _LISTED:
-        yield f"  and {total - _LISTED:,} more {noun}; the JSON report has all"
-
-
-def _duration(seconds: float) -> str:
-    for unit, length in (("d", 86400), ("h", 3600), ("min", 60), ("s", 1)):
-        if seconds >= length:
-            return f"{seconds / length:.1f} {unit}"
-    return f"{max(seconds, 0) * 1000:.0f} ms"
-
-
 def _heading(group: Group, taken_at: float) -> Lines:
     first = group.processes[0]
     if len(group.processes) > 1:
         state = f"{len(group.processes):,} {'running' if first.running else 'ended'} processes"
     else:
-        age = _duration((first.ended_at or taken_at) - first.started_at)
+        age = duration((first.ended_at or taken_at) - first.started_at)
         state = f"pid {first.pid}, {'running for' if first.running else 'ended after'} {age}"
     resident = [process.resident_bytes for process in group.processes if process.resident_bytes]
     if len(resident) == len(group.processes):
@@ -66,24 +55,15 @@ def _heading(group: Group, taken_at: float) -> Lines:
     yield "=" * WIDTH
 
 
-def _number(count: int) -> str:
-    return f"{count:,}" if count < 10**10 else f"{count:.3g}"
-
-
-def _totals_row(name: str, *cells: str) -> str:
-    widths = (11, 11, 11, 13, 11)
-    return f"{pad(name, 17)} " + " ".join(map(str.rjust, cells, widths))
-
-
 def _totals(domains: list[Domain]) -> Lines:
     yield ""
-    yield _totals_row("Domain", "Unfreed", "Blocks", "Peak", "Allocations", "Allocated")
-    for domain in domains[:_LISTED]:
+    yield totals_row("Domain", "Unfreed", "Blocks", "Peak", "Allocations", "Allocated")
+    for domain in domains[:LISTED]:
         yield _domain_row(domain.name or "(unnamed)", domain)
         if blocks := domain.total("unverified_blocks"):
-            cells = size(domain.total("unverified_bytes")), _number(blocks)
-            yield _totals_row("  unverified", *(_about(domain) + cell for cell in cells))
-    yield from _more(len(domains), "domains")
+            cells = size(domain.total("unverified_bytes")), number(blocks)
+            yield totals_row("  unverified", *(_about(domain) + cell for cell in cells))
+    yield from more(len(domains), "domains")
 
 
 def _about(domain: Domain) -> str:
@@ -92,33 +72,14 @@ def _about(domain: Domain) -> str:
 
 def _domain_row(title: str, domain: Domain) -> str:
     about = _about(domain)
-    return _totals_row(
+    return totals_row(
         title,
         about + size(domain.total("live_bytes")),
-        about + _number(domain.total("live_blocks")),
+        about + number(domain.total("live_blocks")),
         about + size(domain.peak_bytes),
-        _number(domain.total("allocations")),
+        number(domain.total("allocations")),
         size(domain.total("allocated_bytes")),
     )
-
-
-def _frame_line(frame: Frame) -> str:
-    place = (frame.module or "") if frame.function else ""
-    if frame.file:
-        place = posixpath.basename(frame.file) + (f":{frame.line}" if frame.line else "")
-    place = fit(place, _PLACE_WIDTH + 8)
-    room = WIDTH - 8 - max(columns(place), _PLACE_WIDTH)
-    title = frame.title if columns(frame.title) <= room else short_function(frame.title)
-    return f"      {pad(title, room)}  {place}".rstrip()
-
-
-def _stack(frames: list[Frame], most: int) -> Lines:
-    own = [index for index, frame in enumerate(frames) if not is_library_helper(frame)]
-    # Of a runtime's frames, the one that the program called says enough.
-    shown = frames[max(0, own[0] - 1) : own[-1] + 1] if own else frames
-    yield from map(_frame_line, shown[:most])
-    if not frames:
-        yield "      (other: no stack was recorded)"
 
 
 def _unfreed(site: MergedSite) -> str:
@@ -146,7 +107,37 @@ def _top_sites(domain: Domain, detail: Detail) -> Lines:
         yield from ("", f"Top sites by {subject} in {name}{' (estimated)' * domain.is_sampled}")
         for rank, site in enumerate(largest(sites, measure, detail.sites), 1):
             yield f"{rank:>3}. {_about(domain)}{describe(site)} ({measure(site) / whole:.0%})"
-            yield from _stack(site.frames(), detail.frames)
+            yield from stack_lines(site.frames(), detail.frames)
+
+
+def _task_row(title: str, *cells: str) -> str:
+    return f"{pad(title, 30)} " + " ".join(map(str.rjust, cells, (11, 11, 12, 12)))
+
+
+def _tasks(domain: Domain, most: int) -> Lines:
+    tasks = domain.by_task() if any(process.spans for process, _ in domain.heaps) else {}
+    if tasks.keys() <= {None}:
+        return
+    name = fit(domain.name or "(unnamed)", 36)
+    yield from ("", f"Memory by task in {name}{' (estimated)' * domain.is_sampled}")
+    yield _task_row("Task", "Unfreed", "At peak", "Allocations", "Allocated")
+
+    def weight(task: str | None) -> tuple[int, int]:
+        return max(tasks[task]["live_bytes"], tasks[task]["peak_bytes"]), tasks[task][
+            "allocated_bytes"
+        ]
+
+    for task in sorted(tasks, key=weight, reverse=True)[:most]:
+        sums = tasks[task]
+        cells = (
+            size(sums["live_bytes"]),
+            size(sums["peak_bytes"]),
+            number(sums["allocations"]),
+            size(sums["allocated_bytes"]),
+        )
+        title = "(outside any task)" if task is None else task or "(unnamed)"
+        yield _task_row(title, *(_about(domain) + cell for cell in cells))
+    yield from more(len(tasks), "tasks", most)
 
 
 def _oddities(domain: Domain, detail: Detail) -> Lines:
@@ -156,30 +147,18 @@ def _oddities(domain: Domain, detail: Detail) -> Lines:
             yield f"  {counted(count, noun)} {_ANOMALIES[kind]}"
             for process, heap in domain.heaps:
                 if stack := heap.anomaly_stacks[index]:
-                    yield from _stack(Stacks(process).frames(stack), detail.frames)
+                    yield from stack_lines(Stacks(process).frames(stack), detail.frames)
                     break
     if failures := sum(heap.failed_allocations for _, heap in domain.heaps):
         yield f"  {counted(failures, 'failed allocation')}"
 
 
-def _counters(group: Group) -> Lines:
-    values: dict[tuple[str, str], float] = defaultdict(int)
-    for counter in (counter for process in group.processes for counter in process.counters):
-        name = f"{counter.domain}/{counter.name}" if counter.domain else counter.name
-        values[name, counter.type] += counter.value
-    if values:
-        yield from ("", "Counters")
-    for (name, type_name), value in sorted(values.items())[:_LISTED]:
-        yield f"  {pad(name, 42)} {pad(type_name, 6)} {value:>28,}"
-    yield from _more(len(values), "counters")
-
-
 def _record(record: Record, process: Process, stacks: Stacks, detail: Detail) -> Lines:
     about, callers = "~" * bool(process.sample_bytes), stacks.frames(record.stack)
-    since = _duration(record.baseline_seconds) if record.baseline_seconds else "the start"
+    since = duration(record.baseline_seconds) if record.baseline_seconds else "the start"
     yield ""
     kind = fit(record.kind.capitalize(), 8)
-    yield f"{kind} record at {_duration(record.seconds)}, since {since} (pid {process.pid})"
+    yield f"{kind} record at {duration(record.seconds)}, since {since} (pid {process.pid})"
     if callers:
         yield fit(f"  asked for by {short_function(callers[0].title)}", WIDTH)
     if not record.complete:
@@ -192,7 +171,7 @@ def _record(record: Record, process: Process, stacks: Stacks, detail: Detail) ->
         parts = [part for part in record.parts if part.domain == domain]
         for rank, part in enumerate(parts[: detail.sites], 1):
             yield f"{rank:>3}. {about}{size(part.bytes)} in {counted(part.blocks, 'block')}"
-            yield from _stack(stacks.frames(part.stack), detail.frames)
+            yield from stack_lines(stacks.frames(part.stack), detail.frames)
 
 
 def _records(group: Group, detail: Detail) -> Lines:
@@ -208,43 +187,10 @@ def _records(group: Group, detail: Detail) -> Lines:
         )
 
 
-def _threads(group: Group) -> Lines:
-    names = Counter(
-        (thread.name or "(unnamed)", thread.ignored)
-        for process in group.processes
-        for thread in process.threads
-    )
-    if names:
-        yield from ("", "Named and ignored threads")
-    for (name, ignored), count in names.most_common(_LISTED):
-        yield f"  {pad(name, 52)} {counted(count, 'thread'):>16} {'ignored' * ignored}".rstrip()
-    yield from _more(len(names), "names")
-
-
-def _modules(group: Group) -> Lines:
-    """Those that ITT reported, and those that the loader has unloaded."""
-    everything = [module for process in group.processes for module in process.modules]
-    told = {
-        (module.source, module.path): module
-        for module in sorted(everything, key=lambda m: (m.loaded_seconds is not None, m.loaded))
-        if module.source == "itt" or not module.loaded
-    }
-    if told:
-        others = len({module.path for module in everything} - {path for _, path in told})
-        title = pad(f"Modules ({others} more from the loader)", 54)
-        yield from ("", f"{title} {'Loaded at':>12} {'Unloaded at':>12}")
-    for module in list(told.values())[:_LISTED]:
-        loaded = "-" if module.loaded_seconds is None else _duration(module.loaded_seconds)
-        unloaded = "yes" if module.unloaded_seconds is None else _duration(module.unloaded_seconds)
-        path = module.path or "(unnamed)"
-        yield f"  {pad(path, 52)} {loaded:>12} {'-' if module.loaded else unloaded:>12}"
-    yield from _more(len(told), "modules")
-
-
 def _details(group: Group, taken_at: float, detail: Detail) -> Lines:
     yield from _heading(group, taken_at)
     for caveat in caveats(group.processes):
-        yield from _paragraph(caveat)
+        yield from paragraph(caveat)
     domains = group.domains()
     yield from _totals(domains) if domains else ("", "No heap events.")
     if domains and len(group.processes) > 1:
@@ -252,27 +198,30 @@ def _details(group: Group, taken_at: float, detail: Detail) -> Lines:
     yield from textwrap.wrap(memory_outside(group.processes) or "", WIDTH)
     for domain in domains[:_DETAILED_DOMAINS]:
         yield from _top_sites(domain, detail)
-    for domain in domains[:_LISTED]:
+        yield from _tasks(domain, max(LISTED, detail.sites))
+    for domain in domains[:LISTED]:
         if oddities := list(_oddities(domain, detail)):
             yield from ("", f"Anomalies in {fit(domain.name or '(unnamed)', 60)}", *oddities)
     yield from _records(group, detail)
-    yield from _threads(group)
-    yield from _counters(group)
-    yield from _modules(group)
+    yield from annotations.spans(group, max(LISTED, detail.sites))
+    yield from annotations.histograms(group)
+    yield from annotations.threads(group)
+    yield from annotations.counters(group)
+    yield from annotations.modules(group)
 
 
 def _briefly(groups: list[Group]) -> Lines:
     yield "Other programs (`report --program NAME` shows one from a capture or daemon)"
     yield "=" * WIDTH
-    yield _totals_row("Program", "Unfreed", "Blocks", "Peak", "Allocations", "Allocated")
-    for group in groups[:_LISTED]:
+    yield totals_row("Program", "Unfreed", "Blocks", "Peak", "Allocations", "Allocated")
+    for group in groups[:LISTED]:
         program, domains = group.processes[0].program, group.domains()
         yield _domain_row(program, domains[0]) if domains else fit(program, WIDTH)
         if domains and domains[0].is_sampled:
             yield "  (~ marks an estimate)"
         if not all(process.complete for process in group.processes):
             yield "  (incomplete)"
-    yield from _more(len(groups), "programs")
+    yield from more(len(groups), "programs")
 
 
 def render(report: Report, detail: Detail = USUAL_DETAIL) -> str:

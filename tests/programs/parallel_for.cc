@@ -1,10 +1,16 @@
-/* oneTBB has a static part of an old build inside it. */
+/* oneTBB has a static part of an old build inside it. A loop is a task on each thread. */
 #include <tbb/parallel_for.h>
-
-#include <atomic>
+#include <tbb/spin_mutex.h>
+#include <unistd.h>
 
 int main() {
-    std::atomic<int> sum{0};
-    tbb::parallel_for(0, 1000, [&](int i) { sum += i; });
-    return sum != 499500;
+    tbb::spin_mutex lock;
+    int sum = 0;
+    auto add = [&](int i) {
+        usleep(1000);
+        tbb::spin_mutex::scoped_lock held(lock);
+        sum += i;
+    };
+    tbb::parallel_for(0, 100, add, tbb::simple_partitioner());
+    return sum != 4950;
 }

@@ -45,6 +45,10 @@ def leaked_under(process, function):
     return sum(site["live_bytes"] for site in process["sites"] if function in functions(site))
 
 
+def span_counts(process):
+    return {pick(span, "kind", "domain", "name"): span["count"] for span in process["spans"]}
+
+
 def segments():
     return sorted(Path("/dev/shm").glob(f"{os.environ['ITT_COLLECTOR_NAMESPACE']}.*.seg"))
 

@@ -25,6 +25,7 @@ _RECORD_SIZES = {
     Table.LANES: LANE_SIZE,
     Table.EVENTS: sizeof(layout.EventRecord),
     Table.SAMPLES: SAMPLE_SIZE,
+    Table.SPANS: sizeof(layout.SpanRecord),
 }
 
 

@@ -1,0 +1,11 @@
+/* Uses only calls that every static part has, with handles from before and after the handshake. */
+#include <ittnotify.h>
+
+int main(void) {
+    __itt_domain *domain = __itt_domain_create("old");
+    __itt_task_begin(domain, __itt_null, __itt_null, __itt_string_handle_create("early"));
+    __itt_task_begin(domain, __itt_null, __itt_null, __itt_string_handle_create("late"));
+    __itt_task_end(domain);
+    __itt_task_end(domain);
+    return 0;
+}
