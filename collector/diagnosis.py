@@ -80,6 +80,9 @@ def _said_something(process: Process) -> bool:
         or process.module_loads["itt"]
         or process.records
         or process.threads
+        or process.spans
+        or any(process.span_anomalies)
+        or process.histograms
         or process.was_paused
         or not process.complete
     )

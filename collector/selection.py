@@ -10,7 +10,8 @@ _LISTED = 20
 
 
 def _domains(process: Process) -> set[str]:
-    return {item.domain for item in process.heaps} | {item.domain for item in process.counters}
+    kinds = process.heaps, process.counters, process.spans, process.histograms
+    return {item.domain for items in kinds for item in items}
 
 
 def _within(process: Process, domain: str) -> Process:
@@ -18,6 +19,8 @@ def _within(process: Process, domain: str) -> Process:
         heaps=tuple(heap for heap in process.heaps if heap.domain == domain),
         sites=tuple(site for site in process.sites if site.domain == domain),
         counters=tuple(counter for counter in process.counters if counter.domain == domain),
+        spans=tuple(span for span in process.spans if span.domain == domain),
+        histograms=tuple(each for each in process.histograms if each.domain == domain),
         notices=tuple(notice for notice in process.notices if notice.domain in (None, domain)),
         records=tuple(
             record._replace(parts=tuple(part for part in record.parts if part.domain == domain))

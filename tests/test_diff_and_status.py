@@ -28,6 +28,12 @@ def record(product):
     return save
 
 
+def capture_from(daemon, query=""):
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with direct.open(f"{daemon.url}/api/v1/capture{query}") as reply:
+        return reply.read()
+
+
 def differences(product, *arguments):
     done = product("diff", "--format=json", *arguments)
     assert done.returncode == 0, done.stderr
@@ -78,16 +84,16 @@ def test_gaps_estimates_and_missing_domains_are_marked(product, release, record)
 def test_a_capture_is_compared_with_the_running_daemon(product, daemon, start_target, release):
     target = start_target(release(1), "3", malloc=True)
     target.reached()
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with direct.open(f"{daemon.url}/api/v1/capture") as reply:
-        (product.folder / "before").write_bytes(reply.read())
+    (product.folder / "before").write_bytes(capture_from(daemon))
     target.proceed()
     target.reached()
     ((site,),) = (program["sites"] for program in differences(product, "before"))
     assert (site["bytes"], functions(site)[:2]) == (1000, ["get", "handle"])
 
 
-def test_status_has_a_line_per_process(product, daemon, start_target, release, scenarios):
+def test_status_has_a_line_per_process_and_needs_no_stack(
+    product, daemon, start_target, release, scenarios
+):
     assert "no process is seen" in product("status").stderr
     busy = start_target(release(1), "5000", malloc=True)
     hostile = {"ITT_COLLECTOR_PROGRAM": "two\nlines\x1b[2J"}
@@ -103,3 +109,4 @@ def test_status_has_a_line_per_process(product, daemon, start_target, release, s
     assert re.search(r"two\\nlines\\x1b\[2J .* ~10 B +~1  \w \+1 +sampled at 1 B", second)
     assert re.search(r"app2 +ended \d+s ago +- +5\.0 KiB", ended)
     assert len(product("status", "--program=app1", daemon.url).stdout.splitlines()) == 2
+    assert len(capture_from(daemon, "?sites=none")) < len(capture_from(daemon)) / 10

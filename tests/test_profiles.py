@@ -7,7 +7,6 @@ from collections import Counter
 
 import pytest
 
-from collector import capture
 from support.outside import eventually, output_of, require
 from support.product import one, sites_in
 
@@ -50,18 +49,26 @@ def test_pprof_has_the_totals_of_the_json_in_each_domain(product, scenarios, ppr
     assert "several domains" in pprof("-comments", profile)
 
 
-def test_pprof_has_lines_build_ids_and_tasks(product, mallocs, pprof):
+def test_pprof_has_lines_and_build_ids(product, mallocs, pprof):
     outcome = product.run(mallocs, "leak_once")
-    report = capture.load(str(outcome.capture))
-    (process,) = report.processes
-    process = process._replace(sites=tuple(s._replace(task="parse") for s in process.sites))
-    outcome.capture.write_bytes(capture.encode(report._replace(processes=(process,))))
     profile = save(product, outcome.capture, "pprof")
     frame = sites_in(outcome.process, "leak")[0]["frames"][0]
-    top = pprof("-top", "-lines", "-tagfocus=task=parse", profile)
+    top = pprof("-top", "-lines", profile)
     assert top.startswith(f"File: mallocs\nBuild ID: {frame['build_id']}\nType: inuse_space\n")
     assert re.search(rf"777B .* leak \S*mallocs.c:{frame['line']}\n", top)
     assert f" {frame['offset']} M=1 leak " in pprof("-raw", profile)
+
+
+def test_pprof_has_a_label_for_each_task_and_spans_are_filtered_too(product, spans, pprof):
+    outcome = product.run(spans, "memory", input="")
+    profile = save(product, outcome.capture, "pprof")
+    parsing = one(outcome.process["sites"], task="parse")["allocated_bytes"]
+    assert total(pprof, profile, "alloc_space", "-tagfocus=task=^parse$") == parsing > 0
+    for domain, expected in (("app", outcome.process["spans"]), ("malloc", [])):
+        narrowed = json.loads(
+            save(product, outcome.capture, "json", "--domain", domain).read_text()
+        )
+        assert narrowed["processes"][0]["spans"] == expected
 
 
 def test_the_route_gives_a_programs_running_processes(

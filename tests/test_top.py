@@ -65,7 +65,7 @@ def test_top_follows_growth_sorts_searches_and_outlives_its_daemon(
     terminal.press("/", "STRDUP", "Enter")
     terminal.shows(r"1 site with 'STRDUP'.*\n.*\n +10 B .* settings < main")
     terminal.press("Enter")
-    assert "Live" not in terminal.shows(r"(?s).*Esc goes back.*\n settings ")[0]
+    terminal.shows(r"(?s)\A(?!.*Live).*Esc goes back.*\n settings ")
     terminal.press("Escape")
     terminal.shows("Enter enlarges it")
 

@@ -30,6 +30,7 @@ Result = TypeVar("Result")
 
 # A large process is fetched less often, so that watching it does not keep the daemon busy.
 _PAUSE_PER_WORK = 2
+_TYPING_SECONDS = 0.15  # a search of many sites is too slow to repeat at every letter
 _WIDE = 110
 _DOMAIN_WIDTH = 12
 _NOBODY = (
@@ -279,8 +280,12 @@ class Top(App[None]):
 
     @on(Input.Changed)
     def _on_search_changed(self, event: Input.Changed) -> None:
-        self._search = event.value
-        self._show_sites(from_the_top=True)
+        def search_if_still_wanted() -> None:
+            if event.input.value == event.value:
+                self._search = event.value
+                self._show_sites(from_the_top=True)
+
+        self.set_timer(_TYPING_SECONDS, search_if_still_wanted)
 
     def action_order(self, index: int) -> None:
         if columns.COLUMNS[index] is not columns.GROWTH or self._feed.is_live:
