@@ -107,6 +107,7 @@ class Child:
                 why = "its interpreter was not found"
             raise UserError(f"cannot run {command[0]}: {why}", 127 if missing else 126) from error
         self._witness = _Witness()
+        self.was_interrupted = False  # we were told to stop, after it had ended
 
     def _has_its_own(self, number: int) -> bool:
         return self._witness.also_received(number) and os.getpgid(self._process.pid) == os.getpgrp()
@@ -124,6 +125,7 @@ class Child:
             on_exit()
             while True:
                 if signal.sigwait(_AWAITED) in _STOPPING:
+                    self.was_interrupted = True
                     on_late_stop()
 
         threading.Thread(target=forward, name="signals", daemon=True).start()

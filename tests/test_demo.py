@@ -32,7 +32,7 @@ def test_the_reference_lists_every_metric_and_flag(product):
     metrics = (REPOSITORY / "docs/metrics.md").read_text()
     manual = "".join(page.read_text() for page in REPOSITORY.glob("docs/*.md"))
     assert set(re.findall(r"^\| `(itt_\w+)`", metrics, re.MULTILINE)) == set(METRICS)
-    for command in ("run", "serve", "env", "report", "top", "status", "diff"):
+    for command in ("run", "check", "serve", "env", "report", "top", "status", "diff"):
         flags = set(re.findall(r"--[a-z-]+", product(command, "--help").stdout)) - {"--help"}
         section = manual.split(f"\n## {command}\n")[1].split("\n## ")[0]
         assert flags

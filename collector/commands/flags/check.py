@@ -1,0 +1,70 @@
+"""The flags of `check`."""
+
+import argparse
+
+from collector.commands.flags import shared, values
+
+
+def add(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [options] -- CMD [ARG...]"
+    parser.epilog = (
+        "Exit status: 0 within the limits, 1 over a limit, 2 bad usage, 3 CMD failed, "
+        "4 inconclusive, 70 an error of our own."
+    )
+    parser.set_defaults(sample_bytes=0, paused=False)
+    parser.add_argument(
+        "--max-leaked",
+        metavar="SIZE",
+        type=values.size,
+        help="the most that may be unfreed at exit (default: 0, unless --max-growth is given)",
+    )
+    parser.add_argument(
+        "--max-growth",
+        metavar="SIZE",
+        type=values.size,
+        help="the most that the heap may grow after the warm-up",
+    )
+    parser.add_argument(
+        "--warmup",
+        metavar="TIME",
+        type=values.duration,
+        default=0.0,
+        help="what each process allocates in this time counts towards neither limit",
+    )
+    parser.add_argument(
+        "--suppress",
+        metavar="FILE",
+        type=values.file_name,
+        action="append",
+        default=[],
+        help="rules such as leak:FUNCTION, in LeakSanitizer's format (repeatable)",
+    )
+    parser.add_argument(
+        "--no-default-suppressions",
+        action="store_true",
+        help="also count the blocks that the C and C++ runtimes keep",
+    )
+    parser.add_argument(
+        "--program",
+        metavar="NAME",
+        action="append",
+        default=[],
+        help="check this program (repeatable; default: all but shells and system tools)",
+    )
+    parser.add_argument("--json", metavar="FILE", type=values.file_name, help="write JSON here")
+    parser.add_argument("--junit", metavar="FILE", type=values.file_name, help="write JUnit XML")
+    parser.add_argument(
+        "-o", "--output", metavar="CAPTURE", type=values.file_name, help="save a capture too"
+    )
+    shared.add_top_and_frames(parser, sites=10, frames=12)
+    parser.add_argument("--no-malloc", action="store_true", help="check ITT heaps only")
+    parser.add_argument(
+        "--linger",
+        metavar="SECONDS",
+        type=values.seconds,
+        default=5.0,
+        help="how long to wait for processes that outlive CMD (default: 5)",
+    )
+    shared.add_max_memory(parser, "half")
+    shared.add_debug_dir(parser)
+    parser.add_argument("command", metavar="CMD", nargs=argparse.REMAINDER, help="what to check")

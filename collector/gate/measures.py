@@ -1,0 +1,100 @@
+"""What one process leaked, and by how much it grew, before any limit is applied."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from collector.gate.warmup import Course, Reading, SiteKey
+from collector.model import Process
+
+# Of the time after the warm-up: late, but before a program starts to tear down.
+_LATE_FROM, _LATE_UNTIL = 0.7, 0.9
+_FEWEST_LATE_READINGS = 3
+
+
+class Amount(NamedTuple):
+    blocks: int | None  # None for a difference between two moments
+    bytes: int
+
+    def plus(self, other: "Amount") -> "Amount":
+        blocks = None if self.blocks is None or other.blocks is None else self.blocks + other.blocks
+        return Amount(blocks, self.bytes + other.bytes)
+
+
+NOTHING = Amount(0, 0)
+Amounts = dict[SiteKey, Amount]
+
+
+def unfreed(process: Process) -> Amounts:
+    held: Amounts = {}
+    for site in process.sites:
+        if site.figures.live_blocks:
+            amount = Amount(site.figures.live_blocks, site.figures.live_bytes)
+            held[site.domain, site.stack] = held.get((site.domain, site.stack), NOTHING).plus(
+                amount
+            )
+    return held
+
+
+def young(held: Amounts, course: Course) -> Amounts:
+    """The part of what is held that was allocated after the warm-up."""
+    found: Amounts = {}
+    for part in course.young:
+        key = part.domain, part.stack
+        found[key] = found.get(key, NOTHING).plus(Amount(part.blocks, part.bytes))
+    # After a gap, some of them are only unverified.
+    return {
+        key: min(amount, held[key], key=lambda each: each.bytes)
+        for key, amount in found.items()
+        if key in held
+    }
+
+
+def growth_at_the_end(held: Amounts, course: Course) -> Amounts:
+    """Site by site, so that freeing a cache at exit does not make up for a leak elsewhere.
+
+    A full cache that replaces its entries has young blocks, and has not grown.
+    """
+    before = course.baseline.live_bytes if course.baseline else Counter()
+    grown: Amounts = {}
+    for key, amount in young(held, course).items():
+        if (rise := held[key].bytes - before[key]) >= amount.bytes:
+            grown[key] = amount
+        elif rise > 0:
+            grown[key] = Amount(None, rise)
+    return grown
+
+
+def _share_out(rise: int, before: Reading, after: Reading, keys: set[SiteKey]) -> Amounts:
+    """To the sites that rose most. Together they rose by more if others fell."""
+    shares: Amounts = {}
+    for key, size in (after.live_bytes - before.live_bytes).most_common():
+        if key in keys and rise > 0:
+            shares[key] = Amount(None, min(size, rise))
+            rise -= size
+    return shares
+
+
+def growth_late_in_the_run(
+    course: Course, warmup: float, lifetime: float, counts: Callable[[SiteKey], bool]
+) -> Iterator[tuple[str, Amounts]]:
+    """By domain. It finds a container that only grows, and is freed at exit.
+
+    The lowest late reading is set against the highest early one, so that neither a burst nor a
+    buffer that comes and goes is taken for growth.
+    """
+    start, end = (warmup + share * (lifetime - warmup) for share in (_LATE_FROM, _LATE_UNTIL))
+    late = [reading for reading in course.readings if start <= reading.seconds <= end]
+    if len(late) < _FEWEST_LATE_READINGS:
+        return
+    early = [reading for reading in course.readings if warmup / 2 <= reading.seconds <= warmup]
+    early.append(next(reading for reading in course.readings if reading.seconds >= warmup))
+    counted = set(filter(counts, {key for r in (*early, *late) for key in r.live_bytes}))
+    for domain in {domain for domain, _ in counted}:
+        keys = {key for key in counted if key[0] == domain}
+
+        def total(reading: Reading, keys: set[SiteKey] = keys) -> int:
+            return sum(size for key, size in reading.live_bytes.items() if key in keys)
+
+        before, after = max(early, key=total), min(late, key=total)
+        yield domain, _share_out(total(after) - total(before), before, after, keys)

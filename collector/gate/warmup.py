@@ -1,0 +1,93 @@
+"""Watches each process through its warm-up and after it.
+
+Which blocks are younger than the warm-up is decided by their own stamps, so it does not depend on
+when the daemon got to run. The readings add what the blocks left at the end cannot show.
+"""
+
+import asyncio
+import contextlib
+import time
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from collector.engine import SiteDetail
+from collector.model import Process, RecordPart
+from collector.server import Daemon
+from collector.target import Target
+from collector.tracker import Tracker
+
+_SHORTEST_PAUSE_SECONDS = 0.02
+_PAUSE_PER_WORK = 5
+_FEWEST_READINGS, _MOST_READINGS, _MOST_ENTRIES = 32, 256, 2_000_000
+
+SiteKey = tuple[str, int]  # the domain and the stack
+
+
+class Reading(NamedTuple):
+    seconds: float  # since the process's start
+    live_bytes: Counter[SiteKey]
+
+
+@dataclass
+class Course:
+    """One process's."""
+
+    young: list[RecordPart] = field(default_factory=list)  # at its end
+    # The last one of the warm-up is kept apart, since the others are thinned.
+    baseline: Reading | None = None
+    readings: list[Reading] = field(default_factory=list)
+    spacing: float = 0
+
+    def add(self, reading: Reading, warmup: float) -> None:
+        if reading.seconds <= warmup:
+            self.baseline = reading
+        if self.readings and reading.seconds - self.readings[-1].seconds < self.spacing:
+            return
+        self.readings.append(reading)
+        room = _MOST_ENTRIES // (len(reading.live_bytes) + 1)
+        if len(self.readings) > max(_FEWEST_READINGS, min(_MOST_READINGS, room)):
+            del self.readings[1::2]
+            self.spacing = reading.seconds / len(self.readings)
+
+
+class Watcher:
+    def __init__(self, daemon: Daemon, warmup: float, *, takes_readings: bool) -> None:
+        self._warmup, self._takes_readings = warmup, takes_readings
+        self.courses: dict[str, Course] = defaultdict(Course)  # by the process's id
+        self.unread_processes = 0
+        if warmup:
+            daemon.before_retiring(self._note_end)
+
+    def _note_end(self, target: Target, _: Process | None = None) -> None:
+        self.courses[target.id].young = target.live_after(self._warmup)
+
+    def _read(self, targets: Iterable[Target]) -> None:
+        for target in targets if self._takes_readings else ():
+            live: Counter[SiteKey] = Counter()
+            for site in target.snapshot(SiteDetail.LIVE).sites:
+                live[site.domain, site.stack] += site.figures.live_bytes
+            seconds = target.segment.seconds_at(target.segment.engine.stamp_now())
+            self.courses[target.id].add(Reading(seconds, live), self._warmup)
+
+    async def _keep_reading(self, daemon: Daemon) -> None:
+        """Each look also notes who has ended, which is the only date that a killed process gets."""
+        while self._warmup:
+            started = time.monotonic()
+            await daemon.inspect(lambda tracker: self._read(tracker.targets))
+            work = time.monotonic() - started
+            await asyncio.sleep(max(_SHORTEST_PAUSE_SECONDS, _PAUSE_PER_WORK * work))
+
+    def _finish(self, tracker: Tracker) -> None:
+        self.unread_processes = tracker.counts["rejected"] + tracker.counts["turned_away"]
+        for target in tracker.targets if self._warmup else ():
+            self._note_end(target)
+
+    @contextlib.asynccontextmanager
+    async def watching(self, daemon: Daemon) -> AsyncIterator[None]:
+        async with asyncio.TaskGroup() as group:
+            reading = group.create_task(self._keep_reading(daemon))
+            yield
+            reading.cancel()
+        await daemon.inspect(self._finish)
