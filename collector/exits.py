@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from collector import capture
-from collector.errors import UserError, reason, say
+from collector.errors import RecurringFailure, UserError, reason
 from collector.model import Process, Report
 from collector.output import check_writable, remove_drafts, write_file
 
@@ -68,7 +68,7 @@ class ExitArchive:
         self._folder = Path(state_folder, _FOLDER)
         self._most_bytes, self._most_seconds = most_bytes, most_seconds
         self._lock = threading.Lock()
-        self._failing = False
+        self._failure = RecurringFailure()
         self._ours: set[Path] = set()
         try:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -113,13 +113,11 @@ class ExitArchive:
                 raise UserError(f"{path.name} is not kept: it is larger than --exits-size")
             write_file(str(path), [data])
         except UserError as error:
-            if not self._failing:
-                say(str(error))
-            self._failing = True
+            self._failure.happened(str(error))
             return False
         with contextlib.suppress(OSError):
             os.utime(path, (ended_at, ended_at))
-        self._failing = False
+        self._failure.is_over()
         self._bytes += len(data) - self._kept.get(path, _Kept(0, 0)).size
         self._kept[path] = _Kept(len(data), ended_at)
         return True

@@ -4,7 +4,7 @@ import os
 import shutil
 
 from collector.budget import Budget
-from collector.errors import say
+from collector.errors import RecurringFailure
 from collector.exits import ExitArchive
 from collector.model import Process
 from collector.namespace import SHM_FOLDER, SMALLEST_SEGMENT
@@ -16,7 +16,7 @@ from collector.tracker import Tracker
 class Health:
     def __init__(self, tracker: Tracker, budget: Budget, exits: ExitArchive | None) -> None:
         self._tracker, self._budget, self._exits = tracker, budget, exits
-        self._shm_was_full = False
+        self._full_shm = RecurringFailure()
         self.scrape_seconds: float | None = None
 
     def drain_lag(self) -> float:
@@ -25,10 +25,12 @@ class Health:
 
     def watch_shm(self) -> None:
         """A process that finds no room for a segment has no way to tell anyone."""
-        is_full = shutil.disk_usage(SHM_FOLDER).free < SMALLEST_SEGMENT
-        if is_full and not self._shm_was_full:
-            say(f"{SHM_FOLDER} is full: new processes are not seen, and others may lose events")
-        self._shm_was_full = is_full
+        if shutil.disk_usage(SHM_FOLDER).free >= SMALLEST_SEGMENT:
+            self._full_shm.is_over()
+            return
+        self._full_shm.happened(
+            f"{SHM_FOLDER} is full: new processes are not seen, and others may lose events"
+        )
 
     def series(self, running: list[Process], drain_lag: float) -> Series:
         counts = self._tracker.counts

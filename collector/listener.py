@@ -1,5 +1,6 @@
 """The sockets on which a daemon serves: HTTP, and control."""
 
+import ipaddress
 import os
 import re
 import socket
@@ -46,8 +47,21 @@ def listen(address: Address) -> socket.socket:
     return listener
 
 
-def url_of(listener: socket.socket) -> str:
-    return Address(*listener.getsockname()[:2]).url
+def url_of(listener: socket.socket, *, has_tls: bool = False) -> str:
+    url = Address(*listener.getsockname()[:2]).url
+    return url.replace("http", "https", 1) if has_tls else url
+
+
+def is_loopback_host(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host == "localhost"
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+
+
+def is_loopback(listener: socket.socket) -> bool:
+    return is_loopback_host(listener.getsockname()[0])
 
 
 def listen_for_control() -> socket.socket:

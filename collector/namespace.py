@@ -13,7 +13,7 @@ import json
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from collector.errors import UserError, reason
@@ -27,6 +27,7 @@ _RUN_DIGITS = 12
 _PRIVATE_LOCK = re.compile(rf"(.+\.run-[0-9a-f]{{{_RUN_DIGITS}}})\.daemon")
 # An agent that asks whether a daemon lives holds the lock for a moment itself.
 _LOCK_PATIENCE_SECONDS = 0.3
+_DEPARTURE_SECONDS = 4
 
 
 def is_locked(descriptor: int) -> bool:
@@ -36,6 +37,23 @@ def is_locked(descriptor: int) -> bool:
         return True
     fcntl.flock(descriptor, fcntl.LOCK_UN)
     return False
+
+
+def exclusive_lockers(inode: int) -> list[int]:
+    """Of a file in /dev/shm. The kernel gives these PIDs as our namespace sees them."""
+    with contextlib.suppress(OSError):
+        device = SHM_FOLDER.stat().st_dev
+        file = f"{os.major(device):02x}:{os.minor(device):02x}:{inode}"
+        lock = rf"\d: FLOCK +\w+ +WRITE +(\d+) {file} "
+        return list(map(int, re.findall(lock, Path("/proc/locks").read_text())))
+    return []
+
+
+def _user_of(pid: int) -> int | None:
+    with contextlib.suppress(OSError):
+        status = Path(f"/proc/{pid}/status").read_bytes()
+        return int(re.findall(rb"^Uid:\t(\d+)", status, re.MULTILINE)[0])
+    return None
 
 
 @contextlib.contextmanager
@@ -60,6 +78,12 @@ def made_at_if_abandoned(file_name: str) -> float | None:
     return None
 
 
+def owner_of(file_name: str) -> int | None:
+    with contextlib.suppress(OSError):
+        return (SHM_FOLDER / file_name).lstat().st_uid
+    return None
+
+
 def remove_if_abandoned(file_name: str, least_age: float = 0) -> None:
     with contextlib.suppress(OSError), opened(file_name) as descriptor:
         if time.time() - os.fstat(descriptor).st_mtime >= least_age and not is_locked(descriptor):
@@ -78,6 +102,8 @@ class Namespace:
         self._segment = re.compile(rf"{re.escape(name)}\.([0-9]+-[0-9a-f]+)\.(?:seg|new)")
         self._run_prefix = name[: _LONGEST - len(".run-") - _RUN_DIGITS] + ".run-"
         self._lock_path = SHM_FOLDER / f"{name}.daemon"
+        self._held_file: os.stat_result | None = None
+        self._took_over = False
 
     @classmethod
     def from_environment(cls) -> "Namespace":
@@ -135,9 +161,66 @@ class Namespace:
         os.close(descriptor)
         return None
 
-    def _lock(self) -> int:
+    def may_be_taken_over(self) -> bool:
+        """Any user can make or lock the file, and so keep a service from starting."""
+        try:
+            status = self._lock_path.lstat()
+        except FileNotFoundError:
+            return True
+        # A holder in another PID namespace is not listed, and the file's owner stands for it.
+        users = set(map(_user_of, exclusive_lockers(status.st_ino))) or {status.st_uid}
+        return self.daemon() is None or not users & {0, os.geteuid()}
+
+    def _replace_lock(self) -> int:
+        """In one step, or another user could slip a new one in."""
+        draft = f"{self._lock_path}.{os.urandom(8).hex()}"
+        descriptor = os.open(draft, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            try:
+                os.rename(draft, self._lock_path)
+            except IsADirectoryError:
+                self._lock_path.rename(f"{draft}.aside")
+                os.rename(draft, self._lock_path)
+        except OSError:
+            os.close(descriptor)
+            os.unlink(draft)
+            raise
+        return descriptor
+
+    def _displace(self) -> int:
+        """A real daemon notices and stops. A mere holder of the lock is not waited for long."""
+        with contextlib.ExitStack() as stack:
+            earlier = None
+            with contextlib.suppress(OSError):
+                earlier = stack.enter_context(opened(self._lock_path.name))
+            descriptor, deadline = self._replace_lock(), time.monotonic() + _DEPARTURE_SECONDS
+            self._describe(descriptor, {"pid": os.getpid(), "took_over": True})
+            while earlier is not None and is_locked(earlier) and time.monotonic() < deadline:
+                time.sleep(0.05)
+        return descriptor
+
+    @staticmethod
+    def _describe(descriptor: int, about: Mapping[str, object]) -> None:
+        with contextlib.suppress(OSError):
+            os.fchmod(descriptor, 0o644)  # every user's agent must be able to test the lock
+            os.ftruncate(descriptor, 0)
+            os.pwrite(descriptor, json.dumps(about).encode(), 0)
+
+    def is_displaced(self) -> bool:
+        """Whether another daemon holds the namespace that we took. Both would drain its lanes."""
+        with contextlib.suppress(OSError):
+            status = self._lock_path.lstat()
+            if self._held_file and not os.path.samestat(status, self._held_file):
+                # A service yields to nobody: were its file removed, anyone could make another.
+                return not self._took_over and bool((self.daemon() or {}).get("took_over"))
+        return False
+
+    def _lock(self, take_over: bool) -> int:
         deadline = time.monotonic() + _LOCK_PATIENCE_SECONDS
         try:
+            if take_over and self.may_be_taken_over():
+                return self._displace()
             while (descriptor := self._try_lock()) is None and time.monotonic() < deadline:
                 time.sleep(0.01)
         except OSError as error:
@@ -147,18 +230,17 @@ class Namespace:
         return descriptor
 
     @contextlib.contextmanager
-    def held(self, url: str | None, control: str) -> Iterator[None]:
+    def held(self, url: str | None, control: str, *, take_over: bool = False) -> Iterator[None]:
         """Makes this process the namespace's daemon."""
-        descriptor = self._lock()
+        descriptor = self._lock(take_over)
+        self._held_file, self._took_over = os.fstat(descriptor), take_over
         try:
-            with contextlib.suppress(OSError):
-                os.fchmod(descriptor, 0o644)  # every user's agent must be able to test the lock
-                os.ftruncate(descriptor, 0)
-                about = {"pid": os.getpid(), "url": url, "control": control}
-                os.write(descriptor, json.dumps(about).encode())
+            about = {"pid": os.getpid(), "url": url, "control": control, "took_over": take_over}
+            self._describe(descriptor, about)
             yield
         finally:
-            remove(self._lock_path.name)
+            if not self.is_displaced():
+                remove(self._lock_path.name)
             os.close(descriptor)
 
 

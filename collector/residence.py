@@ -2,9 +2,9 @@
 
 import contextlib
 import os
-import re
 from pathlib import Path
 
+from collector.namespace import exclusive_lockers
 from collector.ring import Segment
 
 _PAGE_BYTES = os.sysconf("SC_PAGESIZE")
@@ -17,19 +17,19 @@ def _maps_segment(pid: int, segment: Segment) -> bool:
     return False
 
 
-def _lockers(segment: Segment) -> list[int]:
-    """The kernel gives these PIDs as our namespace sees them."""
-    with contextlib.suppress(OSError):
-        lock = rf"FLOCK +\w+ +WRITE +(\d+) \w+:\w+:{segment.inode} "
-        return list(map(int, re.findall(lock, Path("/proc/locks").read_text())))
-    return []
-
-
 def visible_pid(segment: Segment) -> int | None:
     pid: int = segment.header.pid
     if _maps_segment(pid, segment):
         return pid
-    return next((pid for pid in _lockers(segment) if _maps_segment(pid, segment)), None)
+    lockers = exclusive_lockers(segment.inode)
+    return next((pid for pid in lockers if _maps_segment(pid, segment)), None)
+
+
+def parent_of(pid: int) -> int | None:
+    """As the kernel has it, where a segment's header only claims it."""
+    with contextlib.suppress(OSError, IndexError):
+        return int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1])
+    return None
 
 
 def resident_bytes(pid: int) -> int | None:

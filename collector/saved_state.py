@@ -16,7 +16,7 @@ import msgpack
 
 from collector import capture
 from collector.engine import SavedLedger
-from collector.errors import UserError, reason, say
+from collector.errors import RecurringFailure, UserError, reason, say
 from collector.model import Process, Report
 from collector.output import remove_drafts, write_file
 from collector.programs import SavedPrograms
@@ -93,7 +93,7 @@ class StateFile:
     def __init__(self, state_folder: str, namespace: str) -> None:
         # The namespace's lock makes us the file's only writer.
         self._path = Path(state_folder, f"{namespace}.state")
-        self._failing = False
+        self._failure = RecurringFailure()
 
     def _set_aside(self, why: str) -> None:
         stem = f"{self._path}.damaged-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}"
@@ -132,8 +132,6 @@ class StateFile:
         """Enough that no total falls if we are killed. A failure must not cost a scrape."""
         try:
             write_file(str(self._path), encode(Books(programs, {}), ()), mode=0o600)
-            self._failing = False
+            self._failure.is_over()
         except UserError as error:
-            if not self._failing:
-                say(str(error))
-            self._failing = True
+            self._failure.happened(str(error))

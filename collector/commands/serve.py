@@ -5,50 +5,117 @@ import asyncio
 import contextlib
 import signal
 import socket
+from collections.abc import Iterator
 
 import uvloop
 
+from collector import configuration
 from collector.budget import Retention, share_out, usual_memory
-from collector.errors import say
+from collector.errors import Level, UserError, say, suit_the_journal
 from collector.exits import ExitArchive
-from collector.listener import listen, listen_for_control, name_of, url_of
+from collector.listener import is_loopback, listen, listen_for_control, name_of, url_of
 from collector.namespace import Namespace
 from collector.server import Daemon
+from collector.supervisor import Supervisor
 from collector.target_environment import restart_unobserved
+from collector.typed_file import read_token
+from collector.web.access import Access, tls_context
 from collector.web.serving import serving
 
 RETENTION = Retention(processes=256, records=250_000)
 _LAST_WORK_SECONDS = 2
+_LOCK_CHECK_SECONDS = 1
+_SHORTEST_SAFE_TOKEN = 16
+
+
+def _access(options: argparse.Namespace) -> Access:
+    if options.tls_key and not options.tls_cert:
+        raise UserError("--tls-key needs --tls-cert", 2)
+    return Access(
+        tls_context(options.tls_cert, options.tls_key) if options.tls_cert else None,
+        read_token(options.token_file) if options.token_file else None,
+        tuple(options.allow_host),
+    )
+
+
+def _doubts(
+    flags: argparse.Namespace, options: argparse.Namespace, access: Access, listener: socket.socket
+) -> Iterator[str]:
+    """Raises UserError where a warning is not enough."""
+    yield from configuration.misspelt_variables()
+    if access.token and len(access.token) < _SHORTEST_SAFE_TOKEN:
+        yield f"the token is short enough to guess; use {_SHORTEST_SAFE_TOKEN} characters or more"
+    guards = {"--tls-cert": access.tls, "--token-file": access.token}
+    lacking = " and ".join(flag for flag, guard in guards.items() if not guard)
+    if not lacking or is_loopback(listener) or options.insecure:
+        return
+    # A bare `--listen` has always been enough, and scripts depend on that.
+    if not flags.listen or any(guards.values()):
+        raise UserError(f"{options.listen} is beyond loopback: set {lacking}, or --insecure", 2)
+    yield (
+        f"anyone who can reach {options.listen} can read every figure and name; "
+        f"set {lacking}, or confirm with --insecure"
+    )
+
+
+async def _stop_if_displaced(space: Namespace, stop: asyncio.Event) -> None:
+    while not space.is_displaced():  # noqa: ASYNC110 (nothing announces it)
+        await asyncio.sleep(_LOCK_CHECK_SECONDS)
+    say(f"another daemon has taken the namespace {space.name} over; stopping", Level.WARNING)
+    stop.set()
 
 
 async def _serve(
-    daemon: Daemon, listener: socket.socket, control: socket.socket, space: Namespace
+    daemon: Daemon,
+    listener: socket.socket,
+    control: socket.socket,
+    space: Namespace,
+    access: Access,
+    doubts: list[str],
 ) -> None:
-    stop = asyncio.Event()
+    stop, supervisor = asyncio.Event(), Supervisor()
     under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
     for number in (signal.SIGINT, signal.SIGTERM, *[signal.SIGHUP] * (not under_nohup)):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    async with daemon.running(control), serving(daemon, listener):
-        say(f"serving {url_of(listener)} for the namespace {space.name}")
+    async with daemon.running(control), serving(daemon, listener, access):
+        url = url_of(listener, has_tls=bool(access.tls))
+        greeting = f"serving {url} for the namespace {space.name}"
+        # First, since scripts read the address from the first line.
+        say(greeting, Level.INFO)
+        for doubt in doubts:
+            say(doubt, Level.WARNING)
+        supervisor.tell("READY=1", f"STATUS={greeting}")
+        chores = supervisor.feed_watchdog(daemon.is_draining), _stop_if_displaced(space, stop)
+        tasks = list(map(asyncio.create_task, chores))
         await stop.wait()
+        supervisor.tell("STOPPING=1")
+        for task in tasks:
+            task.cancel()
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(daemon.settle(), _LAST_WORK_SECONDS)
 
 
-def main(options: argparse.Namespace) -> int:
+def main(flags: argparse.Namespace) -> int:
+    suit_the_journal()
     space = Namespace.from_environment()
     restart_unobserved(space)
-    # First, so that a second daemon names the first one rather than its taken port.
-    space.refuse_second_daemon()
+    options = configuration.gather(flags)
+    access = _access(options)
+    # Before we listen, so that a second daemon names the first one rather than its taken port.
+    if not (options.take_over and space.may_be_taken_over()):
+        space.refuse_second_daemon()
     budget = share_out(options.max_memory or usual_memory(share_of_machine=0.25), RETENTION)
-    with (
-        listen(options.listen) as listener,
-        listen_for_control() as control,
-        space.held(url_of(listener), name_of(control)),
-    ):
+    with contextlib.ExitStack() as stack:
+        listener = stack.enter_context(listen(options.listen))
+        doubts = list(_doubts(flags, options, access, listener))
+        if is_loopback(listener):
+            access = access._replace(hosts=(*access.hosts, options.listen.host))
+        control = stack.enter_context(listen_for_control())
+        url = url_of(listener, has_tls=bool(access.tls))
+        stack.enter_context(space.held(url, name_of(control), take_over=options.take_over))
         exits = None
         if options.state_dir:
             exits = ExitArchive(options.state_dir, options.exits_size, options.exits_age)
         daemon = Daemon(space, budget, options.debug_dir, exits)
-        uvloop.run(_serve(daemon, listener, control, space))
+        uvloop.run(_serve(daemon, listener, control, space, access, doubts))
     return 0

@@ -20,6 +20,7 @@ struct pump {
     PyObject ob_base;
     uint64_t turn_events, shortest_nap_ns, longest_nap_ns;
     uint64_t shown_at_ns;
+    _Atomic uint64_t moved_at_ns; /* when a round began, or was last seen to go on */
     /* Guards the list; never held during a drain. */
     pthread_mutex_t lock;
     struct entry *entries;
@@ -31,6 +32,7 @@ static PyObject *pump_new(PyTypeObject *type, PyObject *arguments, PyObject *Py_
     struct pump *pump = (struct pump *)type->tp_alloc(type, 0);
     if (!pump) return NULL;
     pthread_mutex_init(&pump->lock, NULL);
+    pump->moved_at_ns = monotonic_ns();
     if (!PyArg_ParseTuple(arguments, "kkk", &pump->turn_events, &pump->shortest_nap_ns,
                           &pump->longest_nap_ns))
         Py_CLEAR(pump);
@@ -104,7 +106,7 @@ static void schedule(struct pump *pump, size_t index, uint64_t now, bool heard, 
 static void show_progress_to_all(struct pump *pump) {
     uint64_t now = monotonic_ns();
     if (now - pump->shown_at_ns < pump->longest_nap_ns) return;
-    pump->shown_at_ns = now;
+    pump->moved_at_ns = pump->shown_at_ns = now;
     struct merge *merge;
     for (size_t index = 0; take_turn(pump, &index, UINT64_MAX, &merge); index++) {
         if (!merge) continue;
@@ -117,6 +119,7 @@ static void show_progress_to_all(struct pump *pump) {
  * is soon tried again. */
 static uint64_t go_round(struct pump *pump) {
     uint64_t most = 0, now = monotonic_ns();
+    pump->moved_at_ns = now;
     struct merge *merge;
     for (size_t index = 0; take_turn(pump, &index, now, &merge); index++) {
         uint64_t folded = merge ? merge_drain(merge, pump->turn_events) : BUSY_EVENTS;
@@ -149,10 +152,16 @@ static PyObject *pump_stop(PyObject *self, PyObject *Py_UNUSED(nothing)) {
     Py_RETURN_NONE;
 }
 
+static PyObject *pump_stalled_seconds(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    uint64_t moved_at_ns = ((struct pump *)self)->moved_at_ns; /* before the clock is read */
+    return PyFloat_FromDouble((double)(monotonic_ns() - moved_at_ns) / 1e9);
+}
+
 static PyMethodDef methods[] = {
     {"add", pump_add, METH_VARARGS, NULL},
     {"remove", pump_remove, METH_O, NULL},
     {"run", pump_run, METH_NOARGS, NULL},
+    {"stalled_seconds", pump_stalled_seconds, METH_NOARGS, NULL},
     {"stop", pump_stop, METH_NOARGS, NULL},
     {0},
 };

@@ -1,5 +1,6 @@
 """The HTTP server around the routes."""
 
+import asyncio
 import contextlib
 import logging
 import socket
@@ -8,10 +9,15 @@ from collections.abc import AsyncIterator
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
+from collector.listener import is_loopback
+from collector.web.access import Access
+from collector.web.connections import Connections
+from collector.web.gate import Gate, end_turn
 from collector.web.routes import Source, routes_of
 
 # How long a client that has stopped reading can hold up a shutdown.
 _SHUTDOWN_SECONDS = 0.5
+_LONGEST_LINE, _MOST_HEADERS = 8190, 64
 
 
 async def _forbid_sniffing(_: web.Request, response: web.StreamResponse) -> None:
@@ -25,15 +31,30 @@ def _is_our_fault(record: logging.LogRecord) -> bool:
 
 
 @contextlib.asynccontextmanager
-async def serving(source: Source, listener: socket.socket) -> AsyncIterator[None]:
-    application = web.Application()
-    application.on_response_prepare.append(_forbid_sniffing)
+async def serving(
+    source: Source, listener: socket.socket, access: Access | None = None
+) -> AsyncIterator[None]:
+    access = access or Access()
+    application = web.Application(middlewares=[Gate(access, is_loopback(listener)).middleware])
+    application.on_response_prepare.extend([_forbid_sniffing, end_turn])
     application.add_routes(routes_of(source))
     logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
-    runner = web.AppRunner(application, access_log=None, shutdown_timeout=_SHUTDOWN_SECONDS)
+    runner = web.AppRunner(
+        application,
+        access_log=None,
+        shutdown_timeout=_SHUTDOWN_SECONDS,
+        max_line_size=_LONGEST_LINE,
+        max_field_size=_LONGEST_LINE,
+        max_headers=_MOST_HEADERS,
+        auto_decompress=False,
+    )
     await runner.setup()
+    assert runner.server is not None
+    connections = Connections(runner.server, access.tls)
+    accepting = asyncio.create_task(connections.accept(listener))
     try:
-        await web.SockSite(runner, listener).start()
         yield
     finally:
+        accepting.cancel()
         await runner.cleanup()
+        await connections.close()

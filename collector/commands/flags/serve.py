@@ -1,37 +1,29 @@
-"""The flags of `serve`."""
+"""The flags of `serve`. One that is not given stays None, and is left to configuration.py."""
 
 import argparse
 
-from collector.commands.flags import shared, values
-from collector.listener import DEFAULT_ADDRESS
+from collector.commands.flags import values
+from collector.settings import SETTINGS
 
 
 def add(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--listen",
-        metavar="ADDR",
-        type=values.address,
-        default=DEFAULT_ADDRESS,
-        help=f"where to serve HTTP (default: {DEFAULT_ADDRESS})",
+    parser.epilog = (
+        "Each flag is also a variable, such as ITT_COLLECTOR_STATE_DIR, and a key of the TOML "
+        "file, such as state-dir. A flag outranks a variable, and a variable the file."
     )
     parser.add_argument(
-        "--state-dir",
-        metavar="DIR",
-        help="keep the figures over a restart, and captures of ended processes, here",
+        "--config", metavar="FILE", type=values.file_name, help="read settings from this TOML file"
     )
-    parser.add_argument(
-        "--exits-size",
-        metavar="SIZE",
-        type=values.size,
-        default="256M",
-        help="keep this much of those captures (default: 256M)",
-    )
-    parser.add_argument(
-        "--exits-age",
-        metavar="TIME",
-        type=values.duration,
-        default="30d",
-        help="keep them for this long (default: 30d)",
-    )
-    shared.add_max_memory(parser, "a quarter")
-    shared.add_debug_dir(parser)
+    for setting in SETTINGS:
+        flag = f"--{setting.key}"
+        if not setting.metavar:
+            parser.add_argument(flag, action="store_const", const=True, help=setting.purpose)
+            continue
+        default = f" (default: {setting.default})" if setting.default else ""
+        parser.add_argument(
+            flag,
+            metavar=setting.metavar,
+            type=setting.parse,
+            action="append" if setting.is_repeatable else "store",
+            help=setting.purpose + default + " (repeatable)" * setting.is_repeatable,
+        )

@@ -1,0 +1,39 @@
+"""Tells systemd how the daemon is doing, as sd_notify(3) describes. Without systemd, nothing."""
+
+import asyncio
+import contextlib
+import os
+import socket
+from collections.abc import Callable
+
+from collector.errors import RecurringFailure
+
+_MEALS_PER_PERIOD = 4
+
+
+class Supervisor:
+    def __init__(self) -> None:
+        # Taken out, so that the symbol worker does not inherit the way to speak for us.
+        path = os.environ.pop("NOTIFY_SOCKET", "")
+        self._address = "\0" + path[1:] if path.startswith("@") else path
+        period = os.environ.get("WATCHDOG_USEC", "")
+        is_ours = os.environ.get("WATCHDOG_PID", str(os.getpid())) == str(os.getpid())
+        self._watchdog_seconds = int(period) / 1e6 if period.isdecimal() and is_ours else 0
+
+    def tell(self, *assignments: str) -> None:
+        if not self._address:
+            return
+        kind = socket.SOCK_DGRAM | socket.SOCK_NONBLOCK
+        with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, kind) as channel:
+            channel.sendto("\n".join(assignments).encode(), self._address)
+
+    async def feed_watchdog(self, is_draining: Callable[[], bool]) -> None:
+        """From the event loop, so that a hang there starves it too."""
+        stall = RecurringFailure()
+        while self._watchdog_seconds:
+            if is_draining():
+                stall.is_over()
+                self.tell("WATCHDOG=1")
+            else:
+                stall.happened("draining has stalled; unless it resumes, systemd will restart us")
+            await asyncio.sleep(self._watchdog_seconds / _MEALS_PER_PERIOD)
