@@ -1,7 +1,10 @@
 """Asks the symbol worker, which may crash or hang on a file, and keeps its answers."""
 
+import contextlib
+import copy
 import os
 import select
+import signal
 import subprocess
 import sys
 import time
@@ -12,7 +15,7 @@ from typing import Any
 
 import msgpack
 
-from collector.errors import say
+from collector.errors import Level, say
 from collector.model import Location, Module, Process, Symbol
 from collector.symbols.request import Quality, Request
 from collector.target_environment import without_agent
@@ -22,7 +25,7 @@ _WORKER_PATIENCE_SECONDS = 300
 # Debug files may be installed while a process runs.
 _LOOK_AGAIN_SECONDS = 5
 
-FileKey = tuple[bytes, str | None, int, int, int]
+FileKey = tuple[bytes, str | None, int, int, int, int | None]
 
 
 @dataclass
@@ -32,9 +35,9 @@ class _KnownFile:
     looked_at: float = 0
 
 
-def _key(module: Module) -> FileKey:
+def _key(module: Module, user: int | None) -> FileKey:
     span = 0 if module.source == "loader" else max(1, (module.end or 0) - (module.start or 0))
-    return module.raw_path, module.build_id, module.file_size, module.file_mtime_ns, span
+    return module.raw_path, module.build_id, module.file_size, module.file_mtime_ns, span, user
 
 
 def _has_file(module: Module) -> bool:
@@ -78,7 +81,10 @@ class _Worker:
         return self._process.poll() is None
 
     def kill(self) -> None:
-        self._process.kill()
+        # With its opener. Until the wait, the group's number cannot be given to another.
+        if self._process.returncode is None:
+            with contextlib.suppress(OSError):
+                os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()
 
 
@@ -104,19 +110,28 @@ class Symbolizer:
         if reply is not None:
             return reply[0], reply[1]
         if self._worker and not self._closed:
-            say(f"the symbols of {os.fsdecode(request.path)} could not be read")
+            say(f"the symbols of {os.fsdecode(request.path)} could not be read", Level.WARNING)
             self._worker.kill()
         return Quality.UNREADABLE, [[]] * len(request.offsets)
 
-    def _known(self, module: Module) -> _KnownFile:
-        known = self._files.setdefault(_key(module), _KnownFile())
-        self._files.move_to_end(_key(module))
+    def _found(self, key: FileKey) -> _KnownFile | None:
+        """The names in an earlier release's saved state have no user, and serve for all."""
+        return self._files.get(key) or self._files.get((*key[:-1], None))
+
+    def _known(self, key: FileKey) -> _KnownFile:
+        if key not in self._files:
+            self._files[key] = copy.deepcopy(self._found(key)) or _KnownFile()
+        known = self._files[key]
+        self._files.move_to_end(key)
         if len(self._files) > _MOST_FILES:
             self._files.popitem(last=False)
         return known
 
-    def _fetch_file(self, module: Module, pid: int, offsets: set[int], look_again: bool) -> None:
-        known = self._known(module)
+    def _fetch_file(
+        self, module: Module, process: Process, offsets: set[int], look_again: bool
+    ) -> None:
+        key, pid = _key(module, process.user_id), process.visible_pid or process.pid
+        known = self._known(key)
         outdated = time.monotonic() - known.looked_at > _LOOK_AGAIN_SECONDS
         if not (look_again and outdated and known.quality < Quality.LINES):
             offsets = offsets - known.symbols.keys()
@@ -126,12 +141,12 @@ class Symbolizer:
         quality, wanted = known.quality, sorted(offsets)
         if quality != Quality.UNREADABLE:
             self.on_reading(module.path)
-            request = Request(*_key(module), module.first_offset, pid, self._debug_folders, wanted)
+            request = Request(*key, module.first_offset, pid, self._debug_folders, wanted)
             quality, answers = self._ask(request)
         if known.symbols and known.quality < quality < Quality.UNREADABLE:
             # A better file has turned up, so the earlier answers are asked for again.
             earlier, known.symbols, known.quality = set(known.symbols), {}, quality
-            self._fetch_file(module, pid, earlier - offsets, look_again=False)
+            self._fetch_file(module, process, earlier - offsets, look_again=False)
         for offset, answer in zip(wanted, answers, strict=True):
             known.symbols.setdefault(offset, tuple(Symbol(*symbol) for symbol in answer))
         known.quality, known.looked_at = max(known.quality, quality), time.monotonic()
@@ -143,20 +158,19 @@ class Symbolizer:
                 offsets[location.module].add(location.offset)
         for index, wanted in offsets.items():
             if _has_file(process.modules[index]):
-                pid = process.visible_pid or process.pid
-                self._fetch_file(process.modules[index], pid, wanted, look_again)
+                self._fetch_file(process.modules[index], process, wanted, look_again)
 
     def learn(self, process: Process) -> None:
         """Takes the names that an earlier daemon found: their files may be gone by now."""
         for module, offset, symbols in process.locations:
             if symbols and offset is not None and module is not None:
-                known = self._known(process.modules[module])
+                known = self._known(_key(process.modules[module], process.user_id))
                 known.symbols[offset] = symbols
                 quality = Quality.LINES if symbols[0].line else Quality.FUNCTIONS
                 known.quality = max(known.quality, quality)
 
     def annotate(self, process: Process) -> Process:
-        files = [self._files.get(_key(module)) for module in process.modules]
+        files = [self._found(_key(module, process.user_id)) for module in process.modules]
 
         def named(location: Location) -> Location:
             module, offset, _ = location

@@ -1,17 +1,19 @@
 """Finds the best file for a module's symbols, among those that are provably the module's."""
 
 import contextlib
+import mmap
 import os
-import stat
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
+from symbolic._lowlevel import ffi
 from symbolic.debuginfo import Archive
 from symbolic.exceptions import SymbolicError
 
+from collector.symbols.opener import Opener
 from collector.symbols.placement import place_of_range
 from collector.symbols.request import Quality, Request
 from collector.symbols.table import SymbolTable
@@ -27,47 +29,32 @@ class SymbolFile(NamedTuple):
 NO_FILE = SymbolFile(Quality.NONE, None)
 
 
-@contextlib.contextmanager
-def _pinned(path: Path) -> Iterator[Path]:
-    """A name that stays this regular file's. The path is a target's, and may be a device."""
-    descriptor = os.open(path, os.O_PATH)
-    try:
-        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
-            raise OSError("not a regular file")
-        yield Path(f"/proc/self/fd/{descriptor}")
-    finally:
-        os.close(descriptor)
-
-
-def _is_unchanged(path: Path, request: Request) -> bool:
-    status = path.stat()
+def _is_unchanged(file: BinaryIO, request: Request) -> bool:
+    status = os.fstat(file.fileno())
     return (status.st_size, status.st_mtime_ns) == (request.file_size, request.file_mtime_ns)
 
 
-def _better_file(path: Path, request: Request, best: SymbolFile) -> SymbolFile | None:
-    with contextlib.suppress(OSError, ValueError, SymbolicError, ELFError), _pinned(path) as pinned:
-        if not request.build_id and not _is_unchanged(pinned, request):
-            return None
-        archive = Archive.open(str(pinned))
-        for contents in archive.iter_objects():
-            quality = Quality.LINES if "debug" in contents.features else Quality.FUNCTIONS
-            if contents.code_id == request.build_id and quality > best.quality:
-                return SymbolFile(quality, SymbolTable(pinned, contents))
+def _better_file(file: BinaryIO, request: Request, best: SymbolFile) -> SymbolFile | None:
+    if not request.build_id and not _is_unchanged(file, request):
+        return None
+    # Not by its name, which we may have no right to open. The archive only borrows these bytes.
+    image = ffi.from_buffer("uint8_t[]", mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ))
+    for contents in Archive.from_bytes(image).iter_objects():
+        quality = Quality.LINES if "debug" in contents.features else Quality.FUNCTIONS
+        if contents.code_id == request.build_id and quality > best.quality:
+            return SymbolFile(quality, SymbolTable(file, contents))
     return None
 
 
-def _debug_link(path: Path) -> str | None:
-    with (
-        contextlib.suppress(OSError, ValueError, ELFError),
-        _pinned(path) as pinned,
-        pinned.open("rb") as file,
-    ):
+def _real_path_and_debug_link(path: Path, open_binary: Opener) -> tuple[Path, str | None]:
+    with contextlib.suppress(OSError, ValueError, ELFError), open_binary(path) as file:
+        path = Path(f"/proc/self/fd/{file.fileno()}").readlink()
         if section := ELFFile(file).get_section_by_name(".gnu_debuglink"):
-            return os.fsdecode(section.data().partition(b"\0")[0])
-    return None
+            return path, os.fsdecode(section.data().partition(b"\0")[0])
+    return Path(os.path.realpath(path)) if "\0" not in str(path) else Path(), None
 
 
-def _candidates(request: Request) -> Iterator[Path]:
+def _candidates(request: Request, open_binary: Opener) -> Iterator[Path]:
     path = Path(os.fsdecode(request.path))
     process = Path(f"/proc/{request.pid}")
     folders = [Path(folder) for folder in (*request.debug_folders, SYSTEM_DEBUG_FOLDER)]
@@ -78,22 +65,21 @@ def _candidates(request: Request) -> Iterator[Path]:
     by_build_id = Path(".build-id", request.build_id[:2], f"{request.build_id[2:]}.debug")
     for folder in (*folders, process / "root" / SYSTEM_DEBUG_FOLDER.lstrip("/")):
         yield folder / by_build_id
-    path = Path(os.path.realpath(path)) if b"\0" not in request.path else Path()
-    for name in filter(None, (f"{path.name}.debug", _debug_link(path))):
+    path, debug_link = _real_path_and_debug_link(path, open_binary)
+    for name in filter(None, (f"{path.name}.debug", debug_link)):
         yield from (path.parent / name, path.parent / ".debug" / name)
         for folder in folders:
             yield from (folder / name, folder / str(path.parent).lstrip("/") / name)
 
 
-def placed(request: Request) -> Request:
+def placed(request: Request, open_binary: Opener) -> Request:
     """For a range that an ITT host reported: the same request, as the loader would have put it."""
-    for path in _candidates(request):
+    for path in _candidates(request, open_binary):
         with (
             contextlib.suppress(OSError, ValueError, ELFError, StopIteration),
-            _pinned(path) as pinned,
-            pinned.open("rb") as file,
+            open_binary(path) as file,
         ):
-            if _is_unchanged(pinned, request):
+            if _is_unchanged(file, request):
                 place = place_of_range(ELFFile(file), request.span)
                 offsets = [place.start + offset for offset in request.offsets]
                 return request._replace(
@@ -105,9 +91,13 @@ def placed(request: Request) -> Request:
     return request._replace(file_size=-1)
 
 
-def best_file(request: Request, best: SymbolFile) -> SymbolFile:
+def best_file(request: Request, best: SymbolFile, open_binary: Opener) -> SymbolFile:
     """`best` is what an earlier search found."""
-    candidates = _candidates(request)
+    candidates = _candidates(request, open_binary)
     while best.quality < Quality.LINES and (path := next(candidates, None)):
-        best = _better_file(path, request, best) or best
+        with (
+            contextlib.suppress(OSError, ValueError, SymbolicError, ELFError),
+            open_binary(path) as file,
+        ):
+            best = _better_file(file, request, best) or best
     return best

@@ -21,6 +21,8 @@ class Request(NamedTuple):
     # 0 for the loader's modules. Otherwise the length of the range that an ITT host reported, from
     # whose start the offsets count.
     span: int
+    # Anyone can give a file another's build id, so each user's answers are kept apart.
+    user: int | None
     first_offset: int
     pid: int
     debug_folders: list[str]

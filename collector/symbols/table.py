@@ -9,8 +9,7 @@ import os
 import posixpath
 import struct
 import weakref
-from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from elftools.common.exceptions import DWARFError, ELFError
 from elftools.dwarf.aranges import ARanges
@@ -30,10 +29,10 @@ _TYPE_MASK, _FUNCTION = 0xF, 2
 class _Functions:
     """pyelftools finds the table, but would take seconds to parse a large one."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, file: BinaryIO) -> None:
         self._names = b""
         self._by_start: dict[int, tuple[int, int]] = {}
-        with contextlib.suppress(ELFError, struct.error), path.open("rb") as file:
+        with contextlib.suppress(ELFError, struct.error):
             elf = ELFFile(file)
             for table in elf.iter_sections("SHT_SYMTAB"):
                 self._names = elf.get_section(table["sh_link"]).data()
@@ -55,8 +54,9 @@ class _SpareLines:
     """For functions that symbolic leaves out: GCC describes one that it merged with an identical
     function in the line table only. pyelftools is slow, so this is used for nothing else."""
 
-    def __init__(self, path: Path) -> None:
-        self._file = path.open("rb")
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = os.fdopen(os.dup(file.fileno()), "rb")
+        self._file.seek(0)  # the copy shares the first one's position
         weakref.finalize(self, self._file.close)
         self._elf = ELFFile(self._file)
         self._modified_ns = os.fstat(self._file.fileno()).st_mtime_ns
@@ -96,11 +96,11 @@ class _SpareLines:
 
 
 class SymbolTable:
-    def __init__(self, path: Path, contents: Object) -> None:
+    def __init__(self, file: BinaryIO, contents: Object) -> None:
         self._lines = contents.make_symcache()
         # symbolic can name a function that has a separate cold part after another function.
-        self._functions = _Functions(path) if "debug" in contents.features else None
-        self._spare_lines = _SpareLines(path)
+        self._functions = _Functions(file) if "debug" in contents.features else None
+        self._spare_lines = _SpareLines(file)
 
     def look_up(self, offset: int, first_offset: int) -> list[Symbol]:
         """symbolic counts addresses from the file's first loaded byte, `first_offset`."""

@@ -2,30 +2,32 @@
 
 import ctypes
 import io
-import os
 import sys
 from collections import OrderedDict
 
 import msgpack
 
+from collector.symbols.confinement import confine, give_way, is_privileged
 from collector.symbols.files import NO_FILE, SymbolFile, best_file, placed
+from collector.symbols.opener import fork_opener, open_binary
 from collector.symbols.request import Request
 
 _MOST_FILES = 64
-# Names can wait; the drain, and so the target, cannot.
-_NICENESS = 5
 
 
 def main() -> None:
-    os.nice(_NICENESS)
+    give_way()
+    opener = fork_opener() if is_privileged() else open_binary
+    confine()
     # A parsed file keeps answering after it is deleted or replaced on disk.
     parsed: OrderedDict[object, SymbolFile] = OrderedDict()
     for fields in msgpack.Unpacker(io.FileIO(0), max_buffer_size=0):
         request = Request(*fields)
         if request.span:
-            request = placed(request)
-        key = request.build_id or (request.path, request.file_size, request.file_mtime_ns)
-        quality, table = parsed[key] = best_file(request, parsed.pop(key, NO_FILE))
+            request = placed(request, opener)
+        identity = request.build_id or (request.path, request.file_size, request.file_mtime_ns)
+        key = request.user, identity
+        quality, table = parsed[key] = best_file(request, parsed.pop(key, NO_FILE), opener)
         if len(parsed) > _MOST_FILES:
             parsed.popitem(last=False)
         answers = [
