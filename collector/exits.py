@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from collector import capture
 from collector.errors import RecurringFailure, UserError, reason
+from collector.fair_shares import is_trusted, of_heaviest_user
 from collector.model import Process, Report
 from collector.output import check_writable, remove_drafts, write_file
 
@@ -21,6 +22,7 @@ _SUFFIX = ".capture"
 class _Kept(NamedTuple):
     size: int
     ended_at: float
+    user: int | None  # None for root and the daemon's own
 
 
 def _stem(program: str) -> str:
@@ -28,8 +30,14 @@ def _stem(program: str) -> str:
     return re.sub(r"[^A-Za-z0-9_]+", "-", program).strip("-")[:64] or "program"
 
 
-def _stem_of(path: Path) -> str:
-    return path.name.partition(".")[0]
+def _user_in(path: Path) -> int | None:
+    found = re.search(r"\.u([0-9]+)\.[^.]+$", path.name)
+    return int(found[1]) if found else None
+
+
+def _series_of(path: Path) -> tuple[str, int | None]:
+    """A capture supersedes the earlier ones of its program and user."""
+    return path.name.partition(".")[0], _user_in(path)
 
 
 def _oldest_first(folder: Path, stem: str = "*") -> dict[Path, _Kept]:
@@ -37,7 +45,7 @@ def _oldest_first(folder: Path, stem: str = "*") -> dict[Path, _Kept]:
     for path in folder.glob(f"{stem}.*{_SUFFIX}"):
         with contextlib.suppress(FileNotFoundError):
             status = path.stat()
-            found[path] = _Kept(status.st_size, status.st_mtime)
+            found[path] = _Kept(status.st_size, status.st_mtime, _user_in(path))
     return dict(sorted(found.items(), key=lambda item: item[1].ended_at))
 
 
@@ -76,7 +84,7 @@ class ExitArchive:
             self._kept = _oldest_first(self._folder)
         except OSError as error:
             raise UserError(f"cannot use {state_folder} for state: {reason(error)}") from error
-        self._latest = {_stem_of(path): path for path in self._kept}
+        self._latest = {_series_of(path): path for path in self._kept}
         self._bytes = sum(kept.size for kept in self._kept.values())
         check_writable(str(self._folder / "capture"))
         self.expire()
@@ -85,16 +93,28 @@ class ExitArchive:
     def _remove(self, path: Path) -> None:
         self._bytes -= self._kept.pop(path).size
         self._ours.discard(path)
-        if self._latest.get(_stem_of(path)) == path:
-            del self._latest[_stem_of(path)]
+        if self._latest.get(_series_of(path)) == path:
+            del self._latest[_series_of(path)]
         with contextlib.suppress(OSError):
             path.unlink()
+
+    def _of_heaviest_user(self) -> list[Path]:
+        if len({user for _, user in self._latest}) == 1:
+            return list(self._kept)
+        are_too_many = len(self._kept) > MOST_CAPTURES
+        items = of_heaviest_user(
+            self._kept.items(),
+            lambda item: item[1].user,
+            lambda item: 1 if are_too_many else item[1].size,
+        )
+        return [path for path, _ in items]
 
     def _make_room(self) -> None:
         """A flood of short workers must not push out the one crash of a service."""
         while len(self._kept) > MOST_CAPTURES or self._bytes > self._most_bytes:
-            superseded = (path for path in self._kept if self._latest.get(_stem_of(path)) != path)
-            self._remove(next(superseded, None) or next(iter(self._kept)))
+            paths = self._of_heaviest_user()
+            superseded = (path for path in paths if self._latest.get(_series_of(path)) != path)
+            self._remove(next(superseded, None) or paths[0])
             self.dropped += 1
 
     def expire(self) -> None:
@@ -104,7 +124,8 @@ class ExitArchive:
                 self._remove(path)
 
     def _path(self, process: Process) -> Path:
-        return self._folder / f"{_stem(process.program)}.{process.id}{_SUFFIX}"
+        user = "" if is_trusted(process.user_id) else f".u{process.user_id}"
+        return self._folder / f"{_stem(process.program)}.{process.id}{user}{_SUFFIX}"
 
     def _write(self, path: Path, process: Process) -> bool:
         data, ended_at = capture.encode(Report(time.time(), (process,))), process.ended_at or 0
@@ -118,8 +139,8 @@ class ExitArchive:
         with contextlib.suppress(OSError):
             os.utime(path, (ended_at, ended_at))
         self._failure.is_over()
-        self._bytes += len(data) - self._kept.get(path, _Kept(0, 0)).size
-        self._kept[path] = _Kept(len(data), ended_at)
+        self._bytes += len(data) - self._kept.get(path, _Kept(0, 0, None)).size
+        self._kept[path] = _Kept(len(data), ended_at, _user_in(path))
         return True
 
     def add(self, process: Process) -> None:
@@ -132,9 +153,9 @@ class ExitArchive:
                 self.dropped += 1
                 return
             self._ours.add(path)
-            rival = self._latest.setdefault(_stem_of(path), path)
+            rival = self._latest.setdefault(_series_of(path), path)
             if self._kept[rival].ended_at <= self._kept[path].ended_at:
-                self._latest[_stem_of(path)] = path
+                self._latest[_series_of(path)] = path
             self._make_room()
 
     def improve(self, process: Process) -> None:

@@ -47,6 +47,7 @@ class Health:
         series: Series = {f"itt_collector_{k}": {(): v} for k, v in values.items() if v is not None}
         series["itt_collector_overflows_total"] = {
             ("processes",): counts["turned_away"],
+            ("user_programs",): self._tracker.names.refused,
             ("ended_processes",): counts["omitted"],
             ("exit_captures",): self._exits.dropped if self._exits else 0,
         }

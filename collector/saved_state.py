@@ -19,6 +19,7 @@ from collector.engine import SavedLedger
 from collector.errors import RecurringFailure, UserError, reason, say
 from collector.model import Process, Report
 from collector.output import remove_drafts, write_file
+from collector.program_names import Claim, ProgramNames
 from collector.programs import SavedPrograms
 from collector.schema import MALFORMED, unpack_as
 
@@ -38,6 +39,7 @@ class Books(NamedTuple):
     counts: dict[str, int]
     ended: tuple[Process, ...] = ()
     running: tuple[Running, ...] = ()
+    claims: dict[str, Claim] | None = None  # saved by every daemon
 
 
 class Blocks(NamedTuple):
@@ -90,7 +92,11 @@ def decode(file: BinaryIO) -> Books:
 
 
 class StateFile:
-    def __init__(self, state_folder: str, namespace: str) -> None:
+    def __init__(
+        self, state_folder: str, namespace: str, names: ProgramNames | None = None
+    ) -> None:
+        """`names` are saved and restored with the books."""
+        self._names = names or ProgramNames()
         # The namespace's lock makes us the file's only writer.
         self._path = Path(state_folder, f"{namespace}.state")
         self._failure = RecurringFailure()
@@ -111,7 +117,9 @@ class StateFile:
         remove_drafts(self._path.parent, self._path.name)
         try:
             with self._path.open("rb") as file:
-                return decode(file)
+                books = decode(file)
+            self._names.restore(books.claims or {})
+            return books
         except FileNotFoundError:
             pass
         except OSError as error:
@@ -126,12 +134,14 @@ class StateFile:
             yield from _blocks(file)
 
     def save(self, books: Books, blocks: Iterable[Blocks]) -> None:
+        books = books._replace(claims=self._names.saved())
         write_file(str(self._path), encode(books, blocks), mode=0o600, durable=True)
 
     def save_totals(self, programs: SavedPrograms) -> None:
         """Enough that no total falls if we are killed. A failure must not cost a scrape."""
         try:
-            write_file(str(self._path), encode(Books(programs, {}), ()), mode=0o600)
+            books = Books(programs, {}, claims=self._names.saved())
+            write_file(str(self._path), encode(books, ()), mode=0o600)
             self._failure.is_over()
         except UserError as error:
             self._failure.happened(str(error))
