@@ -10,17 +10,24 @@ from pathlib import Path
 
 from collector import namespace
 from collector.errors import UserError, reason
+from collector.service import places
 
 ITT_VARIABLE = "INTEL_LIBITTNOTIFY64"
 START_PAUSED = "ITT_COLLECTOR_START_PAUSED"
+SAMPLE_BYTES = "ITT_COLLECTOR_SAMPLE_BYTES"
+USUAL_SAMPLE_BYTES = 512 << 10
 _AGENT = Path(__file__).absolute().with_name("agent.so")
 # LD_PRELOAD has no quoting, and `env $(...)` splits and expands what it is given.
 _PLAIN_PATH = re.compile(r"[^\s:$*?\[\\\"']+")
 
 
-def _plain_path(library: Path) -> str:
+def _built(library: Path) -> Path:
     if not library.is_file():
         raise UserError(f"{library} is missing; install the package with pip, which builds it")
+    return library
+
+
+def _plain_path(library: Path) -> str:
     if _PLAIN_PATH.fullmatch(str(library)):
         return str(library)
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
@@ -36,16 +43,24 @@ def _plain_path(library: Path) -> str:
     return str(link)
 
 
+def packaged_agent() -> Path:
+    return _built(_AGENT)
+
+
 def agent_path() -> str:
-    return _plain_path(_AGENT)
+    """The service's copy, if it is ours: every user can read it, and it outlives the package."""
+    with contextlib.suppress(OSError):
+        if places.AGENT.read_bytes() == packaged_agent().read_bytes():
+            return str(places.AGENT)
+    return _plain_path(packaged_agent())
 
 
 def memprof_library_path() -> str:
-    return _plain_path(_AGENT.with_name("memprof_runtime.so"))
+    return _plain_path(_built(_AGENT.with_name("memprof_runtime.so")))
 
 
 def _other_preloads(environment: Mapping[str, str]) -> list[str]:
-    agents = {"", str(_AGENT), environment.get(ITT_VARIABLE)}
+    agents = {"", str(_AGENT), str(places.AGENT), environment.get(ITT_VARIABLE)}
     return [
         path for path in re.split("[ :]", environment.get("LD_PRELOAD", "")) if path not in agents
     ]

@@ -4,9 +4,13 @@ import argparse
 import os
 
 from collector.namespace import Namespace
-from collector.target_environment import START_PAUSED, agent_variables, memprof_library_path
-
-_USUAL_SAMPLE_BYTES = 512 << 10
+from collector.target_environment import (
+    SAMPLE_BYTES,
+    START_PAUSED,
+    USUAL_SAMPLE_BYTES,
+    agent_variables,
+    memprof_library_path,
+)
 
 
 def main(options: argparse.Namespace) -> int:
@@ -16,9 +20,9 @@ def main(options: argparse.Namespace) -> int:
     space = Namespace.from_environment()
     variables = agent_variables(space, malloc=options.malloc, inherited=os.environ)
     if options.sample_bytes is not None:
-        variables["ITT_COLLECTOR_SAMPLE_BYTES"] = str(options.sample_bytes)
+        variables[SAMPLE_BYTES] = str(options.sample_bytes)
     elif options.malloc:
-        variables["ITT_COLLECTOR_SAMPLE_BYTES"] = str(_USUAL_SAMPLE_BYTES)
+        variables[SAMPLE_BYTES] = str(USUAL_SAMPLE_BYTES)
     if options.paused:
         variables[START_PAUSED] = "1"
     for name, value in variables.items():

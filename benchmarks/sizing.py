@@ -1,0 +1,90 @@
+"""Measures what one program costs a metrics store, for docs/operations.md. Needs promtool.
+
+python benchmarks/sizing.py build/leaky_service
+"""
+
+import contextlib
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+COMMAND = str(Path(sys.executable).with_name("itt-collector"))
+# Stored a minute apart, they fill one of Prometheus's two-hour blocks.
+SCRAPES, PAUSE_SECONDS = 120, 0.5
+UNMODIFIED = """
+import json, random, re, time
+kept = [None] * 500
+while not time.sleep(0.005):
+    text = json.dumps([str(n) for n in range(random.randrange(2000))])
+    kept[random.randrange(500)] = text.encode(), json.loads(text), re.split(",", text)
+"""
+
+
+@contextlib.contextmanager
+def running(*command: str) -> Iterator[subprocess.Popen[str]]:
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+
+
+def variables(*flags: str) -> list[str]:
+    return subprocess.check_output([COMMAND, "env", *flags], text=True).split()
+
+
+def scrape(url: str) -> dict[str, list[str]]:
+    """Each program's lines."""
+    lines = defaultdict(list)
+    with urllib.request.urlopen(f"{url}/metrics") as reply:
+        for line in re.findall(r"(?m)^itt_.*", reply.read().decode()):
+            program = re.search(r'program="([^"]*)"', line)
+            lines[program[1] if program else "(the daemon)"].append(line)
+    return lines
+
+
+def stored_bytes(scrapes: list[list[str]]) -> int:
+    lines = [f"{line} {60 * minute}\n" for minute, each in enumerate(scrapes) for line in each]
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "samples").write_text("".join([*lines, "# EOF\n"]))
+        store = ("promtool", "tsdb", "create-blocks-from", "openmetrics", "samples", "data")
+        subprocess.run(store, cwd=folder, check=True, capture_output=True)
+        return sum(
+            file.stat().st_size for file in Path(folder, "data").rglob("*") if file.is_file()
+        )
+
+
+def main(service: str) -> None:
+    os.environ["ITT_COLLECTOR_NAMESPACE"] = f"itt-sizing-{os.getpid()}"
+    with running(COMMAND, "serve", "--listen=0") as daemon:
+        assert daemon.stderr is not None
+        url = daemon.stderr.readline().split()[2]
+        with (
+            running("env", *variables("--malloc"), sys.executable, "-c", UNMODIFIED),
+            running("env", *variables(), service),
+        ):
+            scrapes = []
+            for _ in range(SCRAPES):
+                time.sleep(PAUSE_SECONDS)
+                scrapes.append(scrape(url))
+        scrape(url)  # so that it removes their segments
+    for program, lines in scrapes[-1].items():
+        own = [each[program] for each in scrapes]
+        buckets = sum("_bucket{" in line and "itt_heap" in line for line in lines)
+        stored = stored_bytes(own) / sum(map(len, own))
+        print(
+            f"{program}: {len(lines)} series ({buckets} heap buckets), "
+            f"{len('/'.join(lines))} B a scrape, {stored:.1f} B a sample"
+        )
+    print(*(line for line in scrapes[-1]["(the daemon)"] if "resident" in line))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,42 @@
+"""The flags of `install-service`."""
+
+import argparse
+import re
+
+from collector.commands.flags import shared, values
+
+
+def _service(text: str) -> str:
+    name = text.removesuffix(".service")
+    is_other_kind = name == text and re.search(r"\.(socket|timer|target|mount|slice|scope)$", name)
+    if is_other_kind or not re.fullmatch(r"(?![.@])[A-Za-z0-9:_.\\@-]{1,240}", name):
+        raise argparse.ArgumentTypeError(f"{text!r} is not the name of a service, such as nginx")
+    if name == "itt-collector":
+        raise argparse.ArgumentTypeError("the daemon does not collect itself")
+    return f"{name}.service"
+
+
+def add(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--target",
+        metavar="SERVICE",
+        type=_service,
+        action="append",
+        default=[],
+        help="also make this service report, from its next start (repeatable)",
+    )
+    parser.add_argument(
+        "--no-malloc", action="store_true", help="record only those services' ITT calls"
+    )
+    shared.add_sample_bytes(parser, "512K, or 0 with --no-malloc")
+    parser.add_argument(
+        "--remove", action="store_true", help="undo it all; with --target, only those drop-ins"
+    )
+    parser.add_argument("--dry-run", action="store_true", help="only show what would change")
+    parser.add_argument(
+        "--root",
+        metavar="DIR",
+        type=values.folder,
+        default="/",
+        help="write the files under this folder, as for an image, and start nothing",
+    )

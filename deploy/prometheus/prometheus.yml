@@ -1,0 +1,13 @@
+# A whole configuration, for a Prometheus on the daemon's machine. To add the daemon to one that
+# you have, copy rule_files and the job. The job's name is in the rule for a daemon that is down.
+global:
+  scrape_interval: 30s
+  evaluation_interval: 30s
+
+rule_files:
+  - rules.yml
+
+scrape_configs:
+  - job_name: itt-collector
+    static_configs:
+      - targets: ["127.0.0.1:10770"]

@@ -1,0 +1,107 @@
+# No rule adds domains together: a pool's blocks lie inside the slab that it took from malloc.
+groups:
+  - name: itt-collector
+    rules:
+      - record: program_domain:itt_heap_live_bytes:sum
+        expr: sum by (job, program, domain) (itt_heap_live_bytes)
+      - record: instance_program_domain:itt_heap_allocated_bytes:rate5m
+        expr: rate(itt_heap_allocated_bytes_total[5m])
+
+      # Load makes peaks, and a leak raises the floor between them. So growth is that of the floor.
+      - record: instance_program_domain:itt_heap_live_bytes:min30m
+        expr: min_over_time(itt_heap_live_bytes[30m])
+      - record: instance_program_domain:itt_heap_live_bytes:growth1h
+        expr: |
+          instance_program_domain:itt_heap_live_bytes:min30m
+          - instance_program_domain:itt_heap_live_bytes:min30m offset 1h
+      - record: instance_program_domain:itt_heap_live_bytes:growth3h
+        expr: |
+          instance_program_domain:itt_heap_live_bytes:min30m
+          - instance_program_domain:itt_heap_live_bytes:min30m offset 3h
+      - record: instance_program:itt_untracked_bytes:min30m
+        expr: min_over_time(itt_untracked_bytes[30m])
+      - record: instance_program:itt_untracked_bytes:growth1h
+        expr: |
+          instance_program:itt_untracked_bytes:min30m
+          - instance_program:itt_untracked_bytes:min30m offset 1h
+      - record: instance_program:itt_untracked_bytes:growth3h
+        expr: |
+          instance_program:itt_untracked_bytes:min30m
+          - instance_program:itt_untracked_bytes:min30m offset 3h
+      - record: instance_program:itt_processes:growth3h
+        expr: min_over_time(itt_processes[30m]) - min_over_time(itt_processes[30m] offset 3h)
+      # The standard error of a sampled figure; 0 for an exact one.
+      - record: instance_program_domain:itt_heap_live_bytes:error
+        expr: |
+          sqrt(itt_heap_live_bytes * ignoring (domain) group_left itt_heap_sample_interval_bytes)
+
+      # Growth in each of three hours, which is not slowing down as a cache's does, and which
+      # neither sampling nor more workers explain.
+      - alert: IttHeapGrowsSteadily
+        expr: |
+          instance_program_domain:itt_heap_live_bytes:growth1h > 2^20
+          and instance_program_domain:itt_heap_live_bytes:growth1h offset 1h > 2^20
+          and instance_program_domain:itt_heap_live_bytes:growth1h offset 2h > 2^20
+          and instance_program_domain:itt_heap_live_bytes:growth1h
+            > 0.7 * instance_program_domain:itt_heap_live_bytes:growth3h / 3
+          unless instance_program_domain:itt_heap_live_bytes:growth3h
+            < 2 * instance_program_domain:itt_heap_live_bytes:error
+          unless ignoring (domain) instance_program:itt_processes:growth3h > 0
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: "The heap of {{ $labels.program }} on {{ $labels.instance }} keeps growing"
+          description: >-
+            Its domain {{ $labels.domain }} gained {{ $value | humanize1024 }}B in the last hour.
+            itt_heap_site_live_bytes shows where it was allocated.
+
+      # The same, unless the heap grows faster: the allocator's own overhead grows with a leak.
+      - alert: IttMemoryGrowsOutsideHeap
+        expr: |
+          instance_program:itt_untracked_bytes:growth1h > 4 * 2^20
+          and instance_program:itt_untracked_bytes:growth1h offset 1h > 4 * 2^20
+          and instance_program:itt_untracked_bytes:growth1h offset 2h > 4 * 2^20
+          and instance_program:itt_untracked_bytes:growth1h
+            > 0.7 * instance_program:itt_untracked_bytes:growth3h / 3
+          unless instance_program:itt_untracked_bytes:growth3h
+            < 2 * max without (domain) (instance_program_domain:itt_heap_live_bytes:error)
+          unless instance_program:itt_untracked_bytes:growth3h
+            < max without (domain) (instance_program_domain:itt_heap_live_bytes:growth3h)
+          unless instance_program:itt_processes:growth3h > 0
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.program }} on {{ $labels.instance }} grows outside its heap"
+          description: >-
+            Resident memory outside the tracked heap gained {{ $value | humanize1024 }}B in the
+            last hour. Look for fragmentation, raw mmap, threads or another allocator.
+
+      # increase() cannot see what a program lost before its first scrape; the second half does.
+      - alert: IttEventsLost
+        expr: |
+          increase(itt_events_lost_total[15m]) > 0
+          or (
+            itt_events_lost_total > 0
+            unless last_over_time(itt_events_lost_total[1h] offset 15m)
+            and on (job, instance) up offset 15m == 1
+          )
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.program }} on {{ $labels.instance }} lost heap events"
+          description: >-
+            The daemon fell behind or /dev/shm was full. An exact process stays incomplete until it
+            restarts; a sampled one loses only history.
+
+      - alert: IttCollectorDown
+        expr: up{job="itt-collector"} == 0 or absent(up{job="itt-collector"})
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: 'itt-collector cannot be scraped on {{ or $labels.instance "any machine" }}'
+          description: >-
+            Its targets run on, but no other alert can fire for them. See
+            `journalctl -u itt-collector`.
