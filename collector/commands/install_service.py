@@ -2,6 +2,8 @@
 
 import argparse
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 from collector import configuration
@@ -32,7 +34,14 @@ def _check_targets(changes: Changes, targets: list[str]) -> None:
             say(message)
 
 
-def _warn_of_other_owners() -> None:
+def _check_installation() -> None:
+    if subprocess.run(
+        [sys.executable, "-I", "-c", "import collector"], capture_output=True
+    ).returncode:
+        raise UserError(
+            "the service cannot use a package in a user's folder or on PYTHONPATH; "
+            "install it in a virtual environment"
+        )
     for folder in units.installation():
         status = folder.stat()
         if status.st_uid or status.st_mode & 0o002:
@@ -55,7 +64,7 @@ def _install(changes: Changes, options: argparse.Namespace) -> None:
     space = Namespace(os.environ.get(VARIABLE) or units.installed_namespace(root))
     unit = units.daemon_unit(space)
     _check_targets(changes, options.target)
-    _warn_of_other_owners()
+    _check_installation()
     if under(root, places.UNIT).is_symlink():
         raise UserError(f"{places.UNIT} is masked, or a link; remove it first")
     if not under(root, configuration.SERVICE_FILE).exists():
@@ -133,6 +142,8 @@ def main(options: argparse.Namespace) -> int:
     # Every user's processes must be able to load the agent.
     os.umask(0o022)
     changes = Changes(Path(options.root).resolve(), is_dry_run=options.dry_run)
+    if changes.root == Path("/") and os.geteuid() and not options.dry_run:
+        raise UserError("this needs root; --dry-run shows what it would do")
     if options.remove:
         _remove(changes, options.target)
     else:

@@ -24,8 +24,7 @@ class Changes:
         try:
             yield not self.is_dry_run
         except OSError as error:
-            hint = "; run this as root" * (isinstance(error, PermissionError) and os.geteuid() != 0)
-            raise UserError(f"cannot {verb} {what}: {reason(error)}{hint}") from error
+            raise UserError(f"cannot {verb} {what}: {reason(error)}") from error
         print("would " * self.is_dry_run + printable(f"{verb} {what}"), flush=True)
 
     def write(self, path: Path, data: bytes, *, show: bool = False) -> None:

@@ -17,7 +17,7 @@ _PRIVATE_FOLDERS = ("/tmp", "/var/tmp")
 _OBSTACLES = {
     "RootDirectory": f"{places.AGENT} must exist inside its root, or ITT calls can crash it",
     "RootImage": f"{places.AGENT} must exist inside its root, or ITT calls can crash it",
-    "SystemCallFilter": "unless that allows @system-service, check it against the agent's calls",
+    "SystemCallFilter": "make sure that it allows the agent's calls, or the service may be killed",
 }
 
 
@@ -90,7 +90,7 @@ def drop_in(
 def obstacles(root: Path, service: str, *, malloc: bool) -> Iterator[str]:
     overruled = f"{service} sets LD_PRELOAD where it outranks ours; put {places.AGENT} first in it"
     for key, value, is_after_ours in existing.assignments(root, service):
-        if key in _OBSTACLES and value:
+        if key in _OBSTACLES and value and not value.startswith("@system-service"):
             yield f"{service} has {key}: {_OBSTACLES[key]}"
         variables = existing.environment_file(root, value) if key == "EnvironmentFile" else ""
         if malloc and re.search(r"(?m)^\s*LD_PRELOAD\s*=", variables):
