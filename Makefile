@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 ITTAPI := build/ittapi
-PACKAGE := pyproject.toml meson.build meson.options $(shell find collector -type f ! -name '*.pyc')
+PACKAGE := pyproject.toml meson.build meson.options $(shell find collector deploy -type f ! -name '*.pyc')
 C_SOURCES := $(shell find collector examples tests -name '*.[ch]' -o -name '*.cc')
 WARNINGS := -Wall -Wextra -Werror
 

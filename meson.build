@@ -140,6 +140,7 @@ python.extension_module(
   'collector/engine/reader.c',
   'collector/engine/records.c',
   'collector/engine/sample_scan.c',
+  'collector/engine/site_rows.c',
   'collector/engine/snapshot.c',
   'collector/engine/spool.c',
   install: true,

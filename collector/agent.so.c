@@ -5,7 +5,7 @@
 #include "agent/accesses.h"
 #include "agent/itt_spellings.h"
 #include "agent/loader.h"
-#include "agent/writer.h"
+#include "agent/trace.h"
 
 /* Some hosts emit nothing unless these two answer. */
 static const char *itt_api_version(void) { return "itt-collector " ITT_COLLECTOR_VERSION; }
@@ -135,6 +135,7 @@ EXPORT void __itt_api_init(struct itt_host *host, int groups UNUSED) {
     if (!host || memcmp(host->magic, ITT_HOST_MAGIC, sizeof host->magic) != 0) return;
     /* When preloaded, a host's constructor can run before ours. */
     session_prepare();
+    add_relaxed(&trace_handshakes, 1);
     bool lists_counters = false, lists_contexts = false;
     for (struct itt_function_slot *slot = host->functions; slot && slot->name; slot++) {
         void *function = served_function(slot->name);

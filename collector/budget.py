@@ -32,6 +32,7 @@ class Budget(NamedTuple):
     sites: int
     processes: int
     retention: Retention
+    history_bytes: int = 0
 
 
 def _cgroup_limits() -> Iterator[int]:
@@ -66,6 +67,7 @@ def share_out(memory_bytes: int, most_retained: Retention) -> Budget:
         memory_bytes,
         block_bytes=spare // 2,
         sites=spare // 4 // _BYTES_PER_SITE,
+        history_bytes=spare // 16,  # of the sites' share, whose copies are there only for a moment
         processes=max(1, min(MOST_PROCESSES, descriptors, spare // 8 // _BYTES_PER_PROCESS)),
         retention=most_retained._replace(records=records),
     )

@@ -40,6 +40,9 @@ def check_values(report: Report) -> None:
         ):
             raise ValueError("a task is at an address that is not listed")
         times = [notice.seconds for notice in process.notices]
+        if any(len(p.slots) % 4 or 2 * len(p.slots) != len(p.held_bytes) for p in process.history):
+            raise ValueError("a point in the history is malformed")
+        times += [process.seconds, *(point.seconds for point in process.history)]
         times += [record.seconds for record in process.records]
         times += [record.baseline_seconds for record in process.records]
         times += [m.loaded_seconds or 0 for m in process.modules]

@@ -48,11 +48,13 @@ def resume(state: StateFile, tracker: Tracker, programs: Programs, symbolizer: S
     for process in books.ended:
         symbolizer.learn(process)
         tracker.remember(process)
+    targets = {target.id: target for target in tracker.targets}
     engines = {target.id: target.segment.engine for target in tracker.targets}
     restored = set()
     for process, ledger in books.running:
         symbolizer.learn(process)
         if process.id in engines:
+            targets[process.id].history.points = list(process.history)
             if engines[process.id].restore(ledger):
                 restored.add(process.id)
         elif not tracker.is_waiting(process.id):

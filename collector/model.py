@@ -47,6 +47,7 @@ class Heap(NamedTuple):
     size_sum: int
     lifetime_sum: float
     anomaly_stacks: tuple[int, ...]  # an example for each of ANOMALY_KINDS
+    id: int = 0  # in the segment
 
 
 class Profile(NamedTuple):
@@ -89,6 +90,10 @@ class Site(NamedTuple):
     profile: Profile | None = None
     accesses_are_counted: bool = False  # otherwise the profile's last nine fields mean nothing
     task: str | None = None  # the innermost ITT task of the allocating thread
+    slot: int = 0  # by which the history knows it
+    # When its live blocks were allocated, since the process's start. The mean is by bytes.
+    mean_birth_ms: int | None = None
+    first_birth_ms: int | None = None
 
 
 class RecordPart(NamedTuple):
@@ -215,6 +220,20 @@ class Notice(NamedTuple):
     value: int | float | None
 
 
+class Point(NamedTuple):
+    """A moment in a process's history."""
+
+    seconds: float  # since its start
+    resident_bytes: int | None
+    live_bytes: tuple[int, ...]  # by heap id, like the next
+    unverified_bytes: tuple[int, ...]
+    # Rising slots of sites in 32 bits each, and what each held, live or unverified, in 64.
+    slots: bytes = b""
+    held_bytes: bytes = b""
+    floor: int = 0  # no site that is left out held more
+    follows_gap: bool = False
+
+
 class Process(NamedTuple):
     id: str
     pid: int
@@ -251,6 +270,8 @@ class Process(NamedTuple):
     spans: tuple[Span, ...] = ()
     span_anomalies: tuple[int, ...] = ()  # by SPAN_ANOMALY_KINDS
     histograms: tuple[Histogram, ...] = ()
+    history: tuple[Point, ...] = ()
+    seconds: float = 0.0  # its age, at its end or when this was taken
 
     @property
     def running(self) -> bool:

@@ -3,9 +3,10 @@
 import itertools
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
+from collector.holdings import Holdings
 from collector.metrics import Labels, is_total
 from collector.model import OTHER, Process
 from collector.series import (
@@ -15,6 +16,7 @@ from collector.series import (
     Series,
     as_label,
     gauges_of,
+    holdings_gauges,
     in_published_units,
     new_series,
     totals_of,
@@ -130,14 +132,18 @@ class Programs:
             totals[metric][labels] += value
         return totals
 
-    def series(self, running: Iterable[Process]) -> Series:
+    def series(self, running: Iterable[Process], holdings: Mapping[str, Holdings]) -> Series:
+        """`holdings` are by process id."""
         series, by_program = new_series(), self._by_program(running)
         for name, program in self._programs.items():
             totals = self._current_totals(name, by_program[name])
             self.has_unsaved_totals |= totals != program.published_totals
             program.published_totals = totals
             gauges = gauges_of(program, by_program[name])
-            for metric, labels, value in itertools.chain(_samples(totals), gauges):
+            held = holdings_gauges(
+                program, [holdings[p.id] for p in by_program[name] if p.id in holdings]
+            )
+            for metric, labels, value in itertools.chain(_samples(totals), gauges, held):
                 series[metric][name, *labels] += value
         return in_published_units(series)
 

@@ -9,10 +9,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+from collector.holdings import ByDomain, Holdings
 from collector.metrics import HISTOGRAM_BOUNDS, Labels
 from collector.model import ANOMALY_KINDS, OTHER, RECORD_KINDS, Process, Span
 from collector.spans import span_anomalies
-from collector.stacks import Stacks
 from collector.text import printable
 
 MOST_DOMAINS = 32
@@ -20,7 +20,6 @@ MOST_COUNTERS = 512
 MOST_SPANS = 256
 MOST_SITES = 10
 MOST_TASKS = 20
-LONGEST_SITE_NAME = 200
 
 # Times are added up as whole nanoseconds. A sum of floats depends on their order, so it could
 # fall by a rounding step when a process ends, which Prometheus would take for a reset.
@@ -167,34 +166,23 @@ def _heap_gauges(program: Program, processes: list[Process]) -> Iterator[Sample]
         yield "itt_heap_peak_bytes", domain, peak
 
 
-def _site_gauges(program: Program, processes: list[Process]) -> Iterator[Sample]:
-    live: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
-    for process in processes:
-        stacks = Stacks(process)
-        for site in process.sites:
-            if name := stacks.site_name(site.stack):
-                live[site.domain][name[:LONGEST_SITE_NAME]] += site.figures.live_bytes
-    for domain, by_name in live.items():
+def _merged(program: Program, parts: list[ByDomain]) -> dict[Labels, dict[str, int]]:
+    merged: dict[Labels, dict[str, int]] = {}
+    for name, sums in (item for part in parts for item in part.items()):
+        if earlier := merged.get(domain := program.domain(name)):
+            sums = earlier | {key: earlier.get(key, 0) + size for key, size in sums.items()}
+        merged[domain] = sums
+    return merged
+
+
+def holdings_gauges(program: Program, holdings: list[Holdings]) -> Iterator[Sample]:
+    for domain, by_name in _merged(program, [h.by_site for h in holdings]).items():
         for name in heapq.nlargest(MOST_SITES, by_name, key=by_name.__getitem__):
-            yield (
-                "itt_heap_site_live_bytes",
-                (*program.domain(domain), as_label(name)),
-                by_name[name],
-            )
-
-
-def _task_gauges(program: Program, processes: list[Process]) -> Iterator[Sample]:
-    live: dict[Labels, dict[str, int]] = defaultdict(lambda: defaultdict(int))
-    for site in (site for process in processes if process.spans for site in process.sites):
-        if site.task is not None:
-            live[program.domain(site.domain)][as_label(site.task)] += site.figures.live_bytes
-    for domain, by_task in live.items():
+            yield "itt_heap_site_live_bytes", (*domain, as_label(name)), by_name[name]
+    for domain, by_task in _merged(program, [h.by_task for h in holdings]).items():
         for rank, task in enumerate(sorted(by_task, key=by_task.__getitem__, reverse=True)):
-            yield (
-                "itt_heap_task_live_bytes",
-                (*domain, task if rank < MOST_TASKS else OTHER),
-                by_task[task],
-            )
+            label = as_label(task) if rank < MOST_TASKS else OTHER
+            yield "itt_heap_task_live_bytes", (*domain, label), by_task[task]
 
 
 def _span_gauges(program: Program, processes: list[Process]) -> Iterator[Sample]:
@@ -248,8 +236,6 @@ def _process_gauges(program: Program, processes: list[Process]) -> Iterator[Samp
 def gauges_of(program: Program, running: list[Process]) -> Iterator[Sample]:
     for gauges in (
         _heap_gauges,
-        _site_gauges,
-        _task_gauges,
         _span_gauges,
         _record_gauges,
         _counter_gauges,

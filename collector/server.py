@@ -24,12 +24,16 @@ from collector.budget import Budget
 from collector.engine import Pump, SiteDetail, set_allowance
 from collector.exits import ExitArchive, last_exit_among, last_exit_in
 from collector.health import Health
+from collector.history import outline, sites_per_history
+from collector.holdings import Holdings
+from collector.layout import Table
 from collector.model import Process, Report
 from collector.namespace import SHM_FOLDER, Namespace
+from collector.program_names import ProgramNames
 from collector.programs import Programs
 from collector.saved_state import StateFile
 from collector.series import Series
-from collector.spans import has_unnamed_functions, with_function_names
+from collector.spans import has_unnamed_functions, with_function_names, with_task_names
 from collector.switching import switch
 from collector.symbols.client import Symbolizer
 from collector.target import Target
@@ -47,7 +51,10 @@ _ROUND_SECONDS = 0.25
 _QUIET_ROUND_SECONDS = 1.0
 _SCRAPE_SYMBOL_WAIT_SECONDS = 1.0
 _FUNCTION_WAIT_SECONDS = 3.0
+_MANY_SITES = 5000
 _GIL_TURN_SECONDS = 0.001
+# The pump never waits for anything. One snapshot of a huge process can take many seconds.
+_PUMP_STALL_SECONDS, _BOOKKEEPER_STALL_SECONDS = 5, 60
 
 
 def _lacks_symbols(process: Process) -> bool:
@@ -61,16 +68,20 @@ class Daemon:
         budget: Budget,
         debug_folders: list[str],
         exits: ExitArchive | None = None,
+        names: ProgramNames | None = None,
     ) -> None:
         """With `exits`, its state directory also holds the saved state."""
         set_allowance(budget.block_bytes, budget.sites)
         self._pump = Pump(_EVENTS_PER_TURN, _SHORTEST_NAP_NS, _LONGEST_NAP_NS)
         self._pump_thread = threading.Thread(target=self._pump.run, name="pump")
-        self._tracker = Tracker(namespace, self._pump, budget, self._on_ended)
+        self._tracker = Tracker(namespace, self._pump, budget, self._on_ended, names)
         self._programs = Programs()
         self._exits = exits
+        self._function_lookup: concurrent.futures.Future[None] | None = None
+        self._history_bytes = budget.history_bytes
         self._stirred = asyncio.Event()
-        self._state = StateFile(exits.state_folder, namespace.name) if exits else None
+        names = self._tracker.names
+        self._state = StateFile(exits.state_folder, namespace.name, names) if exits else None
         self._awaiting_symbols: deque[Process] = deque(maxlen=budget.retention.processes)
         self._bookkeeper = ThreadPoolExecutor(1, "bookkeeper")
         self._symbols_thread = ThreadPoolExecutor(1, "symbols")
@@ -83,10 +94,11 @@ class Daemon:
     def _on_ended(self, process: Process) -> None:
         """The capture is written at once, in case we are killed before the names are in."""
         named = self._named(process)
-        if has_unnamed_functions(named) and not self._tracker.is_closing:
+        is_worker_free = not self._function_lookup or self._function_lookup.done()
+        if has_unnamed_functions(named) and not self._tracker.is_closing and is_worker_free:
             # Its totals go under these names for good, so they are worth a short wait.
-            lookup = self._symbols_thread.submit(self.symbolizer.fetch, process)
-            concurrent.futures.wait([lookup], _FUNCTION_WAIT_SECONDS)
+            self._function_lookup = self._symbols_thread.submit(self.symbolizer.fetch, process)
+            concurrent.futures.wait([self._function_lookup], _FUNCTION_WAIT_SECONDS)
             named = self._named(process)
         self._programs.retire(named)
         if self._exits:
@@ -117,6 +129,11 @@ class Daemon:
 
         return asyncio.wrap_future(self._symbols_thread.submit(fetch))
 
+    async def _look_again(self, processes: list[Process]) -> None:
+        await self._look_up(processes, look_again=True)
+        for target in self._tracker.targets:
+            target.site_names.may_be_outdated = True
+
     def _finish_ended(self) -> None:
         for _ in range(len(self._awaiting_symbols)):
             process = self._awaiting_symbols.popleft()
@@ -139,10 +156,25 @@ class Daemon:
         if self._state and self._programs.has_unsaved_totals:
             self._state.save_totals(self._programs.saved())
 
+    def _holdings(self, target: Target) -> tuple[Process, Holdings]:
+        process, table = target.tabulated(SiteDetail.LIVE)
+        if has_unnamed_functions(process):
+            annotated = self.symbolizer.annotate(process)
+            process, table = with_function_names(annotated), with_task_names(table, annotated)
+        return process, target.site_names.holdings(process, table, self.symbolizer.annotate)
+
     def _survey(self) -> None:
         self._save_totals()
-        for target in self._tracker.targets:
-            target.measure_residence()
+        targets = self._tracker.targets
+        for target in targets:
+            target.survey(sites_per_history(self._history_bytes, len(targets)))
+            if (
+                target.segment.record_count(Table.SITES)
+                > target.site_names.sites_seen + _MANY_SITES
+            ):
+                # Ahead of the next scrape, which would have to name them all.
+                target.site_names.sites_seen = target.segment.record_count(Table.SITES)
+                self._holdings(target)
         self._health.watch_shm()
         if self._exits:
             self._exits.expire()
@@ -203,7 +235,11 @@ class Daemon:
                 self._tracker.close()
 
     def is_draining(self) -> bool:
-        return self._pump_thread.is_alive()
+        return (
+            self._pump_thread.is_alive()
+            and self._pump.stalled_seconds() < _PUMP_STALL_SECONDS
+            and self._tracker.stalled_seconds() < _BOOKKEEPER_STALL_SECONDS
+        )
 
     def before_retiring(self, look: Callable[[Target, Process], None]) -> None:
         """`look` gets each ended process in the bookkeeper, while its blocks can still be read."""
@@ -219,7 +255,14 @@ class Daemon:
             processes = [*tracker.ended, *tracker.running(SiteDetail.NONE)]
             processes.sort(key=lambda process: process.started_at)
             brief = tuple(
-                process._replace(sites=(), frames=b"", locations=(), records=(), notices=())
+                process._replace(
+                    sites=(),
+                    frames=b"",
+                    locations=(),
+                    records=(),
+                    notices=(),
+                    history=outline(process.history),
+                )
                 for process in processes
             )
             return Report(time.time(), brief, tracker.counts["omitted"])
@@ -234,9 +277,12 @@ class Daemon:
         """Accounts for every process that has ended, symbols included."""
         await self._look_up(await self._with_current_books(self._tracker.with_new_locations))
 
-    async def report(self) -> Report:
+    async def report(self, only: str | None = None) -> Report:
+        """Given a running process's id, it spares the work on all others, which may be large."""
+
         def take() -> Report:
-            processes = [*self._tracker.ended, *self._tracker.running(SiteDetail.ALL)]
+            named = [t.snapshot(SiteDetail.ALL) for t in self._tracker.targets if t.id == only]
+            processes = named or [*self._tracker.ended, *self._tracker.running(SiteDetail.ALL)]
             processes.sort(key=lambda process: process.started_at)
             return Report(time.time(), tuple(processes), self._tracker.counts["omitted"])
 
@@ -244,18 +290,17 @@ class Daemon:
             return report._replace(processes=tuple(map(self._named, report.processes)))
 
         report = await self._with_current_books(take)
-        await self._look_up(list(report.processes), look_again=True)
+        await self._look_again(list(report.processes))
         return await asyncio.to_thread(annotate)
 
     async def outline(self) -> list[Process]:
         """Every process, without its sites."""
         return await self.inspect(lambda books: [*books.ended, *books.running(SiteDetail.NONE)])
 
-    async def with_task_names(self, process: Process) -> Process:
-        if has_unnamed_functions(process):
-            await self._look_up([process])
-            return self._named(process)
-        return process
+    async def with_symbols(self, process: Process, patience: float | None = None) -> Process:
+        """Those that are found within so many seconds. Its tasks keep their addresses."""
+        await asyncio.wait([self._look_up([process])], timeout=patience)
+        return await asyncio.to_thread(self.symbolizer.annotate, process)
 
     async def last_exit(self, program: str) -> Report:
         """It has no process if none of that name is known to have ended."""
@@ -269,8 +314,9 @@ class Daemon:
 
     async def series(self) -> Series:
         def measure() -> Series:
-            running = list(map(self._named, self._tracker.running(SiteDetail.LIVE)))
-            series = self._programs.series(running)
+            taken = list(map(self._holdings, self._tracker.targets))
+            running = [process for process, _ in taken]
+            series = self._programs.series(running, {process.id: held for process, held in taken})
             # Before they are published, so that the next daemon never starts below them.
             self._save_totals()
             return series | self._health.series(running, drain_lag)

@@ -8,6 +8,7 @@ from collections import Counter
 from collector import layout
 from collector.model import OTHER, SPAN_ANOMALY_KINDS, Location, Module, Process, Span
 from collector.ring import Segment
+from collector.site_table import SiteTable
 from collector.stacks import short_function
 
 _RECORD = struct.Struct(f"4I{layout.SPAN_VALUES}Q")
@@ -59,20 +60,26 @@ def has_unnamed_functions(process: Process) -> bool:
     return any(span.location is not None for span in process.spans)
 
 
-def with_function_names(process: Process) -> Process:
-    """Names the tasks whose functions have been looked up."""
+def function_names(process: Process) -> dict[str | None, str]:
+    """By the addresses that stand in for them, of the tasks whose functions have been looked up."""
     names: dict[str | None, str] = {}
+    for span in process.spans:
+        if (
+            span.location is not None
+            and (symbols := process.locations[span.location].symbols) is not None
+        ):
+            function = symbols[-1].function if symbols else None
+            names[span.name] = short_function(function) if function else span.name
+    return names
 
-    def named(span: Span) -> Span:
-        if span.location is None or (symbols := process.locations[span.location].symbols) is None:
-            return span
-        function = symbols[-1].function if symbols else None
-        names[span.name] = short_function(function) if function else span.name
-        return span._replace(name=names[span.name], location=None)
 
-    spans = tuple(map(named, process.spans))
-    if not names:
+def with_function_names(process: Process) -> Process:
+    if not (names := function_names(process)):
         return process
+    spans = tuple(
+        s._replace(name=names[s.name], location=None) if s.name in names else s
+        for s in process.spans
+    )
     sites = (site._replace(task=names.get(site.task, site.task)) for site in process.sites)
     records = (
         record._replace(
@@ -81,6 +88,11 @@ def with_function_names(process: Process) -> Process:
         for record in process.records
     )
     return process._replace(spans=spans, sites=tuple(sites), records=tuple(records))
+
+
+def with_task_names(table: SiteTable, process: Process) -> SiteTable:
+    names = function_names(process)
+    return table._replace(tasks=[names.get(task, task) for task in table.tasks]) if names else table
 
 
 def unfinished(span: Span, process: Process) -> int:

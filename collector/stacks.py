@@ -103,13 +103,13 @@ class Stacks:
             self._expanded[location_id] = self._expand(self._process.locations[location_id])
         return self._expanded[location_id]
 
-    def _is_entry_point(self, location_id: int) -> bool:
+    def is_entry_point(self, location_id: int) -> bool:
         return bool(_ENTRY_POINT.match(self.frames_at(location_id)[-1].function or ""))
 
     def program_location_ids(self, stack: int) -> list[int]:
         """From the code that allocated, outwards."""
         ids = list(self.location_ids(stack))
-        while len(ids) > 1 and self._is_entry_point(ids[0]):
+        while len(ids) > 1 and self.is_entry_point(ids[0]):
             del ids[0]
         return ids
 
@@ -118,7 +118,7 @@ class Stacks:
 
     def _names_at(self, location_id: int) -> tuple[str, ...]:
         if location_id not in self._names:
-            frames = () if self._is_entry_point(location_id) else self.frames_at(location_id)
+            frames = () if self.is_entry_point(location_id) else self.frames_at(location_id)
             own = (frame for frame in frames if not is_library_helper(frame))
             self._names[location_id] = tuple(short_function(frame.title) for frame in own)
         return self._names[location_id]

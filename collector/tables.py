@@ -3,12 +3,13 @@
 import operator
 import struct
 from collections import defaultdict
-from typing import NamedTuple
+from ctypes import sizeof
+from typing import Literal, NamedTuple
 
 from collector import layout
 from collector.layout import Table
 from collector.model import OTHER, Bin, Context, Counter, Histogram, Location, Module, Thread
-from collector.ring import Segment
+from collector.ring import Segment, unpack
 
 _VALUE_FORMATS = {
     layout.Counter.U64: "<Q",
@@ -60,10 +61,26 @@ class Tables(NamedTuple):
     histograms: tuple[Histogram, ...] = ()
 
 
-class CallTree(NamedTuple):
-    sites: bytes  # layout.SiteRecord
-    frames: bytes
-    locations: tuple[Location, ...]
+class CallTree:
+    def __init__(self, sites: bytes, frames: bytes, locations: tuple[Location, ...]) -> None:
+        self.frames, self.locations = frames, locations
+        self._sites = memoryview(sites)
+
+    def _field(self, ids: list[int], offset: int, code: Literal["I", "H"]) -> list[int]:
+        """0 for a site that has no record."""
+        width = struct.calcsize(code)
+        column = self._sites.cast(code)[offset // width :: sizeof(layout.SiteRecord) // width]
+        count = len(column)
+        return [column[id_] if id_ < count else 0 for id_ in ids]
+
+    def stacks(self, sites: list[int]) -> list[int]:
+        return self._field(sites, layout.SiteRecord.frame.offset, "I")
+
+    def tasks(self, sites: list[int]) -> list[int]:
+        return self._field(sites, layout.SiteRecord.task.offset, "I")
+
+    def flags(self, sites: list[int]) -> list[int]:
+        return self._field(sites, layout.SiteRecord.flags.offset, "H")
 
 
 def counter_value(type_name: str, bits: int) -> int | float:
@@ -235,11 +252,27 @@ def read_tables(segment: Segment) -> Tables:
     )
 
 
-def read_locations(segment: Segment, tables: Tables) -> tuple[Location, ...]:
-    positions = {id_: position for position, id_ in enumerate(tables.modules)}
-    return tuple(
-        Location(positions[record.module], (record.address - tables.biases[record.module]) % _WORD)
-        if record.module in positions
-        else Location(None, None, ())
-        for record in segment.records(Table.LOCATIONS, layout.LocationRecord)
-    )
+class Locations:
+    """Decodes only the records that are new."""
+
+    def __init__(self) -> None:
+        self._packed = b""
+        self._module_ids: list[int] = []
+        self._decoded: tuple[Location, ...] = ()
+
+    def read(self, segment: Segment, tables: Tables) -> tuple[Location, ...]:
+        packed, module_ids = segment.table_bytes(Table.LOCATIONS), list(tables.modules)
+        # A record may have been read while it, or its module's, was still being written.
+        if module_ids != self._module_ids or not packed.startswith(self._packed):
+            self._packed, self._decoded = b"", ()
+        positions = {id_: position for position, id_ in enumerate(module_ids)}
+        self._decoded += tuple(
+            Location(
+                positions[record.module], (record.address - tables.biases[record.module]) % _WORD
+            )
+            if record.module in positions
+            else Location(None, None, ())
+            for record in unpack(packed[len(self._packed) :], layout.LocationRecord)
+        )
+        self._packed, self._module_ids = packed, module_ids
+        return self._decoded

@@ -2,8 +2,9 @@
 
 import contextlib
 import functools
+import itertools
+import operator
 import time
-from ctypes import sizeof
 
 from collector import completeness, estimates, layout, residence
 from collector.engine import (
@@ -12,7 +13,12 @@ from collector.engine import (
     FoldedRecord,
     SampledSite,
     SiteDetail,
+    SiteRows,
+    site_id,
+    slot_of,
 )
+from collector.history import FEWEST_SITES, History, narrowed
+from collector.holdings import SiteNames
 from collector.layout import Event, Table
 from collector.model import (
     LATEST_DATE,
@@ -28,19 +34,13 @@ from collector.model import (
     without_certainty,
 )
 from collector.ring import Segment, SegmentError, unpack
+from collector.site_table import SiteTable
 from collector.spans import read_spans
-from collector.tables import CallTree, Tables, counter_value, read_locations, read_tables
+from collector.tables import CallTree, Locations, Tables, counter_value, read_tables
 
 _NO_TREE = CallTree(b"", b"", ())
 _COUNTER_EVENTS = (Event.COUNTER_CREATE, Event.COUNTER_SET, Event.COUNTER_DESTROY)
 _MODULE_EVENTS = (Event.MODULE_LOAD, Event.MODULE_UNLOAD)
-
-
-def _site_record(tree: CallTree, site: int) -> layout.SiteRecord:
-    size = sizeof(layout.SiteRecord)
-    if (site + 1) * size > len(tree.sites):
-        return layout.SiteRecord()
-    return layout.SiteRecord.from_buffer_copy(tree.sites, site * size)
 
 
 class Target:
@@ -53,7 +53,10 @@ class Target:
         self._tables = Tables(segment.header, {}, {}, {}, {})
         self._table_damage: str | None = None
         self._spans: dict[int, Span] = {}
+        self._locations = Locations()
         self._locations_seen = 1
+        self.history = History()
+        self.site_names = SiteNames()
         self._sampled: list[SampledSite] = []
         self._last_resident_bytes: int | None = None
 
@@ -75,7 +78,7 @@ class Target:
             tree = CallTree(
                 self.segment.table_bytes(Table.SITES) if with_stacks else b"",
                 self.segment.table_bytes(Table.FRAMES) if with_stacks else b"",
-                read_locations(self.segment, self._tables),
+                self._locations.read(self.segment, self._tables),
             )
             modules = tuple(self._tables.modules.values())
             self._spans = read_spans(self.segment, tree.locations, modules, span_records)
@@ -105,8 +108,9 @@ class Target:
     def _domain(self, heap: int) -> str:
         return self._tables.heaps[heap].domain if heap in self._tables.heaps else OTHER
 
-    def _task(self, site: layout.SiteRecord) -> str | None:
-        return self._spans[site.task].name if site.task in self._spans else None
+    def _tasks(self, tree: CallTree, sites: list[int]) -> list[str | None]:
+        names = {id_: span.name for id_, span in self._spans.items()}
+        return list(map(names.get, tree.tasks(sites))) if names else [None] * len(sites)
 
     def _heap(self, id_: int, folded: Folded, tree: CallTree) -> Heap:
         heap, tally = folded.heaps.get(id_, NOTHING_FOLDED), self._tables.heaps.get(id_)
@@ -125,43 +129,61 @@ class Target:
             failed_allocations=tally.failures if tally else 0,
             size_sum=heap.figures.allocated_bytes,
             lifetime_sum=heap.lifetime_sum,
-            anomaly_stacks=tuple(_site_record(tree, site).frame for site in heap.example_sites),
+            anomaly_stacks=tuple(tree.stacks(list(heap.example_sites))),
+            id=id_,
         )
 
-    def _sites(self, folded: Folded, tree: CallTree, detail: SiteDetail) -> tuple[Site, ...]:
-        sites, found = [], folded.sites
+    def _sites(
+        self, folded: Folded, tree: CallTree, detail: SiteDetail, only: int | None
+    ) -> tuple[Site, ...]:
+        found = folded.sites
         if self.segment.header.sample_bytes and detail != SiteDetail.NONE:
-            found = estimates.sites(found, self._sampled)
-        is_counted = completeness.counts_accesses(self._tables.header, folded)
-        for site in found:
-            record = _site_record(tree, site.id)
-            truncated = bool(record.flags & layout.SITE_TRUNCATED)
-            domain, task = self._domain(site.heap), self._task(record)
-            sites.append(
-                Site(
-                    domain,
-                    record.frame,
-                    site.figures,
-                    truncated,
-                    site.profile,
-                    is_counted(site),
-                    task,
-                )
+            found = estimates.sites(
+                found, [s for s in self._sampled if only in (None, slot_of(s.id, s.heap))]
             )
-        return tuple(sites)
+        births: dict[int, tuple[int | None, int | None]] = {}
+        if detail == SiteDetail.ALL and any(site.figures.live_blocks for site in found):
+            rows = SiteRows.of(self._packed_rows(detail))
+            pairs = zip(
+                rows.slots, zip(rows.mean_birth_ms, rows.first_birth_ms, strict=True), strict=True
+            )
+            births = dict(itertools.compress(pairs, rows.live_blocks))
+        is_counted = completeness.counts_accesses(self._tables.header, folded)
+        ids = [site.id for site in found]
+        return tuple(
+            Site(
+                self._domain(site.heap),
+                stack,
+                site.figures,
+                bool(flags & layout.SITE_TRUNCATED),
+                site.profile,
+                is_counted(site),
+                task,
+                slot_of(site.id, site.heap),
+                *births.get(slot_of(site.id, site.heap), (None, None)),
+            )
+            for site, stack, flags, task in zip(
+                found, tree.stacks(ids), tree.flags(ids), self._tasks(tree, ids), strict=True
+            )
+        )
+
+    def _parts(self, parts: list[tuple[int, int, int, int]], tree: CallTree) -> list[RecordPart]:
+        ids = [part[0] for part in parts]
+        return [
+            RecordPart(self._domain(heap), stack, blocks, size, task)
+            for (_, heap, blocks, size), stack, task in zip(
+                parts, tree.stacks(ids), self._tasks(tree, ids), strict=True
+            )
+        ]
 
     def _record(self, record: FoldedRecord, tree: CallTree) -> Record:
-        parts = []
-        for id_, heap, blocks, size in record.parts:
-            site = _site_record(tree, id_)
-            parts.append(RecordPart(self._domain(heap), site.frame, blocks, size, self._task(site)))
         return Record(
             RECORD_KINDS[record.kind],
             self.segment.seconds_at(record.stamp),
             self.segment.seconds_at(record.baseline_stamp),
-            _site_record(tree, record.site).frame,
+            tree.stacks([record.site])[0],
             record.is_whole,
-            tuple(sorted(parts, key=lambda part: -part.bytes)),
+            tuple(sorted(self._parts(record.parts, tree), key=lambda part: -part.bytes)),
         )
 
     def _notice(self, event: layout.EventRecord) -> Notice | None:
@@ -177,7 +199,7 @@ class Target:
         kind = Event(event.kind).name.lower()
         return Notice(self.segment.seconds_at(event.stamp), kind, domain, name, value)
 
-    def _folded(self, detail: SiteDetail, running: bool) -> Folded:
+    def _folded(self, detail: SiteDetail, running: bool, only: int | None = None) -> Folded:
         engine = self.segment.engine
         engine.reader.drain()
         if detail != SiteDetail.ALL:
@@ -187,19 +209,36 @@ class Target:
             if header.exit_stamp and not running:
                 knows_cpu = header.flags & layout.SEGMENT_OBEYS_PAUSE  # both came with one release
                 return engine.folded(
-                    detail, header.exit_stamp, header.exit_cpu % 2**16 if knows_cpu else -1
+                    detail,
+                    header.exit_stamp,
+                    header.exit_cpu % 2**16 if knows_cpu else -1,
+                    only=only,
                 )
-        return engine.folded(detail, engine.stamp_now())
+        return engine.folded(detail, engine.stamp_now(), only=only)
 
-    def snapshot(self, detail: SiteDetail, *, running: bool = True) -> Process:
-        folded = self._folded(detail, running)
+    def _is_unwatched(self) -> bool:
+        return bool(self.damage()) or completeness.collection(self._tables.header) == "detached"
+
+    def snapshot(
+        self, detail: SiteDetail, *, running: bool = True, only: int | None = None
+    ) -> Process:
+        """`only` is the slot of the one site that is wanted."""
+        folded = self._folded(detail, running, only)
         # Afterwards, so that the tables hold every record that a folded event refers to.
         tree = self._read_tables(detail)
-        tables = self._tables
-        header, is_damaged = tables.header, bool(self.damage())
         notices = unpack(folded.notices, layout.EventRecord) if detail == SiteDetail.ALL else []
-        is_unwatched = is_damaged or completeness.collection(header) == "detached"
-        process = Process(
+        process = self._process(folded, tree, running=running)._replace(
+            sites=self._sites(folded, tree, detail, only),
+            notices=tuple(filter(None, map(self._notice, notices))),
+        )
+        return without_certainty(process) if self._is_unwatched() else process
+
+    def _process(self, folded: Folded, tree: CallTree, *, running: bool) -> Process:
+        """Without sites and notices."""
+        tables, points = self._tables, self.history.points
+        header, is_damaged = tables.header, bool(self.damage())
+        has_exited = header.exit_stamp and not running
+        return Process(
             id=self.id,
             pid=self.segment.header.pid,
             parent_pid=self.segment.header.parent_pid,
@@ -215,16 +254,16 @@ class Target:
             heaps=tuple(
                 self._heap(id_, folded, tree) for id_ in sorted(tables.heaps | folded.heaps)
             ),
-            sites=self._sites(folded, tree, detail),
+            sites=(),
             counters=tuple(tables.counters.values()),
             modules=tuple(tables.modules.values()),
             module_loads={s.name.lower(): header.module_loads[s] for s in layout.Source},
-            notices=tuple(filter(None, map(self._notice, notices))),
+            notices=(),
             overflows=completeness.overflows(header, folded),
             frames=tree.frames,
             locations=tree.locations,
             has_partial_history=completeness.has_partial_history(header, folded),
-            exited=None if running or is_unwatched else bool(header.exit_stamp),
+            exited=None if running or self._is_unwatched() else bool(header.exit_stamp),
             last_resident_bytes=None if running else self._last_resident_bytes,
             visible_pid=self.visible_pid if running else None,
             records=tuple(self._record(record, tree) for record in folded.records),
@@ -235,17 +274,59 @@ class Target:
             spans=tuple(self._spans.values()),
             span_anomalies=tuple(header.span_anomalies),
             histograms=tables.histograms,
+            history=tuple(points if running else narrowed(points, FEWEST_SITES)),
+            seconds=self.segment.seconds_at(header.exit_stamp) if has_exited else self._age(),
         )
-        return without_certainty(process) if is_unwatched else process
 
     def live_after(self, seconds: float) -> list[RecordPart]:
         """The live blocks that were allocated later than this after the process's start."""
         engine, tree = self.segment.engine, self._read_tables(SiteDetail.LIVE)
         stamp = self.segment.header.started_stamp + round(seconds * engine.ticks_per_second)
-        return [
-            RecordPart(self._domain(heap), _site_record(tree, site).frame, blocks, size)
-            for site, heap, blocks, size in engine.live_after(stamp)
-        ]
+        return self._parts(engine.live_after(stamp), tree)
+
+    def _packed_rows(self, detail: SiteDetail) -> bytes:
+        try:
+            return self.segment.engine.reader.site_rows(detail)
+        except ValueError:  # the segment was truncated, which reading its tables will tell
+            return b""
+
+    def tabulated(self, detail: SiteDetail) -> tuple[Process, SiteTable]:
+        """The process has its call tree, and its sites are in the table instead."""
+        folded = self._folded(
+            SiteDetail.RECORDS if detail == SiteDetail.ALL else SiteDetail.NONE, running=True
+        )
+        rows = SiteRows.of(self._packed_rows(detail))
+        tree = self._read_tables(SiteDetail.LIVE)
+        process, ids = self._process(folded, tree, running=True), list(map(site_id, rows.slots))
+        domains = [self._domain(heap) for heap in range(max(rows.heaps, default=0) + 1)]
+        columns = [column.tolist() for column in rows]
+        table = SiteTable._make(
+            (
+                columns[0],
+                list(map(domains.__getitem__, columns[1])),
+                tree.stacks(ids),
+                self._tasks(tree, ids),
+                *columns[2:],
+            )
+        )
+        if self._is_unwatched():
+            held, nothing = (
+                list(map(operator.add, table.live_bytes, table.unverified_bytes)),
+                [0] * len(ids),
+            )
+            return without_certainty(process), table._replace(
+                live_blocks=nothing, live_bytes=nothing, unverified_bytes=held
+            )
+        return process, table
+
+    def _age(self) -> float:
+        return self.segment.seconds_at(self.segment.engine.stamp_now())
+
+    def survey(self, most_sites: int) -> None:
+        """Measures its resident memory, and adds to its history when that is due."""
+        resident = self.measure_residence()
+        if self.history.is_due() and not self._is_unwatched():
+            self.history.add(self._age(), resident, self._packed_rows(SiteDetail.LIVE), most_sites)
 
     def set_paused(self, paused: bool) -> None:
         flags = self.segment.current_header().flags

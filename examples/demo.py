@@ -1,4 +1,4 @@
-"""Starts a daemon and the example service, and shows the live figures until Ctrl-C.
+"""Starts a daemon and the example service, opens the dashboard, and shows figures until Ctrl-C.
 
 It uses the installed command only, as you would: `serve`, `env` and `report`.
 """
@@ -18,6 +18,7 @@ from typing import Any
 COMMAND = str(Path(sys.executable).with_name("itt-collector"))
 USUAL_PORT = 10770
 STOPPING = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
+SHOWN_SECTIONS = ("Domain", "Leak suspects", "Top sites by unfreed", "Counters")
 CLEAR_SCREEN = "\x1b[H\x1b[2J"
 
 
@@ -26,13 +27,13 @@ def free_port() -> int:
         return 0 if probe.connect_ex(("127.0.0.1", USUAL_PORT)) == 0 else USUAL_PORT
 
 
+def unblock() -> None:
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOPPING)
+
+
 @contextlib.contextmanager
 def started(command: list[str], **options: Any) -> Iterator[subprocess.Popen[str]]:
     """In a group of its own, so that Ctrl-C reaches only us and we choose the order of stopping."""
-
-    def unblock() -> None:
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOPPING)
-
     options |= {"text": True, "process_group": 0, "preexec_fn": unblock}
     with subprocess.Popen(command, **options) as process:
         try:
@@ -46,15 +47,27 @@ def ask(*arguments: str) -> str:
 
 
 def show(url: str) -> None:
-    # The heading, the totals, the largest unfreed sites, and the counters.
-    sections = ask("report", url, "--top", "2").strip().split("\n\n")
-    lines = "\n\n".join(sections[:3] + sections[3:][-1:]).splitlines()
-    footer = f"queue_retry leaks. See {url}/metrics. Ctrl-C stops."
+    heading, *sections = ask("report", url, "--top", "1").strip().split("\n\n")
+    shown = [heading, *(section for section in sections if section.startswith(SHOWN_SECTIONS))]
+    lines, footer = "\n\n".join(shown).splitlines(), f"The dashboard is at {url}/   Ctrl-C stops."
     if sys.stdout.isatty():
-        lines = lines[: shutil.get_terminal_size().lines - 2]
-        print(CLEAR_SCREEN + "\n".join([*lines, footer]), flush=True)
+        lines = lines[: shutil.get_terminal_size().lines - 3]
+        print(CLEAR_SCREEN + "\n".join([*lines, "", footer]), flush=True)
     else:
-        print("\n".join([*lines, footer, ""]), flush=True)
+        print("\n".join([*lines, "", footer, ""]), flush=True)
+
+
+def open_in_browser(url: str) -> None:
+    """Only on a desktop: elsewhere a text browser would take over the terminal."""
+    has_desktop = os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
+    if has_desktop and sys.stdout.isatty() and shutil.which("xdg-open"):
+        subprocess.Popen(
+            ["xdg-open", url],
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+            preexec_fn=unblock,
+        )
 
 
 def main(service: str) -> None:
@@ -67,6 +80,7 @@ def main(service: str) -> None:
             sys.exit(greeting.strip() or "the daemon did not start")
         variables = dict(line.split("=", 1) for line in ask("env").splitlines())
         with started([service], env=os.environ | variables):
+            open_in_browser(url[1])
             while not signal.sigtimedwait(STOPPING, 1):
                 show(url[1])
     print("\nThe demo has stopped.")

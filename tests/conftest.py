@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from support import REPOSITORY
 from support.builder import Builder
 from support.product import COMMAND, Daemon, Product, Target, background
 
@@ -49,6 +50,11 @@ def scenarios(build):
 @pytest.fixture
 def spans(build):
     return build("itt_spans.c", *build.itt)
+
+
+@pytest.fixture
+def leaky_service(build):
+    return build(str(REPOSITORY / "examples/leaky_service.c"), *build.itt, name="leaky_service")
 
 
 @pytest.fixture

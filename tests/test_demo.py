@@ -9,18 +9,19 @@ from pathlib import Path
 
 from collector.metrics import METRICS
 from support import REPOSITORY
+from support.product import fetch
 
 
-def test_the_demo_shows_a_growing_leak_and_stops_on_ctrl_c(build, spawn, namespace):
-    service = build(str(REPOSITORY / "examples/leaky_service.c"), *build.itt, name="leaky_service")
+def test_the_demo_shows_a_growing_leak_and_stops_on_ctrl_c(leaky_service, spawn, namespace):
     script = REPOSITORY / "examples/demo.py"
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    demo = spawn(sys.executable, script, service, process_group=0, **pipes)
+    demo = spawn(sys.executable, script, leaky_service, process_group=0, **pipes)
     shown = ""
     while len(set(re.findall(r"in (\d+) blocks.*\n.*buffer_get.*\n.*queue_retry", shown))) < 2:
         shown += (line := demo.stdout.readline())
         assert line, demo.stderr.read()
     assert "http/requests" in shown
+    assert "<title>itt-collector" in fetch(re.search(r"dashboard is at (\S+)", shown)[1])
     os.killpg(demo.pid, signal.SIGINT)
     rest, errors = demo.communicate(timeout=30)
     assert (demo.returncode, errors) == (0, "")

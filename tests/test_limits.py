@@ -68,14 +68,14 @@ def test_sites_past_the_daemons_memory_go_under_other(
     daemon.stop()
 
 
-def test_stacks_past_a_processs_quota_go_under_other(loads, product):
+def test_stacks_past_a_processs_quota_are_cut_short(loads, product):
     outcome = product.run(*under_ulimit("-f 4096"), loads, "many_stacks", "20000", input="")
     process = one(outcome.processes, program="loads")
-    assert process["heaps"][0]["live_blocks"] == 20_000
-    other = one(process["sites"], frames=[])
-    assert other["live_blocks"] == process["overflows"].get("sites", 0) + process["overflows"].get(
-        "frames", 0
-    )
+    assert sum(site["live_blocks"] for site in process["sites"]) == 20_000
+    lesser = [site for site in process["sites"] if site["truncated"] or not site["frames"]]
+    refusals = process["overflows"].get("sites", 0) + process["overflows"].get("frames", 0)
+    assert sum(site["live_blocks"] for site in lesser) == refusals
+    assert any(site["frames"] for site in lesser)
     assert "Limits were met" in outcome.stderr
 
 

@@ -9,7 +9,7 @@ from support import TESTS
 
 
 def frees_by_program(programs):
-    totals = programs.series([])["itt_heap_frees_total"]
+    totals = programs.series([], {})["itt_heap_frees_total"]
     return {program: total // 200_001 for (program, _), total in totals.items()}
 
 
@@ -35,7 +35,7 @@ def test_a_sum_of_lifetimes_does_not_fall_by_rounding_when_a_process_ends():
     ]
     programs, sums = Programs(), set()
     while running:
-        found = programs.series(running)
+        found = programs.series(running, {})
         sums.add(found["itt_heap_lifetime_seconds"]["known_figures", "pool", "sum"])
         programs.retire(running.pop(0))
     assert sums == {0.6}
@@ -47,7 +47,7 @@ def test_a_counter_has_a_sum_a_least_and_a_greatest_value_across_processes():
         PROCESS._replace(id=str(value), counters=(counter._replace(value=value),))
         for value in (-1, 2, 5)
     ]
-    found = Programs().series(running)
+    found = Programs().series(running, {})
     labels = ("known_figures", "cpu", "load")
     assert [found[f"itt_value{suffix}"][labels] for suffix in ("", "_min", "_max")] == [6, -1, 5]
     assert found["itt_heap_peak_bytes"]["known_figures", "pool"] == 100_000

@@ -120,6 +120,24 @@ def test_no_task_is_paired_across_a_detachment(play):
     process = play("detachment").process
     assert span_counts(process) == {("task", "app", "before"): 0, ("task", "app", "later"): 1}
     assert anomalies(process) == {"unfinished": 1, "unmatched_end": 1}
+    assert one(sites_in(process, "by_function"))["task"] is None
+
+
+def test_equal_ids_and_names_of_different_things_stay_apart(play):
+    process = play("look_alikes").process
+    assert span_counts(process) == (
+        {("frame", domain, ""): 1 for domain in "abcdefgh"}
+        | {("region", domain, "region"): 1 for domain in "abcdefgh"}
+        | {("task", "app", "same id"): 100}
+    )
+    assert one(process["counters"])["value"] == 1
+
+
+def test_a_task_keeps_its_memory_when_the_table_of_sites_is_full(spans, product):
+    outcome = product.run("sh", "-c", f"ulimit -f 4096; exec {spans} task_after_many_stacks")
+    process = one(outcome.processes, program="itt_spans")
+    assert {"sites", "frames"} & process["overflows"].keys()
+    assert sum(s["live_bytes"] for s in process["sites"] if s["task"] == "late") == 3 * BLOCK
 
 
 def test_totals_are_exact_while_the_ring_overflows(spans, daemon, start_target, scaled):

@@ -42,6 +42,7 @@ def test_it_holds_metadata_threads_counters_and_heaps_up_to_a_crash(traced):
         "url": "/a rather long path/to</script>",
         "ratio": 0.25,
         "metadata": "rows=12",
+        "metadata (5)": "%.20000f",  # printf would call malloc for it
     }
     assert one(events, name="build", ph="i")["args"] == {"build": "rel"}
     begin, end = (one(events, name="transfer", ph=phase) for phase in "be")
@@ -122,3 +123,13 @@ def test_a_file_that_cannot_be_written_is_named(product, spans):
     assert late.returncode == 1
     assert "app/minutes" in late.stderr
     assert "the trace in /dev/full is cut short: no space left" in late.stderr.lower()
+
+
+def test_a_signal_ends_the_wait_for_a_stalled_reader(spawn, spans, tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    command = (COMMAND, "run", "--trace", pipe, "--", spans, "busy", "1", "20000")
+    run = spawn(*command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+    with pipe.open():
+        assert run.stdout.readline() == "done\n"
+        eventually(lambda: run.terminate() or run.poll() is not None)
+    assert "is cut short: a signal came" in run.stderr.read()

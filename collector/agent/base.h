@@ -56,6 +56,7 @@ static inline void raise_to(_Atomic uint64_t *place, uint64_t value) {
     while (seen < value && !atomic_compare_exchange_weak(place, &seen, value)) {}
 }
 
+/* It depends only on `hash ^ word`, so a small seed must itself go through it first. */
 static inline uint64_t hash_word(uint64_t hash, uint64_t word) {
     hash = (hash ^ word) * 0x9e3779b97f4a7c15ULL + 1;
     hash = (hash ^ hash >> 32) * 0xd6e8feb86659fd93ULL;

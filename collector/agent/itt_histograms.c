@@ -35,7 +35,8 @@ static struct number number_at(const void *array, int type, size_t index) {
 }
 
 static uint64_t key_of(const struct itt_domain *domain, const char *name, int x_type, int y_type) {
-    uint64_t types = hash_word(HANDLE_HISTOGRAM, (uint64_t)x_type << 32 | (uint32_t)y_type);
+    uint64_t types =
+        hash_word(hash_word(0, HANDLE_HISTOGRAM), (uint64_t)x_type << 32 | (uint32_t)y_type);
     return hash_text(hash_text(types, domain && domain->name ? domain->name : ""), name);
 }
 

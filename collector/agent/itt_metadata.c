@@ -66,15 +66,32 @@ static void add_text(const struct itt_domain *domain, const struct itt_id *id,
             strnlen(text, length && length < LONGEST_VALUE ? length : LONGEST_VALUE));
 }
 
+/* printf calls malloc for long numbers, wide texts and positional arguments. */
+static bool needs_no_malloc(const char *format) {
+    while ((format = strchr(format, '%'))) {
+        size_t length = strspn(++format, "-+ #0123456789.*hlzjt");
+        char conversion = format[length];
+        if (!conversion || !strchr("diouxXeEfFgGaAcsp%", conversion)) return false;
+        for (size_t i = 0; i < length; i++)
+            if (strspn(format + i, "0123456789") > 3 ||
+                format[i] == (strchr("cs", conversion) ? 'l' : '*'))
+                return false;
+        format += length + 1;
+    }
+    return true;
+}
+
 /* When this is a host's first call, its static part passes on none of the arguments that the format
- * names. It can then have no span open, so the format is left unread. */
+ * names. So the format is left unread until a span has begun since the latest handshake. */
 static void add_formatted(const struct itt_domain *domain, const struct itt_id *id,
                           const struct itt_string *format, va_list arguments) {
     struct writer *writer = format && format->text ? spans_enter() : NULL;
     if (!writer) return;
-    uint64_t token = token_of(writer, domain, id);
+    bool is_wanted = writer->spans->handshakes == load_relaxed(&trace_handshakes) &&
+                     token_of(writer, domain, id);
     writer_end(writer);
-    if (!token) return;
+    if (!is_wanted) return;
+    if (!needs_no_malloc(format->text)) return add_text(domain, id, NULL, format->text, 0);
     struct metadata metadata;
     char *value = start_with_key(&metadata, "metadata");
     int saved = errno, length = vsnprintf(value, LONGEST_VALUE, format->text, arguments);

@@ -10,9 +10,23 @@ static struct slots_use open_spans(struct writer *writer) {
 /* An end after a detachment must not find a beginning from before it. */
 static uint64_t key_of(struct writer *writer, enum span_kind kind, const struct itt_domain *domain,
                        uint64_t id) {
-    uint64_t scope =
-        hash_word(kind, (uint64_t)writer->spans->detachments << 32 | domain_number(domain));
+    uint64_t scope = hash_word(hash_word(0, kind),
+                               (uint64_t)writer->spans->detachments << 32 | domain_number(domain));
     return slot_key(hash_word(scope, id), writer->lane.id);
+}
+
+/* For an id that another thread has open too. Only this thread finds it, but any number can. */
+static uint64_t private_key(struct writer *writer, uint64_t key) {
+    return slot_key(hash_word(0, key), writer->lane.id);
+}
+
+/* A task that begins while its thread has that id open shows that an end is missing. */
+static uint64_t key_for_new_task(struct writer *writer, uint64_t key) {
+    struct open_span earlier;
+    if (slots_take(open_spans(writer), key, SAME_TAG, &earlier) ||
+        slots_take(open_spans(writer), private_key(writer, key), SAME_TAG, &earlier))
+        span_end(writer, &earlier, NOW, ENDING_UNFINISHED);
+    return slots_peek(open_spans(writer), key, &earlier) ? private_key(writer, key) : key;
 }
 
 /* Where a domain keeps the id of its latest frame, for an end that names none. */
@@ -29,14 +43,12 @@ void overlapping_begin(enum span_kind kind, const struct itt_domain *domain,
     if (!writer) return;
     struct open_span open = {.id = id_hash(id)}, earlier;
     uint64_t key = key_of(writer, kind, domain, open.id);
-    /* ITT ignores a second beginning of a frame or region. A task's shows that an end is missing,
-     * unless it is another thread's, which may number its tasks alike. */
+    /* ITT ignores a second beginning of a frame or region. */
     if (kind != SPAN_TASK && slots_peek(open_spans(writer), key, &earlier)) {
         if (!spans_are_skipped(writer)) span_count_anomaly(writer, SPAN_REPEATED_BEGIN);
         return writer_end(writer);
     }
-    if (kind == SPAN_TASK && slots_take(open_spans(writer), key, SAME_TAG, &earlier))
-        span_end(writer, &earlier, NOW, ENDING_UNFINISHED);
+    if (kind == SPAN_TASK) key = key_for_new_task(writer, key);
     _Atomic uint64_t *latest = kind == SPAN_FRAME && open.id ? latest_frame(writer, domain) : NULL;
     if (latest) store_relaxed(latest, open.id);
     span_begin(writer, &open, span_named(writer, kind, domain, name), start);
@@ -46,6 +58,7 @@ void overlapping_begin(enum span_kind kind, const struct itt_domain *domain,
 
 static bool take(struct writer *writer, uint64_t key, struct open_span *open) {
     return slots_take(open_spans(writer), key, SAME_TAG, open) ||
+           slots_take(open_spans(writer), private_key(writer, key), SAME_TAG, open) ||
            slots_take(open_spans(writer), key, ANY_TAG, open);
 }
 
@@ -68,8 +81,11 @@ void overlapping_end(enum span_kind kind, const struct itt_domain *domain, const
 uint64_t overlapping_token(struct writer *writer, const struct itt_domain *domain, uint64_t id) {
     static const enum span_kind kinds[] = {SPAN_TASK, SPAN_REGION, SPAN_FRAME};
     struct open_span open;
-    for (size_t i = 0; i < LENGTH(kinds); i++)
-        if (slots_peek(open_spans(writer), key_of(writer, kinds[i], domain, id), &open))
+    for (size_t i = 0; i < LENGTH(kinds); i++) {
+        uint64_t key = key_of(writer, kinds[i], domain, id);
+        if (slots_peek(open_spans(writer), private_key(writer, key), &open) ||
+            slots_peek(open_spans(writer), key, &open))
             return open.token;
+    }
     return 0;
 }

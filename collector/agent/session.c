@@ -139,7 +139,7 @@ void session_detach(struct session *session) {
     add_relaxed(&session->detachments, 1);
     atomic_fetch_or(&session->segment.header->flags, SEGMENT_DETACHED);
     count_loss(&session->segment.header->detachments);
-    writers_leave_quick_way(session);
+    writers_detach(session);
 }
 
 void session_attach_again(void) {

@@ -2,6 +2,8 @@
 
 #include "modules.h"
 
+enum { SHORT_STACK = 8 };
+
 uint32_t location_of(struct session *session, struct rule *rule) {
     uint32_t id;
     if (record_recall(&rule->location, session, &id)) return id;
@@ -23,9 +25,10 @@ static uint32_t frame_of(struct session *session, uint32_t caller, uint32_t loca
     return (uint32_t)index_add(&session->frames, &session->arena, key, id);
 }
 
-uint32_t site_add(struct writer *writer, uint32_t heap, uint32_t depth, uint64_t key) {
+/* Of the walker's innermost `depth` frames. */
+static uint32_t add_stack(struct writer *writer, uint32_t heap, uint32_t depth, uint64_t key,
+                          uint16_t flags) {
     struct session *session = writer->session;
-    uint16_t flags = depth == MAX_STACK_DEPTH ? SITE_TRUNCATED : 0;
     uint32_t frame = 0;
     /* Outermost first, so that stacks share the frames that they have in common. */
     while (depth--) {
@@ -37,8 +40,37 @@ uint32_t site_add(struct writer *writer, uint32_t heap, uint32_t depth, uint64_t
     struct site_record *record;
     uint32_t id = table_append(&session->segment, TABLE_SITES, 1, (void **)&record);
     if (!id) return 0;
-    if (flags & SITE_TRUNCATED) add_relaxed(&session->segment.header->cut_stacks, 1);
     *record = (struct site_record){
         .frame = frame, .task = writer->task, .heap = (uint16_t)heap, .flags = flags};
     return (uint32_t)index_add(&session->sites, &session->arena, key, id);
+}
+
+/* Whether more than one part in `parts` of a table is free. */
+static bool has_room(struct session *session, enum table_id id, uint32_t parts) {
+    struct table *table = &session->segment.tables[id];
+    return load_relaxed(&table->count) < table->capacity - table->capacity / parts;
+}
+
+static uint32_t shortened_site(struct writer *writer, uint32_t heap, uint32_t depth, bool may_add) {
+    uint64_t key = hash_word(hash_word(0, SHORT_STACK), (uint64_t)writer->task << 32 | heap);
+    for (uint32_t i = 0; i < depth; i++) key = hash_word(key, writer->walker.rules[i]->identity);
+    uint32_t id = (uint32_t)index_find(&writer->session->sites, key);
+    return id || !may_add ? id : add_stack(writer, heap, depth, key, depth ? SITE_TRUNCATED : 0);
+}
+
+/* An interpreter's start-up alone can fill the tables. Their last part is kept for short stacks,
+ * and the last of that for none, so that what comes later still has a place and a task. */
+uint32_t site_add(struct writer *writer, uint32_t heap, uint32_t depth, uint64_t key) {
+    struct session *session = writer->session;
+    uint32_t id = 0;
+    if (has_room(session, TABLE_SITES, 8) && has_room(session, TABLE_FRAMES, 8)) {
+        id = add_stack(writer, heap, depth, key, depth == MAX_STACK_DEPTH ? SITE_TRUNCATED : 0);
+        if (id && depth == MAX_STACK_DEPTH) add_relaxed(&session->segment.header->cut_stacks, 1);
+    } else {
+        table_refuse(&session->segment,
+                     has_room(session, TABLE_SITES, 8) ? TABLE_FRAMES : TABLE_SITES);
+        bool may_add = has_room(session, TABLE_SITES, 64) && has_room(session, TABLE_FRAMES, 64);
+        id = shortened_site(writer, heap, depth < SHORT_STACK ? depth : SHORT_STACK, may_add);
+    }
+    return id || !writer->task ? id : shortened_site(writer, heap, 0, true);
 }

@@ -31,6 +31,7 @@ static uint32_t add_span(struct session *session, uint64_t key, enum span_kind k
     struct span_record *record;
     uint32_t id = table_append(&session->segment, TABLE_SPANS, 1, (void **)&record);
     if (!id) return 0;
+    add_relaxed(&session->span_names, name != 0);
     record->domain = domain;
     record->name = name;
     /* Pairs with the engine's acquire loads in Reader.read_words: a record with a kind has names.
@@ -45,9 +46,9 @@ static uint32_t other_span(struct session *session, enum span_kind kind) {
     return (uint32_t)index_find(&session->spans, key) ?: add_span(session, key, kind, 0, 0);
 }
 
+/* Threads that race here may pass the limit by a name each. */
 static bool admits_name(struct session *session) {
-    return load_relaxed(&session->span_names) < MOST_NAMES &&
-           add_relaxed(&session->span_names, 1) < MOST_NAMES;
+    return load_relaxed(&session->span_names) < MOST_NAMES;
 }
 
 static uint32_t domain_name(struct session *session, const struct itt_domain *domain) {

@@ -34,6 +34,7 @@ enum { SPANS_PER_PAGE = 64 };
 struct thread_spans {
     struct span_stack stacks[STACK_KINDS];
     uint32_t detachments; /* the session's, when the stacks were last right */
+    uint32_t handshakes;  /* how many there had been at its latest traced beginning */
     uint64_t tokens;
     struct span_record **records[MAX_SPAN_RECORDS / SPANS_PER_PAGE];
 };

@@ -7,6 +7,8 @@
 
 enum { LANE_SHIFT = 48 };
 
+_Atomic uint32_t trace_handshakes;
+
 static void publish_with_text(struct lane *lane, struct event event, const char *text,
                               size_t size) {
     event.site = (uint32_t)size;
@@ -30,6 +32,7 @@ static void introduce_thread(struct writer *writer) {
 
 uint64_t trace_begin(struct writer *writer, uint32_t span, uint64_t ns) {
     introduce_thread(writer);
+    writer->spans->handshakes = load_relaxed(&trace_handshakes);
     uint64_t token = (uint64_t)writer->lane.id << LANE_SHIFT | ++writer->spans->tokens;
     lane_publish(
         &writer->lane,

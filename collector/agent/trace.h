@@ -3,6 +3,8 @@
 
 #include "writer.h"
 
+SHARED _Atomic uint32_t trace_handshakes;
+
 /* Returns the instance's token. The writer has `spans`. */
 uint64_t trace_begin(struct writer *writer, uint32_t span, uint64_t ns);
 void trace_end(struct writer *writer, uint64_t token, uint64_t duration_ns, enum ending ending);

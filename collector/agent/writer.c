@@ -108,9 +108,11 @@ struct writer *writer_enter_slowly(struct session *session) {
     return NULL;
 }
 
-void writers_leave_quick_way(struct session *session) {
-    for (struct writer *writer = newest_writer(session); writer; writer = writer->older)
+void writers_detach(struct session *session) {
+    for (struct writer *writer = newest_writer(session); writer; writer = writer->older) {
         __atomic_store_n(&writer->seat->cell, NULL, __ATOMIC_RELAXED);
+        __atomic_store_n(&writer->task, 0, __ATOMIC_RELAXED);
+    }
 }
 
 static uint32_t add_cell(struct session *session, enum cell_kind kind, uint32_t owner,

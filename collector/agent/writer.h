@@ -72,8 +72,9 @@ static inline void writer_end(struct writer *writer) {
     session_leave();
 }
 
-/* From any thread. One that is inside the next allocator meanwhile stays on it. */
-void writers_leave_quick_way(struct session *session);
+/* From any thread: all leave their tasks, and the quick way unless they are inside the next
+ * allocator. */
+void writers_detach(struct session *session);
 
 /* A cell of this writer's own, or NULL if the table is full. */
 struct cell_record *writer_add_cell(struct writer *writer, enum cell_kind kind, uint32_t owner);

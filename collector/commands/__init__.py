@@ -1,5 +1,6 @@
 """The command line. Each command's module is imported only when it runs, to keep start-up short."""
 
+import gc
 import importlib
 import os
 import signal
@@ -7,6 +8,8 @@ import sys
 
 from collector.commands.flags import module_name, parse
 from collector.errors import UserError, say
+
+_OBJECTS_PER_COLLECTION, _COLLECTIONS_PER_DEEPER_ONE = 10_000, 20
 
 
 def _fill_closed_streams() -> None:
@@ -18,6 +21,10 @@ def _fill_closed_streams() -> None:
 
 def main() -> int:
     _fill_closed_streams()
+    # A large report is millions of small tuples, and each full collection visits them all.
+    gc.set_threshold(
+        _OBJECTS_PER_COLLECTION, _COLLECTIONS_PER_DEEPER_ONE, _COLLECTIONS_PER_DEEPER_ONE
+    )
     try:
         options = parse(sys.argv[1:])
         command = importlib.import_module(f"{__name__}.{module_name(options.command_name)}")

@@ -16,6 +16,10 @@ class Companions:
         self._listener = listener
         self._trace = (Spool(trace.name), trace) if trace else None
 
+    def hurry(self) -> None:
+        if self._trace:
+            self._trace[1].is_hurried = True
+
     @contextlib.asynccontextmanager
     async def beside(self, daemon: Daemon) -> AsyncIterator[None]:
         async with contextlib.AsyncExitStack() as stack:

@@ -14,6 +14,7 @@ import uvloop
 from collector import capture, diagnosis, namespace
 from collector.budget import Retention, share_out, usual_memory
 from collector.child import Child, processes_with_variable
+from collector.commands.companions import Companions
 from collector.errors import say
 from collector.model import Report
 from collector.output import write_file, write_stderr
@@ -64,6 +65,7 @@ async def collect(
     control: socket.socket,
     alongside: Alongside,
     linger: float,
+    on_hurry: Callable[[], None] = lambda: None,
 ) -> tuple[Report, int]:
     """Also returns how many processes were left running."""
     loop, exited, hurry = asyncio.get_running_loop(), asyncio.Event(), asyncio.Event()
@@ -74,6 +76,7 @@ async def collect(
         hurry.set()
         if reading_symbols:
             daemon.symbolizer.close()
+            on_hurry()
 
     child.supervise(
         lambda: loop.call_soon_threadsafe(exited.set),
@@ -113,11 +116,13 @@ def follow(
     child: Child,
     space: namespace.Namespace,
     control: socket.socket,
-    alongside: Alongside,
+    companions: Companions,
     options: argparse.Namespace,
 ) -> int:
     daemon = private_daemon(space, options)
-    report, left = uvloop.run(collect(child, daemon, space, control, alongside, options.linger))
+    report, left = uvloop.run(
+        collect(child, daemon, space, control, companions.beside, options.linger, companions.hurry)
+    )
     _show(report)
     _explain_absences(report, options, left)
     if number := child.killed_by():

@@ -5,18 +5,19 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from collector import source
+from collector import capture, source
 from collector.commands.flags import USAGE_ERROR
 from collector.errors import UserError, say
 from collector.model import Report
 from collector.output import check_writable, write_file, write_stdout
 from collector.progress import Progress
 from collector.selection import Selection
+from collector.times import AFTER_WARM_UP
 from collector.views import folded, json_report, summary
 from collector.views.memprof_export import Export
 from collector.views.profile_notes import profile_notes
 
-_BINARY_FORMATS = ("pprof", "memprof-raw")
+_BINARY_FORMATS = ("capture", "pprof", "memprof-raw")
 _LATEST_MEMPROF = 4
 
 
@@ -45,7 +46,7 @@ def _profile(report: Report, options: argparse.Namespace) -> Iterable[bytes]:
     for note in profile_notes(report):
         say(note)
     if options.format == "folded":
-        return folded.render(report, options.measure or "live")
+        return folded.render(report, options.measure or "live", options.since)
     from collector.views import pprof  # protobuf is slow to load
 
     return [pprof.render(report)]
@@ -53,13 +54,21 @@ def _profile(report: Report, options: argparse.Namespace) -> Iterable[bytes]:
 
 def _render(report: Report, options: argparse.Namespace) -> Iterable[bytes]:
     if options.format == "json":
-        return json_report.render(report)
+        return json_report.render(report, options.since)
+    if options.format == "capture":
+        return [capture.encode(report)]
+    if options.format == "html":
+        from collector.views import page
+
+        return page.with_report(report, options.since)
     if options.format.startswith("memprof"):
         return _memprof(report, options)
     if options.format in ("folded", "pprof"):
         return _profile(report, options)
     usual = summary.USUAL_DETAIL
-    detail = summary.Detail(options.top or usual.sites, options.frames or usual.frames)
+    detail = summary.Detail(
+        options.top or usual.sites, options.frames or usual.frames, options.since
+    )
     return [summary.render(report, detail).encode()]
 
 
@@ -69,6 +78,14 @@ def main(options: argparse.Namespace) -> int:
         say("--memprof-version is ignored: it is for --format memprof-raw")
     if options.measure and options.format != "folded":
         raise UserError("--measure is for --format folded", USAGE_ERROR)
+    if (
+        options.since != AFTER_WARM_UP
+        and options.format not in ("text", "json", "html")
+        and options.measure != "growth"
+    ):
+        raise UserError(
+            "--since is for text, json, html, and folded with --measure growth", USAGE_ERROR
+        )
     if options.format in _BINARY_FORMATS and not to_file and os.isatty(1):
         raise UserError(f"{options.format} is binary; name a file with -o", USAGE_ERROR)
     if to_file:

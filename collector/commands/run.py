@@ -32,7 +32,7 @@ def main(options: argparse.Namespace) -> int:
         from collector.commands.companions import Companions
         from collector.commands.follow import follow
 
-        status = follow(child, space, control, Companions(listener, trace).beside, options)
+        status = follow(child, space, control, Companions(listener, trace), options)
     if trace:
         trace.check()
     return status

@@ -15,6 +15,7 @@ from collector.errors import Level, UserError, say, suit_the_journal
 from collector.exits import ExitArchive
 from collector.listener import is_loopback, listen, listen_for_control, name_of, url_of
 from collector.namespace import Namespace
+from collector.program_names import ProgramNames
 from collector.server import Daemon
 from collector.supervisor import Supervisor
 from collector.target_environment import restart_unobserved
@@ -116,6 +117,6 @@ def main(flags: argparse.Namespace) -> int:
         exits = None
         if options.state_dir:
             exits = ExitArchive(options.state_dir, options.exits_size, options.exits_age)
-        daemon = Daemon(space, budget, options.debug_dir, exits)
+        daemon = Daemon(space, budget, options.debug_dir, exits, ProgramNames(options.owner))
         uvloop.run(_serve(daemon, listener, control, space, access, doubts))
     return 0

@@ -1,7 +1,6 @@
 """`top`: the live view for a terminal."""
 
 import argparse
-import gc
 import os
 import sys
 
@@ -12,7 +11,6 @@ from collector.selection import Selection
 from collector.top.feed import Feed
 
 _GIL_TURN_SECONDS = 0.0005
-_OBJECTS_PER_COLLECTION = 50_000
 
 
 def main(options: argparse.Namespace) -> int:
@@ -22,14 +20,12 @@ def main(options: argparse.Namespace) -> int:
             USAGE_ERROR,
         )
     with Progress(f"reading {options.source or 'from the daemon'}"):
-        feed = Feed(options.source, Selection.of(vars(options)))
+        feed = Feed(options.source, Selection.of(vars(options)), options.since)
         overview = feed.overview()
     from collector.top.app import Top
 
-    # The keys must answer while another thread decodes a large process. A full collection over its
-    # sites would stop both for a second.
+    # The keys must answer while another thread decodes a large process.
     sys.setswitchinterval(_GIL_TURN_SECONDS)
-    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     for name in ("COLUMNS", "LINES"):  # if exported, they would override every resize
         os.environ.pop(name, None)
     screen = Top(feed, overview, options.interval)

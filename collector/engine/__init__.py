@@ -1,5 +1,6 @@
 """The per-event loop, which is C, and the decoding of what it has counted."""
 
+import bisect
 import functools
 import struct
 import time
@@ -23,8 +24,11 @@ __all__ = [
     "SampledSite",
     "SavedLedger",
     "SiteDetail",
+    "SiteRows",
     "set_allowance",
     "set_spool",
+    "site_id",
+    "slot_of",
 ]
 
 MOST_LIVE_BLOCKS = 100_000_000
@@ -40,7 +44,7 @@ _SITE = struct.Struct(f"{_PROFILE_AT + len(Profile._fields)}Q")
 _HEAP = struct.Struct(f"{5 + len(ANOMALY_KINDS) + _FIGURE_WORDS}Q")
 _ACCOUNT = struct.Struct("12Q")
 _RECORD, _PART = struct.Struct("6Q"), struct.Struct("4Q")
-_SAMPLED_SITE = struct.Struct("8Q")
+_SAMPLED_SITE = struct.Struct("8Q24x")
 _SHARDS = 64
 _BLOCK = struct.Struct("8xQQI2xBx")  # size, stamp, slot below the CPU, heap
 _SLOT_MASK, _FIRST_SITE_SLOT = (1 << 20) - 1, 256
@@ -52,6 +56,7 @@ class SiteDetail(IntEnum):
     NONE = 0
     LIVE = 1
     ALL = 2
+    RECORDS = 3  # no site, but every record
 
 
 class FoldedHeap(NamedTuple):
@@ -78,6 +83,35 @@ class SampledSite(NamedTuple):
     allocated_bytes: int
     unverified_blocks: int
     unverified_bytes: int
+
+
+class SiteRows(NamedTuple):
+    """The columns of site_rows.h."""
+
+    slots: memoryview
+    heaps: memoryview
+    live_blocks: memoryview
+    live_bytes: memoryview
+    unverified_bytes: memoryview
+    peak_bytes: memoryview
+    allocations: memoryview
+    allocated_bytes: memoryview
+    mean_birth_ms: memoryview
+    first_birth_ms: memoryview
+
+    @classmethod
+    def of(cls, packed: bytes) -> "SiteRows":
+        words, width = memoryview(packed).cast("Q"), len(cls._fields)
+        return cls._make(words[column::width] for column in range(width))
+
+
+def slot_of(site: int, heap: int) -> int:
+    """Site 0 is `other` in every heap, so each heap has a slot of its own for it."""
+    return _FIRST_SITE_SLOT + site if site else heap
+
+
+def site_id(slot: int) -> int:
+    return slot - _FIRST_SITE_SLOT if slot > _FIRST_SITE_SLOT else 0
 
 
 class FoldedRecord(NamedTuple):
@@ -164,6 +198,20 @@ def _site(words: tuple[int, ...], detail: SiteDetail) -> FoldedSite:
     return FoldedSite(words[0], words[1], _figures(words[3:_PROFILE_AT]), profile)
 
 
+def _site_in_slot(packed: bytes, slot: int) -> bytes:
+    """The sites lie in the order of their slots."""
+
+    def slot_at(start: int) -> int:
+        return slot_of(*_SITE.unpack_from(packed, start)[:2])
+
+    start = _SITE.size * bisect.bisect_left(range(0, len(packed), _SITE.size), slot, key=slot_at)
+    return (
+        packed[start : start + _SITE.size]
+        if start < len(packed) and slot_at(start) == slot
+        else b""
+    )
+
+
 def _region(header: layout.SegmentHeader, table: layout.Table) -> tuple[int, int, int]:
     entry = header.tables[table]
     return entry.offset, entry.record_size, entry.capacity
@@ -192,8 +240,13 @@ class Engine:
     def stamp_now(self) -> int:
         return _native.read_tsc() if self._clock == layout.STAMP_TSC else time.monotonic_ns()
 
-    def folded(self, detail: SiteDetail, end_stamp: int = 0, end_cpu: int = -1) -> Folded:
-        """With `end_stamp`, the profiles take in the live blocks as if they were freed then."""
+    def folded(
+        self, detail: SiteDetail, end_stamp: int = 0, end_cpu: int = -1, *, only: int | None = None
+    ) -> Folded:
+        """With `end_stamp`, the profiles take in the live blocks as if they were freed then.
+
+        `only` is the slot of the one site that is wanted.
+        """
         account, raw_heaps, raw_sites, notices, _, records = self.reader.snapshot(
             detail, end_stamp, end_cpu
         )
@@ -203,6 +256,8 @@ class Engine:
             lifetime_sum = (high_ticks << 64 | low_ticks) / self.ticks_per_second
             figures = _figures(words[-_FIGURE_WORDS:])
             heaps[id_] = FoldedHeap(figures, unmatched_frees, lifetime_sum, tuple(examples))
+        if only is not None:
+            raw_sites = _site_in_slot(raw_sites, only)
         sites = [_site(words, detail) for words in _SITE.iter_unpack(raw_sites)]
         *counts, resumed, has_gap, _, _, refused_accesses = _ACCOUNT.unpack(account)[:9]
         status = *counts, bool(resumed), bool(has_gap), refused_accesses
@@ -226,7 +281,7 @@ class Engine:
         for blocks, _ in self.saved_blocks():
             for size, allocated, slot, heap in _BLOCK.iter_unpack(blocks):
                 if allocated > stamp:
-                    key = max(0, (slot & _SLOT_MASK) - _FIRST_SITE_SLOT), heap
+                    key = site_id(slot & _SLOT_MASK), heap
                     count, held = sums.get(key, (0, 0))
                     sums[key] = count + 1, held + size
         return [(*key, *amounts) for key, amounts in sums.items()]

@@ -60,6 +60,9 @@ class Reader:
     def sampled_sites(self, site_detail: int, /) -> bytes:
         """An array of sample_scan.h's records."""
 
+    def site_rows(self, site_detail: int, /) -> bytes:
+        """An array of site_rows.h's records."""
+
     def lag(self) -> float:
         """Seconds since the moment up to which every event has been folded."""
 
@@ -79,5 +82,8 @@ class Pump:
     def remove(self, reader: Reader, /) -> None: ...
     def run(self) -> None:
         """Drains the readers until `stop` is called."""
+
+    def stalled_seconds(self) -> float:
+        """Since `run` last got on with its work."""
 
     def stop(self) -> None: ...

@@ -6,13 +6,21 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+/* Users whose ids are equal modulo this merely count as one. */
+enum { USER_ACCOUNTS = 1021 };
+
 struct allowance {
-    _Atomic size_t limit, used;
+    _Atomic size_t limit, used, by_user[USER_ACCOUNTS];
+};
+
+/* What one ledger has taken. */
+struct share {
+    size_t taken;
+    unsigned user; /* 0 for root and the daemon's own, who need leave nothing to other users */
 };
 
 /* In bytes, and in sites. */
 extern struct allowance block_allowance, site_allowance;
 
-/* `share` is what one ledger has taken. */
-bool allowance_take(struct allowance *allowance, size_t *share, size_t amount);
-void allowance_return(struct allowance *allowance, size_t *share, size_t amount);
+bool allowance_take(struct allowance *allowance, struct share *share, size_t amount);
+void allowance_return(struct allowance *allowance, struct share *share, size_t amount);

@@ -42,7 +42,7 @@ bool blocks_create(struct blocks *blocks) {
 
 void blocks_destroy(struct blocks *blocks) {
     for (int i = 0; i < SHARDS; i++) return_slots(&blocks->shards[i]);
-    allowance_return(&block_allowance, &blocks->share, blocks->share);
+    allowance_return(&block_allowance, &blocks->share, blocks->share.taken);
 }
 
 void blocks_clear(struct blocks *blocks) {

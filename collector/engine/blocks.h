@@ -9,6 +9,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "allowance.h"
+
 enum { SHARD_BITS = 6, SHARDS = 1 << SHARD_BITS };
 
 struct block {
@@ -28,7 +30,7 @@ struct shard {
 struct blocks {
     struct shard shards[SHARDS];
     uint64_t count;
-    size_t share; /* of the allowance */
+    struct share share;
     uint32_t next_to_trim;
 };
 

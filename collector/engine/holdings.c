@@ -17,7 +17,7 @@ void ledger_destroy(struct ledger *ledger) {
     access_counts_destroy(&ledger->accesses);
     for (size_t i = 0; i < ledger->heap_end; i++) free(ledger->heaps[i]);
     for (size_t i = 0; i < ledger->site_page_end; i++) free(ledger->site_pages[i]);
-    allowance_return(&site_allowance, &ledger->site_share, ledger->site_share);
+    allowance_return(&site_allowance, &ledger->site_share, ledger->site_share.taken);
     free(ledger);
 }
 

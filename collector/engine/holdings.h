@@ -40,6 +40,12 @@ INLINE uint64_t weight_of(const struct ledger *ledger, uint64_t address) {
     return ledger->is_sampled ? address >> SAMPLE_COUNT_SHIFT ?: 1 : 1;
 }
 
+/* Since the process's start. */
+INLINE uint64_t milliseconds(const struct ledger *ledger, uint64_t stamp) {
+    uint64_t ticks = stamp > ledger->origin ? stamp - ledger->origin : 0;
+    return (uint64_t)((unsigned __int128)ticks * ledger->ms_per_tick >> 64);
+}
+
 INLINE void settle_peak_share(struct site *site, const struct heap *heap) {
     if (site->peak_number == heap->peak_number) return;
     site->peak_number = heap->peak_number;

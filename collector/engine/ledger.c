@@ -30,11 +30,6 @@ INLINE uint32_t slot_for(struct ledger *ledger, const struct event *event) {
     return site_slot(id, event->heap);
 }
 
-INLINE uint64_t milliseconds(const struct ledger *ledger, uint64_t stamp) {
-    uint64_t ticks = stamp > ledger->origin ? stamp - ledger->origin : 0;
-    return (uint64_t)((unsigned __int128)ticks * ledger->ms_per_tick >> 64);
-}
-
 INLINE struct life life_of(const struct ledger *ledger, const struct block *block,
                            uint64_t accesses, uint64_t stamp, uint32_t cpu) {
     return (struct life){

@@ -76,7 +76,7 @@ struct ledger {
     uint32_t site_page_count;
     struct histogram_scale sizes, lifetimes;
     uint64_t most_blocks;
-    size_t site_share; /* of the allowance */
+    struct share site_share;
     /* The events are of samples, each of which stands for several blocks. */
     bool is_sampled;
     struct account account;

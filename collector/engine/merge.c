@@ -253,7 +253,7 @@ static void drain(void *argument) {
     if (!merge->queued || merge->queue[0].stamp > watermark)
         store_relaxed(&merge->caught_up_ns, began_ns);
     if (merge->ledger->account.events != before) leave_holdings(merge);
-    if (merge->ledger->blocks.share) blocks_trim(&merge->ledger->blocks);
+    if (merge->ledger->blocks.share.taken) blocks_trim(&merge->ledger->blocks);
 }
 
 uint64_t merge_drain(struct merge *merge, uint64_t budget) {

@@ -2,10 +2,11 @@
 #include "native.h"
 
 #include <sys/mman.h>
+#include <sys/stat.h>
 
 #include "guard.h"
 #include "sample_scan.h"
-#include "snapshot.h"
+#include "site_rows.h"
 
 void reader_lock(struct reader *reader) {
     reader->merge.waiters++;
@@ -76,6 +77,10 @@ static bool open_segment(struct merge *merge, PyObject *arguments) {
         !fits(&merge->samples, sizeof(struct sample_record), 8, MAX_SAMPLES, merge->size))
         return value_error("its heaps, sites or samples do not fit in it");
     ledger->is_sampled = merge->samples.capacity;
+    struct stat status;
+    if (fstat(file, &status) == 0 && status.st_uid != geteuid())
+        ledger->blocks.share.user = ledger->accesses.pages.share.user =
+            ledger->accesses.corrections.share.user = ledger->site_share.user = status.st_uid;
     void *segment = mmap(NULL, merge->size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     if (segment == MAP_FAILED) return PyErr_SetFromErrno(PyExc_OSError);
     merge->segment = segment;
@@ -195,17 +200,26 @@ static PyObject *reader_restore_blocks(PyObject *self, PyObject *arguments) {
     Py_RETURN_NONE;
 }
 
-static PyObject *reader_sampled_sites(PyObject *self, PyObject *arguments) {
+static PyObject *take_sites(PyObject *self, PyObject *arguments,
+                            bool (*take)(struct merge *, enum site_detail, struct array *)) {
     struct reader *reader = (struct reader *)self;
     int detail;
     if (!PyArg_ParseTuple(arguments, "i", &detail)) return NULL;
     struct array sites;
     bool whole;
-    WHILE_LOCKED(reader, whole = scan_samples(&reader->merge, detail, &sites));
+    WHILE_LOCKED(reader, whole = take(&reader->merge, detail, &sites));
     PyObject *result = whole ? Py_BuildValue("y#", AS_BYTES(sites))
                              : value_error("it was truncated while being read");
     free(sites.items);
     return result;
+}
+
+static PyObject *reader_sampled_sites(PyObject *self, PyObject *arguments) {
+    return take_sites(self, arguments, scan_samples);
+}
+
+static PyObject *reader_site_rows(PyObject *self, PyObject *arguments) {
+    return take_sites(self, arguments, site_rows_take);
 }
 
 static PyObject *reader_lag(PyObject *self, PyObject *Py_UNUSED(nothing)) {
@@ -228,6 +242,7 @@ static PyMethodDef methods[] = {
     {"restore", reader_restore, METH_VARARGS, NULL},
     {"restore_blocks", reader_restore_blocks, METH_VARARGS, NULL},
     {"sampled_sites", reader_sampled_sites, METH_VARARGS, NULL},
+    {"site_rows", reader_site_rows, METH_VARARGS, NULL},
     {"snapshot", reader_snapshot, METH_VARARGS, NULL},
     {0},
 };

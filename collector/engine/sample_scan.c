@@ -37,7 +37,8 @@ static void add_sample(struct scan *scan, struct sample_record *record) {
     if (before.phase != SAMPLE_LIVE) return;
     uint64_t size = load_acquire(&record->size), count = load_acquire(&record->count);
     uint32_t site = load_acquire(&record->site);
-    bool is_verified = load_acquire(&record->stamp) > scan->detached_until;
+    uint64_t stamp = load_acquire(&record->stamp);
+    bool is_verified = stamp > scan->detached_until;
     union sample_state after = {load_relaxed(&record->state)};
     struct sampled_site *entry =
         after.version == before.version ? entry_for(scan, site, before.heap) : NULL;
@@ -45,6 +46,7 @@ static void add_sample(struct scan *scan, struct sample_record *record) {
     uint64_t *held = is_verified ? entry->live : entry->unverified;
     held[SAMPLED_BLOCKS] += count;
     held[SAMPLED_BYTES] += size * count;
+    if (is_verified) births_add(&entry->births, stamp, size * count);
 }
 
 static void add_totals(struct scan *scan, uint32_t site, uint8_t heap, _Atomic uint64_t *totals) {

@@ -1,24 +1,23 @@
 #include "snapshot.h"
 
-enum { EVENTS_BETWEEN_SHARDS = 1 << 14 };
-
 bool snapshot_take(struct snapshot *snapshot, struct merge *merge, enum site_detail detail) {
     *snapshot = (struct snapshot){0};
     if (!merge->segment) return false;
     struct ledger *ledger = merge->ledger;
-    size_t most_sites = detail == NO_SITES ? 0 : ledger->site_page_count * SITES_PER_PAGE;
+    bool has_sites = detail == LIVE_SITES || detail == ALL_SITES;
+    size_t most_sites = has_sites ? ledger->site_page_count * SITES_PER_PAGE : 0;
     if (!array_reserve(&snapshot->account, sizeof ledger->account) ||
         !array_reserve(&snapshot->heaps, ledger->heap_end * sizeof(struct heap)) ||
         !array_reserve(&snapshot->sites, most_sites * sizeof(struct site)) ||
         !array_reserve(&snapshot->notices, sizeof ledger->notices) ||
         !array_reserve(&snapshot->lanes, merge->lane_count * sizeof(struct lane_state)))
         return false;
-    if (!records_pack(&ledger->records, detail == ALL_SITES, &snapshot->records)) return false;
+    if (!records_pack(&ledger->records, detail >= ALL_SITES, &snapshot->records)) return false;
     APPEND(&snapshot->account, &ledger->account);
     for (size_t id = 0; id < ledger->heap_end; id++)
         if (ledger->heaps[id]) APPEND(&snapshot->heaps, ledger->heaps[id]);
     uint32_t slot = 0;
-    for (struct site *site; detail != NO_SITES && (site = ledger_next_site(ledger, &slot));)
+    for (struct site *site; has_sites && (site = ledger_next_site(ledger, &slot));)
         if (detail == ALL_SITES || site->figures.live_bytes) APPEND(&snapshot->sites, site);
     uint64_t end = ledger->notice_count;
     for (uint64_t number = end > RECENT_NOTICES ? end - RECENT_NOTICES : 0; number < end; number++)

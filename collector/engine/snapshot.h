@@ -5,7 +5,9 @@
 
 #include "merge.h"
 
-enum site_detail { NO_SITES, LIVE_SITES, ALL_SITES };
+enum site_detail { NO_SITES, LIVE_SITES, ALL_SITES, ONLY_RECORDS };
+
+enum { EVENTS_BETWEEN_SHARDS = 1 << 14 };
 
 struct lane_state {
     uint64_t tail, last_allocated, last_heap, untracked_move;

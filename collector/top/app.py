@@ -199,7 +199,8 @@ class Top(App[None]):
         self._show_source()
 
     def _shown_columns(self) -> list[columns.Column]:
-        has_growth = self._sites is not None and self._feed.is_live and self._sites.process.running
+        is_running = self._sites and self._feed.is_live and self._sites.process.running
+        has_growth = is_running or (self._sites and self._sites.growth_seconds is not None)
         spare = {columns.PEAK, columns.BLOCKS} if has_growth else {columns.BLOCKS}
         hidden = (spare if self.size.width < _WIDE else set()) - {self._order}
         hidden |= set() if has_growth else {columns.GROWTH}
@@ -227,7 +228,8 @@ class Top(App[None]):
 
         def cells(row: Row) -> list[Text]:
             domain = [Text(fit(row.key[0], _DOMAIN_WIDTH))] * has_domains
-            return [*(each.cell(sites, row) for each in shown), *domain, Text(fit(row.name, 120))]
+            name = Text.assemble(("leak? " * row.is_suspect, "bold red"), fit(row.name, 120))
+            return [*(each.cell(sites, row) for each in shown), *domain, name]
 
         headings = [Text(c.title + " ▼" * (c is self._order), justify="right") for c in shown]
         headings += [Text("Domain")] * has_domains + [Text("Site")]
@@ -241,7 +243,7 @@ class Top(App[None]):
         title = f"{fit(sites.process.program, 24)}: {counted(found, 'site')}"
         title += f" with '{printable(self._search)}'" * bool(self._search)
         title += f", the top {columns.MOST_ROWS}" * (found > columns.MOST_ROWS)
-        if sites.growth_seconds is not None and sites.process.running:
+        if sites.growth_seconds is not None:
             title += f"; growth over {age(sites.growth_seconds)}"
         return title
 

@@ -1,13 +1,20 @@
 """Fetches what `top` shows. It blocks, and runs outside the screen's event loop."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from collector import source
-from collector.model import Figures, Process, Report
+from collector.model import Figures, Process, Report, Site
 from collector.selection import Selection
+from collector.site_table import SiteTable
 from collector.stacks import Stacks
+from collector.times import AFTER_WARM_UP, Since
+from collector.trends import Trends
 from collector.views.status import in_order
+
+# In a younger process, growth is mostly its start-up, and counts from when it is first shown.
+_TELLING_HISTORY_SECONDS = 60
 
 SiteKey = tuple[str, int, str | None]  # the domain, the stack and the task
 
@@ -17,6 +24,7 @@ class Row(NamedTuple):
     name: str
     figures: Figures
     growth: int | None  # None without a second look, or after a gap
+    is_suspect: bool
 
 
 class Sites(NamedTuple):
@@ -33,9 +41,14 @@ class _Baseline(NamedTuple):
     live_bytes: Counter[SiteKey]
 
 
+def _key(site: Site) -> SiteKey:
+    return site.domain, site.stack, site.task
+
+
 class Feed:
-    def __init__(self, name: str | None, selection: Selection) -> None:
-        self._name, self._selection = name, selection
+    def __init__(self, name: str | None, selection: Selection, since: Since) -> None:
+        self._name, self._selection, self._since = name, selection, since
+        self._is_zeroed = False
         self.title = source.daemon_url(name) or str(name)
         self._capture = None if source.daemon_url(name) else source.load(name, selection)
         self._baselines: dict[str, _Baseline] = {}
@@ -57,7 +70,7 @@ class Feed:
         return report._replace(processes=tuple(in_order(report)))
 
     def reset_growth(self) -> None:
-        self._baselines = {}
+        self._baselines, self._is_zeroed = {}, True
 
     def sites(self, id_: str) -> Sites | None:
         """None if the daemon no longer knows the process."""
@@ -66,18 +79,36 @@ class Feed:
         if not report.processes:
             return None
         process = report.processes[0]
-        stacks, baseline = Stacks(process), self._baselines.get(id_)
-        rows, live = [], Counter[SiteKey]()
-        for site in process.sites:
-            key, figures = (site.domain, site.stack, site.task), site.figures
-            live[key] += figures.live_bytes
-            is_known = baseline is not None and not figures.unverified_blocks
-            growth = (
-                figures.live_bytes - baseline.live_bytes[key] if baseline and is_known else None
+        stacks, trends = Stacks(process), Trends(process, SiteTable.of(process), self._since)
+        growth, seconds = self._growth_while_shown(process, report.taken_at)
+        has_history = self._since != AFTER_WARM_UP or process.seconds >= _TELLING_HISTORY_SECONDS
+        if has_history and not self._is_zeroed and trends.baseline_seconds is not None:
+            growth, seconds = trends.growth(), process.seconds - trends.baseline_seconds
+        suspects = {suspect.row for suspect in trends.suspects()}
+        rows = [
+            Row(
+                _key(site),
+                stacks.site_name(site.stack) or "...",
+                site.figures,
+                growth[row],
+                row in suspects,
             )
-            rows.append(Row(key, stacks.site_name(site.stack) or "...", figures, growth))
-        if process.running and self.is_live:
-            self._baselines.setdefault(id_, _Baseline(report.taken_at, live))
-        return Sites(
-            process, stacks, rows, report.taken_at - baseline.taken_at if baseline else None
-        )
+            for row, site in enumerate(process.sites)
+        ]
+        return Sites(process, stacks, rows, seconds)
+
+    def _growth_while_shown(
+        self, process: Process, now: float
+    ) -> tuple[Sequence[int | None], float | None]:
+        if not process.running or not self.is_live:
+            return [None] * len(process.sites), None
+        if process.id not in self._baselines:
+            live = Counter({_key(site): site.figures.live_bytes for site in process.sites})
+            self._baselines[process.id] = _Baseline(now, live)
+            return [None] * len(process.sites), None
+        taken_at, then = self._baselines[process.id]
+        growth = [
+            None if site.figures.unverified_blocks else site.figures.live_bytes - then[_key(site)]
+            for site in process.sites
+        ]
+        return growth, now - taken_at

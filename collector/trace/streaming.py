@@ -8,8 +8,9 @@ from collections.abc import AsyncIterator
 from collector.model import Process
 from collector.progress import Progress
 from collector.server import Daemon
+from collector.spans import has_unnamed_functions, with_function_names
 from collector.text import size
-from collector.trace.file import TraceFile
+from collector.trace.file import INTERRUPTED, TraceFile
 from collector.trace.spool import Batch, ProcessKey, Spool
 from collector.trace.timeline import Timeline
 
@@ -57,8 +58,9 @@ class _Stream:
             return
         await self.look()
         if process := self._processes.get(batch.process):
-            lines = timeline.learn_names(await self._daemon.with_task_names(process))
-            await asyncio.to_thread(self._file.write, lines)
+            if has_unnamed_functions(process):
+                process = with_function_names(await self._daemon.with_symbols(process))
+            await asyncio.to_thread(self._file.write, timeline.learn_names(process))
 
     def _write(self, batches: list[Batch]) -> None:
         for batch in batches:
@@ -89,12 +91,14 @@ class _Stream:
         await self.look()
         spool_error = self._spool.stop()
         with Progress(f"writing {self._file.name}") as progress:
-            while await self.convert_some():
+            while not self._file.is_hurried and await self.convert_some():
                 progress.activity = f"writing the trace ({size(self._spool.backlog())} to go)"
         for key, end_ns in self._ends_ns.items():
             self._file.write(self._timelines[key].unfinished(end_ns))
         self._file.close()
-        self._file.error = self._file.error or spool_error
+        self._file.error = (
+            self._file.error or spool_error or (INTERRUPTED if self._spool.backlog() else None)
+        )
 
 
 @contextlib.asynccontextmanager

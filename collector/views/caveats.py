@@ -30,6 +30,8 @@ _OVERFLOWS = {
     "shared_memory": "/dev/shm, or the process's share of it, had no more room",
     "threads": "a thread found no room for a lane",
     "lanes": "there were too many threads",
+    "sites": "there were too many sites, so later stacks are cut short or under 'other'",
+    "frames": "the call tree filled up, so later stacks are cut short or under 'other'",
     "samples": "samples were not kept",
     "thread_names": "threads were not listed",
     "spans": "spans with too many names, or without memory, are under 'other' or missing",

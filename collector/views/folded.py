@@ -2,11 +2,14 @@
 
 import functools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from collector.model import OTHER, Process, Report
+from collector.site_table import SiteTable
 from collector.stacks import Stacks, short_function
 from collector.text import printable
+from collector.times import AFTER_WARM_UP, Since
+from collector.trends import Trends
 from collector.views.ranking import Domain, groups_by_interest
 
 MEASURES = {
@@ -37,7 +40,15 @@ def _measured(domain: Domain, measure: str) -> list[Process]:
     return [] if largest.has_partial_history else [largest]
 
 
-def _paths(process: Process, domain: str, figure: str) -> Iterator[tuple[str, int]]:
+def _amounts(process: Process, measure: str, since: Since) -> Iterable[int]:
+    if measure == "growth":
+        return (
+            max(0, grown or 0) for grown in Trends(process, SiteTable.of(process), since).growth()
+        )
+    return (getattr(site.figures, MEASURES[measure]) for site in process.sites)
+
+
+def _paths(process: Process, domain: str, amounts: Iterable[int]) -> Iterator[tuple[str, int]]:
     stacks, root = Stacks(process), _domain_cell(domain, process)
 
     @functools.cache
@@ -45,13 +56,13 @@ def _paths(process: Process, domain: str, figure: str) -> Iterator[tuple[str, in
         frames = reversed(stacks.frames_at(location_id))
         return ";".join(_cell(short_function(f.title) if f.function else f.title) for f in frames)
 
-    for site in process.sites:
-        if site.domain == domain and (amount := getattr(site.figures, figure)):
+    for site, amount in zip(process.sites, amounts, strict=True):
+        if site.domain == domain and amount:
             path = ";".join(map(cells, reversed(stacks.program_location_ids(site.stack))))
             yield f"{root};{path or OTHER}", amount
 
 
-def render(report: Report, measure: str = "live") -> Iterator[bytes]:
+def render(report: Report, measure: str = "live", since: Since = AFTER_WARM_UP) -> Iterator[bytes]:
     """Each stack starts with its program and its domain, so that a graph keeps those apart."""
     some_run = any(process.running for process in report.processes)
     for group in groups_by_interest(report):
@@ -62,6 +73,6 @@ def render(report: Report, measure: str = "live") -> Iterator[bytes]:
         amounts: Counter[str] = Counter()
         for domain in group.domains():
             for process in _measured(domain, measure):
-                for path, amount in _paths(process, domain.name, MEASURES[measure]):
+                for path, amount in _paths(process, domain.name, _amounts(process, measure, since)):
                     amounts[path] += amount
         yield "".join(f"{program};{path} {amounts[path]}\n" for path in sorted(amounts)).encode()

@@ -18,14 +18,18 @@ from collector.model import (
     Heap,
     Histogram,
     Module,
+    Point,
     Process,
     Record,
     Report,
     Site,
     Span,
 )
+from collector.site_table import SiteTable
 from collector.spans import span_anomalies, unfinished
 from collector.stacks import Frame, Stacks
+from collector.times import AFTER_WARM_UP, Since
+from collector.trends import Suspect, Trends
 from collector.views.memprof_fields import memprof_fields
 
 FORMAT = 1
@@ -90,13 +94,19 @@ def _heap(heap: Heap, process: Process) -> Object:
     return {"domain": heap.domain, **_figures(heap.figures, process), **failures}
 
 
-def _site(site: Site, process: Process) -> Object:
+def _age(birth_ms: int | None, process: Process) -> float | None:
+    return None if birth_ms is None else round(max(0, process.seconds - birth_ms / 1000), 3)
+
+
+def site_fields(site: Site, process: Process) -> Object:
     return {
         "domain": site.domain,
         "task": site.task,
         **_figures(site.figures, process),
         "peak_bytes": None if process.has_partial_history else site.figures.peak_bytes,
         "truncated": site.truncated,
+        "mean_age_seconds": _age(site.mean_birth_ms, process),
+        "oldest_age_seconds": _age(site.first_birth_ms, process),
         "memprof": memprof_fields(site, process),
     }
 
@@ -167,7 +177,21 @@ def _anomaly_examples(process: Process, stacks: Stacks) -> list[Object]:
     ]
 
 
-def _process(process: Process, stacks: Stacks) -> Object:
+def _point(point: Point, process: Process) -> Object:
+    def by_domain(sizes: tuple[int, ...]) -> Object:
+        return {heap.domain: sum(sizes[heap.id :][:1]) for heap in process.heaps}
+
+    return {
+        "seconds": round(point.seconds, 3),
+        "resident_bytes": point.resident_bytes,
+        "live_bytes": by_domain(point.live_bytes),
+        "unverified_bytes": by_domain(point.unverified_bytes),
+    }
+
+
+def process_fields(process: Process, stacks: Stacks, trends: Trends) -> Object:
+    """All but its records and sites."""
+    growth = trends.heap_growth()
     anomalies = [
         sum(heap.figures.anomalies[i] for heap in process.heaps) for i in range(len(ANOMALY_KINDS))
     ]
@@ -191,7 +215,11 @@ def _process(process: Process, stacks: Stacks) -> Object:
         "resident_bytes": process.resident_bytes,
         "untracked_bytes": process.untracked_bytes,
         "last_resident_bytes": process.last_resident_bytes,
-        "heaps": [_heap(heap, process) for heap in process.heaps],
+        "heaps": [
+            _heap(heap, process) | {"growth_bytes": growth[heap.domain]} for heap in process.heaps
+        ],
+        "growth_since": _moment(process, trends.baseline_seconds),
+        "history": [_point(point, process) for point in process.history],
         "counters": list(map(_counter, process.counters)),
         "modules": [_module(module, process) for module in process.modules],
         "recent_events": [n._asdict() | {"value": _finite(n.value)} for n in process.notices],
@@ -206,21 +234,28 @@ def _process(process: Process, stacks: Stacks) -> Object:
     }
 
 
-def _process_pieces(process: Process) -> Iterator[str]:
-    stacks = Stacks(process)
+def _suspicion(rank: int, suspect: Suspect) -> Object:
+    grown = {"grown_bytes": suspect.grown_bytes, "seconds": round(suspect.seconds, 3)}
+    return {"rank": rank, **grown, "bytes_per_hour": suspect.bytes_per_hour}
+
+
+def _process_pieces(process: Process, since: Since) -> Iterator[str]:
+    stacks, trends = Stacks(process), Trends(process, SiteTable.of(process), since)
+    growth = trends.growth()
+    suspects = {s.row: _suspicion(rank, s) for rank, s in enumerate(trends.suspects(), 1)}
 
     @functools.cache
     def frames_at(location_id: int) -> str:
         return ", ".join(_dump(_frame(frame)) for frame in stacks.frames_at(location_id))
 
-    def rank(site: Site) -> tuple[int, int]:
-        return site.figures.live_bytes, site.figures.allocated_bytes
+    def rank(row: int) -> tuple[int, int]:
+        return process.sites[row].figures.live_bytes, process.sites[row].figures.allocated_bytes
 
     def with_frames(index: int, fields: Object, stack: int) -> str:
         frames = ", ".join(map(frames_at, stacks.program_location_ids(stack)))
         return f"{',' if index else ''}\n{_with_open_list(fields, 'frames')}{frames}]}}"
 
-    yield _with_open_list(_process(process, stacks), "records")
+    yield _with_open_list(process_fields(process, stacks, trends), "records")
     for number, record in enumerate(process.records):
         yield "," * bool(number) + _with_open_list(_record(record, process, stacks), "sites")
         for index, part in enumerate(record.parts):
@@ -236,12 +271,16 @@ def _process_pieces(process: Process) -> Iterator[str]:
             )
         yield "]}"
     yield '], "sites": ['
-    for index, site in enumerate(sorted(process.sites, key=rank, reverse=True)):
-        yield with_frames(index, _site(site, process), site.stack)
+    for index, row in enumerate(sorted(range(len(process.sites)), key=rank, reverse=True)):
+        site, trend = (
+            process.sites[row],
+            {"growth_bytes": growth[row], "suspect": suspects.get(row)},
+        )
+        yield with_frames(index, site_fields(site, process) | trend, site.stack)
     yield "]}"
 
 
-def _pieces(report: Report) -> Iterator[str]:
+def _pieces(report: Report, since: Since) -> Iterator[str]:
     opening: Object = {
         "format": FORMAT,
         "taken_at": _date(report.taken_at),
@@ -253,13 +292,13 @@ def _pieces(report: Report) -> Iterator[str]:
     yield _with_open_list(opening, "processes")
     for index, process in enumerate(report.processes):
         yield ",\n" if index else "\n"
-        yield from _process_pieces(process)
+        yield from _process_pieces(process, since)
     yield "]}\n"
 
 
-def render(report: Report) -> Iterator[bytes]:
+def render(report: Report, since: Since = AFTER_WARM_UP) -> Iterator[bytes]:
     chunk = bytearray()
-    for piece in _pieces(report):
+    for piece in _pieces(report, since):
         chunk += piece.encode()
         if len(chunk) >= _CHUNK_BYTES:
             yield bytes(chunk)

@@ -7,8 +7,10 @@ from typing import NamedTuple
 from collector.model import ANOMALY_KINDS, Process, Record, Report
 from collector.stacks import Stacks, short_function
 from collector.text import counted, fit, pad, size
+from collector.times import AFTER_WARM_UP, Since
 from collector.views import annotations
 from collector.views.caveats import caveats, memory_outside
+from collector.views.growth import growth
 from collector.views.lines import (
     LISTED,
     WIDTH,
@@ -36,6 +38,7 @@ _ANOMALIES = {
 class Detail(NamedTuple):
     sites: int = 3  # per ranking
     frames: int = 5  # per stack
+    since: Since = AFTER_WARM_UP
 
 
 USUAL_DETAIL = Detail()
@@ -196,6 +199,7 @@ def _details(group: Group, taken_at: float, detail: Detail) -> Lines:
     if domains and len(group.processes) > 1:
         yield "The peak is the largest process's; the other figures are sums."
     yield from textwrap.wrap(memory_outside(group.processes) or "", WIDTH)
+    yield from growth(group.processes, detail.since, detail.sites, detail.frames)
     for domain in domains[:_DETAILED_DOMAINS]:
         yield from _top_sites(domain, detail)
         yield from _tasks(domain, max(LISTED, detail.sites))

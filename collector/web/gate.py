@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler
 
+from collector.model import Report, without_addresses
 from collector.web.access import Access, answered_hosts, carries_token, is_answered
 from collector.web.connections import IDLE_SECONDS, REPLY_SECONDS, Connection
 from collector.web.rates import Rates
@@ -84,3 +85,7 @@ class Gate:
         finally:
             connection.is_being_served = False
             connection.allow(IDLE_SECONDS)
+
+
+def as_allowed(report: Report) -> Report:
+    return report if has_token.get() else without_addresses(report)

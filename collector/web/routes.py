@@ -3,26 +3,32 @@
 import asyncio
 import contextlib
 import time
-from typing import Protocol
+from collections.abc import Callable, Iterator
 
 from aiohttp import web
 
 from collector import capture
 from collector.errors import UserError, say
-from collector.model import Report, without_addresses
-from collector.selection import Selection
-from collector.series import Series
+from collector.model import Report
+from collector.selection import Selection, current
+from collector.server import Daemon
 from collector.text import printable
-from collector.views import json_report, prometheus, summary
+from collector.times import Since
+from collector.views import folded, json_report, page, prometheus, summary
+from collector.web.dashboard import Dashboard, since_in
+from collector.web.gate import as_allowed
 
 
-class Source(Protocol):
-    def is_draining(self) -> bool: ...
-    async def report(self) -> Report: ...
-    async def brief_report(self) -> Report: ...
-    async def last_exit(self, program: str) -> Report: ...
-    async def series(self) -> Series: ...
-    def note_scrape(self, seconds: float) -> None: ...
+def _text(report: Report, since: Since) -> Iterator[bytes]:
+    yield summary.render(report, summary.Detail(since=since)).encode()
+
+
+_FORMATS: dict[str, tuple[str, Callable[[Report, Since], Iterator[bytes]]]] = {
+    "json": ("application/json", json_report.render),
+    "text": ("text/plain; charset=utf-8", _text),
+    "html": ("text/html; charset=utf-8", page.with_report),
+    "folded": ("text/plain; charset=utf-8", lambda report, _: folded.render(report)),
+}
 
 
 def _pprof_error(status: int, message: str) -> web.Response:
@@ -31,25 +37,22 @@ def _pprof_error(status: int, message: str) -> web.Response:
 
 
 def _live_heap_profile(report: Report) -> bytes:
-    """What a program's ended workers left unfreed is not in use, and would look like a leak."""
     from collector.views import pprof  # a daemon that is never asked does not load protobuf
 
-    running = {process.program for process in report.processes if process.running}
-    current = tuple(p for p in report.processes if p.running or p.program not in running)
-    return pprof.render(report._replace(processes=current))
+    return pprof.render(current(report))
 
 
 class _Routes:
-    def __init__(self, source: Source) -> None:
-        self._source = source
+    def __init__(self, daemon: Daemon) -> None:
+        self._daemon = daemon
 
     async def _unfiltered(self, request: web.Request) -> Report:
         if request.query.get("sites") == "none":
-            return without_addresses(await self._source.brief_report())
+            return as_allowed(await self._daemon.brief_report())
         if (program := request.query.get("last_exit")) is None:
-            return without_addresses(await self._source.report())
+            return as_allowed(await self._daemon.report(request.query.get("process")))
         try:
-            return without_addresses(await self._source.last_exit(program))
+            return as_allowed(await self._daemon.last_exit(program))
         except UserError as error:
             say(str(error))
             raise web.HTTPInternalServerError(text="its capture cannot be read\n") from error
@@ -59,23 +62,28 @@ class _Routes:
         return await asyncio.to_thread(Selection.of(request.query).apply, report)
 
     async def front_page(self, request: web.Request) -> web.Response:
+        if not request.headers.get("Accept", "").startswith("text/plain"):
+            return web.Response(body=page.live(), content_type="text/html", charset="utf-8")
         text = await asyncio.to_thread(summary.render, await self._report(request))
         return web.Response(text=f"{text}\nAlso here: /metrics  /healthz  /api/v1/report\n")
 
     async def metrics(self, _: web.Request) -> web.Response:
         started = time.monotonic()
-        body = await asyncio.to_thread(prometheus.render, await self._source.series())
-        self._source.note_scrape(time.monotonic() - started)
+        body = await asyncio.to_thread(prometheus.render, await self._daemon.series())
+        self._daemon.note_scrape(time.monotonic() - started)
         return web.Response(body=body, headers={"Content-Type": prometheus.CONTENT_TYPE})
 
     async def health(self, _: web.Request) -> web.Response:
-        if self._source.is_draining():
+        if self._daemon.is_draining():
             return web.Response(text="ok\n")
         return web.Response(status=503, text="not draining\n")
 
-    async def json(self, request: web.Request) -> web.StreamResponse:
-        chunks = json_report.render(await self._report(request))
-        response = web.StreamResponse(headers={"Content-Type": "application/json"})
+    async def report(self, request: web.Request) -> web.StreamResponse:
+        if (name := request.query.get("format", "json")) not in _FORMATS:
+            raise web.HTTPBadRequest(text=f"format: there are {', '.join(_FORMATS)}\n")
+        (content_type, render), since = _FORMATS[name], since_in(request)
+        chunks = filter(None, render(await self._report(request), since))
+        response = web.StreamResponse(headers={"Content-Type": content_type})
         with contextlib.suppress(ConnectionError):
             await response.prepare(request)
             while request.method != "HEAD" and (
@@ -103,13 +111,16 @@ class _Routes:
         )
 
 
-def routes_of(source: Source) -> list[web.RouteDef]:
-    routes = _Routes(source)
+def routes_of(daemon: Daemon) -> list[web.RouteDef]:
+    routes, dashboard = _Routes(daemon), Dashboard(daemon)
     return [
         web.get("/", routes.front_page),
         web.get("/metrics", routes.metrics),
         web.get("/healthz", routes.health),
-        web.get("/api/v1/report", routes.json),
+        web.get("/api/v1/report", routes.report),
         web.get("/api/v1/capture", routes.capture),
         web.get("/debug/pprof/heap", routes.pprof),
+        web.get("/page/processes", dashboard.processes),
+        web.get("/page/process", dashboard.process),
+        web.get("/page/site", dashboard.site),
     ]

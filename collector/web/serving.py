@@ -10,10 +10,11 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from collector.listener import is_loopback
+from collector.server import Daemon
 from collector.web.access import Access
 from collector.web.connections import Connections
 from collector.web.gate import Gate, end_turn
-from collector.web.routes import Source, routes_of
+from collector.web.routes import routes_of
 
 # How long a client that has stopped reading can hold up a shutdown.
 _SHUTDOWN_SECONDS = 0.5
@@ -32,12 +33,12 @@ def _is_our_fault(record: logging.LogRecord) -> bool:
 
 @contextlib.asynccontextmanager
 async def serving(
-    source: Source, listener: socket.socket, access: Access | None = None
+    daemon: Daemon, listener: socket.socket, access: Access | None = None
 ) -> AsyncIterator[None]:
     access = access or Access()
     application = web.Application(middlewares=[Gate(access, is_loopback(listener)).middleware])
     application.on_response_prepare.extend([_forbid_sniffing, end_turn])
-    application.add_routes(routes_of(source))
+    application.add_routes(routes_of(daemon))
     logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
     runner = web.AppRunner(
         application,

@@ -21,9 +21,11 @@ with atheris.instrument_imports(include=["collector"]):
     from collector import capture, ring, saved_state
     from collector.engine import SiteDetail
     from collector.errors import UserError
+    from collector.holdings import SiteNames
     from collector.model import Record, RecordPart, Report, Thread
     from collector.programs import Programs
     from collector.schema import MALFORMED
+    from collector.site_table import SiteTable
     from collector.symbols.client import Symbolizer
     from collector.target import Target
     from collector.views import json_report, prometheus, summary
@@ -43,7 +45,8 @@ def show(report):
 
 
 def publish(programs, processes):
-    assert isinstance(prometheus.render(programs.series(processes)), bytes)
+    held = {p.id: SiteNames().holdings(p, SiteTable.of(p), lambda named: named) for p in processes}
+    assert isinstance(prometheus.render(programs.series(processes, held)), bytes)
 
 
 @functools.cache

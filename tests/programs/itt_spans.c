@@ -157,6 +157,32 @@ static void many_open(NO_ARGUMENTS) {
     for (long i = 0; i < 10000; i++) END();
 }
 
+static pthread_barrier_t all_began;
+
+static void *with_the_same_id(void *unused) {
+    __itt_task_begin_overlapped(app, ID(1), __itt_null, NAMED("same id"));
+    pthread_barrier_wait(&all_began);
+    __itt_task_end_overlapped(app, ID(1));
+    return unused;
+}
+
+static void look_alikes(NO_ARGUMENTS) {
+    __itt_domain *domains[8];
+    __itt_id id = ID(1);
+    for (int i = 0; i < 8; i++) {
+        domains[i] = __itt_domain_create((char[]){'a' + i, 0});
+        __itt_frame_begin_v3(domains[i], &id);
+        __itt_region_begin(domains[i], id, __itt_null, NAMED("region"));
+    }
+    for (int i = 0; i < 8; i++)
+        __itt_region_end(domains[i], id), __itt_frame_end_v3(domains[i], &id);
+    for (int type = __itt_metadata_u64; type <= __itt_metadata_double; type++)
+        CHECK(__itt_histogram_create(app, "twin", 0, type));
+    __itt_counter_inc(__itt_counter_create("twin", "app"));
+    pthread_barrier_init(&all_began, NULL, 100);
+    in_threads(100, with_the_same_id);
+}
+
 static void pauses(NO_ARGUMENTS) {
     BEGIN("outer");
     BEGIN("ends in a pause"), __itt_pause(), END();
@@ -175,6 +201,7 @@ static void detachment(NO_ARGUMENTS) {
     END();
     BEGIN("unseen");
     __itt_resume();
+    by_function();
     END();
     BEGIN("later"), END();
 }
@@ -220,6 +247,15 @@ KEEP static void hold(int blocks) {
     for (int i = 0; i < blocks; i++) kept = used(malloc(1 << 16));
 }
 
+KEEP static void descend(unsigned path, int depth) {
+    if (!depth)
+        kept = used(malloc(1));
+    else if (path & 1)
+        descend(path >> 1, depth - 1), used(&path);
+    else
+        descend(path >> 1, depth - 1), used(&depth);
+}
+
 static void memory(NO_ARGUMENTS) {
     static const char *const names[] = {"load", "parse"};
     hold(100);
@@ -262,6 +298,11 @@ static void statistics(NO_ARGUMENTS) {
     __itt_histogram_submit(loads, 2, NULL, (float[]){0.5f, 2});
 }
 
+static void task_after_many_stacks(NO_ARGUMENTS) {
+    for (unsigned path = 0; path < 20000; path++) descend(path, 15);
+    BEGIN("late"), hold(3), END();
+}
+
 static void *named_worker(void *number) {
     if (number)
         __itt_thread_set_name("by ITT");
@@ -281,6 +322,7 @@ static void timeline(NO_ARGUMENTS) {
                                   &(double){0.25});
     __itt_metadata_str_add_with_scope(app, __itt_scope_global, NAMED("build"), "release", 3);
     __itt_formatted_metadata_add(app, NAMED("%s=%d"), "rows", 12);
+    __itt_formatted_metadata_add(app, NAMED("%.20000f"), 0.1);
     __itt_task_begin_overlapped(app, ID(1), __itt_null, NAMED("transfer"));
     __itt_formatted_metadata_add_overlapped(app, ID(1), NAMED("%d bytes"), 512);
     END();
@@ -297,6 +339,7 @@ static void timeline(NO_ARGUMENTS) {
 }
 
 SCENARIOS(SCENARIO(tasks), SCENARIO(other_kinds), SCENARIO(waits), SCENARIO(unbalanced),
-          SCENARIO(forgotten_ends), SCENARIO(many_open), SCENARIO(pauses), SCENARIO(detachment),
-          SCENARIO(busy), SCENARIO(new_names), SCENARIO(memory), SCENARIO(forks),
-          SCENARIO(statistics), SCENARIO(timeline))
+          SCENARIO(forgotten_ends), SCENARIO(many_open), SCENARIO(look_alikes), SCENARIO(pauses),
+          SCENARIO(detachment), SCENARIO(busy), SCENARIO(new_names), SCENARIO(memory),
+          SCENARIO(task_after_many_stacks), SCENARIO(forks), SCENARIO(statistics),
+          SCENARIO(timeline))

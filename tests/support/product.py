@@ -113,7 +113,7 @@ class Daemon:
         while "set aside" in (greeting := process.stderr.readline()):
             self.early_log += greeting
         assert "serving" in greeting, greeting
-        self.url = re.search(r"http://\S+", greeting)[0]
+        self.url = re.search(r"https?://\S+", greeting)[0]
 
     def get(self, route):
         return fetch(self.url + route)

@@ -4,7 +4,7 @@ import argparse
 import importlib
 from typing import Any, NoReturn
 
-from collector.errors import UserError
+from collector.errors import UserError, suggestion
 
 USAGE_ERROR = 2
 _PURPOSES = {
@@ -59,7 +59,8 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     options, unknown = parser.parse_known_args(arguments)
     command = commands.choices.get(options.command_name, parser)
     if unknown:
-        command.error(f"unrecognized arguments: {' '.join(unknown)}")
+        hint = suggestion(unknown[0].partition("=")[0], command._option_string_actions)
+        command.error(f"unrecognized arguments: {' '.join(unknown)}{hint}")
     if command is parser:
         parser.error(f"name a command: {', '.join(commands.choices)}")
     if "command" in options:

@@ -16,7 +16,16 @@ def add(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--format",
         type=str.lower,
-        choices=("text", "json", "pprof", "folded", "memprof-yaml", "memprof-raw"),
+        choices=(
+            "text",
+            "json",
+            "html",
+            "capture",
+            "pprof",
+            "folded",
+            "memprof-yaml",
+            "memprof-raw",
+        ),
         default="text",
     )
     parser.add_argument(
@@ -28,9 +37,10 @@ def add(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--measure",
         type=str.lower,
-        choices=("live", "peak", "allocated", "allocations"),
+        choices=("live", "peak", "allocated", "allocations", "growth"),
         help="what folded stacks count (default: live bytes)",
     )
+    shared.add_since(parser)
     parser.add_argument("-o", "--output", metavar="FILE", help="write here, not to stdout")
     chosen = parser.add_mutually_exclusive_group()
     shared.add_program(chosen)

@@ -3,6 +3,7 @@
 import argparse
 
 from collector.commands.flags import values
+from collector.times import AFTER_WARM_UP
 
 
 def add_sample_bytes(parser: argparse.ArgumentParser, default: str) -> None:
@@ -67,4 +68,14 @@ def add_source(parser: argparse.ArgumentParser) -> None:
         nargs="?",
         type=values.file_name,
         help="a daemon's URL or a capture (default: the local daemon)",
+    )
+
+
+def add_since(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--since",
+        metavar="TIME",
+        type=values.since,
+        default=AFTER_WARM_UP,
+        help="measure growth from so long ago, or from this date",
     )

@@ -17,6 +17,7 @@ def add(parser: argparse.ArgumentParser) -> None:
     shared.add_source(parser)
     shared.add_program(parser)
     shared.add_process_and_domain(parser)
+    shared.add_since(parser)
     parser.add_argument(
         "--interval",
         metavar="TIME",

@@ -8,6 +8,7 @@ from pathlib import Path
 from collector.budget import LEAST_MEMORY
 from collector.layout import MAX_SAMPLE_BYTES
 from collector.listener import Address
+from collector.times import Since, parse_duration
 
 _LARGEST_SIZE = 1 << 50
 
@@ -39,10 +40,16 @@ def memory(text: str) -> int:
 
 
 def duration(text: str) -> float:
-    time = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?|\.[0-9]+) ?(ms|[smhd]?)", text.strip().lower())
-    if not time:
+    if (time := parse_duration(text)) is None:
         raise argparse.ArgumentTypeError(f"{text!r} is not a time, such as 90s, 15m, 12h or 30d")
-    return float(time[1]) * {"ms": 0.001, "m": 60, "h": 3600, "d": 86400}.get(time[2], 1)
+    return time
+
+
+def since(text: str) -> Since:
+    try:
+        return Since.parse(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from error
 
 
 def seconds(text: str) -> float:

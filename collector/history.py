@@ -1,0 +1,121 @@
+"""Keeps what a process's heaps and sites held over time, ever thinner with age."""
+
+import itertools
+import operator
+import time
+import zlib
+from array import array
+from collections.abc import Iterable, Sequence
+
+from collector.engine import SiteRows
+from collector.model import Point
+
+KEPT_SECONDS = 7 * 86400
+# Two neighbours may lie apart by this share of their age. That gives MOST_POINTS over a week.
+_SPACING = 1 / 12
+MOST_POINTS = 256
+_BYTES_PER_SITE = 12 * MOST_POINTS
+FEWEST_SITES, MOST_SITES = 64, 8192
+_THINNED_EVERY = 8
+
+_YOUNG_SECONDS, _YOUNG_INTERVAL_SECONDS, _INTERVAL_SECONDS = 120, 0.5, 5
+_REST_PER_WORK = 50
+
+
+def sites_per_history(memory_bytes: int, processes: int) -> int:
+    """A power of two, so that histories are rarely narrowed as processes come."""
+    share = memory_bytes // processes // _BYTES_PER_SITE
+    return min(MOST_SITES, 1 << max(FEWEST_SITES, share).bit_length() - 1)
+
+
+def thinned(points: Sequence[Point]) -> list[Point]:
+    now = points[-1].seconds
+    expired = sum(now - point.seconds > KEPT_SECONDS for point in points)
+    had_gap, points = any(point.follows_gap for point in points[: expired + 1]), points[expired:]
+    kept, has_gap = [points[0]._replace(follows_gap=had_gap)], False
+    for point, following in itertools.pairwise(points[1:]):
+        has_gap |= point.follows_gap
+        if following.seconds - kept[-1].seconds > (now - following.seconds) * _SPACING:
+            kept.append(point._replace(follows_gap=has_gap))
+            has_gap = False
+    return kept + [p._replace(follows_gap=p.follows_gap or has_gap) for p in points[1:][-1:]]
+
+
+def _with_sites(point: Point, slots: Iterable[int], held: Sequence[int], most: int) -> Point:
+    floor = sorted(held)[-most - 1] if len(held) > most else 0
+    floor = max(floor, point.floor)
+    chosen = [size > floor for size in held]
+    return point._replace(
+        slots=array("I", itertools.compress(slots, chosen)).tobytes(),
+        held_bytes=array("Q", itertools.compress(held, chosen)).tobytes(),
+        floor=floor,
+    )
+
+
+def narrowed(points: Iterable[Point], most_sites: int) -> list[Point]:
+    return [
+        _with_sites(p, array("I", p.slots), array("Q", p.held_bytes), most_sites)
+        if len(p.slots) > 4 * most_sites
+        else p
+        for p in points
+    ]
+
+
+def outline(points: Iterable[Point]) -> tuple[Point, ...]:
+    return tuple(point._replace(slots=b"", held_bytes=b"") for point in points)
+
+
+def _by_heap(heaps: list[int], sizes: list[int]) -> tuple[int, ...]:
+    sums = [0] * (max(heaps, default=0) + 1)
+    for heap, size in itertools.compress(zip(heaps, sizes, strict=True), sizes):
+        sums[heap] += size
+    return tuple(total % 2**64 for total in sums)
+
+
+class History:
+    def __init__(self) -> None:
+        self.points: list[Point] = []
+        self._checksum: int | None = None
+        self._most_sites = MOST_SITES
+        self._added = 0
+        self._due_at = 0.0
+
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._due_at
+
+    def _point(self, seconds: float, resident: int | None, packed_rows: bytes) -> Point:
+        checksum, self._checksum = self._checksum, zlib.crc32(packed_rows)
+        if checksum == self._checksum:
+            return self.points[-1]._replace(
+                seconds=seconds, resident_bytes=resident, follows_gap=False
+            )
+        rows = SiteRows.of(packed_rows)
+        heaps, live, unverified = (
+            rows.heaps.tolist(),
+            rows.live_bytes.tolist(),
+            rows.unverified_bytes.tolist(),
+        )
+        point = Point(seconds, resident, _by_heap(heaps, live), _by_heap(heaps, unverified))
+        held = (
+            [size % 2**64 for size in map(operator.add, live, unverified)]
+            if any(unverified)
+            else live
+        )
+        # Only a gap makes blocks unverified.
+        earlier = sum(self.points[-1].unverified_bytes) if self.points else 0
+        point = point._replace(follows_gap=sum(point.unverified_bytes) > earlier)
+        return _with_sites(point, rows.slots, held, self._most_sites)
+
+    def add(
+        self, seconds: float, resident: int | None, packed_rows: bytes, most_sites: int
+    ) -> None:
+        began = time.thread_time()
+        if most_sites < self._most_sites:
+            self.points = narrowed(self.points, most_sites)
+        self._most_sites = most_sites
+        self.points.append(self._point(seconds, resident, packed_rows))
+        self._added += 1
+        if self._added % _THINNED_EVERY == 0:
+            self.points = thinned(self.points)
+        usual = _YOUNG_INTERVAL_SECONDS if seconds < _YOUNG_SECONDS else _INTERVAL_SECONDS
+        self._due_at = time.monotonic() + max(usual, _REST_PER_WORK * (time.thread_time() - began))

@@ -1,0 +1,89 @@
+"""The dashboard as one HTML file: empty for a daemon to feed, or with a report inside."""
+
+import base64
+import functools
+import hashlib
+import json
+from collections.abc import Iterator
+from importlib import resources
+
+from collector.model import Process, Report
+from collector.site_table import SiteTable
+from collector.times import AFTER_WARM_UP, Since
+from collector.trends import Trends
+from collector.views.json_report import Object
+from collector.views.page import data
+from collector.views.ranking import groups_by_interest
+
+_SCRIPTS = ("dom", "format", "profile", "chart", "flame", "sites", "panels", "layout", "app")
+_WINDOWS = ("5m", "15m", "1h", "6h", "24h")
+_DETAILED_PROCESSES = 100
+_DETAILED_SITES = 1000  # by each measure
+
+_dump = json.JSONEncoder(allow_nan=False, separators=(",", ":")).encode
+
+
+def _asset(name: str) -> str:
+    return resources.files(__name__).joinpath(name).read_text("utf-8")
+
+
+def _digest(text: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
+
+
+@functools.cache
+def _halves() -> tuple[bytes, bytes]:
+    """What stands before a report's data, and after it."""
+    script = '"use strict";\n' + "".join(_asset(f"{name}.js") for name in _SCRIPTS)
+    style = _asset("style.css")
+    policy = (
+        f"default-src 'none'; script-src {_digest(script)}; style-src {_digest(style)}; "
+        "connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'"
+    )
+    page = _asset("page.html").replace("@policy@", policy).replace("@style@", style)
+    before, after = page.split("@data@")
+    return before.encode(), after.replace("@script@", script).encode()
+
+
+def live() -> bytes:
+    return b"".join(_halves())
+
+
+def as_json(value: object) -> bytes:
+    return _dump(value).encode()
+
+
+def _island(name: str, value: object) -> bytes:
+    """Without a `<`, no text of a target's can end the element."""
+    text = as_json(value).replace(b"<", rb"\u003c")
+    return b'<script type="application/json" id="%b">%b</script>\n' % (name.encode(), text)
+
+
+def _saved_details(process: Process, since: Since) -> Object:
+    # A capture from before histories has no slots.
+    process = process._replace(
+        sites=tuple(
+            s if process.seconds else s._replace(slot=i) for i, s in enumerate(process.sites)
+        )
+    )
+    table = SiteTable.of(process)
+    shorter = {
+        n: Since.parse(n) for n in _WINDOWS if (Since.parse(n).seconds or 0) < process.seconds
+    }
+    rows = data.leading_rows(table, Trends(process, table, since), _DETAILED_SITES)
+    sites = {table.slots[row]: data.site_details(process, process.sites[row]) for row in rows}
+    return data.details(process, table, {"": since, **shorter}) | {"site_details": sites}
+
+
+def with_report(report: Report, since: Since = AFTER_WARM_UP) -> Iterator[bytes]:
+    before, after = _halves()
+    yield before
+    yield _island("overview", data.overview(report) | {"has_own_window": since != AFTER_WARM_UP})
+    ranked = [
+        process for group in groups_by_interest(report) for process in reversed(group.processes)
+    ]
+    detailed = {id(process) for process in ranked[:_DETAILED_PROCESSES]}
+    for number, process in enumerate(report.processes):
+        if id(process) in detailed:
+            yield _island(f"process-{number}", _saved_details(process, since))
+    yield after

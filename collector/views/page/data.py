@@ -1,0 +1,121 @@
+"""What the page's script is given. It is between the two of them, and no public format."""
+
+import base64
+import heapq
+from collections.abc import Mapping
+
+from collector.model import LIFETIME_BOUNDS, SIZE_BOUNDS, SPAN_BOUNDS, Process, Report, Site
+from collector.site_table import SiteTable
+from collector.stacks import Stacks, is_library_helper, short_function
+from collector.times import Since
+from collector.trends import Trends, held_at
+from collector.views import json_report
+from collector.views.caveats import caveats
+from collector.views.json_report import Object
+
+_RECORDS, _PARTS_PER_RECORD, _SUSPECTS = 32, 5, 5
+
+
+def _listed(process: Process) -> Object:
+    growth = Trends(process, SiteTable()).heap_growth()
+    largest = max(process.heaps, key=lambda heap: heap.figures.live_bytes, default=None)
+    return {
+        "id": process.id,
+        "pid": process.visible_pid or process.pid,
+        "program": process.program,
+        "running": process.running,
+        "seconds": process.seconds,
+        "started_at": process.started_at,
+        "estimated": bool(process.sample_bytes),
+        "complete": process.complete,
+        "live_bytes": largest.figures.live_bytes if largest else None,
+        "growth_bytes": growth[largest.domain] if largest else None,
+    }
+
+
+def overview(report: Report) -> Object:
+    return {
+        "taken_at": report.taken_at,
+        "omitted_processes": report.omitted_processes,
+        "processes": list(map(_listed, report.processes)),
+        "bounds": {"size": SIZE_BOUNDS, "lifetime": LIFETIME_BOUNDS, "span": SPAN_BOUNDS},
+    }
+
+
+def _locations(process: Process, stacks: Stacks) -> list[Object]:
+    return [
+        {
+            "is_entry_point": stacks.is_entry_point(id_),
+            "frames": [
+                (
+                    short_function(f.title) if f.function else f.title,
+                    f.title,
+                    f.file,
+                    f.line,
+                    f.module,
+                    is_library_helper(f),
+                )
+                for f in stacks.frames_at(id_)
+            ],
+        }
+        for id_ in range(len(process.locations))
+    ]
+
+
+def _window(trends: Trends) -> Object:
+    return {
+        "baseline_seconds": trends.baseline_seconds,
+        "heaps": list(trends.heap_growth().items()),
+        "growth": trends.growth(),
+        "suspects": [suspect._asdict() for suspect in trends.suspects()[:_SUSPECTS]],
+    }
+
+
+def _records(process: Process) -> list[Object]:
+    return [
+        record._asdict()
+        | {
+            "heaps": list(record.by_domain().items()),
+            "parts": [part._asdict() for part in record.parts[:_PARTS_PER_RECORD]],
+        }
+        for record in process.records[-_RECORDS:]
+    ]
+
+
+def details(process: Process, table: SiteTable, windows: Mapping[str, Since]) -> Object:
+    """`windows` are by the names under which the script asks for them."""
+    stacks = Stacks(process)
+    trends = {name: Trends(process, table, since) for name, since in windows.items()}
+    fields = json_report.process_fields(process, stacks, next(iter(trends.values())))
+    return (
+        fields
+        | _listed(process)
+        | {
+            "caveats": list(caveats([process])),
+            "has_peak_shares": not process.has_partial_history,
+            # A script's numbers end at 2^53.
+            "counter_values": [f"{counter.value:,}" for counter in process.counters],
+            "records": _records(process),
+            "tree": base64.b64encode(process.frames[: len(process.frames) // 8 * 8]).decode(),
+            "locations": _locations(process, stacks),
+            "is_reading_symbols": any(location.symbols is None for location in process.locations),
+            "sites": table._asdict(),
+            "windows": {name: _window(found) for name, found in trends.items()},
+        }
+    )
+
+
+def site_details(process: Process, site: Site) -> Object:
+    history = [(round(point.seconds, 3), held_at(point, site.slot)) for point in process.history]
+    return json_report.site_fields(site, process) | {"history": history}
+
+
+def leading_rows(table: SiteTable, trends: Trends, most: int) -> set[int]:
+    """The largest by each measure."""
+    growth = [size or 0 for size in trends.growth()]
+    columns = (table.live_bytes, table.peak_bytes, table.allocations, table.allocated_bytes, growth)
+    return {
+        row
+        for sizes in columns
+        for row in heapq.nlargest(most, range(len(sizes)), key=sizes.__getitem__)
+    }

@@ -1,0 +1,113 @@
+// The tabs that are plain tables.
+
+const MOST_ROWS = 500;
+const ANOMALIES = {
+  untracked_free: "Frees of a block not seen allocated (as after a fork or a pause)",
+  mismatched_free: "Frees through another domain than the block's",
+  duplicate_allocation: "Allocations at the address of a live block",
+  failed: "Failed allocations",
+  unfinished: "Spans that never ended",
+  unmatched_end: "Ends without a beginning",
+  repeated_begin: "Beginnings of a frame or region that was open",
+  paused_inside: "Spans with a pause or a resume inside",
+  impossible_time: "Spans whose timestamps give no duration",
+};
+
+// `texts` gives what the search looks at.
+function searchableTable(search, headings, items, texts, cells) {
+  const found = items.filter((item) => texts(item).join("\n").toLowerCase().includes(search));
+  return [
+    h("div.toolbar", searchBox(), h("span.quiet", found.length > MOST_ROWS ? `The first ${MOST_ROWS} of ${count(found.length)}` : counted(found.length, "row"))),
+    table(headings, found.slice(0, MOST_ROWS).map(cells)),
+  ];
+}
+
+function tasksPanel({ profile, process, domain, window, search }) {
+  const { sites } = profile, columns = [sites.live_bytes, window.growth, sites.peak_bytes, sites.allocations, sites.allocated_bytes];
+  const byTask = new Map();
+  for (const row of profile.rowsIn(domain)) {
+    if (!byTask.has(sites.tasks[row])) byTask.set(sites.tasks[row], columns.map(() => 0));
+    const sums = byTask.get(sites.tasks[row]);
+    columns.forEach((column, i) => (sums[i] += column[row] ?? 0));
+  }
+  if (![...byTask.keys()].some((task) => task != null))
+    return empty("No memory was allocated inside a task", "Put ", h("code", "__itt_task_begin"), " and ", h("code", "__itt_task_end"), " around the phases of your work.");
+  const tasks = [...byTask].sort((a, b) => b[1][0] - a[1][0] || b[1][4] - a[1][4]), most = tasks[0][1][0];
+  return searchableTable(search, ["Task", "", ">Live", ">Growth", ">At peak", ">Allocations", ">Allocated"], tasks,
+    ([task]) => [task ?? ""],
+    ([task, [live, grown, peak, allocations, allocated]]) => [
+      task == null ? h("span.quiet", "(outside any task)") : link("a", { tab: "sites", search: task }, named(task)),
+      meter(live / most),
+      ...[bytes(live), signedBytes(window.baseline_seconds == null ? null : grown), bytes(process.has_peak_shares ? peak : null), count(allocations), bytes(allocated)]
+        .map((text) => about(process, text)),
+    ]);
+}
+
+function quantileBound(span, share) {
+  let seen = 0;
+  const bucket = span.duration_histogram.findIndex((number) => (seen += number) >= share * span.count);
+  return `≤ ${duration(Math.min(overview.bounds.span[bucket] ?? Infinity, span.longest_seconds))}`;
+}
+
+function spansPanel({ process, search }) {
+  if (!process.spans.length)
+    return empty("No spans", "ITT's tasks, frames, regions, events, waits and markers show here. PyTorch sends them under ", h("code", "emit_itt()"), ".");
+  const spans = [...process.spans].sort((a, b) => b.seconds - a.seconds);
+  const times = (span) => span.kind === "marker" || !span.count ? Array(5).fill(UNKNOWN)
+    : [duration(span.seconds), duration(span.seconds / span.count), quantileBound(span, 0.5), quantileBound(span, 0.99), duration(span.longest_seconds)];
+  return searchableTable(search, ["Name", "Kind", "Domain", ">Count", ">Total", ">Mean", ">Median", ">99%", ">Longest", ">Open"], spans,
+    (span) => [span.name, span.kind, span.domain],
+    (span) => [span.name || UNKNOWN, span.kind, span.domain, count(span.count), ...times(span), count(span.open)]);
+}
+
+function countersPanel({ process, search }) {
+  if (!process.counters.length && !process.histograms.length)
+    return empty("No counters", "Make one with ", h("code", "__itt_counter_create"), ".");
+  const counters = process.counters.map((counter, i) => ({ ...counter, text: process.counter_values[i] }));
+  const notes = (c) => [...Object.entries(c.context).map((pair) => pair.join(": ")), ...(c.destroyed ? ["destroyed"] : [])].join(", ");
+  return [
+    searchableTable(search, ["Name", "Domain", "Type", ">Value", ">Added", ">Taken", "Notes"], counters,
+      (c) => [c.name, c.domain], (c) => [named(c.name), c.domain, c.type, c.text, count(c.increments), count(c.decrements), notes(c)]),
+    process.histograms.slice(0, 20).map(({ domain, name, submissions, bins }) => [
+      h("h3", `Histogram ${domain}/${name} (${counted(submissions, "submission")}${bins.length > 64 ? "; its first 64 bins" : ""})`),
+      bars(bins.slice(0, 64).map((bin) => [count(bin.x), bin.y])),
+    ]),
+  ];
+}
+
+function modulesPanel({ process, search }) {
+  if (!process.modules.length) return empty("No modules", "They are listed from the process's next allocation on.");
+  return searchableTable(search, ["Path", "Source", "State", ">Loads", "Build id"], process.modules,
+    (module) => [module.path, module.build_id],
+    (module) => [h("code", named(module.path)), module.source, module.loaded ? "loaded" : "unloaded", count(module.loads), h("code", { title: module.build_id }, module.build_id?.slice(0, 12) ?? UNKNOWN)]);
+}
+
+function recordsPanel({ profile, process }) {
+  if (!process.records.length)
+    return empty("No records", "A program asks for one with ", h("code", "__itt_heap_record"), ". The suspects above need none.");
+  const amount = (blocks, size) => `${about(process, bytes(size))} in ${counted(blocks, "block")}`;
+  return [...process.records].reverse().map((record) => [
+    h("h3", `${record.kind === "leaks" ? "Leaks" : "Growth"} at ${duration(record.seconds)}, since ${record.baseline_seconds ? duration(record.baseline_seconds) : "the start"}`),
+    !record.complete && h("p.caveat", "Incomplete: some allocations or frees since its baseline were not seen."),
+    h("p", record.heaps.map(([domain, sums]) => `${amount(...sums)} unfreed in ${named(domain)}`).join("; ") || (record.complete ? "Nothing unfreed." : "")),
+    record.parts.length > 0 && table(["Largest sites", "Place", "Domain", ">Unfreed"], record.parts.map((part) => [
+      h("code", siteName(profile, part.stack)), profile.tellingFrames(part.stack).map(place).join(" ‹ "), named(part.domain), amount(part.blocks, part.bytes),
+    ])),
+  ]);
+}
+
+function anomalyCounts(process) {
+  const failed = process.heaps.reduce((sum, heap) => sum + heap.failed_allocations, 0);
+  return Object.entries({ ...process.anomalies, failed, ...process.span_anomalies }).filter(([, number]) => number);
+}
+
+function anomaliesPanel({ process }) {
+  const sampled = process.estimated ? "Sampling cannot see wrong frees; `itt-collector run` can." : "";
+  if (!anomalyCounts(process).length) return empty("No anomalies were seen", sampled || "Every free and every end fitted.");
+  const asFrame = (f) => ({ ...f, name: f.function ?? `${f.module}+${f.offset}`, title: f.function });
+  return [
+    table(["Kind", ">Count"], anomalyCounts(process).map(([kind, number]) => [ANOMALIES[kind], count(number)])),
+    h("p.hint", sampled),
+    process.anomaly_examples.map(({ kind, domain, frames }) => [h("h3", `${ANOMALIES[kind]}: one in ${named(domain)}`), stackList(frames.map(asFrame))]),
+  ];
+}

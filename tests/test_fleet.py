@@ -1,0 +1,166 @@
+"""The shipped configurations, with only their addresses and intervals changed, on real servers."""
+
+import gzip
+import json
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import urllib.parse
+
+import pytest
+import yaml
+
+from support import REPOSITORY
+from support.guarded import TOKEN, ask, write_secrets
+from support.outside import eventually, require
+from support.product import Daemon, one
+
+DEPLOY = REPOSITORY / "deploy"
+
+
+def shipped(name):
+    return yaml.safe_load((DEPLOY / name).read_text())
+
+
+def free_address():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return f"127.0.0.1:{probe.getsockname()[1]}"
+
+
+def query(address, expression):
+    """Nothing until the server is up."""
+    try:
+        route = f"/api/v1/query?nocache=1&query={urllib.parse.quote(expression)}"
+        status, body = ask(f"http://{address}", route)
+    except ConnectionError:
+        return []
+    assert status in (200, 503), body
+    return json.loads(body)["data"]["result"] if status == 200 else []
+
+
+@pytest.fixture
+def service(build):
+    return build(str(REPOSITORY / "examples/leaky_service.c"), *build.itt, name="leaky_service")
+
+
+@pytest.fixture
+def start_prometheus(spawn, tmp_path):
+    def start(configuration):
+        configuration["global"] |= {"scrape_interval": "1s", "evaluation_interval": "1s"}
+        (tmp_path / "prometheus.yml").write_text(yaml.dump(configuration))
+        shutil.copy(DEPLOY / "prometheus/rules.yml", tmp_path)
+        address = free_address()
+        flags = ("--config.file=prometheus.yml", "--storage.tsdb.path=data")
+        listen = f"--web.listen-address={address}"
+        spawn(require("prometheus"), *flags, listen, cwd=tmp_path, stderr=subprocess.DEVNULL)
+        return address
+
+    return start
+
+
+def test_every_query_of_the_dashboard_has_data_from_the_demo(service, spawn, start_prometheus):
+    demo = spawn(sys.executable, REPOSITORY / "examples/demo.py", service, stdout=subprocess.PIPE)
+    try:
+        instance = next(filter(None, (re.search(r"http://(\S+)/metrics", x) for x in demo.stdout)))[
+            1
+        ]
+        configuration = shipped("prometheus/prometheus.yml")
+        configuration["scrape_configs"][0]["static_configs"][0]["targets"] = [instance]
+        prometheus = start_prometheus(configuration)
+        eventually(lambda: query(prometheus, "count_over_time(itt_processes[1m]) > 2"), seconds=60)
+
+        dashboard = json.loads((DEPLOY / "grafana/dashboard.json").read_text())
+        values = {"__range": "6h", "__rate_interval": "1m"}
+
+        def filled(expression):
+            return re.sub(r"\$(\w+)", lambda found: values[found[1]], expression)
+
+        source, *variables = dashboard["templating"]["list"]
+        for variable in variables:
+            selector, label = re.fullmatch(
+                r"label_values\((.*), (\w+)\)", variable["query"]
+            ).groups()
+            values[variable["name"]] = one(query(prometheus, filled(selector)))["metric"][label]
+        assert (values["instance"], values["program"]) == (instance, "leaky_service")
+        panels = [panel for panel in dashboard["panels"] if panel["type"] != "row"]
+        assert {panel["datasource"]["uid"] for panel in panels} == {f"${{{source['name']}}}"}
+        expressions = [filled(target["expr"]) for panel in panels for target in panel["targets"]]
+        answers = {text: [s["value"][1] for s in query(prometheus, text)] for text in expressions}
+        assert [text for text, found in answers.items() if not set(found) - {"NaN"}] == []
+
+        groups = json.loads(ask(f"http://{prometheus}", "/api/v1/rules")[1])["data"]["groups"]
+        assert {rule["health"] for group in groups for rule in group["rules"]} == {"ok"}
+        # The others look an hour back.
+        for name in (rule["name"] for rule in groups[0]["rules"] if rule["type"] == "recording"):
+            assert "growth" in name or eventually(lambda name=name: query(prometheus, name))
+    finally:
+        demo.send_signal(signal.SIGINT)
+        demo.communicate(timeout=60)
+
+
+def test_one_query_in_the_central_store_finds_the_leaking_instance(
+    service, loads, spawn, start_daemon, start_target, start_prometheus, namespace, tmp_path
+):
+    secrets, instances = write_secrets(tmp_path), []
+    level = (loads, "two_phases", "5000", "0")  # larger than the leak will be
+    for number, command in enumerate((level, (service,), level)):
+        variables = {"ITT_COLLECTOR_NAMESPACE": f"{namespace}.{number}"}
+        instances.append(start_daemon(*secrets, variables=variables).url.removeprefix("https://"))
+        variables["ITT_COLLECTOR_PROGRAM"] = "api"
+        start_target(*command, malloc=command == level, variables=variables)
+    store = free_address()
+    flags = (f"-httpListenAddr={store}", f"-storageDataPath={tmp_path}/store")
+    spawn(
+        require("victoria-metrics"), *flags, "-search.latencyOffset=1s", stderr=subprocess.DEVNULL
+    )
+    shutil.copy(tmp_path / "tls.crt", tmp_path / "ca.crt")
+    (tmp_path / "targets").mkdir()
+    (tmp_path / "targets/nodes.json").write_text(json.dumps([{"targets": instances}]))
+    configuration = shipped("prometheus/fleet.yml")
+    (writer,) = configuration["remote_write"]
+    writer["url"] = f"http://{store}{urllib.parse.urlsplit(writer['url']).path}"
+    writer["queue_config"] = {"batch_send_deadline": "1s"}
+    start_prometheus(configuration)
+
+    enough = "count(count_over_time(itt_heap_live_bytes[1h]) > 2) == 3"
+    eventually(lambda: query(store, "1"))
+    flush = (f"http://{store}", "/internal/force_flush")  # or new samples show only after seconds
+    eventually(lambda: ask(*flush) and query(store, enough), seconds=90)
+    manual = (REPOSITORY / "docs/operations.md").read_text()
+    leaking = one(query(store, re.search(r"```promql\n(.*?)```", manual, re.DOTALL)[1]))["metric"]
+    assert (leaking["instance"], leaking["cluster"]) == (instances[1], "example")
+    assert not query(store, "itt_heap_lifetime_seconds_bucket")
+
+
+def test_the_daemonsets_settings_serve_its_probe_and_parcas_scrape(
+    spawn, start_target, mallocs, product, tmp_path
+):
+    daemonset, workload = yaml.safe_load_all((DEPLOY / "containers/kubernetes.yaml").read_text())
+
+    def container_of(manifest):
+        (container,) = manifest["spec"]["template"]["spec"]["containers"]
+        return container, {entry["name"]: entry["value"] for entry in container["env"]}
+
+    container, variables = container_of(daemonset)
+    (tmp_path / "secret").mkdir()
+    write_secrets(tmp_path / "secret")
+    variables = {name: re.sub("^/", f"{tmp_path}/", value) for name, value in variables.items()}
+    command = (product.command, *container["args"], "--listen=0")
+    daemon = Daemon(spawn(*command, variables=variables, stderr=subprocess.PIPE))
+    agent = product.variables()["INTEL_LIBITTNOTIFY64"]
+    variables = {
+        k: v.replace("/agent/agent.so", agent) for k, v in container_of(workload)[1].items()
+    }
+    start_target(mallocs, "leak_and_wait", variables=variables).reached()
+
+    trusting = {"certificate": tmp_path / "secret/tls.crt"}
+    assert ask(daemon.url, container["livenessProbe"]["httpGet"]["path"], **trusting)[0] == 200
+    (job,) = shipped("profiles/parca.yaml")["scrape_configs"]
+    path = job["profiling_config"]["pprof_config"]["memory"]["path"]
+    route = f"{path}?{urllib.parse.urlencode(job['params'], doseq=True)}"
+    _, profile = ask(daemon.url, route, {"Authorization": f"Bearer {TOKEN}"}, **trusting)
+    assert b"inuse_space" in gzip.decompress(profile)
+    assert daemon.stop() == ""

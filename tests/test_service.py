@@ -1,0 +1,142 @@
+"""The installed service, under a real systemd."""
+
+import json
+import re
+import shutil
+import sys
+
+import pytest
+
+from support.machine import booted
+from support.outside import eventually
+from support.product import COMMAND, leaked_under, pick, sites_in
+
+SERVICE = "itt-collector.service"
+UNIT = f"/etc/systemd/system/{SERVICE}"
+AGENT = "/usr/local/lib/itt-collector/agent.so"
+# Its program lies in its own /tmp, where only its user can read it. Each line of input moves it on.
+TARGET = """
+[Service]
+User=daemon
+UMask=077
+PrivateTmp=yes
+RuntimeDirectory=api
+ExecStart=/bin/sh -c "cp /opt/api /tmp; mkfifo /run/api/in; \\
+    exec /tmp/api two_phases 100 1000 <>/run/api/in"
+"""
+# Stops one thread until the daemon dies. The pump is the first that the daemon starts.
+FREEZE_PUMP = """
+import ctypes, os, sys
+pump = sorted(map(int, os.listdir(f"/proc/{sys.argv[1]}/task")))[1]
+SEIZE, INTERRUPT, ANY_THREAD = 0x4206, 0x4207, 0x40000000
+for request in (SEIZE, INTERRUPT):
+    assert ctypes.CDLL(None).ptrace(request, pump, None, None) == 0
+while os.WIFSTOPPED(os.waitpid(pump, ANY_THREAD)[1]):
+    pass
+"""
+
+
+@pytest.fixture
+def machine(tmp_path, loads):
+    with booted(tmp_path, {sys.prefix, sys.base_prefix}) as machine:
+        shutil.copy(loads, machine.root / "opt/api")
+        machine.write("/etc/systemd/system/api.service", TARGET)
+        yield machine
+
+
+def api_holding(machine, dropped):
+    """Its process, once the daemon answers and the site `dropped` holds that much."""
+
+    def probe():
+        report = json.loads(machine.attempt(COMMAND, "report", "--format=json").stdout or "{}")
+        found = [p for p in report.get("processes", []) if p["program"] == "api"]
+        return [p for p in found if leaked_under(p, "dropped") == dropped and sites_in(p, "kept")]
+
+    (process,) = eventually(probe)
+    return process
+
+
+def start_api(machine, *flags):
+    machine(COMMAND, "install-service", "--target=api", *flags)
+    machine("systemctl", "restart", "api")
+    return api_holding(machine, 100_000)
+
+
+def capabilities(machine, pid):
+    return int(re.search(r"CapPrm:\t(\w+)", machine("cat", f"/proc/{pid}/status"))[1], 16)
+
+
+def test_it_collects_another_user_through_an_upgrade_and_is_removed(machine):
+    before = start_api(machine, "--sample-bytes=0")
+    assert pick(before, "user_id", "complete") == (1, True)
+    assert before["resident_bytes"] > 0
+    assert sites_in(before, "kept")[0]["frames"][0]["line"]
+    segment = f"/dev/shm/itt-collector.{before['id']}.seg"
+    assert "denied" in machine.attempt("setpriv", "--reuid=2", "head", "-c1", segment).stderr
+    daemon = machine.show(SERVICE, "MainPID")
+    (worker,) = machine("cat", f"/proc/{daemon}/task/{daemon}/children").split()
+    assert (capabilities(machine, daemon), capabilities(machine, worker)) == (0x8000A, 0)
+    assert f"LD_PRELOAD={AGENT}\n" in machine(COMMAND, "env", "--malloc")
+    (greeting,) = [e for e in machine.journal(SERVICE) if e["_PID"] == daemon]
+    assert (greeting["PRIORITY"], greeting["MESSAGE"][:12]) == ("6", "serving http")
+
+    assert machine("systemd-analyze", "verify", "--recursive-errors=no", UNIT) == ""
+    machine("systemd-analyze", "security", "--offline=true", "--threshold=30", UNIT)
+
+    # So that the installed agent, which the target has mapped, is not the package's.
+    agent = machine.root / AGENT[1:]
+    with agent.open("ab") as earlier_release:
+        earlier_release.write(b"earlier")
+    machine(COMMAND, "install-service")
+    assert not agent.read_bytes().endswith(b"earlier")
+    assert f"{AGENT} (deleted)" in machine("cat", f"/proc/{before['pid']}/maps")
+    assert machine.show(SERVICE, "MainPID") != daemon
+    machine.write("/run/api/in", "\n")
+    after = api_holding(machine, 0)
+    assert pick(after, "id", "running", "complete") == (before["id"], True, True)
+    assert leaked_under(after, "kept") == 100_000
+
+    machine("systemctl", "restart", "api")
+    eventually(lambda: not (machine.root / segment[1:]).exists())
+    removal = machine.attempt(COMMAND, "install-service", "--remove")
+    assert (removal.returncode, machine.show(SERVICE, "LoadState")) == (0, "not-found")
+    assert f"api (pid {machine.show('api', 'MainPID')})" in removal.stderr
+    assert agent.exists()
+    machine("systemctl", "restart", "api")
+    machine(COMMAND, "install-service", "--remove")
+    assert not agent.parent.exists()
+    assert (machine.show("api", "ActiveState"), machine.show("api", "Environment")) == (
+        "active",
+        "",
+    )
+
+
+def test_it_comes_back_after_a_kill_and_after_a_hang(machine):
+    quicker = "[Service]\nWatchdogSec=2\nRestartSec=0\n"
+    machine.write(f"{UNIT}.d/quicker.conf", quicker)
+    process = start_api(machine, "--sample-bytes=1")
+    faults = (("kill", "-KILL"), ("kill", "-STOP"), (sys.executable, "-c", FREEZE_PUMP))
+    for restarts, fault in enumerate(faults, 1):
+        machine(*fault, machine.show(SERVICE, "MainPID"))
+        eventually(lambda n=restarts: int(machine.show(SERVICE, "NRestarts")) >= n)
+        eventually(lambda: machine.show(SERVICE, "ActiveState") == "active")
+        assert pick(api_holding(machine, 100_000), "id", "running") == (process["id"], True)
+    log = [entry["MESSAGE"] for entry in machine.journal(SERVICE)]
+    assert sum("Watchdog timeout" in line for line in log) >= 2
+    assert any("draining has stalled" in line for line in log)
+
+
+def test_root_reads_a_guarded_service_and_bad_settings_do_not_stop_it(machine):
+    machine.write("/etc/itt-collector/token", "0123456789abcdef\n")
+    pair = ("-keyout", "/etc/itt-collector/pair.pem", "-out", "/etc/itt-collector/pair.pem")
+    machine("openssl", "req", "-x509", "-newkey", "ed25519", "-noenc", "-subj", "/CN=node", *pair)
+    settings = 'tls-cert = "pair.pem"\ntoken-file = "token"\n'
+    machine.write("/etc/itt-collector/config.toml", settings)
+    assert start_api(machine, "--sample-bytes=0")["modules"][0]["start"]
+    machine.write("/etc/itt-collector/config.toml", 'lisen = "1"')
+    assert "did you mean listen?" in machine.attempt(COMMAND, "install-service").stderr
+    assert machine.show(SERVICE, "ActiveState") == "active"
+    assert (
+        "did you mean api.service?"
+        in machine.attempt(COMMAND, "install-service", "--target=apy").stderr
+    )
