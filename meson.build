@@ -79,6 +79,7 @@ shared_module(
   'collector/agent/slots.c',
   'collector/agent/spans.c',
   'collector/agent/stack_window.c',
+  'collector/agent/stopwatch.c',
   'collector/agent/trace.c',
   'collector/agent/unwind.c',
   'collector/agent/writer.c',

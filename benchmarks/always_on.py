@@ -32,13 +32,15 @@ def compiled(name: str, scratch: Path) -> str:
 
 
 @contextlib.contextmanager
-def daemon(scratch: Path) -> Iterator[int]:
+def daemon(scratch: Path) -> Iterator[tuple[int, str]]:
+    """Its PID and URL."""
     serve = [COMMAND, "serve", "--listen", "0", "--state-dir", tempfile.mkdtemp(dir=scratch)]
     with subprocess.Popen(serve, stderr=subprocess.PIPE) as process:
         try:
-            if not process.stderr or b"serving" not in process.stderr.readline():
+            greeting = process.stderr.readline().decode() if process.stderr else ""
+            if not (url := re.search(r"serving (\S+)", greeting)):
                 sys.exit("the daemon did not start")
-            yield process.pid
+            yield process.pid, url[1]
         finally:
             process.terminate()
 
@@ -128,7 +130,7 @@ def main() -> int:
         with daemon(scratch):
             verdicts += [pair(pairs, sampled, 0, 8), pair(pairs, sampled, 1024, 8)]
             verdicts += [pair(pairs, sampled, 10240, None), start(short, sampled, "with a daemon")]
-        with daemon(scratch) as pid:
+        with daemon(scratch) as (pid, _):
             verdicts += idle(pid, sampled)
     return 0 if all(verdicts) else 1
 

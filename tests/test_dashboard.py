@@ -137,7 +137,8 @@ def test_hostile_names_stay_text_live_and_in_a_file(
 
 
 def test_a_file_shows_a_whole_run_with_its_estimates_marked(browser, product, spans):
-    script = f"{spans} statistics; ITT_COLLECTOR_PROGRAM=sampled ITT_COLLECTOR_SAMPLE_BYTES=4096 {spans} memory"
+    sampled = "ITT_COLLECTOR_PROGRAM=sampled ITT_COLLECTOR_SAMPLE_BYTES=4096"
+    script = f"{spans} statistics; {sampled} {spans} memory"
     outcome = product.run("sh", "-c", script, input="")
     product("report", outcome.capture, "--format", "html", "-o", "page.html")
     url = (product.folder / "page.html").as_uri()

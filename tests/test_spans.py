@@ -49,6 +49,12 @@ def test_every_form_of_task_is_timed(play):
     assert not anomalies(process)
 
 
+def test_durations_agree_with_the_programs_own_clock(play):
+    outcome = play("short_tasks")
+    inside, outside = map(int, outcome.stdout.split())
+    assert 0.999 * inside < one(outcome.process["spans"])["seconds"] * 1e9 < 1.001 * outside
+
+
 def test_frames_regions_and_legacy_events_are_timed(play):
     process = play("other_kinds").process
     assert span_counts(process) == {

@@ -126,6 +126,19 @@ void counter_set(struct counter *counter, const void *value) {
     access_end(&access);
 }
 
+static struct cell_record *counter_cell_of(const struct writer *writer, uint32_t id) {
+    struct cell_record **page = writer->counter_cells[id / COUNTERS_PER_PAGE];
+    return page ? page[id % COUNTERS_PER_PAGE] : NULL;
+}
+
+static void take_place(struct writer *writer, struct counter *counter, struct cell_record *cell) {
+    struct seated_counter *place = counter_place(writer->seat, counter);
+    if (!place->cell) place->cell = cell;
+    /* Pairs with counter_add_quickly, in a signal handler. */
+    atomic_signal_fence(memory_order_release);
+    if (place->cell == cell) store_relaxed(&place->counter, counter);
+}
+
 static struct cell_record *add_cell(const struct access *access) {
     struct arena *arena = &access->session->arena;
     struct cell_record ***page = &access->writer->counter_cells[access->id / COUNTERS_PER_PAGE];
@@ -141,9 +154,10 @@ static struct cell_record *add_cell(const struct access *access) {
 
 void counter_add_slowly(struct counter *counter, enum counter_value which, uint64_t step) {
     struct access access;
-    if (!access_begin(&access, counter)) return;
+    if (counter->type != COUNTER_U64 || !access_begin(&access, counter)) return;
     struct cell_record *cell =
         access.writer ? counter_cell_of(access.writer, access.id) ?: add_cell(&access) : NULL;
+    if (cell) take_place(access.writer, counter, cell);
     if (cell)
         cell_add(&cell->values[which], step);
     else

@@ -38,22 +38,25 @@ void counter_destroy(struct counter *counter);
 void counter_set(struct counter *counter, const void *value);
 /* `value` is a number, or a text that stays valid. */
 void counter_describe(struct counter *counter, int type, uint64_t value);
+/* Does nothing unless it is a u64. */
 void counter_add_slowly(struct counter *counter, enum counter_value which, uint64_t step);
 
-INLINE struct cell_record *counter_cell_of(const struct writer *writer, uint32_t id) {
-    struct cell_record **page = writer->counter_cells[id / COUNTERS_PER_PAGE];
-    return likely(page) ? page[id % COUNTERS_PER_PAGE] : NULL;
+INLINE struct seated_counter *counter_place(struct seat *seat, const struct counter *counter) {
+    return &seat->counters[(uint32_t)(uintptr_t)counter * 0x9e3779b1u >>
+                           (32 - SEATED_COUNTER_BITS)];
 }
 
-INLINE void counter_add(struct counter *counter, enum counter_value which, uint64_t step) {
-    struct session *session = session_enter(false);
-    struct writer *writer = likely(session) ? writer_if_claimed(session) : NULL;
-    uint32_t id;
-    bool ready = writer && record_recall(&counter->record, session, &id) && !loader_has_changed();
-    struct cell_record *cell = likely(ready) ? counter_cell_of(writer, id) : NULL;
-    if (likely(cell))
-        cell_add(&cell->values[which], step);
-    else
-        counter_add_slowly(counter, which, step);
-    if (likely(session)) session_leave();
+/* False if the counter, which may be NULL, needs the slow way. Like the shim's quick way, this one
+ * needs only the seat, which fork wipes. */
+INLINE bool counter_add_quickly(const struct counter *counter, enum counter_value which,
+                                uint64_t step) {
+    struct seated_counter *place = counter_place(this_thread.seat, counter);
+    struct cell_record *cell = place->cell;
+    /* Pairs with take_place, in a signal handler: a place never gets another cell. */
+    atomic_signal_fence(memory_order_acquire);
+    if (unlikely(load_relaxed(&place->counter) != counter) || unlikely(!cell) ||
+        unlikely(!counter) || unlikely(loader_has_changed()))
+        return false;
+    cell_add(&cell->values[which], step);
+    return true;
 }

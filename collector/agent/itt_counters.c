@@ -48,16 +48,28 @@ INLINE struct counter *counter_of(struct itt_counter *handle) {
     return counter_behind(&handle->counter, handle->name, handle->domain, handle->type);
 }
 
+__attribute__((noinline)) static void step_handle_slowly(struct itt_counter *handle,
+                                                         enum counter_value which, uint64_t step) {
+    counter_add_slowly(counter_of(handle), which, step);
+}
+
+__attribute__((noinline)) static void step_named_slowly(struct itt_string *name,
+                                                        enum counter_value which, uint64_t step) {
+    counter_add_slowly(counter_behind(&name->counter, name->text, NULL, COUNTER_U64), which, step);
+}
+
+/* Relaxed, here and in the next: the quick way only compares the pointer. */
 INLINE void step_handle(struct itt_counter *handle, enum counter_value which, uint64_t step) {
-    struct counter *counter = likely(handle) ? counter_of(handle) : NULL;
-    if (likely(counter && counter->type == COUNTER_U64)) counter_add(counter, which, step);
+    if (likely(handle) && !counter_add_quickly(load_relaxed(&handle->counter), which, step))
+        step_handle_slowly(handle, which, step);
 }
 
 /* These names belong to no domain: the domain argument only switches the call on and off. */
 INLINE void step_named(const struct itt_domain *domain, struct itt_string *name,
                        enum counter_value which, uint64_t step) {
     if (!name || (domain && !domain->enabled)) return;
-    counter_add(counter_behind(&name->counter, name->text, NULL, COUNTER_U64), which, step);
+    if (!counter_add_quickly(load_relaxed(&name->counter), which, step))
+        step_named_slowly(name, which, step);
 }
 
 void itt_adopt_counters(struct itt_counter *first) {

@@ -110,7 +110,8 @@ void itt_frame_end(const struct itt_domain *domain) { itt_frame_end_v3(domain, N
 
 void itt_marker_ex(const struct itt_domain *domain, struct itt_clock *clock, uint64_t ticks,
                    struct itt_id id UNUSED, struct itt_string *name, int scope UNUSED) {
-    struct moment moment = moment_settled(moment_on(clock, ticks));
+    struct moment moment = moment_on(clock, ticks);
+    if (moment.ticks == NOW.ticks) moment = (struct moment){clock_ns(CLOCK_MONOTONIC), NULL};
     submit(SPAN_MARKER, domain, name, moment, moment);
 }
 

@@ -47,7 +47,7 @@ void itt_sync_destroy(const void *object) {
 static bool goes_on_waiting(struct writer *writer, const void *object) {
     struct open_span *wait = nesting_find(writer, STACK_WAITS, (uintptr_t)object, 0);
     if (!wait) return false;
-    uint64_t now = clock_ns(CLOCK_MONOTONIC);
+    uint64_t now = stopwatch_read(&writer->spans->stopwatch);
     if (wait->is_timed && now - (wait->repeated_at ?: wait->start.ticks) < LONGEST_SILENCE_NS) {
         wait->repeated_at = now;
         return true;

@@ -14,10 +14,6 @@ struct moment {
 /* May call the program's own function, so it comes before the agent is entered. */
 struct moment moment_on(struct itt_clock *clock, uint64_t ticks);
 
-INLINE struct moment moment_settled(struct moment moment) {
-    return moment.ticks == NOW.ticks ? (struct moment){clock_ns(CLOCK_MONOTONIC), NULL} : moment;
-}
-
 uint64_t moment_ns(struct moment moment);
 uint64_t ns_between_foreign(struct moment start, struct moment end);
 

@@ -65,8 +65,8 @@ static void in_forked_child(void) {
     if (this_thread.open_calls) {
         segment_replace_with_scratch(&inherited->segment);
         store_relaxed(&latest_session, NULL);
-    } else if (settings.sample_bytes) {
-        /* The quick way does not announce itself. */
+    } else {
+        /* The quick ways, of the shim and of counters, do not announce themselves. */
         table_replace_with_scratch(&inherited->segment.tables[TABLE_CELLS]);
     }
 }

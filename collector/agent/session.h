@@ -6,6 +6,8 @@
 #include "sample_table.h"
 #include "slots.h"
 
+struct counter;
+
 struct session {
     /* Differs from that of every ancestor, so what was cached for a parent is seen to be stale.
      * Never 0. */
@@ -36,6 +38,8 @@ struct session *session_start(void);
 /* Pairs with the release store in session_start. */
 INLINE struct session *session_if_started(void) { return load_acquire(session_slot); }
 
+enum { SEATED_COUNTER_BITS = 5 };
+
 /* What a thread reaches in one step. Each writer has one, in memory that fork wipes. */
 struct seat {
     /* Its tallies of malloc, while the shim may take the way of shim_quick.h. Otherwise NULL. */
@@ -44,6 +48,11 @@ struct seat {
     /* Counts the thread's heap events, to tell which happened inside a call. */
     uint32_t serial;
     struct writer *writer;
+    /* Its cells of some u64 counters. The first counter to come keeps the place. */
+    struct seated_counter {
+        _Atomic(struct counter *) counter;
+        struct cell_record *cell;
+    } counters[1 << SEATED_COUNTER_BITS];
 };
 
 /* The seat of every thread that has no writer. Never written. */

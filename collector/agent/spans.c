@@ -127,6 +127,12 @@ void span_count_anomaly(struct writer *writer, enum span_anomaly anomaly) {
     add_relaxed(&writer->session->segment.header->span_anomalies[anomaly], 1);
 }
 
+INLINE struct moment settled(struct writer *writer, struct moment moment) {
+    return likely(moment.ticks == NOW.ticks)
+               ? (struct moment){stopwatch_read(&writer->spans->stopwatch), NULL}
+               : moment;
+}
+
 void span_begin(struct writer *writer, struct open_span *open, uint32_t span, struct moment start) {
     open->span = span;
     open->is_timed = span && !spans_are_skipped(writer);
@@ -134,7 +140,7 @@ void span_begin(struct writer *writer, struct open_span *open, uint32_t span, st
     open->token = 0;
     if (unlikely(!open->is_timed)) return;
     add(tally_of(writer, span), SPAN_BEGUN, 1);
-    open->start = moment_settled(start);
+    open->start = settled(writer, start);
     if (unlikely(settings.traces)) open->token = trace_begin(writer, span, moment_ns(open->start));
 }
 
@@ -151,7 +157,8 @@ void span_end(struct writer *writer, const struct open_span *open, struct moment
     if (unlikely(saw_pause) && ending != ENDING_UNFINISHED)
         span_count_anomaly(writer, SPAN_PAUSED_INSIDE);
     if (unlikely(!open->is_timed)) return;
-    uint64_t ns = ns_between(open->start, moment_settled(end));
+    uint64_t ns = ns_between(open->start, settled(writer, end));
+    if (unlikely(ns > LONGEST_NS) && end.ticks == NOW.ticks && -ns < STOPWATCH_ERROR_NS) ns = 0;
     if (unlikely(ns > LONGEST_NS)) {
         ns = 0;
         if (ending <= ENDING_CROSSED) {

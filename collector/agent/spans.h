@@ -5,6 +5,7 @@
 
 #include "itt_names.h"
 #include "moments.h"
+#include "stopwatch.h"
 #include "writer.h"
 
 /* One instance, from its beginning to its end. */
@@ -32,6 +33,7 @@ struct span_stack {
 enum { SPANS_PER_PAGE = 64 };
 
 struct thread_spans {
+    struct stopwatch stopwatch;
     struct span_stack stacks[STACK_KINDS];
     uint32_t detachments; /* the session's, when the stacks were last right */
     uint32_t handshakes;  /* how many there had been at its latest traced beginning */

@@ -45,8 +45,8 @@ static struct writer *create(struct session *session, int thread) {
     writer->lane = lane;
     writer->seat = session_take_seat();
     writer->random = hash_word(hash_word(clock_stamp(), (uint64_t)session->pid), lane.id);
-    *writer->seat =
-        (struct seat){NULL, poisson_gap(&writer->random, settings.sample_bytes), 0, writer};
+    *writer->seat = (struct seat){
+        .until_sample = poisson_gap(&writer->random, settings.sample_bytes), .writer = writer};
     store_relaxed(&writer->owner, thread);
     writer->older = load_relaxed(&session->writers);
     while (!atomic_compare_exchange_weak(&session->writers, &writer->older, writer)) {}
@@ -111,6 +111,8 @@ struct writer *writer_enter_slowly(struct session *session) {
 void writers_detach(struct session *session) {
     for (struct writer *writer = newest_writer(session); writer; writer = writer->older) {
         __atomic_store_n(&writer->seat->cell, NULL, __ATOMIC_RELAXED);
+        for (size_t i = 0; i < LENGTH(writer->seat->counters); i++)
+            store_relaxed(&writer->seat->counters[i].counter, NULL);
         __atomic_store_n(&writer->task, 0, __ATOMIC_RELAXED);
     }
 }

@@ -62,6 +62,21 @@ static void tasks(NO_ARGUMENTS) {
     __itt_marker_ex(app, clock, 2000, __itt_null, NAMED("tick"), __itt_marker_scope_global);
 }
 
+/* Prints what its tasks took by the program's own readings, just inside and just outside them. */
+static void short_tasks(NO_ARGUMENTS) {
+    __itt_string_handle *name = NAMED("short");
+    unsigned long long inside = 0, outside = 0;
+    for (int i = 0; i < 20000; i++) {
+        __itt_timestamp before = __itt_get_timestamp();
+        __itt_task_begin(app, __itt_null, __itt_null, name);
+        __itt_timestamp began = __itt_get_timestamp(), ended;
+        while ((ended = __itt_get_timestamp()) - began < 10000) {}
+        END();
+        inside += ended - began, outside += __itt_get_timestamp() - before;
+    }
+    printf("%llu %llu\n", inside, outside);
+}
+
 static void other_kinds(NO_ARGUMENTS) {
     __itt_id id = ID(5);
     __itt_frame_begin_v3(app, NULL), __itt_frame_end_v3(app, NULL);
@@ -338,8 +353,8 @@ static void timeline(NO_ARGUMENTS) {
     raise(SIGKILL);
 }
 
-SCENARIOS(SCENARIO(tasks), SCENARIO(other_kinds), SCENARIO(waits), SCENARIO(unbalanced),
-          SCENARIO(forgotten_ends), SCENARIO(many_open), SCENARIO(look_alikes), SCENARIO(pauses),
-          SCENARIO(detachment), SCENARIO(busy), SCENARIO(new_names), SCENARIO(memory),
-          SCENARIO(task_after_many_stacks), SCENARIO(forks), SCENARIO(statistics),
-          SCENARIO(timeline))
+SCENARIOS(SCENARIO(tasks), SCENARIO(short_tasks), SCENARIO(other_kinds), SCENARIO(waits),
+          SCENARIO(unbalanced), SCENARIO(forgotten_ends), SCENARIO(many_open),
+          SCENARIO(look_alikes), SCENARIO(pauses), SCENARIO(detachment), SCENARIO(busy),
+          SCENARIO(new_names), SCENARIO(memory), SCENARIO(task_after_many_stacks), SCENARIO(forks),
+          SCENARIO(statistics), SCENARIO(timeline))

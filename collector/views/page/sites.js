@@ -26,7 +26,7 @@ function siteName(profile, stack) {
 
 function siteLink(profile, row) {
   const stack = profile.stacks[row], task = profile.sites.tasks[row];
-  const places = profile.tellingFrames(stack).map(place).filter(Boolean).join(" ‹ ");
+  const places = [...new Set(profile.tellingFrames(stack).map(place))].filter(Boolean).join(" ‹ ");
   return link("a.site", { site: profile.sites.slots[row] },
     h("code", siteName(profile, stack)), h("span.place", places, task != null && ` · task ${named(task)}`));
 }
