@@ -119,7 +119,7 @@ class Timeline:
         (kind, fields), at = self._spans[span], self._microseconds(start)
         rest = f'{fields},"tid":{thread}'
         told = f'{rest},"args":{_dump(arguments)}' if arguments else rest
-        if kind in _NESTING_KINDS and ending != layout.ENDING_CROSSED:
+        if kind in _NESTING_KINDS and ending in (layout.ENDING_NESTED, layout.ENDING_UNFINISHED):
             return f'{{"ph":"X","ts":{at:.3f},"dur":{duration / 1000:.3f},{told}}}'
         if kind == "marker":
             return f'{{"ph":"i","s":"t","ts":{at:.3f},{told}}}'
