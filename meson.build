@@ -66,6 +66,7 @@ shared_module(
   'collector/agent/nesting.c',
   'collector/agent/overlapping.c',
   'collector/agent/poisson.c',
+  'collector/agent/rules.c',
   'collector/agent/sample_table.c',
   'collector/agent/samples.c',
   'collector/agent/segment.c',

@@ -7,38 +7,34 @@ symbols thread     waits for the symbol worker
 """
 
 import asyncio
-import concurrent.futures
 import contextlib
 import resource
 import socket
 import sys
 import threading
 import time
-from collections import deque
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from collector import control, handover
-from collector.budget import Budget
+from collector.daemon import control, handover
+from collector.daemon.budget import Budget
+from collector.daemon.exits import ExitArchive, last_exit_among, last_exit_in
+from collector.daemon.naming import Naming
+from collector.daemon.program_names import ProgramNames
+from collector.daemon.saved_state import StateFile
+from collector.daemon.switching import switch
+from collector.daemon.tracker import Tracker
 from collector.engine import Pump, SiteDetail, set_allowance
-from collector.exits import ExitArchive, last_exit_among, last_exit_in
-from collector.health import Health
-from collector.history import outline, sites_per_history
-from collector.holdings import Holdings
-from collector.layout import Table
+from collector.metrics.health import Health
+from collector.metrics.programs import Programs
+from collector.metrics.series import Series
 from collector.model import Process, Report
 from collector.namespace import SHM_FOLDER, Namespace
-from collector.program_names import ProgramNames
-from collector.programs import Programs
-from collector.saved_state import StateFile
-from collector.series import Series
-from collector.spans import has_unnamed_functions, with_function_names, with_task_names
-from collector.switching import switch
+from collector.reading.history import outline, sites_per_history
+from collector.reading.target import Target
+from collector.reading.watch import renames_into
 from collector.symbols.client import Symbolizer
-from collector.target import Target
-from collector.tracker import Tracker
-from collector.watch import renames_into
 
 Result = TypeVar("Result")
 
@@ -50,15 +46,9 @@ _ROUND_SECONDS = 0.25
 # in /dev/shm, and the ages of captures.
 _QUIET_ROUND_SECONDS = 1.0
 _SCRAPE_SYMBOL_WAIT_SECONDS = 1.0
-_FUNCTION_WAIT_SECONDS = 3.0
-_MANY_SITES = 5000
 _GIL_TURN_SECONDS = 0.001
 # The pump never waits for anything. One snapshot of a huge process can take many seconds.
 _PUMP_STALL_SECONDS, _BOOKKEEPER_STALL_SECONDS = 5, 60
-
-
-def _lacks_symbols(process: Process) -> bool:
-    return any(location.symbols is None for location in process.locations)
 
 
 class Daemon:
@@ -77,34 +67,23 @@ class Daemon:
         self._tracker = Tracker(namespace, self._pump, budget, self._on_ended, names)
         self._programs = Programs()
         self._exits = exits
-        self._function_lookup: concurrent.futures.Future[None] | None = None
+        self.expects_scrapes = False
         self._history_bytes = budget.history_bytes
         self._stirred = asyncio.Event()
         names = self._tracker.names
         self._state = StateFile(exits.state_folder, namespace.name, names) if exits else None
-        self._awaiting_symbols: deque[Process] = deque(maxlen=budget.retention.processes)
         self._bookkeeper = ThreadPoolExecutor(1, "bookkeeper")
-        self._symbols_thread = ThreadPoolExecutor(1, "symbols")
         self.symbolizer = Symbolizer(debug_folders)
+        self.naming = Naming(self.symbolizer, exits, budget.retention.processes)
         self._health = Health(self._tracker, budget, exits)
-
-    def _named(self, process: Process) -> Process:
-        return with_function_names(self.symbolizer.annotate(process))
 
     def _on_ended(self, process: Process) -> None:
         """The capture is written at once, in case we are killed before the names are in."""
-        named = self._named(process)
-        is_worker_free = not self._function_lookup or self._function_lookup.done()
-        if has_unnamed_functions(named) and not self._tracker.is_closing and is_worker_free:
-            # Its totals go under these names for good, so they are worth a short wait.
-            self._function_lookup = self._symbols_thread.submit(self.symbolizer.fetch, process)
-            concurrent.futures.wait([self._function_lookup], _FUNCTION_WAIT_SECONDS)
-            named = self._named(process)
+        named = self.naming.of_ended(process, may_wait=not self._tracker.is_closing)
         self._programs.retire(named)
         if self._exits:
             self._exits.add(named)
-        if _lacks_symbols(named):
-            self._awaiting_symbols.append(process)
+        self.naming.finish_later(named)
 
     async def _in_bookkeeper(self, work: Callable[[], Result]) -> Result:
         return await asyncio.wrap_future(self._bookkeeper.submit(work))
@@ -118,28 +97,6 @@ class Daemon:
 
         self._tracker.attach_new()
         return await self._in_bookkeeper(retire_then_work)
-
-    def _look_up(
-        self, processes: list[Process], *, look_again: bool = False
-    ) -> asyncio.Future[None]:
-        def fetch() -> None:
-            for process in processes:
-                self.symbolizer.fetch(process, look_again=look_again)
-            self._finish_ended()
-
-        return asyncio.wrap_future(self._symbols_thread.submit(fetch))
-
-    async def _look_again(self, processes: list[Process]) -> None:
-        await self._look_up(processes, look_again=True)
-        for target in self._tracker.targets:
-            target.site_names.may_be_outdated = True
-
-    def _finish_ended(self) -> None:
-        for _ in range(len(self._awaiting_symbols)):
-            process = self._awaiting_symbols.popleft()
-            self.symbolizer.fetch(process)
-            if self._exits:
-                self._exits.improve(self._named(process))
 
     async def _keep_discovering(self) -> None:
         """A new process waits for us only briefly. Whatever this misses, the next round finds."""
@@ -156,25 +113,13 @@ class Daemon:
         if self._state and self._programs.has_unsaved_totals:
             self._state.save_totals(self._programs.saved())
 
-    def _holdings(self, target: Target) -> tuple[Process, Holdings]:
-        process, table = target.tabulated(SiteDetail.LIVE)
-        if has_unnamed_functions(process):
-            annotated = self.symbolizer.annotate(process)
-            process, table = with_function_names(annotated), with_task_names(table, annotated)
-        return process, target.site_names.holdings(process, table, self.symbolizer.annotate)
-
     def _survey(self) -> None:
         self._save_totals()
         targets = self._tracker.targets
         for target in targets:
             target.survey(sites_per_history(self._history_bytes, len(targets)))
-            if (
-                target.segment.record_count(Table.SITES)
-                > target.site_names.sites_seen + _MANY_SITES
-            ):
-                # Ahead of the next scrape, which would have to name them all.
-                target.site_names.sites_seen = target.segment.record_count(Table.SITES)
-                self._holdings(target)
+            if self.expects_scrapes:
+                self.naming.prepare_for_scrape(target)
         self._health.watch_shm()
         if self._exits:
             self._exits.expire()
@@ -189,8 +134,8 @@ class Daemon:
                 lookup = lookup.result()
             work = list if lookup else self._tracker.with_new_locations
             fresh: list[Process] = await self._with_current_books(work)
-            if not lookup and (fresh or self._awaiting_symbols):
-                lookup = self._look_up(fresh)
+            if not lookup and (fresh or self.naming.has_unfinished):
+                lookup = self.naming.look_up(fresh)
             if time.monotonic() - surveyed_at >= _QUIET_ROUND_SECONDS - _ROUND_SECONDS:
                 surveyed_at = time.monotonic()
                 await self._in_bookkeeper(self._survey)
@@ -225,10 +170,8 @@ class Daemon:
             self._pump.stop()
             self._pump_thread.join()
             self._bookkeeper.shutdown(cancel_futures=True)
-            self.symbolizer.close()
-            self._symbols_thread.shutdown(cancel_futures=True)
             try:
-                self._finish_ended()
+                self.naming.close()
                 if self._state:
                     handover.save(self._state, self._tracker, self._programs, self.symbolizer)
             finally:
@@ -275,7 +218,7 @@ class Daemon:
 
     async def settle(self) -> None:
         """Accounts for every process that has ended, symbols included."""
-        await self._look_up(await self._with_current_books(self._tracker.with_new_locations))
+        await self.naming.look_up(await self._with_current_books(self._tracker.with_new_locations))
 
     async def report(self, only: str | None = None) -> Report:
         """Given a running process's id, it spares the work on all others, which may be large."""
@@ -287,34 +230,31 @@ class Daemon:
             return Report(time.time(), tuple(processes), self._tracker.counts["omitted"])
 
         def annotate() -> Report:
-            return report._replace(processes=tuple(map(self._named, report.processes)))
+            return report._replace(processes=tuple(map(self.naming.named, report.processes)))
 
         report = await self._with_current_books(take)
-        await self._look_again(list(report.processes))
+        await self.naming.look_up(list(report.processes), look_again=True)
+        for target in self._tracker.targets:
+            target.site_names.may_be_outdated = True
         return await asyncio.to_thread(annotate)
 
     async def outline(self) -> list[Process]:
         """Every process, without its sites."""
         return await self.inspect(lambda books: [*books.ended, *books.running(SiteDetail.NONE)])
 
-    async def with_symbols(self, process: Process, patience: float | None = None) -> Process:
-        """Those that are found within so many seconds. Its tasks keep their addresses."""
-        await asyncio.wait([self._look_up([process])], timeout=patience)
-        return await asyncio.to_thread(self.symbolizer.annotate, process)
-
     async def last_exit(self, program: str) -> Report:
         """It has no process if none of that name is known to have ended."""
         ended = await self._with_current_books(lambda: tuple(self._tracker.ended))
         if process := last_exit_among(ended, program):
-            await self._look_up([process], look_again=True)
-            process = await asyncio.to_thread(self._named, process)
+            await self.naming.look_up([process], look_again=True)
+            process = await asyncio.to_thread(self.naming.named, process)
         elif self._exits:
             process = await asyncio.to_thread(last_exit_in, self._exits.state_folder, program)
         return Report(time.time(), (process,) if process else ())
 
     async def series(self) -> Series:
         def measure() -> Series:
-            taken = list(map(self._holdings, self._tracker.targets))
+            taken = list(map(self.naming.holdings, self._tracker.targets))
             running = [process for process, _ in taken]
             series = self._programs.series(running, {process.id: held for process, held in taken})
             # Before they are published, so that the next daemon never starts below them.
@@ -324,7 +264,7 @@ class Daemon:
         drain_lag = self._health.drain_lag()
         # A scrape waits for new names only briefly: a site that has none yet is left out.
         if fresh := await self._with_current_books(self._tracker.with_new_locations):
-            await asyncio.wait([self._look_up(fresh)], timeout=_SCRAPE_SYMBOL_WAIT_SECONDS)
+            await asyncio.wait([self.naming.look_up(fresh)], timeout=_SCRAPE_SYMBOL_WAIT_SECONDS)
         return await self._with_current_books(measure)
 
     def note_scrape(self, seconds: float) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 import msgpack
 import pytest
 
-from collector import control
+from collector.daemon import control
 from support.product import COMMAND, Target, leaked_under, one, pick, segments
 
 MODES = pytest.mark.parametrize("sample_bytes", [0, 1], ids=["exact", "sampled"])

@@ -7,7 +7,7 @@ import urllib.request
 import pytest
 from selenium.webdriver.common.keys import Keys
 
-from collector import capture
+from collector.sources import capture
 from support import TESTS
 from support.browser import chromium
 from support.outside import eventually

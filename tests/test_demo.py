@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from collector.metrics import METRICS
+from collector.metrics.catalogue import METRICS
 from support import REPOSITORY
 from support.product import fetch
 

@@ -6,8 +6,8 @@ import urllib.request
 
 import pytest
 
-from collector import capture
 from collector.model import without_certainty
+from collector.sources import capture
 from support.outside import eventually
 from support.product import functions
 

@@ -8,11 +8,12 @@ import struct
 
 import pytest
 
-from collector import capture, history
-from collector.history import History
-from collector.site_table import SiteTable
+from collector.analysis.site_table import SiteTable
+from collector.analysis.trends import Trends
+from collector.reading import history
+from collector.reading.history import History
+from collector.sources import capture
 from collector.times import Since
-from collector.trends import Trends
 from support import TESTS
 from support.outside import eventually
 from support.product import functions, one, sites_in

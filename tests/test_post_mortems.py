@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from collector import capture, exits
+from collector.daemon import exits
+from collector.sources import capture
 from support import TESTS
 from support.outside import eventually
 from support.product import leaked_under, one, pick

@@ -1,8 +1,8 @@
 """The limits on series."""
 
-from collector import capture
-from collector import programs as programs_module
-from collector.programs import Programs
+from collector.metrics import programs as programs_module
+from collector.metrics.programs import Programs
+from collector.sources import capture
 from support import TESTS
 
 (PROCESS,) = capture.load(str(TESTS / "fixtures" / "version-1.capture")).processes

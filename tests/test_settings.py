@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from collector.settings import SETTINGS
+from collector.settings.catalogue import SETTINGS
 from support import REPOSITORY
 from support.guarded import ask
 

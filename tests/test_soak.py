@@ -9,7 +9,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from collector import capture
+from collector.sources import capture
 from support.product import status_bytes
 
 TARGETS = 50

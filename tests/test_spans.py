@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
+from collector.metrics.series import MOST_SPANS, MOST_TASKS
 from collector.model import SPAN_BOUNDS
-from collector.series import MOST_SPANS, MOST_TASKS
 from support.outside import output_of, require
 from support.product import one, pick, sites_in, span_counts, totals_of
 

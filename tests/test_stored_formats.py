@@ -10,9 +10,10 @@ from pathlib import Path
 import msgpack
 import pytest
 
-from collector import capture, saved_state
+from collector.daemon import saved_state
 from collector.errors import UserError
 from collector.layout import SegmentHeader, Table
+from collector.sources import capture
 from collector.views import json_report, summary
 from support import TESTS
 from support.product import functions, one, pick

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from collector.stacks import short_function
+from collector.analysis.stacks import short_function
 from collector.symbols.names import source_name
 from support.builder import PROGRAMS
 from support.outside import eventually, output_of, require

@@ -11,8 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from collector import capture, exits
-from collector.program_names import ProgramNames
+from collector.daemon import exits
+from collector.daemon.program_names import ProgramNames
+from collector.sources import capture
 from collector.symbols.opener import open_binary
 from support import TESTS
 from support.outside import eventually, missing, require

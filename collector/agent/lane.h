@@ -13,6 +13,9 @@ struct lane {
     uint64_t ring_first;
     uint32_t id, rings;
     uint32_t fills_before_growth;
+    /* Of its latest event. */
+    uint64_t stamp;
+    uint16_t cpu;
     struct lane_record *shared;
     struct segment *segment;
 };
@@ -23,6 +26,27 @@ bool lane_create(struct lane *lane, struct segment *segment);
 bool lane_make_room(struct lane *lane);
 void count_loss(struct loss_cell *loss);
 
+/* No move to another CPU is this quick. */
+enum { TICKS_ON_ONE_CPU = 4096 };
+
+/* The fence in a stamp orders it after other lanes' events, and doubles its cost. While there is no
+ * other lane, it is needed only after a pause, to learn the CPU. */
+INLINE void lane_take_stamp(struct lane *lane) {
+#ifdef __x86_64__
+    /* Record 0 is no lane. A thread that saw another's event would by now see its lane counted:
+     * x86-64 keeps loads in order. */
+    atomic_signal_fence(memory_order_seq_cst);
+    if (likely(stamp_clock == STAMP_TSC) &&
+        load_relaxed(&lane->segment->tables[TABLE_LANES].count) == 2) {
+        uint64_t stamp = __builtin_ia32_rdtsc();
+        bool is_good = stamp - lane->stamp - 1 < TICKS_ON_ONE_CPU;
+        lane->stamp = likely(is_good) ? stamp : clock_stamp_on(&lane->cpu);
+        return;
+    }
+#endif
+    lane->stamp = clock_stamp_on(&lane->cpu);
+}
+
 INLINE void lane_write(struct lane *lane, struct event event) {
     struct event *slot = &lane->ring[lane->head & lane->mask];
     /* Field by field: a wide copy of a structure just built stalls on its narrow stores. */
@@ -31,11 +55,13 @@ INLINE void lane_write(struct lane *lane, struct event event) {
     slot->site = event.site;
     slot->heap = event.heap;
     slot->kind = event.kind;
-    uint64_t stamp = slot->stamp = clock_stamp_on(&slot->cpu);
+    lane_take_stamp(lane);
+    slot->stamp = lane->stamp;
+    slot->cpu = lane->cpu;
     /* Pairs with the acquire load of `head` in the engine's merge.c: the event, and the records
      * that it refers to, are complete. */
     store_release(&lane->shared->head, ++lane->head);
-    clock_pass(stamp);
+    clock_pass(lane->stamp);
 }
 
 INLINE void lane_publish(struct lane *lane, struct event event) {

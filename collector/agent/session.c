@@ -9,7 +9,7 @@
 #include "stack_window.h"
 #include "writer.h"
 
-enum { SESSION_ARENA_BYTES = 256 << 20 };
+enum { SESSION_ARENA_BYTES = 512 << 20 };
 
 /* A child goes on from its parent's last seat, so the one that its first thread still points to
  * stays empty. */

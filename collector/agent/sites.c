@@ -29,13 +29,18 @@ static uint32_t frame_of(struct session *session, uint32_t caller, uint32_t loca
 static uint32_t add_stack(struct writer *writer, uint32_t heap, uint32_t depth, uint64_t key,
                           uint16_t flags) {
     struct session *session = writer->session;
+    struct level *innermost = &writer->walker.levels[writer->walker.depth];
+    bool is_whole = depth == writer->walker.depth;
     uint32_t frame = 0;
     /* Outermost first, so that stacks share the frames that they have in common. */
-    while (depth--) {
-        struct rule *rule = writer->walker.rules[depth];
-        if (rule->is_agent) continue;
-        uint32_t location = location_of(session, rule);
-        if (!location || !(frame = frame_of(session, frame, location))) return 0;
+    for (struct level *level = innermost - depth + 1; level <= innermost; level++) {
+        if (is_whole && level->frame) {
+            frame = level->frame;
+        } else if (!level->rule->is_agent) {
+            uint32_t location = location_of(session, level->rule);
+            if (!location || !(frame = frame_of(session, frame, location))) return 0;
+            if (is_whole) level->frame = frame;
+        }
     }
     struct site_record *record;
     uint32_t id = table_append(&session->segment, TABLE_SITES, 1, (void **)&record);
@@ -53,16 +58,17 @@ static bool has_room(struct session *session, enum table_id id, uint32_t parts) 
 
 static uint32_t shortened_site(struct writer *writer, uint32_t heap, uint32_t depth, bool may_add) {
     uint64_t key = hash_word(hash_word(0, SHORT_STACK), (uint64_t)writer->task << 32 | heap);
-    for (uint32_t i = 0; i < depth; i++) key = hash_word(key, writer->walker.rules[i]->identity);
+    const struct level *level = &writer->walker.levels[writer->walker.depth];
+    for (uint32_t i = 0; i < depth; i++) key = hash_word(key, (level - i)->rule->identity);
     uint32_t id = (uint32_t)index_find(&writer->session->sites, key);
     return id || !may_add ? id : add_stack(writer, heap, depth, key, depth ? SITE_TRUNCATED : 0);
 }
 
 /* An interpreter's start-up alone can fill the tables. Their last part is kept for short stacks,
  * and the last of that for none, so that what comes later still has a place and a task. */
-uint32_t site_add(struct writer *writer, uint32_t heap, uint32_t depth, uint64_t key) {
+uint32_t site_add(struct writer *writer, uint32_t heap, uint64_t key) {
     struct session *session = writer->session;
-    uint32_t id = 0;
+    uint32_t id = 0, depth = writer->walker.depth;
     if (has_room(session, TABLE_SITES, 8) && has_room(session, TABLE_FRAMES, 8)) {
         id = add_stack(writer, heap, depth, key, depth == MAX_STACK_DEPTH ? SITE_TRUNCATED : 0);
         if (id && depth == MAX_STACK_DEPTH) add_relaxed(&session->segment.header->cut_stacks, 1);

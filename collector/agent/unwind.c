@@ -1,82 +1,10 @@
 #include "unwind.h"
 
-#include "loader.h"
-#include "stack_window.h"
 #include "writer.h"
 
-/* The rule that was last right for a return address. */
-struct latest_rule {
-    _Atomic(struct rule *) rule;
-};
-
-static struct arena arena = {.limit = 64 << 20};
-static struct index rules_by_identity, latest_by_address;
-static struct rule no_rule;
-
-/* In front of `latest_by_address`, which takes three dependent loads. */
-enum { RECENT_BITS = 13 };
-static _Atomic(struct rule *) recent_rules[1 << RECENT_BITS];
-
 void walker_reset(struct walker *walker) {
-    for (size_t depth = 0; depth < MAX_STACK_DEPTH; depth++) walker->rules[depth] = &no_rule;
     walker->stack = (struct thread_stack){0};
-}
-
-/* One multiplication by an odd number: distinct addresses keep distinct keys. */
-INLINE uint64_t address_key(uintptr_t address) { return address * 0x9e3779b97f4a7c15ULL; }
-
-INLINE _Atomic(struct rule *) *recent_slot(uintptr_t return_address) {
-    return &recent_rules[address_key(return_address) >> (64 - RECENT_BITS)];
-}
-
-static struct rule *make_rule(struct module *module, uintptr_t return_address, uint64_t identity) {
-    struct rule *rule = arena_take(&arena, sizeof *rule);
-    if (!rule) return NULL;
-    rule->return_address = return_address;
-    rule->identity = identity;
-    rule->module = module;
-    rule->may_go_stale = !module || !load_relaxed(&module->permanent);
-    if (module && module->source == SOURCE_LOADER) {
-        /* A call that does not return can be a function's last instruction. */
-        rule->step = eh_frame_step(&module->unwind, return_address - 1);
-        rule->is_agent = module_holds(module, (uintptr_t)make_rule, 1);
-    }
-    return (struct rule *)index_add(&rules_by_identity, &arena, identity, (uintptr_t)rule);
-}
-
-COLD static struct rule *learn(struct writer *writer, uintptr_t return_address) {
-    uint32_t epoch = load_relaxed(&modules_epoch);
-    struct module *module = loader_module_at(writer, return_address - 1)
-                                ?: module_loaded_at(SOURCE_ITT, return_address - 1);
-    uint64_t identity = hash_word(hash_word(0, (uintptr_t)module), return_address);
-    struct rule *rule = (struct rule *)index_find(&rules_by_identity, identity)
-                            ?: make_rule(module, return_address, identity);
-    if (!rule) return NULL;
-    store_relaxed(&rule->epoch, epoch);
-    struct latest_rule *latest =
-        index_intern(&latest_by_address, &arena, address_key(return_address), sizeof *latest);
-    /* These pair with the acquire loads in recall. */
-    if (latest) store_release(&latest->rule, rule);
-    store_release(recent_slot(return_address), rule);
-    return rule;
-}
-
-/* Its acquire loads pair with the release stores here and in learn. */
-INLINE struct rule *recall(struct writer *writer, uintptr_t return_address) {
-    struct rule *rule = load_acquire(recent_slot(return_address));
-    if (likely(rule && rule->return_address == return_address)) return rule;
-    struct latest_rule *latest =
-        (void *)index_find(&latest_by_address, address_key(return_address));
-    if (!latest || !(rule = load_acquire(&latest->rule))) return learn(writer, return_address);
-    store_release(recent_slot(return_address), rule);
-    return rule;
-}
-
-static bool still_applies(const struct rule *rule) {
-    uintptr_t address = rule->return_address - 1;
-    if (rule->module && rule->module->source == SOURCE_LOADER)
-        return loader_still_holds(rule->module, address);
-    return load_relaxed(&rule->epoch) == load_relaxed(&modules_epoch) && loader_disowns(address);
+    walker->is_reusable = false;
 }
 
 INLINE uintptr_t without_signature(uintptr_t return_address) {
@@ -90,57 +18,151 @@ INLINE uintptr_t without_signature(uintptr_t return_address) {
 }
 
 /* Moves `frame` to its caller. False at the end of what can be followed. */
-INLINE bool step_out(struct caller *frame, const struct unwind_step *step,
-                     struct stack_window *window) {
+INLINE bool step_out(struct caller *frame, struct stride *stride, struct stack_window *window) {
+    const struct unwind_step *step = &stride->rule->step;
     uintptr_t cfa = frame->sp + (uintptr_t)step->cfa_offset;
     uint32_t flags = step->flags;
     /* Branches, not selects: the next frame's address then does not wait for these loads. */
     if (flags != STEP_KNOWN) {
         if (!(flags & STEP_KNOWN)) return false;
         if (flags & STEP_CFA_FROM_FP) cfa = frame->fp + (uintptr_t)step->cfa_offset;
-        if (unlikely(flags & STEP_CFA_INDIRECT) && !window_read(window, cfa, &cfa)) return false;
+        if (unlikely(flags & STEP_CFA_INDIRECT)) {
+            stride->cfa_place = (const uintptr_t *)cfa;
+            if (!window_read(window, cfa, &cfa)) return false;
+        }
         if (flags & STEP_FP_SAVED) {
-            uintptr_t base = unlikely(flags & STEP_FP_FROM_FP) ? frame->fp : cfa;
-            if (!window_read(window, base + (uintptr_t)step->fp_offset, &frame->fp)) return false;
+            uintptr_t place =
+                (unlikely(flags & STEP_FP_FROM_FP) ? frame->fp : cfa) + (uintptr_t)step->fp_offset;
+            stride->fp_place = (const uintptr_t *)place;
+            if (!window_read(window, place, &frame->fp)) return false;
         } else if (unlikely(flags & STEP_FP_LOST)) {
             frame->fp = 0;
         }
     }
     if (cfa <= frame->sp) return false;
     frame->sp = cfa;
-    return window_read(window, cfa + (uintptr_t)step->return_offset, &frame->return_address);
+    stride->return_place = (const uintptr_t *)(cfa + (uintptr_t)step->return_offset);
+    return window_read(window, (uintptr_t)stride->return_place, &frame->return_address);
 }
 
-struct stack unwind(struct writer *writer, const struct caller *caller) {
-    struct rule **rules = writer->walker.rules;
-    struct caller frame = *caller;
-    struct stack_window window = window_from(&writer->walker.stack, frame.sp);
-    const struct module *checked = NULL;
-    uint64_t hash = 0;
-    uint32_t depth = 0;
-    while (depth < MAX_STACK_DEPTH) {
-        uintptr_t return_address = without_signature(frame.return_address);
-        if (unlikely(!return_address)) break;
-        struct rule *rule = rules[depth];
-        if (rule->return_address != return_address) {
-            if (!(rule = recall(writer, return_address))) break;
-            rules[depth] = rule;
-        }
-        if (unlikely(rule->may_go_stale) && (!checked || rule->module != checked)) {
-            if (!still_applies(rule) && !(rule = learn(writer, return_address))) break;
-            rules[depth] = rule;
-            checked = rule->module;
-        }
-        hash = (hash << 23 | hash >> 41) * 0xd6e8feb86659fd93ULL + rule->identity;
-        depth++;
-        if (!step_out(&frame, &rule->step, &window)) break;
+INLINE uintptr_t word_at(const uintptr_t *place) {
+    uintptr_t word;
+    __builtin_memcpy(&word, place, sizeof word);
+    return word;
+}
+
+/* The innermost level of the last stack, at or above `sp`, from which a walk would go as it did. */
+INLINE const struct level *innermost_unchanged(const struct walker *walker, uintptr_t sp) {
+    const struct level *level = &walker->levels[walker->depth];
+    while (level > walker->levels && level->sp < sp) level--;
+    const struct stack_word *word = walker->words, *end = word + level->word_count;
+    for (; end - word >= 4; word += 4)
+        if ((word_at(word[0].place) ^ word[0].value) | (word_at(word[1].place) ^ word[1].value) |
+            (word_at(word[2].place) ^ word[2].value) | (word_at(word[3].place) ^ word[3].value))
+            break;
+    while (word < end && word_at(word->place) == word->value) word++;
+    while (level->word_count > word - walker->words) level--;
+    return level;
+}
+
+INLINE bool modules_still_apply(const struct walker *walker, const struct level *level) {
+    for (unsigned i = 0; i < level->unloadable_count; i++)
+        if (!rule_still_applies(walker->unloadable[i])) return false;
+    return true;
+}
+
+/* With `notes_words`, the step out of this frame was taken, on the thread's own stack. */
+INLINE struct level *add_level(struct walker *walker, struct level *outer,
+                               const struct stride *stride, bool notes_words) {
+    struct rule *rule = stride->rule;
+    uint32_t flags = rule->step.flags;
+    unsigned words = outer->word_count, unloadable = outer->unloadable_count;
+    if (likely(notes_words)) {
+        walker->words[words++] =
+            (struct stack_word){stride->return_place, word_at(stride->return_place)};
+        /* Most code uses the frame pointer as any other register, whose value must not count. */
+        if (unlikely(outer->needs_fp) && flags & STEP_FP_SAVED)
+            walker->words[words++] =
+                (struct stack_word){stride->fp_place, word_at(stride->fp_place)};
+        if (unlikely(flags & STEP_CFA_INDIRECT))
+            walker->words[words++] =
+                (struct stack_word){stride->cfa_place, word_at(stride->cfa_place)};
     }
-    return (struct stack){hash, depth};
+    if (unlikely(rule->may_go_stale) &&
+        (!unloadable || !rule->module ||
+         walker->unloadable[unloadable - 1]->module != rule->module))
+        walker->unloadable[unloadable++] = rule;
+    struct level *level = outer + 1;
+    level->sp = stride->sp;
+    level->fp = stride->fp;
+    level->rule = rule;
+    level->hash = (outer->hash << 23 | outer->hash >> 41) * 0xd6e8feb86659fd93ULL + rule->identity;
+    level->word_count = (uint16_t)words;
+    level->unloadable_count = (uint16_t)unloadable;
+    level->needs_fp = (flags & (STEP_CFA_FROM_FP | STEP_FP_FROM_FP)) ||
+                      (outer->needs_fp && !(flags & (STEP_FP_SAVED | STEP_FP_LOST)));
+    level->frame = level->site = 0;
+    return level;
 }
 
-struct rule *rule_of_function(struct writer *writer, const void *function) {
-    struct rule *rule = recall(writer, (uintptr_t)function + 1);
-    if (rule && rule->may_go_stale && !still_applies(rule))
-        return learn(writer, (uintptr_t)function + 1);
+/* `checked` is the last unloadable module that this walk has found to be still there. */
+INLINE struct rule *rule_for(struct writer *writer, struct rule *rule, uintptr_t return_address,
+                             const struct module **checked) {
+    if ((!rule || rule->return_address != return_address) &&
+        !(rule = rule_recall(writer, return_address)))
+        return NULL;
+    if (unlikely(rule->may_go_stale) && (!*checked || rule->module != *checked)) {
+        if (!rule_still_applies(rule) && !(rule = rule_learn(writer, return_address))) return NULL;
+        *checked = rule->module;
+    }
     return rule;
+}
+
+/* A word of the last stack may by now lie between two variables. */
+__attribute__((no_sanitize_address)) struct level *unwind(struct writer *writer,
+                                                          const struct caller *caller) {
+    struct walker *walker = &writer->walker;
+    struct level *const none = walker->levels;
+    struct caller frame = *caller;
+    struct stack_window window = window_from(&walker->stack, frame.sp);
+    bool is_own = !window.is_foreign;
+    struct level *known = likely(is_own && walker->is_reusable)
+                              ? (struct level *)innermost_unchanged(walker, frame.sp)
+                              : none;
+    const struct module *checked = NULL;
+    /* A stack that was cut short, or ended for a passing reason, is no guide to the next. */
+    bool is_whole = false, has_stepped = true;
+    uint32_t count = 0;
+    for (; count < MAX_STACK_DEPTH && has_stepped; count++) {
+        uintptr_t return_address = without_signature(frame.return_address);
+        while (known > none && known->sp < frame.sp) known--;
+        if (known->sp == frame.sp && known->rule->return_address == return_address &&
+            (!known->needs_fp || known->fp == frame.fp)) {
+            if ((is_whole = count + (known - none) <= MAX_STACK_DEPTH &&
+                            modules_still_apply(walker, known)))
+                break;
+            known = none;
+        }
+        struct stride *stride = &walker->strides[count];
+        struct rule *rule =
+            return_address ? rule_for(writer, stride->rule, return_address, &checked) : NULL;
+        if (unlikely(!rule)) {
+            is_whole = !return_address;
+            known = none;
+            break;
+        }
+        stride->rule = rule;
+        stride->sp = frame.sp;
+        stride->fp = frame.fp;
+        if (unlikely(!(has_stepped = step_out(&frame, stride, &window)))) {
+            is_whole = !(rule->step.flags & STEP_KNOWN);
+            known = none;
+        }
+    }
+    if (!is_whole) known = none;
+    if (!has_stepped) known = add_level(walker, known, &walker->strides[--count], false);
+    while (count) known = add_level(walker, known, &walker->strides[--count], is_own);
+    walker->depth = (uint32_t)(known - none);
+    walker->is_reusable = is_whole && is_own;
+    return known;
 }

@@ -1,8 +1,11 @@
-/* Walks the calling thread's stack by cached rules, with no need for frame pointers. */
+/* Walks the calling thread's stack by cached rules, with no need for frame pointers.
+ *
+ * A walk is a function of its first frame's registers and the stack words that it reads. So the
+ * outer part of the thread's last stack still holds if those words do, and loads that wait for
+ * nothing can show that. Only the frames inside that part are walked. */
 #pragma once
 
-#include "eh_frame.h"
-#include "session.h"
+#include "rules.h"
 #include "stack_window.h"
 
 /* The registers of the code that called into the agent. */
@@ -16,34 +19,45 @@ struct caller {
     ((struct caller){(uintptr_t)__builtin_return_address(0), (uintptr_t)__builtin_dwarf_cfa(),     \
                      *(uintptr_t *)__builtin_frame_address(0)})
 
-/* What is known about one return address in one module. Never freed. */
-struct rule {
-    uintptr_t return_address;
-    uint64_t identity;
-    struct unwind_step step;
-    struct module *module; /* NULL: generated code that nobody reported */
-    bool may_go_stale;
-    bool is_agent;
-    /* For code that is not the loader's: the modules' epoch at which the rule was last right. */
-    _Atomic uint32_t epoch;
-    struct record_cache location;
+/* A frame of the last stack. */
+struct level {
+    uintptr_t sp, fp;
+    struct rule *rule;
+    uint64_t hash; /* of the frames from here outwards, like the next three */
+    uint16_t word_count, unloadable_count;
+    bool needs_fp;
+    /* Left to sites.c, and 0 in a new level: its frame, and its latest site with what that is for.
+     */
+    uint32_t frame, site;
+    uint64_t site_scope;
+};
+
+struct stack_word {
+    const uintptr_t *place;
+    uintptr_t value;
+};
+
+/* A frame that has just been walked, and where the step out of it read. */
+struct stride {
+    struct rule *rule;
+    uintptr_t sp, fp;
+    const uintptr_t *return_place, *fp_place, *cfa_place;
 };
 
 struct walker {
-    /* The last stack, innermost first. The next one is mostly the same. */
-    struct rule *rules[MAX_STACK_DEPTH];
     struct thread_stack stack;
-};
-
-struct stack {
-    uint64_t hash;
     uint32_t depth;
+    bool is_reusable;
+    /* Innermost first. The next walk mostly meets the same rules at the same depths. */
+    struct stride strides[MAX_STACK_DEPTH];
+    /* These three go from the outermost frame inwards. Level 0 is no frame. */
+    struct level levels[1 + MAX_STACK_DEPTH];
+    struct stack_word words[3 * MAX_STACK_DEPTH];
+    const struct rule
+        *unloadable[MAX_STACK_DEPTH]; /* one for each run of frames in such a module */
 };
 
 void walker_reset(struct walker *walker);
 
-/* As if a call returned to the function's second byte. NULL without memory. */
-struct rule *rule_of_function(struct writer *writer, const void *function);
-
-/* Leaves the frames in the writer's walker. */
-struct stack unwind(struct writer *writer, const struct caller *caller);
+/* Leaves the stack in the writer's walker, and returns its innermost level. */
+struct level *unwind(struct writer *writer, const struct caller *caller);

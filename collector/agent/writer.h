@@ -23,13 +23,13 @@ struct writer {
     struct seat *seat;
     uint64_t random;
     struct lane lane;
-    struct walker walker;
     struct thread_heap *heaps[MAX_HEAPS];
     struct cell_record **counter_cells[MAX_COUNTERS / COUNTERS_PER_PAGE];
     /* Room for reading a module's headers, which would not fit on a small stack. */
     struct module_scratch *scratch;
     _Atomic int owner;
     struct writer *older;
+    struct walker walker;
 };
 
 struct writer *writer_enter_slowly(struct session *session);

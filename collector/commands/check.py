@@ -11,18 +11,18 @@ from pathlib import Path
 
 import uvloop
 
-from collector import capture
 from collector.commands.flags import USAGE_ERROR
-from collector.commands.follow import collect, private_daemon
-from collector.commands.launch import ANNOUNCE, launched
 from collector.errors import UserError, say
 from collector.gate import files, suppressions, wording
 from collector.gate.assessment import assess
 from collector.gate.suppressions import Suppression
 from collector.gate.verdict import Limit, Outcome, Verdict
 from collector.gate.warmup import Watcher
+from collector.launching.follow import collect, private_daemon
+from collector.launching.launch import ANNOUNCE, launched
 from collector.output import check_writable, write_file, write_stderr
 from collector.progress import Progress
+from collector.sources import capture
 
 _CANNOT_RUN = (126, 127)
 

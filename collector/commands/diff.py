@@ -2,19 +2,19 @@
 
 import argparse
 
-from collector import source
-from collector.comparison import compare
+from collector.analysis.comparison import compare
+from collector.analysis.selection import Selection, current
 from collector.errors import UserError
 from collector.model import Report
 from collector.output import write_stdout
 from collector.progress import Progress
-from collector.selection import Selection, current
+from collector.sources import loading
 from collector.views import difference
 
 
 def _load(name: str | None, progress: Progress) -> Report:
     progress.activity = f"reading {name or 'from the daemon'}"
-    report = source.load(name, Selection())
+    report = loading.load(name, Selection())
     if not report.processes:
         raise UserError(f"{name or 'the daemon'} has no process, so there is nothing to compare")
     return current(report)

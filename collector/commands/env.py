@@ -3,14 +3,14 @@
 import argparse
 import os
 
-from collector.namespace import Namespace
-from collector.target_environment import (
+from collector.launching.target_environment import (
     SAMPLE_BYTES,
     START_PAUSED,
     USUAL_SAMPLE_BYTES,
     agent_variables,
     memprof_library_path,
 )
+from collector.namespace import Namespace
 
 
 def main(options: argparse.Namespace) -> int:

@@ -6,13 +6,13 @@ import subprocess
 import sys
 from pathlib import Path
 
-from collector import configuration
 from collector.errors import UserError, say, suggestion
+from collector.launching.target_environment import USUAL_SAMPLE_BYTES, packaged_agent
 from collector.namespace import VARIABLE, Namespace
 from collector.service import existing, places, units
 from collector.service.changes import Changes
 from collector.service.places import under
-from collector.target_environment import USUAL_SAMPLE_BYTES, packaged_agent
+from collector.settings import configuration
 
 _MOST_NAMED = 5
 

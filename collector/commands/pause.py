@@ -2,7 +2,7 @@
 
 import argparse
 
-from collector import control
+from collector.daemon import control
 from collector.errors import UserError, say
 from collector.namespace import Namespace
 

@@ -5,13 +5,13 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from collector import capture, source
+from collector.analysis.selection import Selection
 from collector.commands.flags import USAGE_ERROR
 from collector.errors import UserError, say
 from collector.model import Report
 from collector.output import check_writable, write_file, write_stdout
 from collector.progress import Progress
-from collector.selection import Selection
+from collector.sources import capture, loading
 from collector.times import AFTER_WARM_UP
 from collector.views import folded, json_report, summary
 from collector.views.memprof_export import Export
@@ -24,10 +24,10 @@ _LATEST_MEMPROF = 4
 def _load(options: argparse.Namespace) -> Report:
     selection = Selection.of(vars(options))
     if options.last_exit:
-        return selection.require(source.load_last_exit(options.source, options.last_exit))
-    report = source.load(options.source, selection)
+        return selection.require(loading.load_last_exit(options.source, options.last_exit))
+    report = loading.load(options.source, selection)
     if not report.processes and options.source is None:
-        say(source.HOW_TO_START)
+        say(loading.HOW_TO_START)
     return report
 
 

@@ -4,9 +4,9 @@ import argparse
 import contextlib
 import os
 
-from collector.commands.launch import launched
+from collector.daemon.listener import listen, url_of
 from collector.errors import UserError
-from collector.listener import listen, url_of
+from collector.launching.launch import launched
 from collector.output import check_writable
 from collector.trace.file import TraceFile
 
@@ -29,8 +29,8 @@ def main(options: argparse.Namespace) -> int:
         )
 
         # Imported only now, so that loading the daemon overlaps with the command's own start.
-        from collector.commands.companions import Companions
-        from collector.commands.follow import follow
+        from collector.launching.companions import Companions
+        from collector.launching.follow import follow
 
         status = follow(child, space, control, Companions(listener, trace), options)
     if trace:

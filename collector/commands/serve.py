@@ -9,17 +9,17 @@ from collections.abc import Iterator
 
 import uvloop
 
-from collector import configuration
-from collector.budget import Retention, share_out, usual_memory
+from collector.daemon.budget import Retention, share_out, usual_memory
+from collector.daemon.exits import ExitArchive
+from collector.daemon.listener import is_loopback, listen, listen_for_control, name_of, url_of
+from collector.daemon.program_names import ProgramNames
+from collector.daemon.supervisor import Supervisor
 from collector.errors import Level, UserError, say, suit_the_journal
-from collector.exits import ExitArchive
-from collector.listener import is_loopback, listen, listen_for_control, name_of, url_of
+from collector.launching.target_environment import restart_unobserved
 from collector.namespace import Namespace
-from collector.program_names import ProgramNames
 from collector.server import Daemon
-from collector.supervisor import Supervisor
-from collector.target_environment import restart_unobserved
-from collector.typed_file import read_token
+from collector.settings import configuration
+from collector.settings.typed_file import read_token
 from collector.web.access import Access, tls_context
 from collector.web.serving import serving
 

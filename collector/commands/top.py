@@ -4,10 +4,10 @@ import argparse
 import os
 import sys
 
+from collector.analysis.selection import Selection
 from collector.commands.flags import USAGE_ERROR
 from collector.errors import UserError
 from collector.progress import Progress
-from collector.selection import Selection
 from collector.top.feed import Feed
 
 _GIL_TURN_SECONDS = 0.0005

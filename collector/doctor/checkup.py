@@ -9,9 +9,9 @@ from collector.doctor.findings import RESTART, Findings, fine, note, problem
 from collector.doctor.patient import Patient
 from collector.doctor.surroundings import shared_memory, visit_daemon
 from collector.errors import UserError
+from collector.launching.target_environment import agent_path
 from collector.model import Report
 from collector.namespace import SHM_FOLDER, Namespace
-from collector.target_environment import agent_path
 from collector.text import counted
 
 _LISTED = 10

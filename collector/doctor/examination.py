@@ -4,14 +4,14 @@ import os
 import re
 from pathlib import PurePath
 
-from collector import namespace, program_file
-from collector.doctor import variables
+from collector import namespace
+from collector.doctor import program_file, variables
 from collector.doctor.findings import RESTART, Findings, fine, note, problem, user_name
 from collector.doctor.patient import Patient
 from collector.doctor.surroundings import Visit, serve_command, shared_memory, visit_daemon
+from collector.launching.target_environment import ITT_VARIABLE
 from collector.model import Process
 from collector.namespace import SHM_FOLDER, Namespace
-from collector.target_environment import ITT_VARIABLE
 from collector.text import counted, size
 from collector.views.caveats import caveats
 

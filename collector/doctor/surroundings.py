@@ -4,12 +4,13 @@ import contextlib
 import os
 from typing import NamedTuple
 
-from collector import namespace, source
+from collector import namespace
 from collector.doctor.findings import Finding, Findings, fine, problem
 from collector.doctor.patient import Patient
 from collector.errors import UserError, reason
 from collector.model import Report
 from collector.namespace import SHM_FOLDER, SMALLEST_SEGMENT, Namespace
+from collector.sources import loading
 from collector.text import size
 
 
@@ -80,7 +81,7 @@ def visit_daemon(space: Namespace) -> Visit:
         )
     user = process.users[-1] if process else None
     try:
-        report = source.load_brief(url)
+        report = loading.load_brief(url)
     except UserError as error:
         fix = "see the daemon's log; in a container, run doctor beside it"
         return Visit(problem(f"a daemon holds the namespace, but {error}", fix), None, user)

@@ -7,8 +7,8 @@ from pathlib import PurePath
 
 from collector import namespace
 from collector.doctor.findings import RESTART, Findings, problem
-from collector.program_file import is_agent
-from collector.target_environment import ITT_VARIABLE
+from collector.doctor.program_file import is_agent
+from collector.launching.target_environment import ITT_VARIABLE
 
 AGENT_NAME = "agent.so"
 ALLOCATOR = re.compile(r"lib(?:jemalloc|tcmalloc|mimalloc|tbbmalloc|snmalloc|scudo|hoard|[atl]san)")

@@ -5,7 +5,7 @@ import re
 import shutil
 from collections.abc import Iterator
 
-from collector import diagnosis
+from collector.doctor import diagnosis
 from collector.gate.endings import Ending
 from collector.model import Process
 from collector.namespace import SHM_FOLDER, SMALLEST_SEGMENT

@@ -8,6 +8,7 @@ import functools
 from collections import Counter, defaultdict
 from collections.abc import Callable
 
+from collector.analysis.stacks import Stacks
 from collector.gate import measures
 from collector.gate.endings import Ending
 from collector.gate.measures import NOTHING, Amount, Amounts
@@ -16,7 +17,6 @@ from collector.gate.suppressions import Suppression, UserRules
 from collector.gate.verdict import Culprit, Limit, Outcome
 from collector.gate.warmup import Course, SiteKey
 from collector.model import Process
-from collector.stacks import Stacks
 from collector.text import size
 
 _MALLOC = "malloc"

@@ -9,10 +9,10 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from collector.analysis.stacks import Stacks, is_library_helper, short_function
 from collector.gate.exports import Exports
 from collector.gate.suppressions import Suppression
 from collector.model import Process
-from collector.stacks import Stacks, is_library_helper, short_function
 
 _LOADER = re.compile(r"ld(-[\w.-]+|64)?\.so")
 _LIBC = re.compile(r"lib(?:c|dl|pthread|rt|anl|resolv|nss_\w+)[.-](?:so|\d)")

@@ -7,7 +7,7 @@ let a check pass either, when the program itself went unseen.
 import posixpath
 import re
 
-from collector.diagnosis import executable_of, file_run_by, programs_named_in
+from collector.doctor.diagnosis import executable_of, file_run_by, programs_named_in
 from collector.model import Process
 
 _WRAPPER = re.compile(

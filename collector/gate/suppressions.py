@@ -5,9 +5,9 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from collector.analysis.stacks import Stacks
 from collector.errors import UserError, reason
 from collector.model import Process
-from collector.stacks import Stacks
 
 LARGEST_FILE = 1 << 20
 # A # inside a word is part of a name, as in {lambda()#1}.

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
 
+from collector.analysis.stacks import Frame
 from collector.gate.measures import NOTHING, Amount
 from collector.gate.suppressions import Suppression
-from collector.stacks import Frame
 
 
 class Verdict(IntEnum):

@@ -12,11 +12,11 @@ from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from collector.daemon.tracker import Tracker
 from collector.engine import SiteDetail
 from collector.model import Process, RecordPart
+from collector.reading.target import Target
 from collector.server import Daemon
-from collector.target import Target
-from collector.tracker import Tracker
 
 _SHORTEST_PAUSE_SECONDS = 0.02
 _PAUSE_PER_WORK = 5

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from collector import namespace
 from collector.errors import UserError
+from collector.launching.target_environment import ITT_VARIABLE, SAMPLE_BYTES
 from collector.service import existing, places
-from collector.target_environment import ITT_VARIABLE, SAMPLE_BYTES
 
 _START = "ExecStart=/usr/bin/env"
 _PRIVATE_FOLDERS = ("/tmp", "/var/tmp")

@@ -16,9 +16,9 @@ from typing import Any
 import msgpack
 
 from collector.errors import Level, say
+from collector.launching.target_environment import without_agent
 from collector.model import Location, Module, Process, Symbol
 from collector.symbols.request import Quality, Request
-from collector.target_environment import without_agent
 
 _MOST_FILES = 2048
 _WORKER_PATIENCE_SECONDS = 300

@@ -17,9 +17,9 @@ from textual.binding import Binding, BindingType
 from textual.containers import VerticalScroll
 from textual.widgets import DataTable, Footer, Input, Static
 
-from collector import source
 from collector.errors import UserError
 from collector.model import Report
+from collector.sources import loading
 from collector.text import age, counted, fit, printable
 from collector.top import columns
 from collector.top.feed import Feed, Row, Sites
@@ -34,12 +34,12 @@ _TYPING_SECONDS = 0.15  # a search of many sites is too slow to repeat at every 
 _WIDE = 110
 _DOMAIN_WIDTH = 12
 _NOBODY = (
-    f"No process is seen. To {source.HOW_TO_START}\nIf one is missing: itt-collector doctor PID"
+    f"No process is seen. To {loading.HOW_TO_START}\nIf one is missing: itt-collector doctor PID"
 )
 
 
 async def _in_background(work: Callable[[], Result]) -> Result:
-    return await asyncio.wrap_future(source.in_background(work))
+    return await asyncio.wrap_future(loading.in_background(work))
 
 
 class Table(DataTable[Text]):
@@ -73,7 +73,7 @@ class Top(App[None]):
     AUTO_FOCUS = "#sites"
     CSS = """
     #source { height: auto; padding: 0 1; background: $primary; color: $text; }
-    #source.stale { background: $error; }
+    #loading.stale { background: $error; }
     #processes { height: auto; max-height: 20%; min-height: 2; }
     #caveats { height: auto; max-height: 3; padding: 0 1; color: $text-warning; }
     #sites { height: 2fr; }

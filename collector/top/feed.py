@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from collector import source
+from collector.analysis.selection import Selection
+from collector.analysis.site_table import SiteTable
+from collector.analysis.stacks import Stacks
+from collector.analysis.trends import Trends
 from collector.model import Figures, Process, Report, Site
-from collector.selection import Selection
-from collector.site_table import SiteTable
-from collector.stacks import Stacks
+from collector.sources import loading
 from collector.times import AFTER_WARM_UP, Since
-from collector.trends import Trends
 from collector.views.status import in_order
 
 # In a younger process, growth is mostly its start-up, and counts from when it is first shown.
@@ -49,8 +49,8 @@ class Feed:
     def __init__(self, name: str | None, selection: Selection, since: Since) -> None:
         self._name, self._selection, self._since = name, selection, since
         self._is_zeroed = False
-        self.title = source.daemon_url(name) or str(name)
-        self._capture = None if source.daemon_url(name) else source.load(name, selection)
+        self.title = loading.daemon_url(name) or str(name)
+        self._capture = None if loading.daemon_url(name) else loading.load(name, selection)
         self._baselines: dict[str, _Baseline] = {}
 
     @property
@@ -59,11 +59,11 @@ class Feed:
 
     def _url(self) -> str:
         """Asked each time, since a local daemon may come back at another port."""
-        self.title = str(source.daemon_url(self._name))
+        self.title = str(loading.daemon_url(self._name))
         return self.title
 
     def overview(self) -> Report:
-        report = self._capture or self._selection.apply(source.load_brief(self._url()))
+        report = self._capture or self._selection.apply(loading.load_brief(self._url()))
         known = {process.id for process in report.processes}
         for id_ in set(self._baselines) - known:
             self._baselines.pop(id_, None)
@@ -75,7 +75,7 @@ class Feed:
     def sites(self, id_: str) -> Sites | None:
         """None if the daemon no longer knows the process."""
         wanted = Selection(process=id_, domain=self._selection.domain)
-        report = wanted.apply(self._capture or source.ask(self._url(), wanted.query()))
+        report = wanted.apply(self._capture or loading.ask(self._url(), wanted.query()))
         if not report.processes:
             return None
         process = report.processes[0]

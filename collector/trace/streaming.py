@@ -5,10 +5,10 @@ import contextlib
 import time
 from collections.abc import AsyncIterator
 
+from collector.analysis.spans import has_unnamed_functions, with_function_names
 from collector.model import Process
 from collector.progress import Progress
 from collector.server import Daemon
-from collector.spans import has_unnamed_functions, with_function_names
 from collector.text import size
 from collector.trace.file import INTERRUPTED, TraceFile
 from collector.trace.spool import Batch, ProcessKey, Spool
@@ -59,7 +59,7 @@ class _Stream:
         await self.look()
         if process := self._processes.get(batch.process):
             if has_unnamed_functions(process):
-                process = with_function_names(await self._daemon.with_symbols(process))
+                process = with_function_names(await self._daemon.naming.with_symbols(process))
             await asyncio.to_thread(self._file.write, timeline.learn_names(process))
 
     def _write(self, batches: list[Batch]) -> None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from collector import layout
 from collector.layout import Event as Kind
 from collector.model import Process
-from collector.tables import counter_value
+from collector.reading.tables import counter_value
 from collector.text import decode
 from collector.trace.spool import Event
 

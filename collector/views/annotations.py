@@ -2,8 +2,8 @@
 
 from collections import Counter, defaultdict
 
+from collector.analysis.spans import span_anomalies
 from collector.model import Span
-from collector.spans import span_anomalies
 from collector.text import counted, fit, pad
 from collector.views.lines import LISTED, WIDTH, Lines, duration, more, number, short_time
 from collector.views.ranking import Group

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 
-from collector.comparison import Change, DomainDifference, ProgramDifference, Side
+from collector.analysis.comparison import Change, DomainDifference, ProgramDifference, Side
 from collector.model import Process
 from collector.text import counted, fit, signed_size, size, table
 from collector.views.caveats import caveats

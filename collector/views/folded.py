@@ -4,12 +4,12 @@ import functools
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from collector.analysis.site_table import SiteTable
+from collector.analysis.stacks import Stacks, short_function
+from collector.analysis.trends import Trends
 from collector.model import OTHER, Process, Report
-from collector.site_table import SiteTable
-from collector.stacks import Stacks, short_function
 from collector.text import printable
 from collector.times import AFTER_WARM_UP, Since
-from collector.trends import Trends
 from collector.views.ranking import Domain, groups_by_interest
 
 MEASURES = {

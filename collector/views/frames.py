@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from collector.stacks import Frame, is_library_helper, short_function
+from collector.analysis.stacks import Frame, is_library_helper, short_function
 from collector.text import columns, counted, fit, printable
 
 _LONGEST_TITLE, _LONGEST_PLACE = 72, 200

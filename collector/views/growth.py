@@ -4,12 +4,12 @@ import heapq
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from collector.analysis.site_table import SiteTable
+from collector.analysis.stacks import Stacks
+from collector.analysis.trends import Trends
 from collector.model import Process, Site
-from collector.site_table import SiteTable
-from collector.stacks import Stacks
 from collector.text import counted, fit, size
 from collector.times import AFTER_WARM_UP, Since
-from collector.trends import Trends
 from collector.views.lines import WIDTH, Lines, duration, stack_lines
 
 

@@ -6,6 +6,10 @@ import math
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 
+from collector.analysis.site_table import SiteTable
+from collector.analysis.spans import span_anomalies, unfinished
+from collector.analysis.stacks import Stacks
+from collector.analysis.trends import Suspect, Trends
 from collector.model import (
     ANOMALY_KINDS,
     LATEST_DATE,
@@ -25,11 +29,8 @@ from collector.model import (
     Site,
     Span,
 )
-from collector.site_table import SiteTable
-from collector.spans import span_anomalies, unfinished
-from collector.stacks import Frame, Stacks
 from collector.times import AFTER_WARM_UP, Since
-from collector.trends import Suspect, Trends
+from collector.views.frames import as_json
 from collector.views.memprof_fields import memprof_fields
 
 FORMAT = 1
@@ -65,10 +66,6 @@ def _hex(number: int | None) -> str | None:
 
 def _finite(value: float | None) -> float | None:
     return value if value is not None and math.isfinite(value) else None
-
-
-def _frame(frame: Frame) -> Object:
-    return frame._asdict() | {"offset": _hex(frame.offset)}
 
 
 def _anomalies(counts: Iterable[int], process: Process) -> Object:
@@ -164,13 +161,13 @@ def _record(record: Record, process: Process, stacks: Stacks) -> Object:
         "heaps": [
             {"domain": d, "blocks": b, "bytes": size} for d, (b, size) in record.by_domain().items()
         ],
-        "frames": list(map(_frame, stacks.frames(record.stack))),
+        "frames": as_json(stacks.frames(record.stack)),
     }
 
 
 def _anomaly_examples(process: Process, stacks: Stacks) -> list[Object]:
     return [
-        {"domain": heap.domain, "kind": kind, "frames": list(map(_frame, stacks.frames(stack)))}
+        {"domain": heap.domain, "kind": kind, "frames": as_json(stacks.frames(stack))}
         for heap in process.heaps
         for kind, stack in zip(ANOMALY_KINDS, heap.anomaly_stacks, strict=False)
         if stack
@@ -246,7 +243,7 @@ def _process_pieces(process: Process, since: Since) -> Iterator[str]:
 
     @functools.cache
     def frames_at(location_id: int) -> str:
-        return ", ".join(_dump(_frame(frame)) for frame in stacks.frames_at(location_id))
+        return ", ".join(map(_dump, as_json(stacks.frames_at(location_id))))
 
     def rank(row: int) -> tuple[int, int]:
         return process.sites[row].figures.live_bytes, process.sites[row].figures.allocated_bytes

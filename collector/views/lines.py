@@ -4,8 +4,9 @@ import posixpath
 import textwrap
 from collections.abc import Iterator
 
-from collector.stacks import Frame, is_library_helper, short_function
+from collector.analysis.stacks import Frame, short_function
 from collector.text import columns, fit, pad
+from collector.views.frames import telling_frames
 
 WIDTH = 80
 LISTED = 20
@@ -50,10 +51,7 @@ def _frame_line(frame: Frame) -> str:
 
 
 def stack_lines(frames: list[Frame], most: int) -> Lines:
-    own = [index for index, frame in enumerate(frames) if not is_library_helper(frame)]
-    # Of a runtime's frames, the one that the program called says enough.
-    shown = frames[max(0, own[0] - 1) : own[-1] + 1] if own else frames
-    yield from map(_frame_line, shown[:most])
+    yield from map(_frame_line, telling_frames(frames)[:most])
     if not frames:
         yield "      (other: no stack was recorded)"
 

@@ -9,10 +9,10 @@ import struct
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 
+from collector.analysis.stacks import Frame, Stacks
 from collector.errors import UserError
 from collector.memprof import PortableMemInfoBlock
 from collector.model import Module, Process, Report, Site
-from collector.stacks import Frame, Stacks
 from collector.text import counted
 from collector.views.memprof_fields import memprof_fields
 

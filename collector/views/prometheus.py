@@ -13,8 +13,8 @@ from prometheus_client.core import (
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from collector.metrics import HISTOGRAM_BOUNDS, METRICS, Labels
-from collector.series import Series
+from collector.metrics.catalogue import HISTOGRAM_BOUNDS, METRICS, Labels
+from collector.metrics.series import Series
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 

@@ -6,8 +6,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
+from collector.analysis.stacks import Frame, Stacks
 from collector.model import Figures, Heap, Process, Report, Site
-from collector.stacks import Frame, Stacks
 
 _TOOL = re.compile(r"(/usr)?/s?bin/")
 

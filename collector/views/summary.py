@@ -4,8 +4,8 @@ import textwrap
 from collections.abc import Callable
 from typing import NamedTuple
 
+from collector.analysis.stacks import Stacks, short_function
 from collector.model import ANOMALY_KINDS, Process, Record, Report
-from collector.stacks import Stacks, short_function
 from collector.text import counted, fit, pad, size
 from collector.times import AFTER_WARM_UP, Since
 from collector.views import annotations

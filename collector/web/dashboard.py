@@ -4,13 +4,13 @@ import asyncio
 
 from aiohttp import web
 
+from collector.analysis.site_table import SiteTable
+from collector.analysis.spans import with_function_names, with_task_names
+from collector.daemon.tracker import Tracker
 from collector.engine import SiteDetail
 from collector.model import Process, Report
 from collector.server import Daemon
-from collector.site_table import SiteTable
-from collector.spans import with_function_names, with_task_names
 from collector.times import AFTER_WARM_UP, Since
-from collector.tracker import Tracker
 from collector.views import page
 from collector.views.page import data
 from collector.web.gate import as_allowed
@@ -61,7 +61,7 @@ class Dashboard:
         process, table = await self._daemon.inspect(take)
         if not process:
             return _reply(b"null")
-        process = await self._daemon.with_symbols(process, _SYMBOL_WAIT_SECONDS)
+        process = await self._daemon.naming.with_symbols(process, _SYMBOL_WAIT_SECONDS)
         return _reply(await asyncio.to_thread(render, process))
 
     async def site(self, request: web.Request) -> web.Response:

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator
 
 from aiohttp import web
 
-from collector import capture
+from collector.analysis.selection import Selection, current
 from collector.errors import UserError, say
 from collector.model import Report
-from collector.selection import Selection, current
 from collector.server import Daemon
+from collector.sources import capture
 from collector.text import printable
 from collector.times import Since
 from collector.views import folded, json_report, page, prometheus, summary
@@ -112,6 +112,7 @@ class _Routes:
 
 
 def routes_of(daemon: Daemon) -> list[web.RouteDef]:
+    daemon.expects_scrapes = True
     routes, dashboard = _Routes(daemon), Dashboard(daemon)
     return [
         web.get("/", routes.front_page),

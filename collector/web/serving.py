@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from collector.listener import is_loopback
+from collector.daemon.listener import is_loopback
 from collector.server import Daemon
 from collector.web.access import Access
 from collector.web.connections import Connections

@@ -18,16 +18,18 @@ import atheris
 import msgpack
 
 with atheris.instrument_imports(include=["collector"]):
-    from collector import capture, ring, saved_state
+    from collector import ring
+    from collector.analysis.site_table import SiteTable
+    from collector.daemon import saved_state
     from collector.engine import SiteDetail
     from collector.errors import UserError
-    from collector.holdings import SiteNames
+    from collector.metrics.holdings import SiteNames
+    from collector.metrics.programs import Programs
     from collector.model import Record, RecordPart, Report, Thread
-    from collector.programs import Programs
-    from collector.schema import MALFORMED
-    from collector.site_table import SiteTable
+    from collector.reading.target import Target
+    from collector.sources import capture
+    from collector.sources.schema import MALFORMED
     from collector.symbols.client import Symbolizer
-    from collector.target import Target
     from collector.views import json_report, prometheus, summary
     from collector.views.memprof_export import Export
 

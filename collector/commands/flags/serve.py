@@ -3,7 +3,7 @@
 import argparse
 
 from collector.commands.flags import values
-from collector.settings import SETTINGS
+from collector.settings.catalogue import SETTINGS
 
 
 def add(parser: argparse.ArgumentParser) -> None:

@@ -5,9 +5,9 @@ import math
 import re
 from pathlib import Path
 
-from collector.budget import LEAST_MEMORY
+from collector.daemon.budget import LEAST_MEMORY
+from collector.daemon.listener import Address
 from collector.layout import MAX_SAMPLE_BYTES
-from collector.listener import Address
 from collector.times import Since, parse_duration
 
 _LARGEST_SIZE = 1 << 50

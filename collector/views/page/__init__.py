@@ -7,10 +7,10 @@ import json
 from collections.abc import Iterator
 from importlib import resources
 
+from collector.analysis.site_table import SiteTable
+from collector.analysis.trends import Trends
 from collector.model import Process, Report
-from collector.site_table import SiteTable
 from collector.times import AFTER_WARM_UP, Since
-from collector.trends import Trends
 from collector.views.json_report import Object
 from collector.views.page import data
 from collector.views.ranking import groups_by_interest

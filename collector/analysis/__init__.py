@@ -1,0 +1,1 @@
+"""What follows from a snapshot, for any view."""

@@ -1,0 +1,1 @@
+"""What the daemon does around its targets: their comings and goings, limits, state and control."""

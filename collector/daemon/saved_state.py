@@ -1,0 +1,147 @@
+"""The file that carries a daemon's figures over to the next one.
+
+It is a run of msgpack values: the array [FORMAT, version], then pairs of a CRC-32 and a binary
+string. The first string packs `Books`, each later one `Blocks`, and the last is empty. As in a
+capture, a named tuple is an array, and may gain fields with defaults at its end.
+"""
+
+import itertools
+import time
+import zlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+import msgpack
+
+from collector.daemon.program_names import Claim, ProgramNames
+from collector.engine import SavedLedger
+from collector.errors import RecurringFailure, UserError, reason, say
+from collector.metrics.programs import SavedPrograms
+from collector.model import Process, Report
+from collector.output import remove_drafts, write_file
+from collector.sources import capture
+from collector.sources.schema import MALFORMED, unpack_as
+
+FORMAT = "itt-collector state"
+VERSION = 1
+_LARGEST_PIECE = (1 << 31) - 1
+
+
+class Running(NamedTuple):
+    process: Process  # for its symbols, and in case its segment has gone
+    ledger: SavedLedger
+
+
+class Books(NamedTuple):
+    programs: SavedPrograms
+    # These are saved only by a daemon that stops cleanly.
+    counts: dict[str, int]
+    ended: tuple[Process, ...] = ()
+    running: tuple[Running, ...] = ()
+    claims: dict[str, Claim] | None = None  # saved by every daemon
+
+
+class Blocks(NamedTuple):
+    process_id: str
+    blocks: bytes  # the engine's `struct block`
+    accesses: bytes
+
+
+def encode(books: Books, blocks: Iterable[Blocks]) -> Iterator[bytes]:
+    yield msgpack.packb([FORMAT, VERSION])
+    for piece in itertools.chain(map(msgpack.packb, itertools.chain([books], blocks)), [b""]):
+        yield msgpack.packb([zlib.crc32(piece), piece])
+
+
+def _pieces(file: BinaryIO) -> Iterator[bytes]:
+    file.seek(0)
+    # The limits on lengths keep a damaged one from asking for gigabytes.
+    values = msgpack.Unpacker(file, max_buffer_size=_LARGEST_PIECE, max_array_len=2, max_map_len=0)
+    try:
+        opening = values.unpack()
+        if not isinstance(opening, list) or opening[:1] != [FORMAT]:
+            raise ValueError("it is not saved state")
+        if opening[-1] != VERSION:
+            raise ValueError(f"it has version {opening[-1]}, and this release reads {VERSION}")
+        while True:
+            checksum, piece = values.unpack()
+            if zlib.crc32(piece) != checksum:
+                raise ValueError("its checksum does not match")
+            if not piece:
+                return
+            yield piece
+    except msgpack.OutOfData as error:
+        raise ValueError("it is cut short") from error
+
+
+def _blocks(file: BinaryIO) -> Iterator[Blocks]:
+    return (unpack_as(Blocks, piece) for piece in itertools.islice(_pieces(file), 1, None))
+
+
+def decode(file: BinaryIO) -> Books:
+    """Checks the whole file, since half of a process's blocks would be false leaks."""
+    books = unpack_as(Books, next(_pieces(file), b""))
+    capture.check_values(Report(0, (*books.ended, *(entry.process for entry in books.running))))
+    books.programs.check()
+    if not all(1e6 < entry.ledger.ticks_per_second < 1e12 for entry in books.running):
+        raise ValueError("a clock's rate is out of range")
+    for _ in _blocks(file):
+        pass
+    return books
+
+
+class StateFile:
+    def __init__(
+        self, state_folder: str, namespace: str, names: ProgramNames | None = None
+    ) -> None:
+        """`names` are saved and restored with the books."""
+        self._names = names or ProgramNames()
+        # The namespace's lock makes us the file's only writer.
+        self._path = Path(state_folder, f"{namespace}.state")
+        self._failure = RecurringFailure()
+
+    def _set_aside(self, why: str) -> None:
+        stem = f"{self._path}.damaged-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}"
+        names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+        aside = next(name for name in names if not Path(name).exists())
+        try:
+            self._path.rename(aside)
+        except OSError as error:
+            raise UserError(
+                f"cannot use {self._path} ({why}), nor set it aside: {reason(error)}"
+            ) from error
+        say(f"set aside the damaged state {self._path} as {aside}: {why}; starting afresh")
+
+    def load(self) -> Books | None:
+        remove_drafts(self._path.parent, self._path.name)
+        try:
+            with self._path.open("rb") as file:
+                books = decode(file)
+            self._names.restore(books.claims or {})
+            return books
+        except FileNotFoundError:
+            pass
+        except OSError as error:
+            self._set_aside(reason(error))
+        except MALFORMED as error:
+            self._set_aside(str(error) or "it is malformed")
+        return None
+
+    def blocks(self) -> Iterator[Blocks]:
+        """Of the file that `load` accepted."""
+        with self._path.open("rb") as file:
+            yield from _blocks(file)
+
+    def save(self, books: Books, blocks: Iterable[Blocks]) -> None:
+        books = books._replace(claims=self._names.saved())
+        write_file(str(self._path), encode(books, blocks), mode=0o600, durable=True)
+
+    def save_totals(self, programs: SavedPrograms) -> None:
+        """Enough that no total falls if we are killed. A failure must not cost a scrape."""
+        try:
+            books = Books(programs, {}, claims=self._names.saved())
+            write_file(str(self._path), encode(books, ()), mode=0o600)
+            self._failure.is_over()
+        except UserError as error:
+            self._failure.happened(str(error))

@@ -1,0 +1,35 @@
+"""Decides a request to pause or resume: which process it means, and who may ask."""
+
+from collector.daemon import control
+from collector.errors import reason
+from collector.reading.target import Target
+from collector.ring import SegmentError
+
+_ROOT = 0
+
+
+def _meant(targets: tuple[Target, ...], process: str) -> list[Target]:
+    """A PID is the one that the daemon sees. Only where it sees none is it the process's own."""
+    return [t for t in targets if process in (t.id, str(t.visible_pid))] or [
+        t for t in targets if t.visible_pid is None and process == str(t.segment.header.pid)
+    ]
+
+
+def switch(targets: tuple[Target, ...], request: control.Request, user: int) -> control.Reply:
+    meant = _meant(targets, request.process)
+    if not meant:
+        return control.reply(control.UNKNOWN, "no running process that reports has that PID or id")
+    allowed = [target for target in meant if user in (_ROOT, target.segment.owner)]
+    if not allowed:
+        return control.reply(control.REFUSED, "only its owner and root may")
+    if len(allowed) > 1:
+        ids = ", ".join(target.id for target in allowed[:8])
+        return control.reply(control.REFUSED, f"several processes have that PID; name one of {ids}")
+    (target,) = allowed
+    try:
+        target.set_paused(request.action == "pause")
+    except SegmentError as error:
+        return control.reply(control.REFUSED, str(error))
+    except OSError as error:
+        return control.reply(control.REFUSED, reason(error))
+    return control.reply(control.DONE, f"{target.program[:256]} ({target.id})")

@@ -1,0 +1,1 @@
+"""Starts a command under a private daemon, for `run` and `check`."""

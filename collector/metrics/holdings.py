@@ -1,0 +1,59 @@
+"""What a running process holds by site name and by task, for the metrics."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from collector.analysis.site_table import SiteTable
+from collector.analysis.stacks import Stacks
+from collector.model import Location, Process
+
+LONGEST_SITE_NAME = 200
+
+ByDomain = dict[str, dict[str, int]]
+
+
+class Holdings(NamedTuple):
+    by_site: ByDomain
+    by_task: ByDomain
+
+
+def _sums(table: SiteTable, names: Iterable[str | None]) -> ByDomain:
+    sums: ByDomain = defaultdict(dict)
+    for domain, name, size in zip(table.domains, names, table.live_bytes, strict=True):
+        if name is not None and size:
+            held = sums[domain]
+            held[name] = held.get(name, 0) + size
+    return sums
+
+
+class SiteNames:
+    """Remembers the names of one process's stacks, since making them is most of a scrape's work."""
+
+    def __init__(self) -> None:
+        self._names: dict[int, str] = {}
+        self._locations: tuple[Location, ...] = ()
+        self.sites_seen = 0  # how many the process had when they were last named ahead of need
+        self.may_be_outdated = False  # better debug files may have been found
+
+    def _learn(self, process: Process, stacks: Iterable[int]) -> None:
+        pairs = zip(self._locations, process.locations, strict=False)
+        if self.may_be_outdated and any(
+            old.symbols is not None and old != new for old, new in pairs
+        ):
+            self._names = {}
+        self._locations, self.may_be_outdated = process.locations, False
+        site_name = Stacks(process).site_name
+        for stack in set(stacks).difference(self._names):
+            if name := site_name(stack):
+                self._names[stack] = name[:LONGEST_SITE_NAME]
+
+    def holdings(
+        self, process: Process, table: SiteTable, with_symbols: Callable[[Process], Process]
+    ) -> Holdings:
+        """A site that has no name yet is left out."""
+        names = list(map(self._names.get, table.stacks))
+        if self.may_be_outdated or None in names:
+            self._learn(with_symbols(process), table.stacks)
+            names = list(map(self._names.get, table.stacks))
+        return Holdings(_sums(table, names), _sums(table, table.tasks) if process.spans else {})

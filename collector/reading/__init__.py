@@ -1,0 +1,1 @@
+"""From segments to snapshots of their processes."""

@@ -1,0 +1,215 @@
+"""One observed process: takes its snapshots, and keeps its history."""
+
+import contextlib
+import functools
+import time
+
+from collector import layout
+from collector.analysis.site_table import SiteTable
+from collector.engine import (
+    Folded,
+    SiteDetail,
+    SiteRows,
+)
+from collector.layout import Table
+from collector.metrics.holdings import SiteNames
+from collector.model import (
+    LATEST_DATE,
+    Process,
+    RecordPart,
+    without_certainty,
+)
+from collector.reading import completeness, residence
+from collector.reading.history import FEWEST_SITES, History, narrowed
+from collector.reading.joining import Reading
+from collector.reading.span_records import read_spans
+from collector.reading.tables import CallTree, Locations, Tables, read_tables
+from collector.ring import Segment, SegmentError
+
+_NO_TREE = CallTree(b"", b"", ())
+
+
+class Target:
+    def __init__(self, id_: str, segment: Segment) -> None:
+        self.id = id_
+        self.segment = segment
+        self.program = segment.name(segment.header.program)
+        self._started_at = min(segment.header.started_unix_ns / 1e9, LATEST_DATE)
+        # The last that could be read, which is all there is once a segment is damaged.
+        self._last = Reading(segment, Tables(segment.header, {}, {}, {}, {}), _NO_TREE, {}, [])
+        self._table_damage: str | None = None
+        self._locations = Locations()
+        self._locations_seen = 1
+        self.history = History()
+        self.site_names = SiteNames()
+        self._last_resident_bytes: int | None = None
+
+    def damage(self) -> str | None:
+        return self._table_damage or self.segment.engine.reader.damage()
+
+    def has_new_locations(self) -> bool:
+        seen = self._locations_seen
+        self._locations_seen = self.segment.record_count(Table.LOCATIONS)
+        return self._locations_seen > seen
+
+    def _read(self, detail: SiteDetail) -> Reading:
+        segment, with_stacks = self.segment, detail != SiteDetail.NONE
+        try:
+            sampled = segment.engine.sampled_sites(detail) if segment.header.sample_bytes else []
+            span_records = segment.table_bytes(Table.SPANS)
+            tables = read_tables(segment)
+            tree = CallTree(
+                segment.table_bytes(Table.SITES) if with_stacks else b"",
+                segment.table_bytes(Table.FRAMES) if with_stacks else b"",
+                self._locations.read(segment, tables),
+            )
+            spans = read_spans(
+                segment, tree.locations, tuple(tables.modules.values()), span_records
+            )
+        except (SegmentError, ValueError) as error:
+            self._table_damage = str(error)
+            spans = {id_: span._replace(location=None) for id_, span in self._last.spans.items()}
+            return self._last._replace(spans=spans)
+        self._last = Reading(segment, tables, _NO_TREE, spans, sampled)
+        return self._last._replace(tree=tree)
+
+    @functools.cached_property
+    def visible_pid(self) -> int | None:
+        return residence.visible_pid(self.segment)
+
+    def measure_residence(self) -> int | None:
+        size = residence.resident_bytes(self.visible_pid) if self.visible_pid else None
+        # Asked afterwards: by now the PID may be another program's.
+        if not size or not self.segment.is_alive():
+            return None
+        self._last_resident_bytes = size
+        return size
+
+    def _ended_at(self) -> float:
+        exit_stamp = self._last.tables.header.exit_stamp
+        exited_at = self._started_at + self.segment.seconds_at(exit_stamp)
+        return min(exited_at, time.time()) if exit_stamp else time.time()
+
+    def _folded(self, detail: SiteDetail, running: bool, only: int | None = None) -> Folded:
+        engine = self.segment.engine
+        engine.reader.drain()
+        if detail != SiteDetail.ALL:
+            return engine.folded(detail)
+        with contextlib.suppress(SegmentError):
+            header = self.segment.current_header()
+            if header.exit_stamp and not running:
+                knows_cpu = header.flags & layout.SEGMENT_OBEYS_PAUSE  # both came with one release
+                return engine.folded(
+                    detail,
+                    header.exit_stamp,
+                    header.exit_cpu % 2**16 if knows_cpu else -1,
+                    only=only,
+                )
+        return engine.folded(detail, engine.stamp_now(), only=only)
+
+    def _is_unwatched(self) -> bool:
+        return (
+            bool(self.damage()) or completeness.collection(self._last.tables.header) == "detached"
+        )
+
+    def snapshot(
+        self, detail: SiteDetail, *, running: bool = True, only: int | None = None
+    ) -> Process:
+        """`only` is the slot of the one site that is wanted."""
+        folded = self._folded(detail, running, only)
+        reading = self._read(detail)
+        process = self._process(folded, reading, running=running)
+        if detail != SiteDetail.NONE:
+            has_ages = detail == SiteDetail.ALL and any(
+                h.figures.live_blocks for h in process.heaps
+            )
+            rows = SiteRows.of(self._packed_rows(detail) if has_ages else b"")
+            process = process._replace(sites=reading.sites(folded, rows, only))
+        if detail == SiteDetail.ALL:
+            process = process._replace(notices=tuple(reading.notices(folded)))
+        return without_certainty(process) if self._is_unwatched() else process
+
+    def _process(self, folded: Folded, reading: Reading, *, running: bool) -> Process:
+        """Without sites and notices."""
+        tables, tree, points = reading.tables, reading.tree, self.history.points
+        header, is_damaged = tables.header, bool(self.damage())
+        has_exited = header.exit_stamp and not running
+        return Process(
+            id=self.id,
+            pid=self.segment.header.pid,
+            parent_pid=self.segment.header.parent_pid,
+            program=self.program,
+            user_id=self.segment.owner,
+            started_at=self._started_at,
+            ended_at=None if running else self._ended_at(),
+            sample_bytes=self.segment.header.sample_bytes,
+            incomplete_reasons=completeness.incomplete_reasons(header, folded, is_damaged),
+            events=folded.events,
+            lost_events=folded.lost_events,
+            resident_bytes=self.measure_residence() if running else None,
+            heaps=reading.heaps(folded),
+            sites=(),
+            counters=tuple(tables.counters.values()),
+            modules=tuple(tables.modules.values()),
+            module_loads={s.name.lower(): header.module_loads[s] for s in layout.Source},
+            notices=(),
+            overflows=completeness.overflows(header, folded),
+            frames=tree.frames,
+            locations=tree.locations,
+            has_partial_history=completeness.has_partial_history(header, folded),
+            exited=None if running or self._is_unwatched() else bool(header.exit_stamp),
+            last_resident_bytes=None if running else self._last_resident_bytes,
+            visible_pid=self.visible_pid if running else None,
+            records=tuple(map(reading.record, folded.records)),
+            records_made=tuple(header.records),
+            threads=tables.threads,
+            collection=completeness.collection(header),
+            was_paused=bool(header.was_paused),
+            spans=tuple(reading.spans.values()),
+            span_anomalies=tuple(header.span_anomalies),
+            histograms=tables.histograms,
+            history=tuple(points if running else narrowed(points, FEWEST_SITES)),
+            seconds=self.segment.seconds_at(header.exit_stamp) if has_exited else self._age(),
+        )
+
+    def live_after(self, seconds: float) -> list[RecordPart]:
+        """The live blocks that were allocated later than this after the process's start."""
+        engine = self.segment.engine
+        stamp = self.segment.header.started_stamp + round(seconds * engine.ticks_per_second)
+        parts = engine.live_after(stamp)
+        return self._read(SiteDetail.LIVE).parts(parts)
+
+    def _packed_rows(self, detail: SiteDetail) -> bytes:
+        try:
+            return self.segment.engine.reader.site_rows(detail)
+        except ValueError:  # the segment was truncated, which reading its tables will tell
+            return b""
+
+    def tabulated(self, detail: SiteDetail) -> tuple[Process, SiteTable]:
+        """The process has its call tree, and its sites are in the table instead."""
+        folded = self._folded(
+            SiteDetail.RECORDS if detail == SiteDetail.ALL else SiteDetail.NONE, running=True
+        )
+        rows = SiteRows.of(self._packed_rows(detail))
+        reading = self._read(SiteDetail.LIVE)
+        process, table = self._process(folded, reading, running=True), reading.site_table(rows)
+        if self._is_unwatched():
+            return without_certainty(process), table.without_certainty()
+        return process, table
+
+    def _age(self) -> float:
+        return self.segment.seconds_at(self.segment.engine.stamp_now())
+
+    def survey(self, most_sites: int) -> None:
+        """Measures its resident memory, and adds to its history when that is due."""
+        resident = self.measure_residence()
+        if self.history.is_due() and not self._is_unwatched():
+            self.history.add(self._age(), resident, self._packed_rows(SiteDetail.LIVE), most_sites)
+
+    def set_paused(self, paused: bool) -> None:
+        flags = self.segment.current_header().flags
+        if not flags & layout.SEGMENT_OBEYS_PAUSE:
+            raise SegmentError("its agent is too old to be paused; restart it")
+        if flags & layout.SEGMENT_DETACHED and not flags & layout.SEGMENT_ATTACHABLE:
+            raise SegmentError("it has detached, without __itt_enable_attach")
+        self.segment.set_paused(paused)

@@ -1,0 +1,1 @@
+"""The daemon's settings, from flags, variables and files."""

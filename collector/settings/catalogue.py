@@ -1,0 +1,109 @@
+"""What `serve` can be told. Each setting is a flag, a variable and a key of the TOML file."""
+
+import argparse
+import pwd
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from collector.commands.flags import values
+from collector.daemon.listener import DEFAULT_ADDRESS
+from collector.errors import suggestion
+
+VARIABLE_PREFIX = "ITT_COLLECTOR_"
+_TRUTHS = {
+    **dict.fromkeys(("true", "yes", "on", "1"), True),
+    **dict.fromkeys(("false", "no", "off", "0"), False),
+}
+
+
+def _truth(text: str) -> bool:
+    if text.lower() not in _TRUTHS:
+        hint = suggestion(text.lower(), _TRUTHS)
+        raise argparse.ArgumentTypeError(f"{text!r} is neither true nor false{hint}")
+    return _TRUTHS[text.lower()]
+
+
+def _host_name(text: str) -> str:
+    if not (found := re.fullmatch(r"([a-z0-9_-]+(?:\.[a-z0-9_-]+)*)\.?(?::\d+)?", text.lower())):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a host name, such as node1.example.org")
+    return found[1]
+
+
+def _owner(text: str) -> tuple[str, int]:
+    program, _, user = (part.strip() for part in text.rpartition("="))
+    if not program:
+        raise argparse.ArgumentTypeError(f"{text!r} is not PROGRAM=USER, such as api=www-data")
+    if re.fullmatch(r"[0-9]{1,10}", user):
+        return program, int(user)
+    try:
+        return program, pwd.getpwnam(user).pw_uid
+    except (KeyError, ValueError):
+        hint = suggestion(user, (entry.pw_name for entry in pwd.getpwall()))
+        raise argparse.ArgumentTypeError(f"there is no user {user!r}{hint}") from None
+
+
+class Setting(NamedTuple):
+    key: str
+    metavar: str | None  # None for a switch
+    parse: Callable[[str], Any]
+    purpose: str
+    default: str | None = None
+    is_repeatable: bool = False
+
+    @property
+    def attribute(self) -> str:
+        return self.key.replace("-", "_")
+
+    @property
+    def variable(self) -> str:
+        return VARIABLE_PREFIX + self.attribute.upper()
+
+    @property
+    def is_path(self) -> bool:
+        return self.metavar in ("DIR", "FILE")
+
+
+SETTINGS = (
+    Setting("listen", "ADDR", values.address, "where to serve HTTP", str(DEFAULT_ADDRESS)),
+    Setting(
+        "state-dir",
+        "DIR",
+        str,
+        "keep the figures over a restart, and captures of ended processes, here",
+    ),
+    Setting("exits-size", "SIZE", values.size, "keep this much of those captures", "256M"),
+    Setting("exits-age", "TIME", values.duration, "keep them for this long", "30d"),
+    Setting(
+        "max-memory",
+        "SIZE",
+        values.memory,
+        "the daemon's limit (default: a quarter of the machine's, or less in a cgroup)",
+    ),
+    Setting(
+        "debug-dir",
+        "DIR",
+        values.folder,
+        "look for separate debug files here, before /usr/lib/debug",
+        is_repeatable=True,
+    ),
+    Setting("tls-cert", "FILE", values.file_name, "serve HTTPS with this PEM certificate chain"),
+    Setting("tls-key", "FILE", values.file_name, "its private key, if that is in another file"),
+    Setting("token-file", "FILE", values.file_name, "require the bearer token in this file"),
+    Setting(
+        "allow-host",
+        "NAME",
+        _host_name,
+        "also answer requests for this host name",
+        is_repeatable=True,
+    ),
+    Setting("insecure", None, _truth, "serve beyond loopback without TLS or a token", "false"),
+    Setting(
+        "owner",
+        "PROGRAM=USER",
+        _owner,
+        "keep this program's name for this user",
+        is_repeatable=True,
+    ),
+    Setting("take-over", None, _truth, "displace an ordinary user's daemon; needs root", "false"),
+)

@@ -1,0 +1,1 @@
+"""Where a command gets its report: a capture, a state directory or a daemon."""
