@@ -3,6 +3,7 @@ BIN := .venv/bin
 ITTAPI := build/ittapi
 PACKAGE := pyproject.toml meson.build meson.options $(shell find collector deploy -type f ! -name '*.pyc')
 C_SOURCES := $(shell find collector examples tests -name '*.[ch]' -o -name '*.cc')
+BENCHMARKS := peers always_on itt_calls engine scaling many_sites
 WARNINGS := -Wall -Wextra -Werror
 
 .PHONY: install demo test test-torch stress fuzz check format bench clean
@@ -57,10 +58,12 @@ format: .venv/installed-for-tests
 	$(BIN)/ruff format
 	@$(BIN)/clang-format -i $(C_SOURCES)
 
-bench: .venv/installed | $(ITTAPI)
-	$(BIN)/python benchmarks/itt_calls.py
-	$(BIN)/python benchmarks/overhead.py
-	$(BIN)/python benchmarks/always_on.py
+# All of them run, also after one has missed a target.
+bench: .venv/installed-for-tests | $(ITTAPI)
+	$(BIN)/python -m pip install --quiet memray
+	@status=0; for benchmark in $(BENCHMARKS); do \
+	    echo "== $$benchmark"; $(BIN)/python benchmarks/$$benchmark.py || status=1; \
+	done; exit $$status
 
 clean:
 	rm -rf .venv build dist

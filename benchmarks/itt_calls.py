@@ -1,7 +1,4 @@
-"""What ITT calls cost, beside Intel's reference collector in the same run.
-
-Exits with 1 if a target is missed, or a count is wrong.
-"""
+"""What ITT calls cost, beside Intel's reference collector in the same run."""
 
 import json
 import os
@@ -11,7 +8,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from always_on import COMMAND, WORKLOADS, row
+import harness
+from harness import COMMAND, WORKLOADS, row
 
 ITTAPI = Path(__file__).absolute().parents[1] / "build/ittapi"
 ROUNDS, TASKS, LOGGED_TASKS, INCREMENTS = 9, 5_000_000, 300_000, 100_000_000
@@ -46,27 +44,27 @@ def reference(scratch: Path) -> float:
         return float(subprocess.check_output(work, env=os.environ | variables))
 
 
-def main() -> int:
-    with tempfile.TemporaryDirectory() as folder:
-        scratch = Path(folder)
-        compile_with_itt(
-            scratch / "work", WORKLOADS / "itt_calls.c", ITTAPI / "src/ittnotify/ittnotify_static.c"
+def main(scratch: Path) -> list[bool]:
+    compile_with_itt(
+        scratch / "work", WORKLOADS / "itt_calls.c", ITTAPI / "src/ittnotify/ittnotify_static.c"
+    )
+    compile_with_itt(
+        scratch / "reference.so", "-shared", "-fPIC", *ITTAPI.glob("src/ittnotify_refcol/*.c")
+    )
+    pairs = [(ours(scratch, "task", 1, TASKS), reference(scratch)) for _ in range(ROUNDS)]
+    own, theirs = map(statistics.median, zip(*pairs, strict=True))
+    share = 100 * statistics.median(a / b for a, b in pairs)
+    beside = f"{own:.0f} ns against {theirs:.0f} ns"
+    verdicts = [row("A task, as a share of the reference collector's", share, "%", 10, beside)]
+    for threads in (1, 2):
+        cost = statistics.median(
+            ours(scratch, "counter", threads, INCREMENTS) for _ in range(ROUNDS)
         )
-        compile_with_itt(
-            scratch / "reference.so", "-shared", "-fPIC", *ITTAPI.glob("src/ittnotify_refcol/*.c")
+        verdicts.append(
+            row(f"An increment; threads that share the counter: {threads}", cost, "ns", 5)
         )
-        pairs = [(ours(scratch, "task", 1, TASKS), reference(scratch)) for _ in range(ROUNDS)]
-        own, theirs = map(statistics.median, zip(*pairs, strict=True))
-        share = 100 * statistics.median(a / b for a, b in pairs)
-        beside = f"{own:.0f} ns against {theirs:.0f} ns"
-        verdicts = [row("A task, as a share of the reference collector's", share, "%", 10, beside)]
-        for threads in (1, 2):
-            cost = statistics.median(
-                ours(scratch, "counter", threads, INCREMENTS) for _ in range(ROUNDS)
-            )
-            verdicts.append(row(f"An increment, of a counter in {threads} threads", cost, "ns", 5))
-    return 0 if all(verdicts) else 1
+    return verdicts
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    harness.run(main)

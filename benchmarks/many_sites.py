@@ -1,36 +1,25 @@
-"""A daemon that holds 100,000 sites: its page, its scrape, and what both do to draining.
+"""A daemon that holds 100,000 sites: its page, its scrape, and what both do to draining."""
 
-Exits with 1 if a target is missed, or an event was lost.
-"""
-
-import json
 import os
 import shutil
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
-import urllib.request
 from pathlib import Path
 
-from always_on import COMMAND, compiled, daemon, row
+import harness
+from harness import Daemon, compiled, row
 from selenium import webdriver
 
 SITES, ROUNDS = 100_000, 9
-DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 IS_DRAWN = "return [...document.querySelectorAll('.box')].some(box => box.innerText == 'main')"
 
 
-def get(url: str) -> str:
-    with DIRECT.open(url) as reply:
-        return str(reply.read().decode())
-
-
-def scrape_ms(url: str) -> float:
+def scrape_ms(daemon: Daemon) -> float:
     time.sleep(0.3)
     began = time.monotonic()
-    if "itt_heap_site_live_bytes{" not in get(f"{url}/metrics"):
+    if "itt_heap_site_live_bytes{" not in daemon.get("/metrics"):
         sys.exit("the scrape has no site")
     return 1000 * (time.monotonic() - began)
 
@@ -52,7 +41,7 @@ def slowest_burst_ms(target: subprocess.Popen[bytes]) -> float:
     return float(target.stdout.readline())
 
 
-def measure(url: str, target: subprocess.Popen[bytes]) -> list[bool]:
+def measure(daemon: Daemon, target: subprocess.Popen[bytes]) -> list[bool]:
     options = webdriver.ChromeOptions()
     for flag in ("--headless", "--no-sandbox", "--no-proxy-server", "--window-size=1366,900"):
         options.add_argument(flag)
@@ -63,10 +52,10 @@ def measure(url: str, target: subprocess.Popen[bytes]) -> list[bool]:
         slowest_burst_ms(target)
         time.sleep(3)
         quiet = slowest_burst_ms(target)
-        pages = [page_seconds(browser, url) for _ in range(ROUNDS)]
-        scrapes = [scrape_ms(url) for _ in range(3 * ROUNDS)]
+        pages = [page_seconds(browser, daemon.url) for _ in range(ROUNDS)]
+        scrapes = [scrape_ms(daemon) for _ in range(3 * ROUNDS)]
         busy = slowest_burst_ms(target)
-    (process,) = json.loads(get(f"{url}/api/v1/report?sites=none"))["processes"]
+    (process,) = daemon.processes()
     if process["heaps"][0]["live_blocks"] < SITES or process["overflows"]:
         sys.exit("the daemon does not hold every site")
     return [
@@ -89,17 +78,15 @@ def measure(url: str, target: subprocess.Popen[bytes]) -> list[bool]:
     ]
 
 
-def main() -> int:
-    os.environ["ITT_COLLECTOR_NAMESPACE"] = f"itt-bench-{os.getpid()}"
-    lines = subprocess.check_output([COMMAND, "env", "--malloc", "--sample-bytes=0"], text=True)
-    exact = os.environ | dict(line.split("=", 1) for line in lines.splitlines())
-    with tempfile.TemporaryDirectory() as folder, daemon(Path(folder)) as (_, url):
-        command = [compiled("sites", Path(folder)), str(SITES)]
-        with subprocess.Popen(
-            command, env=exact, stdin=subprocess.PIPE, stdout=subprocess.PIPE
-        ) as target:
-            return 0 if all(measure(url, target)) else 1
+def main(scratch: Path) -> list[bool]:
+    exact = os.environ | harness.variables("--malloc", "--sample-bytes=0")
+    command, pipe = [compiled("sites", scratch), str(SITES)], subprocess.PIPE
+    with (
+        harness.daemon(scratch) as daemon,
+        subprocess.Popen(command, env=exact, stdin=pipe, stdout=pipe) as target,
+    ):
+        return measure(daemon, target)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    harness.run(main, "chromedriver")

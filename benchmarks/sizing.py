@@ -3,19 +3,18 @@
 python benchmarks/sizing.py build/leaky_service
 """
 
-import contextlib
 import os
 import re
 import subprocess
 import sys
 import tempfile
 import time
-import urllib.request
 from collections import defaultdict
-from collections.abc import Iterator
 from pathlib import Path
 
-COMMAND = str(Path(sys.executable).with_name("itt-collector"))
+import harness
+from harness import Daemon, running, variables
+
 # Stored a minute apart, they fill one of Prometheus's two-hour blocks.
 SCRAPES, PAUSE_SECONDS = 120, 0.5
 UNMODIFIED = """
@@ -27,26 +26,12 @@ while not time.sleep(0.005):
 """
 
 
-@contextlib.contextmanager
-def running(*command: str) -> Iterator[subprocess.Popen[str]]:
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        try:
-            yield process
-        finally:
-            process.terminate()
-
-
-def variables(*flags: str) -> list[str]:
-    return subprocess.check_output([COMMAND, "env", *flags], text=True).split()
-
-
-def scrape(url: str) -> dict[str, list[str]]:
+def scrape(daemon: Daemon) -> dict[str, list[str]]:
     """Each program's lines."""
     lines = defaultdict(list)
-    with urllib.request.urlopen(f"{url}/metrics") as reply:
-        for line in re.findall(r"(?m)^itt_.*", reply.read().decode()):
-            program = re.search(r'program="([^"]*)"', line)
-            lines[program[1] if program else "(the daemon)"].append(line)
+    for line in re.findall(r"(?m)^itt_.*", daemon.get("/metrics")):
+        program = re.search(r'program="([^"]*)"', line)
+        lines[program[1] if program else "(the daemon)"].append(line)
     return lines
 
 
@@ -61,20 +46,17 @@ def stored_bytes(scrapes: list[list[str]]) -> int:
         )
 
 
-def main(service: str) -> None:
-    os.environ["ITT_COLLECTOR_NAMESPACE"] = f"itt-sizing-{os.getpid()}"
-    with running(COMMAND, "serve", "--listen=0") as daemon:
-        assert daemon.stderr is not None
-        url = daemon.stderr.readline().split()[2]
+def main(scratch: Path) -> list[bool]:
+    with harness.daemon(scratch) as daemon:
         with (
-            running("env", *variables("--malloc"), sys.executable, "-c", UNMODIFIED),
-            running("env", *variables(), service),
+            running(sys.executable, "-c", UNMODIFIED, env=os.environ | variables("--malloc")),
+            running(sys.argv[1], env=os.environ | variables()),
         ):
             scrapes = []
             for _ in range(SCRAPES):
                 time.sleep(PAUSE_SECONDS)
-                scrapes.append(scrape(url))
-        scrape(url)  # so that it removes their segments
+                scrapes.append(scrape(daemon))
+        scrape(daemon)  # so that it removes their segments
     for program, lines in scrapes[-1].items():
         own = [each[program] for each in scrapes]
         buckets = sum("_bucket{" in line and "itt_heap" in line for line in lines)
@@ -84,7 +66,8 @@ def main(service: str) -> None:
             f"{len('/'.join(lines))} B a scrape, {stored:.1f} B a sample"
         )
     print(*(line for line in scrapes[-1]["(the daemon)"] if "resident" in line))
+    return [len(scrapes[-1]) == 3]  # the daemon and both programs
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    harness.run(main, "promtool")

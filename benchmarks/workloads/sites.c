@@ -1,5 +1,5 @@
-/* sites COUNT: holds a block at each of COUNT call stacks, and then churns at a steady pace. For each
- * line that it reads, it prints the milliseconds of its slowest burst since the last. */
+/* sites COUNT: holds a block at each of COUNT call stacks, and then churns at a steady pace. For
+ * each line that it reads, it prints the milliseconds of its slowest burst since the last. */
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,9 +16,10 @@ static void descend(unsigned path, int depth);
         descend(path, depth);                                                                      \
         kept = NULL;                                                                               \
     }
-STEP(0) STEP(1) STEP(2) STEP(3) STEP(4) STEP(5) STEP(6) STEP(7) STEP(8) STEP(9)
+STEP(0)
+STEP(1) STEP(2) STEP(3) STEP(4) STEP(5) STEP(6) STEP(7) STEP(8) STEP(9)
 
-static void descend(unsigned path, int depth) {
+    static void descend(unsigned path, int depth) {
     static void (*const steps[])(unsigned, int) = {step_0, step_1, step_2, step_3, step_4,
                                                    step_5, step_6, step_7, step_8, step_9};
     if (depth)

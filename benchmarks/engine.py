@@ -1,0 +1,78 @@
+"""The engine alone, on one core: how fast it folds events, and its memory per live block."""
+
+import ctypes
+import mmap
+import os
+import re
+import statistics
+import sys
+import time
+from pathlib import Path
+
+import harness
+from harness import compiled, row
+
+from collector import layout
+from collector.engine import Engine, SiteDetail
+
+LANE_BYTES, EVENTS, TIMED_EVENTS = 192, 1 << 20, 30_000_000
+LANES_AT, EVENTS_AT = 4096, 1 << 16
+SIZE = EVENTS_AT + EVENTS * ctypes.sizeof(layout.EventRecord)
+
+
+def status_bytes(field: str) -> int:
+    return 1024 * int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0])
+
+
+def measure(feeder: ctypes.CDLL, lanes: int, live: int) -> tuple[float, float]:
+    """Millions of events a second; and the most bytes a block, once there are a million."""
+    header = layout.SegmentHeader(
+        layout.SEGMENT_MAGIC, layout.SEGMENT_VERSION, layout.STAMP_MONOTONIC_NS
+    )
+    header.tables[layout.Table.LANES] = layout.TableHeader(
+        LANES_AT, LANE_BYTES, lanes + 1, lanes + 1
+    )
+    header.tables[layout.Table.EVENTS] = layout.TableHeader(
+        EVENTS_AT, ctypes.sizeof(layout.EventRecord), EVENTS, EVENTS
+    )
+    segment = os.memfd_create("segment")
+    os.write(segment, bytes(header).ljust(SIZE, b"\0"))
+    memory = mmap.mmap(segment, SIZE)
+    sizes = map(ctypes.c_uint64, (lanes, min(1 << 16, EVENTS // lanes), live))
+    feeder.start(ctypes.byref(ctypes.c_char.from_buffer(memory)), *sizes)
+    engine, before = Engine(segment, SIZE, header), status_bytes("RssAnon")
+    rates, timed_events, blocks, most_bytes = [], 0, 0, 0.0
+    while timed_events < TIMED_EVENTS:
+        feeder.feed()
+        Path("/proc/self/clear_refs").write_text("5")  # the peak starts anew
+        began = time.thread_time()
+        events = engine.reader.drain()
+        seconds = time.thread_time() - began
+        if blocks == live:
+            rates.append(events / seconds / 1e6)
+            timed_events += events
+        figures = engine.folded(SiteDetail.NONE).heaps[layout.MALLOC_HEAP].figures
+        if (blocks := figures.live_blocks) >= 1_000_000:
+            peak = status_bytes("RssAnon") + status_bytes("VmHWM") - status_bytes("VmRSS")
+            most_bytes = max(most_bytes, (peak - before) / blocks)
+    if blocks != live or any(figures.anomalies):
+        sys.exit(f"the engine holds {blocks} of {live} blocks, with anomalies {figures.anomalies}")
+    engine.reader.close()
+    return statistics.median(rates), most_bytes
+
+
+def main(scratch: Path) -> list[bool]:
+    feeder = ctypes.CDLL(compiled("feed", scratch, "-shared", "-fPIC"))
+    few, _ = measure(feeder, 1, 4000)
+    merged, _ = measure(feeder, 256, 4000)
+    many, size = measure(feeder, 1, 10_000_000)
+    return [
+        row("Events a second, 4,000 live blocks", few, "M", least=40),
+        row("Events a second, 256 busy lanes", merged, "M", least=15),
+        row("Events a second, 10 million live blocks", many, "M", least=15),
+        row("Memory per live block, at its highest", size, "B", 64),
+    ]
+
+
+if __name__ == "__main__":
+    harness.run(main)
