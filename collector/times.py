@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 # Unless a time is given, growth leaves out this share of a process's life.
 _WARM_UP = 1 / 4
+_CLOCK_SKEW_SECONDS = 60
 
 
 def parse_duration(text: str) -> float | None:
@@ -26,11 +27,14 @@ class Since(NamedTuple):
         if (seconds := parse_duration(text)) is not None:
             return cls(seconds)
         try:
-            return cls(date=datetime.fromisoformat(text.strip().upper()).timestamp())
+            date = datetime.fromisoformat(text.strip().upper()).timestamp()
         except (ValueError, OverflowError, OSError):
             raise ValueError(
                 f"{text!r} is not a time, such as 15m, 3h or 2026-01-02T03:04"
             ) from None
+        if date > datetime.now().timestamp() + _CLOCK_SKEW_SECONDS:
+            raise ValueError(f"{text!r} is in the future; a date without a zone is local")
+        return cls(date=date)
 
     def age_of(self, started_at: float, age: float) -> float:
         """How old a process was then."""

@@ -82,6 +82,11 @@ def test_growth_is_neither_turnover_nor_a_burst_and_may_be_freed_at_exit(check, 
     leaked, growth = hoard.result["limits"]
     assert (hoard.status, leaked["verdict"]) == (OVER_LIMIT, "passed")
     assert functions(growth["sites"][0])[0] == "remember"
+    assert check(*GROWTH, gated, "hoard_then_linger").status == OVER_LIMIT
+
+
+def test_itts_own_handles_are_no_leak(check, spans):
+    assert check(spans, "statistics").status == PASSED
 
 
 def test_a_warm_up_excuses_a_cache_but_cannot_cover_the_whole_run(check, gated):

@@ -64,9 +64,7 @@ def start_prometheus(spawn, tmp_path):
 def test_every_query_of_the_dashboard_has_data_from_the_demo(service, spawn, start_prometheus):
     demo = spawn(sys.executable, REPOSITORY / "examples/demo.py", service, stdout=subprocess.PIPE)
     try:
-        instance = next(filter(None, (re.search(r"http://(\S+)/metrics", x) for x in demo.stdout)))[
-            1
-        ]
+        instance = next(filter(None, (re.search(r"http://(\S+)/", x) for x in demo.stdout)))[1]
         configuration = shipped("prometheus/prometheus.yml")
         configuration["scrape_configs"][0]["static_configs"][0]["targets"] = [instance]
         prometheus = start_prometheus(configuration)

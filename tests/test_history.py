@@ -91,6 +91,28 @@ def test_young_blocks_are_a_working_set_unless_they_are_one_buffer():
     assert not Trends(*lived([wandering(seed) for seed in range(30)], DAY, mean_age=60)).suspects()
 
 
+def test_a_vector_is_a_suspect_until_its_next_doubling_is_overdue():
+    def vector(until):
+        return lambda t: 2 ** math.ceil(math.log2(1000 * min(t, until)))
+
+    assert all(
+        Trends(*lived([vector(DAY)], hours * HOUR, blocks=1)).suspects() for hours in range(8, 17)
+    )
+    assert not Trends(*lived([vector(HOUR)], DAY, blocks=1)).suspects()
+
+
+def test_the_wandering_of_a_sampled_cache_is_no_leak():
+    def cache(seed):
+        """Full after 40 s, with entries that live as long, and 32 samples on average."""
+        draws = random.Random(seed)
+        times = list(itertools.accumulate(draws.expovariate(32 / 40) for _ in range(400)))
+        return lambda t: MIB / 2 * sum(t - 40 < drawn <= t for drawn in times[: int(t) + 60])
+
+    process, table = lived([cache(seed) for seed in range(60)], 190, mean_age=20)
+    assert Trends(process, table).suspects()
+    assert not Trends(process._replace(sample_bytes=MIB // 2), table).suspects()
+
+
 @pytest.mark.parametrize("days", [1, 7, 30])
 def test_it_thins_out_and_stays_bounded(days):
     kept, now = History(), 0
@@ -200,3 +222,4 @@ def test_growth_never_reaches_back_over_a_gap():
 def test_a_wrong_time_is_named(product):
     done = product("report", "--since", "yesterday")
     assert (done.returncode, "'yesterday' is not a time" in done.stderr) == (2, True)
+    assert "is in the future" in product("report", "--since", "2200-01-01").stderr

@@ -72,7 +72,14 @@ def installed_command(request, tmp_path_factory):
         (package,) = folder.glob("itt_collector-*")
     output_of(sys.executable, "-m", "venv", "--without-pip", folder / "venv")
     output_of(
-        sys.executable, "-m", "pip", "--python", folder / "venv/bin/python", "install", package
+        sys.executable,
+        "-m",
+        "pip",
+        "--python",
+        folder / "venv/bin/python",
+        "install",
+        "--no-compile",
+        package,
     )
     return folder / "venv/bin/itt-collector"
 

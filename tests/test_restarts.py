@@ -10,7 +10,8 @@ from support.outside import eventually
 from support.product import leaked_under, one, pick, segments, sites_in, totals_of
 
 # These are measured afresh at each look.
-OF_THE_MOMENT = ("resident_bytes", "untracked_bytes")
+OF_THE_MOMENT = ("resident_bytes", "untracked_bytes", "history", "growth_since")
+WITH_TIME = dict.fromkeys(("growth_bytes", "suspect", "mean_age_seconds", "oldest_age_seconds"))
 
 
 @pytest.fixture
@@ -28,6 +29,8 @@ def figures(daemon):
     for site in (site for p in processes if p["running"] for site in p["sites"]):
         # Live blocks grow older, and have no order in which to compare their CPUs.
         site["memprof"] = {k: v for k, v in site["memprof"].items() if not re.search("ime|Cpu", k)}
+    for part in (part for p in processes if p["running"] for part in p["sites"] + p["heaps"]):
+        part |= WITH_TIME
     metrics = {
         (name, labels): value
         for (name, labels), value in daemon.metrics().items()

@@ -7,6 +7,7 @@ lost free would pass for growth.
 import bisect
 import heapq
 import itertools
+import math
 import operator
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -23,6 +24,8 @@ _FEWEST_HIGHS = 4
 _SHORTEST_RECENT_SECONDS = 30
 _FEW_BLOCKS = 8
 _MANY_HIGHS = 16
+_FEWEST_DOUBLINGS, _LEAST_DOUBLING = 3, 1.4
+_SIGMAS = 2.5
 
 Series = list[tuple[float, int]]  # seconds and bytes
 
@@ -79,14 +82,33 @@ def _is_sustained(series: Series) -> bool:
     )
 
 
-def _sustained_part(series: Series) -> Series | None:
+def _is_beyond_chance(part: Series, noise: float) -> bool:
+    """`noise` is the standard error of a difference between two of its values."""
+    return part[-1][1] - _value_at(part, (part[0][0] + part[-1][0]) / 2)[1] > _SIGMAS * noise
+
+
+def _keeps_doubling(series: Series) -> bool:
+    """As a vector does, whose rests double too: the next step is not yet overdue."""
+    steps = [
+        (at, size / max(1, before))
+        for (_, before), (at, size) in itertools.pairwise(series)
+        if size != before
+    ]
+    return (
+        len(steps) >= _FEWEST_DOUBLINGS
+        and all(factor >= _LEAST_DOUBLING for _, factor in steps[-_FEWEST_DOUBLINGS:])
+        and series[-1][0] - steps[-1][0] <= 2.5 * (steps[-1][0] - steps[-2][0])
+    )
+
+
+def _sustained_part(series: Series, noise: float) -> Series | None:
     """All but its start-up; or else a recent part, for a leak that began late."""
     start, end = series[0][0], series[-1][0]
     length, late_rate = (end - start) * 7 / 8, _rate(series, (start + end) / 2, end)
     is_whole, highest = True, max(size for _, size in series)
     while is_whole or length >= _SHORTEST_RECENT_SECONDS:
         part = [point for point in series if point[0] >= end - length]
-        if len(part) >= _FEWEST_POINTS and _is_sustained(part):
+        if len(part) >= _FEWEST_POINTS and _is_sustained(part) and _is_beyond_chance(part, noise):
             # Seen closely, a cache that is slowly filling up and a sawtooth both rise steadily.
             earlier = max((size for seconds, size in series if seconds < end - length), default=0)
             rise = max(size for _, size in part) - part[0][1]
@@ -106,8 +128,9 @@ class Trends:
         points = [point for point in process.history if point.seconds < process.seconds]
         unverified = sum(heap.figures.unverified_bytes for heap in process.heaps)
         gaps = [index for index, point in enumerate(points) if point.follows_gap]
-        if unverified > (sum(points[-1].unverified_bytes) if points else 0) or not process.seconds:
-            self._points = []  # a gap since the last point, or a capture from before histories
+        has_new_gap = unverified > (sum(points[-1].unverified_bytes) if points else 0)
+        if has_new_gap or process.collection == "detached" or not process.seconds:
+            self._points = []  # a capture from before histories has no `seconds`
         else:
             self._points = points[gaps[-1] :] if gaps else [_START, *points]
         wanted = since.age_of(process.started_at, process.seconds)
@@ -166,22 +189,28 @@ class Trends:
             1, max(0, self._process.seconds - birth / 1000) / ((part[-1][0] - part[0][0]) / 4)
         )
 
+    def _suspect(self, row: int, points: list[Point]) -> Suspect | None:
+        slot, held = self._table.slots[row], self._held[row]
+        series = [*((p.seconds, held_at(p, slot)) for p in points), (self._process.seconds, held)]
+        # Where sampled blocks are freed and others drawn, even a constant size wanders.
+        has_fallen = any(later < earlier for (_, earlier), (_, later) in itertools.pairwise(series))
+        part = _sustained_part(
+            series, math.sqrt(2 * held * self._process.sample_bytes) * has_fallen
+        )
+        if not part and self._table.live_blocks[row] <= _FEW_BLOCKS and _keeps_doubling(series):
+            part = series
+        if not part or not self._table.live_bytes[row]:
+            return None
+        staying, grown_bytes = self._staying(row, part), part[-1][1] - part[0][1]
+        if staying >= 0.5 or (staying >= 0.1 and len(_highs(part)) >= _MANY_HIGHS):
+            return Suspect(row, grown_bytes, part[-1][0] - part[0][0], grown_bytes * staying)
+        return None
+
     def suspects(self) -> list[Suspect]:
         """The likeliest first."""
         asked = 0.0 if self._since == AFTER_WARM_UP else self.baseline_seconds or 0.0
         points = [p for p in self._points if p is not _START and p.seconds >= asked]
         if len(points) < _FEWEST_POINTS:
             return []
-        suspects = []
-        for row in self._candidates(points):
-            slot = self._table.slots[row]
-            series = [(point.seconds, held_at(point, slot)) for point in points]
-            part = _sustained_part([*series, (self._process.seconds, self._held[row])])
-            if not part or not self._table.live_bytes[row]:
-                continue
-            staying, grown_bytes = self._staying(row, part), part[-1][1] - part[0][1]
-            if staying >= 0.5 or (staying >= 0.1 and len(_highs(part)) >= _MANY_HIGHS):
-                suspects.append(
-                    Suspect(row, grown_bytes, part[-1][0] - part[0][0], grown_bytes * staying)
-                )
-        return sorted(suspects, key=lambda suspect: -suspect.score)
+        suspects = (self._suspect(row, points) for row in self._candidates(points))
+        return sorted(filter(None, suspects), key=lambda suspect: -suspect.score)

@@ -121,4 +121,4 @@ def notes(everyone: list[Process], judged: list[Process], command: list[str]) ->
                 "Python's pymalloc keeps objects of up to 512 bytes out of malloc, so their leaks "
                 "are hidden. To see them, set PYTHONMALLOC=malloc."
             )
-        yield "Python does not free everything at exit: use --max-growth with --warmup."
+        yield "Python does not free everything at exit: only growth after a warm-up shows a leak."

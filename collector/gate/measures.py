@@ -1,5 +1,6 @@
 """What one process leaked, and by how much it grew, before any limit is applied."""
 
+import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from collector.model import Process
 # Of the time after the warm-up: late, but before a program starts to tear down.
 _LATE_FROM, _LATE_UNTIL = 0.7, 0.9
 _FEWEST_LATE_READINGS = 3
+_SHORTEST_RISE, _PARTS_OF_A_RISE = 0.4, 5
 
 
 class Amount(NamedTuple):
@@ -75,6 +77,25 @@ def _share_out(rise: int, before: Reading, after: Reading, keys: set[SiteKey]) -
     return shares
 
 
+def _end_of_a_steady_rise(course: Course, warmup: float, lifetime: float) -> float | None:
+    """When the heap was highest, if it rose all the way there. What follows is a slow shutdown."""
+    totals = [(r.seconds, r.live_bytes.total()) for r in course.readings if r.seconds >= warmup]
+    highest_at = max(totals, key=lambda total: total[1], default=(0, 0))[0]
+    if highest_at - warmup < _SHORTEST_RISE * (lifetime - warmup):
+        return None
+    marks = [
+        warmup + part * (highest_at - warmup) / _PARTS_OF_A_RISE
+        for part in range(_PARTS_OF_A_RISE + 1)
+    ]
+    lows = [
+        min((size for at, size in totals if start <= at <= end), default=0)
+        for start, end in itertools.pairwise(marks)
+    ]
+    return (
+        highest_at if all(earlier < later for earlier, later in itertools.pairwise(lows)) else None
+    )
+
+
 def growth_late_in_the_run(
     course: Course, warmup: float, lifetime: float, counts: Callable[[SiteKey], bool]
 ) -> Iterator[tuple[str, Amounts]]:
@@ -83,6 +104,7 @@ def growth_late_in_the_run(
     The lowest late reading is set against the highest early one, so that neither a burst nor a
     buffer that comes and goes is taken for growth.
     """
+    lifetime = _end_of_a_steady_rise(course, warmup, lifetime) or lifetime
     start, end = (warmup + share * (lifetime - warmup) for share in (_LATE_FROM, _LATE_UNTIL))
     late = [reading for reading in course.readings if start <= reading.seconds <= end]
     if len(late) < _FEWEST_LATE_READINGS:

@@ -18,6 +18,7 @@ _LOADER = re.compile(r"ld(-[\w.-]+|64)?\.so")
 _LIBC = re.compile(r"lib(?:c|dl|pthread|rt|anl|resolv|nss_\w+)[.-](?:so|\d)")
 _OPENMP = re.compile(r"lib(?:gomp|omp|iomp5)[.-]")
 _OTHER_RUNTIME = re.compile(r"lib(?:stdc\+\+|c\+\+|c\+\+abi|gcc_s|unwind|jemalloc|tcmalloc\w*)\.so")
+_ITT_STATIC_PART = re.compile(r"__itt_\w+_init_\d|__itt_init_ittlib")
 _STD = r"std::(?:__\w+::)?"
 # More at one site is a loop, such as of threads that nobody joins.
 _MOST_REPEATS = 1000
@@ -143,6 +144,10 @@ class RuntimeRules:
         self, process: Process, stacks: Stacks, stack: int, blocks: int, size: int
     ) -> Suppression | None:
         """For a site of the domain `malloc`, with what it holds."""
+        frames = (stacks.frames_at(id_)[-1] for id_ in stacks.location_ids(stack))
+        caller = next((frame for frame in frames if not _is_runtime(frame.module or "")), None)
+        if caller and _ITT_STATIC_PART.match(caller.function or ""):
+            return Suppression("ITT handles", "default")
         steps = list(self._steps(process, stacks, stack))
         for rule in _by_function(steps):
             if size >= rule.least_mean_size * blocks:

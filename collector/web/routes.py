@@ -18,6 +18,8 @@ from collector.views import folded, json_report, page, prometheus, summary
 from collector.web.dashboard import Dashboard, since_in
 from collector.web.gate import as_allowed
 
+_VARIES = {"Vary": "Accept"}
+
 
 def _text(report: Report, since: Since) -> Iterator[bytes]:
     yield summary.render(report, summary.Detail(since=since)).encode()
@@ -62,10 +64,15 @@ class _Routes:
         return await asyncio.to_thread(Selection.of(request.query).apply, report)
 
     async def front_page(self, request: web.Request) -> web.Response:
-        if not request.headers.get("Accept", "").startswith("text/plain"):
-            return web.Response(body=page.live(), content_type="text/html", charset="utf-8")
-        text = await asyncio.to_thread(summary.render, await self._report(request))
-        return web.Response(text=f"{text}\nAlso here: /metrics  /healthz  /api/v1/report\n")
+        """Programs have read the summary here, and a client that runs no script still finds it."""
+        accepted, text = request.headers.get("Accept", ""), ""
+        if "text/html" not in accepted:
+            text = await asyncio.to_thread(summary.render, await self._report(request))
+        if accepted.startswith("text/plain"):
+            return web.Response(text=text, headers=_VARIES)
+        return web.Response(
+            body=page.live(text), content_type="text/html", charset="utf-8", headers=_VARIES
+        )
 
     async def metrics(self, _: web.Request) -> web.Response:
         started = time.monotonic()

@@ -55,6 +55,11 @@ static void hoard_until_exit(NO_ARGUMENTS) {
     for (int i = 0; i < ROUNDS; i++) free(hoard[i]);
 }
 
+static void hoard_then_linger(char **arguments) {
+    hoard_until_exit(arguments);
+    for (int i = 0; i < ROUNDS / 2; i++) work();
+}
+
 static void bursts(NO_ARGUMENTS) {
     for (int i = 0; i < ROUNDS; i++) {
         void *burst = i > ROUNDS / 2 && i % 10 == 0 ? fill_cache() : NULL;
@@ -107,5 +112,6 @@ static void straggler(NO_ARGUMENTS) {
 
 SCENARIOS(SCENARIO(clean), SCENARIO(leak), SCENARIO(silent), SCENARIO(leak_and_wait),
           SCENARIO(one_time_cache), SCENARIO(leak_per_round), SCENARIO(full_cache_with_turnover),
-          SCENARIO(hoard_until_exit), SCENARIO(bursts), SCENARIO(crash), SCENARIO(leak_and_fail),
-          SCENARIO(leak_and_quit), SCENARIO(replace), SCENARIO(children), SCENARIO(straggler))
+          SCENARIO(hoard_until_exit), SCENARIO(hoard_then_linger), SCENARIO(bursts),
+          SCENARIO(crash), SCENARIO(leak_and_fail), SCENARIO(leak_and_quit), SCENARIO(replace),
+          SCENARIO(children), SCENARIO(straggler))

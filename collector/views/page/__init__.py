@@ -3,6 +3,7 @@
 import base64
 import functools
 import hashlib
+import html
 import json
 from collections.abc import Iterator
 from importlib import resources
@@ -45,8 +46,13 @@ def _halves() -> tuple[bytes, bytes]:
     return before.encode(), after.replace("@script@", script).encode()
 
 
-def live() -> bytes:
-    return b"".join(_halves())
+def live(summary: str) -> bytes:
+    before, after = _halves()
+    return (
+        before
+        + f"<noscript><pre>\n{html.escape(summary, quote=False)}</pre></noscript>\n".encode()
+        + after
+    )
 
 
 def as_json(value: object) -> bytes:

@@ -68,7 +68,8 @@ function suspectsCard({ profile, process, window }) {
       h("b.rising", `${about(process, signedBytes(grown))} in ${duration(seconds)}`),
       h("span.quiet", `${about(process, bytes((3600 * grown) / seconds))} an hour · mean age ${duration(profile.age(sites.mean_birth_ms, row))} · ${named(sites.domains[row])}`)),
     link("a.plain", { ...inFlame(row), scroll: true }, "In flame graph"));
-  const none = process.history.length < 6 ? "Too little history to tell."
+  const none = window.baseline_seconds == null || process.history.length < 6 ? "Too little history to tell."
+    : !process.complete ? "None among the blocks that were seen, and the figures are incomplete."
     : "No site keeps growing. That does not rule out growth in untracked memory.";
   return h(window.suspects.length ? "section.card.alarm" : "section.card", { id: "suspects" },
     h("h2", "Leak suspects"),
