@@ -49,6 +49,8 @@ INLINE void lane_take_stamp(struct lane *lane) {
 
 INLINE void lane_write(struct lane *lane, struct event event) {
     struct event *slot = &lane->ring[lane->head & lane->mask];
+    /* The daemon's core has the lines ahead. */
+    __builtin_prefetch(&lane->ring[(lane->head + 8) & lane->mask], 1);
     /* Field by field: a wide copy of a structure just built stalls on its narrow stores. */
     slot->address = event.address;
     slot->value = event.value;

@@ -150,15 +150,33 @@ static bool has_same_build_id(const struct module *module, bool pinned) {
             memcmp(build_id, module->build_id, module->build_id_size) == 0);
 }
 
-bool loader_still_holds(const struct module *module, uintptr_t address) {
-    if (!load_relaxed(&module->loaded)) return false;
-    if (load_relaxed(&module->permanent)) return true;
+static bool is_still_mapped(const struct module *module, uintptr_t address) {
     if (!find_object) return has_same_build_id(module, false);
     struct found_object found;
     return find_object(address, &found) == 0 && found.unwind_header == module->unwind.header &&
            found.map->l_addr == module->bias && strcmp(found.map->l_name, module->name) == 0 &&
            has_same_build_id(module, module->build_id_address + MAX_BUILD_ID - found.start <=
                                          settings.page_size);
+}
+
+/* Above the closings that are under way, those that have ended. */
+static _Atomic uint64_t closings = 1;
+
+void loader_note_closing(bool begins) { atomic_fetch_add(&closings, begins ? 1 : UINT32_MAX); }
+
+bool loader_still_holds(struct module *module, uintptr_t address) {
+    if (!load_relaxed(&module->loaded)) return false;
+    if (load_relaxed(&module->permanent)) return true;
+    /* Relaxed: a thread runs code in a closed module's place only after it has seen the closing
+     * begin. */
+    uint64_t now = load_relaxed(&closings);
+    if ((uint32_t)now) return is_still_mapped(module, address);
+    /* libc closes its own modules without dlclose, which a scan then finds. */
+    now |= load_relaxed(&modules_epoch);
+    if (load_relaxed(&module->checked_at) == now && !loader_has_changed()) return true;
+    if (!is_still_mapped(module, address)) return false;
+    store_relaxed(&module->checked_at, now);
+    return true;
 }
 
 bool loader_disowns(uintptr_t address) {

@@ -30,7 +30,11 @@ INLINE void loader_poll(struct writer *writer) {
 /* For these two, `address` is on the caller's stack, which keeps its module loaded. */
 struct module *loader_module_at(struct writer *writer, uintptr_t address);
 /* After dlclose, another plugin can get the same address, link_map and unwind tables' address. */
-bool loader_still_holds(const struct module *module, uintptr_t address);
+bool loader_still_holds(struct module *module, uintptr_t address);
+
+/* Around each dlclose. Between them, one check of a module stands. At first, every moment counts as
+ * inside one, until the shim says that it will see them all. */
+void loader_note_closing(bool begins);
 
 /* True also where the loader cannot tell. */
 bool loader_disowns(uintptr_t address);

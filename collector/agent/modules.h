@@ -22,6 +22,7 @@ struct module {
 
     _Atomic bool loaded, permanent;
     _Atomic uint32_t last_scan;
+    _Atomic uint64_t checked_at; /* left to loader_still_holds */
     struct record_cache record;
     struct module *older;
 };

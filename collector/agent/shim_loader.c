@@ -10,13 +10,18 @@ static int (*next_dlclose)(void *);
 void shim_resolve_loader(void) {
     next_dlopen = dlsym(RTLD_NEXT, "dlopen");
     next_dlclose = dlsym(RTLD_NEXT, "dlclose");
+#ifdef __x86_64__ /* elsewhere, RTLD_DEEPBIND goes unnoticed */
+    loader_note_closing(false);
+#endif
 }
 
 /* So that a library is seen even if nothing allocates while it is loaded. */
 EXPORT int dlclose(void *library) {
     if (!shim_records()) return next_dlclose(library);
     loader_rescan(false);
+    loader_note_closing(true);
     int result = next_dlclose(library);
+    loader_note_closing(false);
     loader_rescan(false);
     return result;
 }
@@ -26,7 +31,10 @@ EXPORT int dlclose(void *library) {
  * blocks leaks. */
 __attribute__((used)) void *shim_before_dlopen(int flags);
 void *shim_before_dlopen(int flags) {
-    if (shim_records() && (flags & RTLD_DEEPBIND)) session_add_flags(SEGMENT_SHIM_BYPASSED);
+    if (shim_records() && (flags & RTLD_DEEPBIND)) {
+        session_add_flags(SEGMENT_SHIM_BYPASSED);
+        loader_note_closing(true); /* for good: its dlclose bypasses us too */
+    }
     return next_dlopen;
 }
 

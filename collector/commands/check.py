@@ -9,8 +9,6 @@ import time
 import traceback
 from pathlib import Path
 
-import uvloop
-
 from collector.commands.flags import USAGE_ERROR
 from collector.errors import UserError, say
 from collector.gate import files, suppressions, wording
@@ -51,8 +49,7 @@ def _run(outcome: Outcome, rules: list[Suppression], options: argparse.Namespace
     with launched(options, variables={ANNOUNCE: "1"}) as (child, space, control):
         daemon = private_daemon(space, options)
         watcher = Watcher(daemon, options.warmup, takes_readings=options.max_growth is not None)
-        collecting = collect(child, daemon, space, control, watcher.watching, options.linger)
-        report, _ = uvloop.run(collecting)
+        report = collect(child, daemon, space, control, watcher.watching, options.linger).report
     outcome.command_status, name = child.wait(), options.command[0]
     if number := child.killed_by():
         outcome.command_failure = f"{name} was ended by a signal: {signal.strsignal(number)}"

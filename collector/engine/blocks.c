@@ -3,19 +3,32 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "allowance.h"
 
-enum { FIRST_CAPACITY = 8, ROOMY_CAPACITY = 4096, SPARSE_SHARE = 8 };
+enum { FIRST_CAPACITY = 8, ROOMY_CAPACITY = 4096, SPARSE_SHARE = 8, HUGE_PAGE = 2 << 20 };
 
 static size_t bytes_of(uint32_t capacity) { return capacity * sizeof(struct block); }
+
+static size_t mapped_bytes(uint32_t capacity) {
+    size_t page = (size_t)getpagesize();
+    return (bytes_of(capacity) + page - 1) / page * page;
+}
 
 /* Large shards bypass malloc, whose heap would keep the holes that their growth leaves. */
 static struct block *take_slots(uint32_t capacity) {
     if (capacity <= ROOMY_CAPACITY) return calloc(capacity, sizeof(struct block));
-    void *slots =
-        mmap(NULL, bytes_of(capacity), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    return slots == MAP_FAILED ? NULL : slots;
+    /* Every access is random, and would also miss the TLB. Huge pages need an aligned start. */
+    size_t size = mapped_bytes(capacity), slack = size < HUGE_PAGE ? 0 : HUGE_PAGE;
+    char *mapping =
+        mmap(NULL, size + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (mapping == MAP_FAILED || !slack) return mapping == MAP_FAILED ? NULL : (void *)mapping;
+    size_t before = -(uintptr_t)mapping % HUGE_PAGE;
+    if (before) munmap(mapping, before);
+    munmap(mapping + before + size, slack - before);
+    madvise(mapping + before, size, MADV_HUGEPAGE);
+    return (void *)(mapping + before);
 }
 
 static void return_slots(const struct shard *shard) {
@@ -25,9 +38,9 @@ static void return_slots(const struct shard *shard) {
         munmap(shard->slots, bytes_of(shard->capacity));
 }
 
-/* A small table is kept mostly empty, for speed; a large one full, for memory. */
+/* A small table is kept mostly empty, for speed; a large one fuller, for memory. */
 static bool shard_create(struct shard *shard, uint32_t capacity) {
-    uint32_t grow_at = capacity <= ROOMY_CAPACITY ? capacity / 4 : capacity / 5 * 4;
+    uint32_t grow_at = capacity <= ROOMY_CAPACITY ? capacity / 4 : capacity / 3 * 2;
     *shard = (struct shard){take_slots(capacity), capacity, 0, grow_at};
     return shard->slots;
 }
@@ -65,7 +78,8 @@ static bool resize(struct shard *shard, uint32_t capacity) {
 }
 
 bool shard_make_room(struct blocks *blocks, struct shard *shard) {
-    uint32_t capacity = shard->capacity / 2 * 3;
+    uint32_t capacity =
+        shard->capacity + shard->capacity / (shard->capacity <= ROOMY_CAPACITY ? 2 : 4);
     size_t more = bytes_of(capacity - shard->capacity);
     if (shard->capacity <= UINT32_MAX / 2 &&
         allowance_take(&block_allowance, &blocks->share, more)) {

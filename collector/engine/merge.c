@@ -8,7 +8,7 @@
 
 #include "guard.h"
 
-enum { EVENTS_PER_TAIL_UPDATE = 1024, PREFETCH_EVENTS = 32, PREFETCH_BLOCKS = 8 };
+enum { EVENTS_PER_TAIL_UPDATE = 1024, PREFETCH_EVENTS = 32, PREFETCH_BLOCKS = 16 };
 
 static bool reject(struct merge *merge, const char *damage) {
     if (!merge->damage) merge->damage = damage;

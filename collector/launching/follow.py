@@ -8,6 +8,7 @@ import signal
 import socket
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import uvloop
 
@@ -32,6 +33,13 @@ _EMPTY_LOOKS = 2
 
 # Entered once the daemon runs, and left after the last drain.
 Alongside = Callable[[Daemon], contextlib.AbstractAsyncContextManager[object]]
+
+
+# As a task's result, a tuple would be spelt out in full when asyncio restores its signal handler.
+@dataclass(repr=False)
+class Collected:
+    report: Report
+    left_running: int
 
 
 def _processes(count: int) -> str:
@@ -60,16 +68,15 @@ def private_daemon(space: namespace.Namespace, options: argparse.Namespace) -> D
     return Daemon(space, budget, options.debug_dir)
 
 
-async def collect(
+async def _collect(
     child: Child,
     daemon: Daemon,
     space: namespace.Namespace,
     control: socket.socket,
     alongside: Alongside,
     linger: float,
-    on_hurry: Callable[[], None] = lambda: None,
-) -> tuple[Report, int]:
-    """Also returns how many processes were left running."""
+    on_hurry: Callable[[], None],
+) -> Collected:
     loop, exited, hurry = asyncio.get_running_loop(), asyncio.Event(), asyncio.Event()
     reading_symbols = False
 
@@ -95,7 +102,19 @@ async def collect(
 
             daemon.symbolizer.on_reading = on_reading
             report = await daemon.report()
-    return report, left
+    return Collected(report, left)
+
+
+def collect(
+    child: Child,
+    daemon: Daemon,
+    space: namespace.Namespace,
+    control: socket.socket,
+    alongside: Alongside,
+    linger: float,
+    on_hurry: Callable[[], None] = lambda: None,
+) -> Collected:
+    return uvloop.run(_collect(child, daemon, space, control, alongside, linger, on_hurry))
 
 
 def _explain_absences(report: Report, options: argparse.Namespace, left: int) -> None:
@@ -122,11 +141,12 @@ def follow(
     options: argparse.Namespace,
 ) -> int:
     daemon = private_daemon(space, options)
-    report, left = uvloop.run(
-        collect(child, daemon, space, control, companions.beside, options.linger, companions.hurry)
+    collected = collect(
+        child, daemon, space, control, companions.beside, options.linger, companions.hurry
     )
+    report = collected.report
     _show(report)
-    _explain_absences(report, options, left)
+    _explain_absences(report, options, collected.left_running)
     if number := child.killed_by():
         hint = " (its seccomp filter may forbid one of the agent's)" * (number == signal.SIGSYS)
         say(f"{options.command[0]} was ended by a signal: {signal.strsignal(number)}{hint}")

@@ -2,27 +2,19 @@
 
 import bisect
 import contextlib
-import functools
-import io
-import itertools
-import os
-import posixpath
 import struct
-import weakref
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
-from elftools.common.exceptions import DWARFError, ELFError
-from elftools.dwarf.aranges import ARanges
-from elftools.dwarf.structs import DWARFStructs
+from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 from symbolic.debuginfo import Object
 
 from collector.model import Symbol
 from collector.symbols.names import source_name
+from collector.symbols.spare_lines import SpareLines
 from collector.text import decode
 
 _ELF_SYMBOL = struct.Struct("<IBxHQQ")  # name, type and binding, section, address, size
-_MOST_SLOW_DWARF_BYTES = 64 << 20
 _TYPE_MASK, _FUNCTION = 0xF, 2
 
 
@@ -50,57 +42,12 @@ class _Functions:
         return decode(text) if address < end else None
 
 
-class _SpareLines:
-    """For functions that symbolic leaves out: GCC describes one that it merged with an identical
-    function in the line table only. pyelftools is slow, so this is used for nothing else."""
-
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = os.fdopen(os.dup(file.fileno()), "rb")
-        self._file.seek(0)  # the copy shares the first one's position
-        weakref.finalize(self, self._file.close)
-        self._elf = ELFFile(self._file)
-        self._modified_ns = os.fstat(self._file.fileno()).st_mtime_ns
-
-    @functools.cached_property
-    def _dwarf(self) -> Any:
-        sections = [s for s in self._elf.iter_sections() if s.name.startswith(".debug_")]
-        if sum(section.data_size for section in sections) > _MOST_SLOW_DWARF_BYTES:
-            return None
-        return self._elf.get_dwarf_info(follow_links=False)
-
-    @functools.cached_property
-    def _units(self) -> Any:
-        if not (section := self._elf.get_section_by_name(".debug_aranges")):
-            return None
-        structs = DWARFStructs(little_endian=True, dwarf_format=32, address_size=8)
-        return ARanges(io.BytesIO(section.data()), section.data_size, structs)
-
-    def place_of(self, address: int) -> tuple[str | None, int | None]:
-        # The sections are read late, and the file may have been overwritten since it was checked.
-        if os.fstat(self._file.fileno()).st_mtime_ns != self._modified_ns:
-            return None, None
-        with contextlib.suppress(ELFError, DWARFError, LookupError, AssertionError):
-            unit = self._units.cu_offset_at_addr(address) if self._units else None
-            if unit is None or not self._dwarf:
-                return None, None
-            program = self._dwarf.line_program_for_CU(self._dwarf.get_CU_at(unit))
-            rows = (entry.state for entry in program.get_entries() if entry.state)
-            for row, following in itertools.pairwise(rows):
-                if row.address <= address < following.address and not row.end_sequence:
-                    first = 0 if program["version"] >= 5 else 1
-                    file = program["file_entry"][row.file - first]
-                    folders = [b""] * first + list(program["include_directory"])
-                    path = posixpath.join(folders[file.dir_index], file.name)
-                    return decode(path), row.line or None
-        return None, None
-
-
 class SymbolTable:
     def __init__(self, file: BinaryIO, contents: Object) -> None:
         self._lines = contents.make_symcache()
         # symbolic can name a function that has a separate cold part after another function.
         self._functions = _Functions(file) if "debug" in contents.features else None
-        self._spare_lines = _SpareLines(file)
+        self._spare_lines = SpareLines(file)
 
     def look_up(self, offset: int, first_offset: int) -> list[Symbol]:
         """symbolic counts addresses from the file's first loaded byte, `first_offset`."""

@@ -22,7 +22,10 @@ class MergedSite:
     peak_bytes: int = 0
 
     def total(self, figure: str) -> int:
-        return sum(getattr(part, figure) for part in self.parts)
+        parts = self.parts
+        return int(
+            getattr(parts[0], figure) if len(parts) == 1 else sum(getattr(p, figure) for p in parts)
+        )
 
     def frames(self) -> list[Frame]:
         return self.stacks.frames(self.stack)
@@ -68,7 +71,8 @@ class Domain:
             for site in process.sites:
                 if site.domain != self.name:
                     continue
-                entry = merged.setdefault(identity(site), MergedSite(stacks, site.stack))
+                if not (entry := merged.get(key := identity(site))):
+                    entry = merged[key] = MergedSite(stacks, site.stack)
                 entry.parts.append(site.figures)
                 if process is largest and not process.has_partial_history:
                     entry.peak_bytes += site.figures.peak_bytes
