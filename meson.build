@@ -126,9 +126,6 @@ if get_option('agent_only')
   subdir_done()
 endif
 
-compiler = meson.get_compiler('c')
-whole_program = compiler.has_link_argument('-flto') ? ['-flto'] : []
-
 python.extension_module(
   '_native',
   'collector/engine/access_counts.c',
@@ -148,9 +145,6 @@ python.extension_module(
   'collector/engine/site_rows.c',
   'collector/engine/snapshot.c',
   'collector/engine/spool.c',
-  # The per-event loop spans several files.
-  c_args: whole_program,
-  link_args: whole_program,
   install: true,
   subdir: 'collector/engine',
 )

@@ -1,8 +1,8 @@
 /* A thread's single-producer queue of events: publishing, growing, waiting and losing. */
 #pragma once
 
-#include "clock.h"
 #include "segment.h"
+#include "stamper.h"
 
 struct lane {
     struct event *ring;
@@ -13,9 +13,7 @@ struct lane {
     uint64_t ring_first;
     uint32_t id, rings;
     uint32_t fills_before_growth;
-    /* Of its latest event. */
-    uint64_t stamp;
-    uint16_t cpu;
+    struct stamper stamper;
     struct lane_record *shared;
     struct segment *segment;
 };
@@ -25,27 +23,6 @@ bool lane_create(struct lane *lane, struct segment *segment);
 /* Grows the lane or waits for the daemon. False if the event is lost, which it then has counted. */
 bool lane_make_room(struct lane *lane);
 void count_loss(struct loss_cell *loss);
-
-/* No move to another CPU is this quick. */
-enum { TICKS_ON_ONE_CPU = 4096 };
-
-/* The fence in a stamp orders it after other lanes' events, and doubles its cost. While there is no
- * other lane, it is needed only after a pause, to learn the CPU. */
-INLINE void lane_take_stamp(struct lane *lane) {
-#ifdef __x86_64__
-    /* Record 0 is no lane. A thread that saw another's event would by now see its lane counted:
-     * x86-64 keeps loads in order. */
-    atomic_signal_fence(memory_order_seq_cst);
-    if (likely(stamp_clock == STAMP_TSC) &&
-        load_relaxed(&lane->segment->tables[TABLE_LANES].count) == 2) {
-        uint64_t stamp = __builtin_ia32_rdtsc();
-        bool is_good = stamp - lane->stamp - 1 < TICKS_ON_ONE_CPU;
-        lane->stamp = likely(is_good) ? stamp : clock_stamp_on(&lane->cpu);
-        return;
-    }
-#endif
-    lane->stamp = clock_stamp_on(&lane->cpu);
-}
 
 INLINE void lane_write(struct lane *lane, struct event event) {
     struct event *slot = &lane->ring[lane->head & lane->mask];
@@ -57,13 +34,12 @@ INLINE void lane_write(struct lane *lane, struct event event) {
     slot->site = event.site;
     slot->heap = event.heap;
     slot->kind = event.kind;
-    lane_take_stamp(lane);
-    slot->stamp = lane->stamp;
-    slot->cpu = lane->cpu;
+    uint64_t stamp = slot->stamp = stamper_take(&lane->stamper, &lane->segment->soloist);
+    slot->cpu = lane->stamper.cpu;
     /* Pairs with the acquire load of `head` in the engine's merge.c: the event, and the records
      * that it refers to, are complete. */
     store_release(&lane->shared->head, ++lane->head);
-    clock_pass(lane->stamp);
+    clock_pass(stamp);
 }
 
 INLINE void lane_publish(struct lane *lane, struct event event) {

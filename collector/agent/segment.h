@@ -17,6 +17,8 @@ struct table {
     uint64_t offset;
 };
 
+struct stamper;
+
 struct segment {
     struct segment_header *header;
     struct table tables[TABLE_COUNT];
@@ -24,6 +26,7 @@ struct segment {
     _Atomic uint64_t wait_from_progress;
     char stem[32];
     uint64_t inode;
+    _Alignas(64) _Atomic(struct stamper *) soloist;
 };
 
 /* Makes a locked segment that no daemon can see until segment_announce. */

@@ -61,7 +61,9 @@ static inline struct block *shard_home(const struct shard *shard, uint64_t addre
 static inline void blocks_prefetch(struct blocks *blocks, uint64_t address) {
     struct block *home = shard_home(shard_of(blocks, address), address);
     __builtin_prefetch(home);
-    __builtin_prefetch(home + 2); /* runs are long in a large table */
+    /* Runs are long in a large table. */
+    __builtin_prefetch(home + 2);
+    __builtin_prefetch(home + 4);
 }
 
 static inline struct block *shard_next(const struct shard *shard, struct block *slot) {

@@ -4,6 +4,8 @@
 #include "ledger.h"
 
 #define INLINE static inline __attribute__((always_inline))
+#define likely(condition) __builtin_expect(!!(condition), 1)
+#define unlikely(condition) __builtin_expect(!!(condition), 0)
 
 bool add_site_page(struct ledger *ledger, uint32_t slot);
 struct heap *add_heap(struct ledger *ledger, uint8_t id);
@@ -58,7 +60,17 @@ INLINE bool is_unverified(const struct ledger *ledger, const struct block *block
 
 #define ADD_TO_BOTH(field, step) (heap->figures.field += (step), site->figures.field += (step))
 
-/* `blocks` and `bytes` are negative modulo 2^64 when the block shrinks or goes. */
+/* In both, `blocks` and `bytes` are negative modulo 2^64 when the block shrinks or goes. */
+INLINE void hold_live(struct heap *heap, struct site *site, uint64_t blocks, uint64_t bytes) {
+    settle_peak_share(site, heap);
+    ADD_TO_BOTH(live_blocks, blocks);
+    ADD_TO_BOTH(live_bytes, bytes);
+    if (heap->figures.live_bytes > heap->figures.peak_bytes) {
+        heap->figures.peak_bytes = heap->figures.live_bytes;
+        heap->peak_number++;
+    }
+}
+
 INLINE void hold(struct ledger *ledger, const struct block *block, uint64_t blocks,
                  uint64_t bytes) {
     struct heap *heap = ledger->heaps[block->heap];
@@ -72,13 +84,7 @@ INLINE void hold(struct ledger *ledger, const struct block *block, uint64_t bloc
     }
     if (ledger->account.baselines[RECORD_LEAKS] | ledger->account.baselines[RECORD_GROWTH])
         hold_since_baselines(ledger, block, blocks, bytes);
-    settle_peak_share(site, heap);
-    ADD_TO_BOTH(live_blocks, blocks);
-    ADD_TO_BOTH(live_bytes, bytes);
-    if (heap->figures.live_bytes > heap->figures.peak_bytes) {
-        heap->figures.peak_bytes = heap->figures.live_bytes;
-        heap->peak_number++;
-    }
+    hold_live(heap, site, blocks, bytes);
 }
 
 INLINE void credit_accesses(struct ledger *ledger, const struct block *block, uint64_t accesses) {

@@ -1,6 +1,6 @@
 #include "ledger.h"
 
-#include "holdings.h"
+#include "folding.h"
 
 void scale_prepare(struct histogram_scale *scale) {
     uint8_t bucket = 0;
@@ -9,11 +9,6 @@ void scale_prepare(struct histogram_scale *scale) {
         while (scale->bounds[bucket] < least) bucket++;
         scale->first_by_bit_length[bits] = bucket;
     }
-}
-
-INLINE unsigned bucket_of(const struct histogram_scale *scale, uint64_t value) {
-    unsigned bucket = scale->first_by_bit_length[64 - __builtin_clzll(value | 1)];
-    return bucket + (value > scale->bounds[bucket]);
 }
 
 INLINE uint32_t slot_for(struct ledger *ledger, const struct event *event) {
@@ -30,51 +25,12 @@ INLINE uint32_t slot_for(struct ledger *ledger, const struct event *event) {
     return site_slot(id, event->heap);
 }
 
-INLINE struct life life_of(const struct ledger *ledger, const struct block *block,
-                           uint64_t accesses, uint64_t stamp, uint32_t cpu) {
-    return (struct life){
-        block->size, accesses, milliseconds(ledger, block->stamp), milliseconds(ledger, stamp),
-        block->cpu,  cpu};
-}
-
 void ledger_profile_block(struct ledger *ledger, struct profile *profile, const struct block *block,
                           uint64_t stamp, uint32_t cpu) {
     if (is_unverified(ledger, block)) return; /* it may have gone long ago */
     struct life life =
         life_of(ledger, block, access_counts_of(&ledger->accesses, block), stamp, cpu);
     profile_add(profile, life, weight_of(ledger, block->address));
-}
-
-INLINE uint64_t end_accesses(struct ledger *ledger, const struct block *block) {
-    return ledger->accesses.in_use ? access_counts_end(&ledger->accesses, block) : 0;
-}
-
-INLINE void begin_accesses(struct ledger *ledger, const struct block *block) {
-    if (ledger->accesses.in_use)
-        ledger->account.refused_accesses += !access_counts_begin(&ledger->accesses, block);
-}
-
-INLINE void count_free(struct ledger *ledger, struct lane_memory *lane, const struct block *block,
-                       const struct event *event) {
-    struct heap *heap = ledger->heaps[block->heap];
-    struct site *site = site_at(ledger, block->site);
-    uint64_t lifetime = event->stamp > block->stamp ? event->stamp - block->stamp : 0;
-    uint64_t weight = weight_of(ledger, block->address);
-    unsigned bucket = bucket_of(&ledger->lifetimes, lifetime);
-    bool temporary = lane->last_allocated == block->address && lane->last_heap == block->heap;
-    if (temporary) lane->last_allocated = 0;
-    /* Only the agent knows what a thread allocated between two samples. */
-    if (ledger->is_sampled) temporary = event->kind == EVENT_FREE && event->value;
-    hold(ledger, block, -1ULL, -block->size);
-    profile_add(&site->profile,
-                life_of(ledger, block, end_accesses(ledger, block), event->stamp, event->cpu),
-                weight);
-    ADD_TO_BOTH(frees, weight);
-    ADD_TO_BOTH(lifetimes[bucket], weight);
-    ADD_TO_BOTH(temporary_allocations, temporary * weight);
-    unsigned __int128 ticks = (unsigned __int128)lifetime * weight + heap->lifetime_ticks[0];
-    heap->lifetime_ticks[0] = (uint64_t)ticks;
-    heap->lifetime_ticks[1] += (uint64_t)(ticks >> 64);
 }
 
 static void count_anomaly(struct ledger *ledger, struct heap *heap, enum anomaly kind,
@@ -89,7 +45,7 @@ static void count_anomaly(struct ledger *ledger, struct heap *heap, enum anomaly
 static void displace(struct ledger *ledger, struct site *site, const struct block *block,
                      const struct event *event) {
     /* Its reallocation has evidently released it, and has yet to say so. */
-    if (block->mover) return count_free(ledger, &(struct lane_memory){0}, block, event);
+    if (block->mover) return count_free(ledger, &(struct lane_memory){0}, block, event, false);
     hold(ledger, block, -1ULL, -block->size);
     end_accesses(ledger, block);
     if (is_unverified(ledger, block)) return; /* its free was lost: no fault of the program */
@@ -102,13 +58,7 @@ INLINE bool allocate(struct ledger *ledger, struct heap *heap, struct lane_memor
     uint32_t slot = slot_for(ledger, event);
     struct site *site = site_at(ledger, slot);
     if (site->heap != event->heap) return false;
-    unsigned bucket = bucket_of(&ledger->sizes, event->value);
-    uint64_t weight = weight_of(ledger, event->address);
-    ADD_TO_BOTH(allocations, weight);
-    ADD_TO_BOTH(allocated_bytes, event->value * weight);
-    ADD_TO_BOTH(sizes[bucket], weight);
-    lane->last_allocated = event->address;
-    lane->last_heap = event->heap;
+    count_allocation(ledger, heap, site, lane, event, weight_of(ledger, event->address));
 
     struct shard *shard = shard_of(&ledger->blocks, event->address);
     bool fits = has_room(ledger, shard);
@@ -122,8 +72,7 @@ INLINE bool allocate(struct ledger *ledger, struct heap *heap, struct lane_memor
         ledger->account.refused_blocks++;
         return true;
     }
-    *block = (struct block){
-        event->address, event->value, event->stamp, slot, event->cpu, 0, event->heap, 0};
+    *block = block_from(event, slot);
     hold(ledger, block, 1, block->size);
     begin_accesses(ledger, block);
     return true;
@@ -168,7 +117,7 @@ static void free_unmatched(struct ledger *ledger, struct heap *heap, struct lane
         count_anomaly(ledger, heap, block && certain ? MISMATCHED_FREE : UNTRACKED_FREE, event);
     if (!block) return;
     site_at(ledger, block->site)->figures.anomalies[MISMATCHED_FREE] += certain;
-    count_free(ledger, lane, block, event);
+    count_free(ledger, lane, block, event, false);
     blocks_remove(&ledger->blocks, shard, block);
 }
 
@@ -203,7 +152,7 @@ INLINE void change_block(struct ledger *ledger, struct heap *heap, struct lane_m
         lane->untracked_move = 0;
         return free_unmatched(ledger, heap, lane, shard, event);
     }
-    count_free(ledger, lane, block, event);
+    count_free(ledger, lane, block, event, false);
     blocks_remove(&ledger->blocks, shard, block);
 }
 

@@ -6,9 +6,12 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "folding.h"
 #include "guard.h"
 
 enum { EVENTS_PER_TAIL_UPDATE = 1024, PREFETCH_EVENTS = 32, PREFETCH_BLOCKS = 16 };
+/* A table of so few stays in the processor's cache. */
+enum { CACHED_BLOCKS = 1 << 13 };
 
 static bool reject(struct merge *merge, const char *damage) {
     if (!merge->damage) merge->damage = damage;
@@ -112,31 +115,53 @@ static void queue_lanes(struct merge *merge) {
     for (uint32_t at = merge->queued / 2; at--;) sift_down(merge, at);
 }
 
+INLINE bool fold_event(struct merge *merge, struct cursor *cursor, const struct event *event) {
+    if (likely(event->kind < EVENT_TRACE_THREAD || event->kind > EVENT_TRACE_TEXT))
+        return ledger_fold(merge->ledger, &cursor->memory, event);
+    merge->ledger->account.events++;
+    spool_add(&merge->trace, header_of(merge), *event, cursor->memory.id);
+    return true;
+}
+
+/* Folds at least one event, and then those up to the stamp `until`. Returns the first that it did
+ * not, or NULL for a malformed one. */
+INLINE const struct event *fold_events(struct merge *merge, struct cursor *cursor,
+                                       const struct event *next, const struct event *end,
+                                       const struct event *published_end, uint64_t until) {
+    struct ledger *ledger = merge->ledger;
+    const struct event *prefetch_end =
+        ledger->blocks.count > CACHED_BLOCKS ? published_end - PREFETCH_BLOCKS : next;
+    bool is_plain = ledger_is_plain(ledger);
+    do {
+        struct event event = *next;
+        /* The checks and the uses must all see this one copy. */
+        __asm__ volatile("" : "+m"(event));
+        /* Not past the head, where the thread is writing. */
+        if (published_end - next > PREFETCH_EVENTS) __builtin_prefetch(next + PREFETCH_EVENTS);
+        if (next < prefetch_end) blocks_prefetch(&ledger->blocks, next[PREFETCH_BLOCKS].address);
+        if (likely(is_plain) && ledger_fold_plainly(ledger, &cursor->memory, &event)) continue;
+        if (!fold_event(merge, cursor, &event)) return NULL;
+        is_plain = ledger_is_plain(ledger);
+    } while (++next < end && *(const volatile uint64_t *)&next->stamp <= until);
+    return next;
+}
+
 /* Folds the earliest lane's events for as long as it stays the earliest. */
 static uint64_t fold_run(struct merge *merge, uint64_t watermark) {
     struct cursor *cursor = merge->queue[0].cursor;
     uint64_t until = watermark;
     for (uint32_t child = 1; child <= 2 && child < merge->queued; child++)
-        if (merge->queue[child].stamp < until) until = merge->queue[child].stamp;
-    uint64_t first = cursor->tail, most = cursor->head - first;
-    if (most > cursor->ring_end - first) most = cursor->ring_end - first;
-    if (most > EVENTS_PER_TAIL_UPDATE) most = EVENTS_PER_TAIL_UPDATE;
-    do {
-        struct event event = cursor->ring[cursor->tail & cursor->mask];
-        /* The checks and the uses must all see this one copy. */
-        __asm__ volatile("" : "+m"(event));
-        if (cursor->head - cursor->tail > PREFETCH_EVENTS)
-            __builtin_prefetch(&cursor->ring[(cursor->tail + PREFETCH_EVENTS) & cursor->mask]);
-        if (cursor->head - cursor->tail > PREFETCH_BLOCKS)
-            blocks_prefetch(&merge->ledger->blocks,
-                            cursor->ring[(cursor->tail + PREFETCH_BLOCKS) & cursor->mask].address);
-        if (__builtin_expect(event.kind >= EVENT_TRACE_THREAD && event.kind <= EVENT_TRACE_TEXT,
-                             0)) {
-            merge->ledger->account.events++;
-            spool_add(&merge->trace, header_of(merge), event, cursor->memory.id);
-        } else if (!ledger_fold(merge->ledger, &cursor->memory, &event))
-            return reject(merge, "it holds a malformed event");
-    } while (++cursor->tail - first < most && stamp_at(cursor, cursor->tail) <= until);
+        until = merge->queue[child].stamp < until ? merge->queue[child].stamp : until;
+    /* As many as lie end to end. */
+    uint64_t first = cursor->tail, count = cursor->mask + 1 - (first & cursor->mask);
+    if (count > cursor->head - first) count = cursor->head - first;
+    if (count > cursor->ring_end - first) count = cursor->ring_end - first;
+    const struct event *start = &cursor->ring[first & cursor->mask];
+    const struct event *end =
+        start + (count < EVENTS_PER_TAIL_UPDATE ? count : EVENTS_PER_TAIL_UPDATE);
+    if (!(end = fold_events(merge, cursor, start, end, start + count, until)))
+        return reject(merge, "it holds a malformed event");
+    cursor->tail += (uint64_t)(end - start);
     /* Pairs with the acquire load in the agent's room: these slots may now be overwritten. */
     atomic_store_explicit(&cursor->shared->tail, cursor->tail, memory_order_release);
 

@@ -26,7 +26,7 @@ struct life {
 static inline void spread_add(struct spread *spread, uint64_t earlier, uint64_t value,
                               uint64_t weight) {
     spread->total += value * weight;
-    if (!earlier || value < spread->least) spread->least = value;
+    if (value < spread->least || !earlier) spread->least = value;
     if (value > spread->greatest) spread->greatest = value;
 }
 
