@@ -58,14 +58,6 @@ static inline struct block *shard_home(const struct shard *shard, uint64_t addre
     return shard->slots + (bits * shard->capacity >> 32);
 }
 
-static inline void blocks_prefetch(struct blocks *blocks, uint64_t address) {
-    struct block *home = shard_home(shard_of(blocks, address), address);
-    __builtin_prefetch(home);
-    /* Runs are long in a large table. */
-    __builtin_prefetch(home + 2);
-    __builtin_prefetch(home + 4);
-}
-
 static inline struct block *shard_next(const struct shard *shard, struct block *slot) {
     return slot + 1 == shard->slots + shard->capacity ? shard->slots : slot + 1;
 }

@@ -9,9 +9,12 @@
 #include "folding.h"
 #include "guard.h"
 
-enum { EVENTS_PER_TAIL_UPDATE = 1024, PREFETCH_EVENTS = 32, PREFETCH_BLOCKS = 16 };
-/* A table of so few stays in the processor's cache. */
-enum { CACHED_BLOCKS = 1 << 13 };
+enum {
+    EVENTS_PER_TAIL_UPDATE = 1024,
+    PREFETCH_EVENTS = 64,
+    PREFETCH_BLOCKS = 16,
+    MANY_BLOCKS = 1 << 16
+};
 
 static bool reject(struct merge *merge, const char *damage) {
     if (!merge->damage) merge->damage = damage;
@@ -28,9 +31,11 @@ static bool find_new_lanes(struct merge *merge) {
     if (count > merge->lanes.capacity) return reject(merge, "it counts more lanes than it holds");
     struct cursor *cursors = realloc(merge->cursors, count * sizeof *cursors);
     merge->cursors = cursors ?: merge->cursors;
-    struct waiting_lane *queue = realloc(merge->queue, count * sizeof *queue);
-    merge->queue = queue ?: merge->queue;
-    if (!cursors || !queue) return reject(merge, "the daemon ran out of memory");
+    struct cursor **entered = realloc(merge->entered, count * sizeof *entered);
+    merge->entered = entered ?: merge->entered;
+    struct entrant *nodes = realloc(merge->tournament.nodes, 2 * count * sizeof *nodes);
+    merge->tournament.nodes = nodes ?: merge->tournament.nodes;
+    if (!cursors || !entered || !nodes) return reject(merge, "the daemon ran out of memory");
     for (uint32_t id = merge->lane_count; id < count; merge->lane_count = ++id) {
         struct lane_record *shared = record_at(merge, &merge->lanes, id);
         uint64_t tail = load_relaxed(&shared->tail);
@@ -61,7 +66,8 @@ static bool select_ring(struct merge *merge, struct cursor *cursor, uint64_t num
 }
 
 static uint64_t stamp_at(const struct cursor *cursor, uint64_t number) {
-    return *(const volatile uint64_t *)&cursor->ring[number & cursor->mask].stamp;
+    uint64_t stamp = *(const volatile uint64_t *)&cursor->ring[number & cursor->mask].stamp;
+    return stamp - (stamp == NO_STAMP);
 }
 
 static bool has_events(struct merge *merge, struct cursor *cursor) {
@@ -89,30 +95,22 @@ static bool find_watermark(struct merge *merge, uint64_t *watermark) {
     return found;
 }
 
-static void sift_down(struct merge *merge, uint32_t at) {
-    struct waiting_lane *queue = merge->queue, moving = queue[at];
-    for (uint32_t child; (child = 2 * at + 1) < merge->queued; at = child) {
-        child += child + 1 < merge->queued && queue[child + 1].stamp < queue[child].stamp;
-        if (moving.stamp <= queue[child].stamp) break;
-        queue[at] = queue[child];
-    }
-    queue[at] = moving;
-}
-
 /* The second look. */
 static void queue_lanes(struct merge *merge) {
     if (!find_new_lanes(merge)) return;
     uint64_t backlog = 0;
     for (uint32_t id = 1; id < merge->lane_count; id++) {
         struct cursor *cursor = &merge->cursors[id];
-        if (has_events(merge, cursor) && select_ring(merge, cursor, cursor->tail))
-            merge->queue[merge->queued++] =
-                (struct waiting_lane){stamp_at(cursor, cursor->tail), cursor};
+        if (has_events(merge, cursor) && select_ring(merge, cursor, cursor->tail)) {
+            merge->entered[merge->tournament.count] = cursor;
+            merge->tournament.nodes[merge->tournament.count++].stamp =
+                stamp_at(cursor, cursor->tail);
+        }
         backlog += cursor->head - cursor->tail;
     }
     /* Or lanes that share one tiny ring could keep a pass going for an hour. */
     if (backlog > merge->events.capacity) reject(merge, "its lanes claim more than it holds");
-    for (uint32_t at = merge->queued / 2; at--;) sift_down(merge, at);
+    tournament_begin(&merge->tournament);
 }
 
 INLINE bool fold_event(struct merge *merge, struct cursor *cursor, const struct event *event) {
@@ -123,14 +121,26 @@ INLINE bool fold_event(struct merge *merge, struct cursor *cursor, const struct 
     return true;
 }
 
+/* Together, so that their misses of the TLB overlap. */
+INLINE void prefetch_blocks(struct ledger *ledger, const struct event *events) {
+    const struct block *homes[PREFETCH_BLOCKS];
+    for (int i = 0; i < PREFETCH_BLOCKS; i++) {
+        homes[i] = shard_home(shard_of(&ledger->blocks, events[i].address), events[i].address);
+        __builtin_prefetch(homes[i]);
+    }
+    /* Runs are long in a large table. */
+    for (int i = 0; ledger->blocks.count > MANY_BLOCKS && i < PREFETCH_BLOCKS; i++) {
+        __builtin_prefetch(homes[i] + 2);
+        __builtin_prefetch(homes[i] + 4);
+    }
+}
+
 /* Folds at least one event, and then those up to the stamp `until`. Returns the first that it did
  * not, or NULL for a malformed one. */
 INLINE const struct event *fold_events(struct merge *merge, struct cursor *cursor,
                                        const struct event *next, const struct event *end,
                                        const struct event *published_end, uint64_t until) {
     struct ledger *ledger = merge->ledger;
-    const struct event *prefetch_end =
-        ledger->blocks.count > CACHED_BLOCKS ? published_end - PREFETCH_BLOCKS : next;
     bool is_plain = ledger_is_plain(ledger);
     do {
         struct event event = *next;
@@ -138,7 +148,9 @@ INLINE const struct event *fold_events(struct merge *merge, struct cursor *curso
         __asm__ volatile("" : "+m"(event));
         /* Not past the head, where the thread is writing. */
         if (published_end - next > PREFETCH_EVENTS) __builtin_prefetch(next + PREFETCH_EVENTS);
-        if (next < prefetch_end) blocks_prefetch(&ledger->blocks, next[PREFETCH_BLOCKS].address);
+        if ((uintptr_t)next / sizeof *next % PREFETCH_BLOCKS == 0 &&
+            published_end - next >= 2 * PREFETCH_BLOCKS)
+            prefetch_blocks(ledger, next + PREFETCH_BLOCKS);
         if (likely(is_plain) && ledger_fold_plainly(ledger, &cursor->memory, &event)) continue;
         if (!fold_event(merge, cursor, &event)) return NULL;
         is_plain = ledger_is_plain(ledger);
@@ -148,10 +160,10 @@ INLINE const struct event *fold_events(struct merge *merge, struct cursor *curso
 
 /* Folds the earliest lane's events for as long as it stays the earliest. */
 static uint64_t fold_run(struct merge *merge, uint64_t watermark) {
-    struct cursor *cursor = merge->queue[0].cursor;
-    uint64_t until = watermark;
-    for (uint32_t child = 1; child <= 2 && child < merge->queued; child++)
-        until = merge->queue[child].stamp < until ? merge->queue[child].stamp : until;
+    struct tournament *tournament = &merge->tournament;
+    struct cursor *cursor = merge->entered[tournament->nodes[1].leaf - tournament->count];
+    uint64_t until = tournament_runner_up(tournament);
+    if (until > watermark) until = watermark;
     /* As many as lie end to end. */
     uint64_t first = cursor->tail, count = cursor->mask + 1 - (first & cursor->mask);
     if (count > cursor->head - first) count = cursor->head - first;
@@ -165,11 +177,9 @@ static uint64_t fold_run(struct merge *merge, uint64_t watermark) {
     /* Pairs with the acquire load in the agent's room: these slots may now be overwritten. */
     atomic_store_explicit(&cursor->shared->tail, cursor->tail, memory_order_release);
 
-    if (cursor->tail == cursor->head)
-        merge->queue[0] = merge->queue[--merge->queued];
-    else if (cursor->tail < cursor->ring_end || select_ring(merge, cursor, cursor->tail))
-        merge->queue[0].stamp = stamp_at(cursor, cursor->tail);
-    sift_down(merge, 0);
+    bool has_more = cursor->tail != cursor->head &&
+                    (cursor->tail < cursor->ring_end || select_ring(merge, cursor, cursor->tail));
+    tournament_replay(tournament, has_more ? stamp_at(cursor, cursor->tail) : NO_STAMP);
     return cursor->tail - first;
 }
 
@@ -195,8 +205,8 @@ static void wake_waiting_lanes(struct merge *merge) {
 
 static void fold_until(struct merge *merge, uint64_t watermark, uint64_t budget) {
     uint64_t folded = 0, shown = 0;
-    while (folded < budget && !merge->damage && merge->queued &&
-           merge->queue[0].stamp <= watermark) {
+    while (folded < budget && !merge->damage &&
+           tournament_earliest(&merge->tournament) <= watermark) {
         folded += fold_run(merge, watermark);
         if (folded - shown < EVENTS_PER_TAIL_UPDATE) continue;
         show_progress(merge);
@@ -257,7 +267,7 @@ static void drain(void *argument) {
     struct pass *pass = argument;
     struct merge *merge = pass->merge;
     uint64_t watermark = 0, began_ns = monotonic_ns(), before = merge->ledger->account.events;
-    merge->queued = 0;
+    merge->tournament.count = 0;
     if (find_new_lanes(merge) && find_watermark(merge, &watermark)) queue_lanes(merge);
     struct account *account = &merge->ledger->account;
     merge->ledger->first_skip_stamp = load_relaxed(&header_of(merge)->first_skip_stamp);
@@ -275,7 +285,7 @@ static void drain(void *argument) {
     }
     fold_until(merge, watermark, pass->budget);
     wake_waiting_lanes(merge);
-    if (!merge->queued || merge->queue[0].stamp > watermark)
+    if (tournament_earliest(&merge->tournament) > watermark)
         store_relaxed(&merge->caught_up_ns, began_ns);
     if (merge->ledger->account.events != before) leave_holdings(merge);
     if (merge->ledger->blocks.share.taken) blocks_trim(&merge->ledger->blocks);
@@ -320,7 +330,8 @@ void merge_detach(struct merge *merge) {
     munmap(merge->segment, merge->size);
     merge->segment = NULL;
     free(merge->cursors);
-    free(merge->queue);
+    free(merge->entered);
+    free(merge->tournament.nodes);
     free(merge->trace);
     ledger_destroy(merge->ledger);
 }

@@ -16,6 +16,7 @@
 
 #include "ledger.h"
 #include "spool.h"
+#include "tournament.h"
 
 #define load_relaxed(place) atomic_load_explicit(place, memory_order_relaxed)
 #define load_acquire(place) atomic_load_explicit(place, memory_order_acquire)
@@ -34,11 +35,6 @@ struct cursor {
     struct lane_memory memory;
 };
 
-struct waiting_lane {
-    uint64_t stamp;
-    struct cursor *cursor;
-};
-
 struct merge {
     char *segment;
     size_t size;
@@ -48,9 +44,11 @@ struct merge {
     struct spool_batch *trace;
 
     struct cursor *cursors;
-    /* A binary heap of the lanes that have an event to fold, earliest first. */
-    struct waiting_lane *queue;
-    uint32_t lane_count, queued;
+    uint32_t lane_count;
+    /* The lanes that have events in this pass, in the order in which they entered the tournament.
+     */
+    struct cursor **entered;
+    struct tournament tournament;
 
     uint64_t progress;
     /* When the latest pass began that left no event behind. */
