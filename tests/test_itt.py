@@ -3,7 +3,8 @@
 import pytest
 
 from support.builder import PLUGIN
-from support.product import functions, one, pick, sites_in
+from support.outside import require_library
+from support.product import functions, leaked_under, one, pick, sites_in
 
 NO_ANOMALY = {"untracked_free": 0, "mismatched_free": 0, "duplicate_allocation": 0}
 ITT_ONLY = ["--no-malloc"]
@@ -157,6 +158,22 @@ def test_a_signal_handler_is_a_second_writer_that_loses_nothing(scenarios, produ
     assert outcome.process["heaps"][0]["live_bytes"] == 16 * int(outcome.stdout)
     assert outcome.process["complete"]
     assert outcome.process["anomalies"] == NO_ANOMALY
+
+
+def test_sampling_outlasts_handlers_that_interrupt_malloc(scenarios, product):
+    process = product.run(scenarios, "signals_in_malloc", flags=["--sample-bytes=64K"]).process
+    assert one(process["heaps"], domain="malloc")["live_bytes"] >= 64 << 20
+
+
+def test_a_sanitized_host_tells_a_plugin_from_the_one_it_replaced(build, product):
+    require_library("libasan.so")
+    plugins = [
+        build("plugin.c", *PLUGIN, f"-DNAME={name}", "-DFRAME=16", "-Dmalloc=from_pool", name=name)
+        for name in ("alpha", "omega")
+    ]
+    host = build("pool_host.c", *build.itt, "-fsanitize=address", "-rdynamic")
+    process = product.run(host, *plugins, variables={"ASAN_OPTIONS": "detect_leaks=0"}).process
+    assert (leaked_under(process, "alpha"), leaked_under(process, "omega")) == (3, 6)
 
 
 @pytest.mark.parametrize("flags", [ITT_ONLY, []], ids=["itt", "shim"])

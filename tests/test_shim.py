@@ -116,8 +116,9 @@ def test_a_deep_stack_keeps_its_inner_frames_and_says_so(mallocs, product):
     assert site["truncated"]
 
 
-def test_a_fibers_stack_is_walked(mallocs, product):
-    site = one(product.run(mallocs, "fibers").process["sites"], allocated_bytes=2 * 7000)
+@pytest.mark.parametrize(("scenario", "runs"), [("fibers", 2), ("vanishing_fiber", 3)])
+def test_a_fibers_stack_is_walked(mallocs, product, scenario, runs):
+    site = one(product.run(mallocs, scenario).process["sites"], allocated_bytes=runs * 7000)
     assert functions(site)[:3] == ["leak", "in_fiber", "fiber_main"]
 
 

@@ -13,6 +13,8 @@ SHARED struct cell_record unread_cell;
 
 void shim_resolve(void);
 void shim_resolve_loader(void);
+/* Tells the loader's follower that every dlclose from now on will be announced. */
+void shim_count_closings(void);
 void shim_resolve_operators(const void *next_malloc);
 
 /* The first call comes before there is a second thread, since starting one allocates. Calls that

@@ -10,6 +10,9 @@ static int (*next_dlclose)(void *);
 void shim_resolve_loader(void) {
     next_dlopen = dlsym(RTLD_NEXT, "dlopen");
     next_dlclose = dlsym(RTLD_NEXT, "dlclose");
+}
+
+void shim_count_closings(void) {
 #ifdef __x86_64__ /* elsewhere, RTLD_DEEPBIND goes unnoticed */
     loader_note_closing(false);
 #endif

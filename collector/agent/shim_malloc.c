@@ -28,14 +28,8 @@ static struct {
     void *(*pvalloc)(size_t);
 } next = {.calloc = no_calloc_yet};
 
-static void *malloc_as_outer_call(size_t size) {
-    struct outer_call call = outer_call_begin();
-    void *block = next.malloc(size);
-    outer_call_end(call);
-    return block;
-}
-
-static void *(*quick_malloc)(size_t) = malloc_as_outer_call;
+/* glibc's, which is known to call none of ours; otherwise NULL. */
+static void *(*self_contained_malloc)(size_t);
 
 #define RESOLVE(name) (next.name = dlsym(RTLD_NEXT, #name))
 
@@ -52,8 +46,8 @@ void shim_resolve(void) {
     RESOLVE(memalign);
     RESOLVE(valloc);
     RESOLVE(pvalloc);
-    /* glibc's is known to call none of ours. */
-    if ((void *)next.malloc == dlsym(RTLD_NEXT, "__libc_malloc")) quick_malloc = next.malloc;
+    if ((void *)next.malloc == dlsym(RTLD_NEXT, "__libc_malloc"))
+        self_contained_malloc = next.malloc;
     shim_resolve_loader();
     shim_resolve_operators(next.malloc);
     /* A sanitizer allocates while its wrappers of libc do not work yet, and would later take our
@@ -62,6 +56,7 @@ void shim_resolve(void) {
         session_prepare();
         session_add_flags(SEGMENT_SHIM);
         accesses_prepare(next.malloc);
+        shim_count_closings();
         shim_state = SHIM_RECORDING;
     }
     errno = saved;
@@ -106,19 +101,25 @@ __attribute__((noinline)) static void *slow_malloc(size_t size) {
     RETURN_RECORDED(next.malloc(size), size);
 }
 
-/* A failure or a nested call, neither of which needs a stack that starts in the program. */
-COLD static void *finish_malloc(uint32_t mark, void *block, size_t size) {
-    heap_allocated(&malloc_heap, mark, block, size, &CALLER());
-    return block;
+/* A failure needs no stack that starts in the program. */
+COLD static void *count_failure(size_t size) {
+    heap_allocated(&malloc_heap, heap_mark(), NULL, size, &CALLER());
+    return NULL;
 }
 
-/* Apart from its rare ways, which it jumps to, so that it has few registers to save. */
+/* Apart from its other ways, which it jumps to, so that it has few registers to save. */
 EXPORT void *malloc(size_t size) {
-    if (!quick_may_allocate(size)) return slow_malloc(size);
     struct seat *seat = this_thread.seat;
-    uint32_t mark = seat->serial;
-    void *block = quick_malloc(size);
-    return quick_allocated(seat, mark, block, size) ? block : finish_malloc(mark, block, size);
+    struct cell_record *cell = seat->cell;
+    /* Read once: a signal handler could lower it after the test, and it must not wrap. */
+    uint64_t until_sample = *(volatile uint64_t *)&seat->until_sample;
+    if (!quick_may_allocate_in(cell, until_sample, size) || unlikely(!self_contained_malloc))
+        return slow_malloc(size);
+    seat->until_sample = until_sample - size;
+    void *block = self_contained_malloc(size);
+    if (unlikely(!block)) return count_failure(size);
+    quick_tally(cell, size);
+    return block;
 }
 
 EXPORT void *calloc(size_t count, size_t size) {

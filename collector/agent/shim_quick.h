@@ -26,12 +26,19 @@ INLINE void outer_call_end(struct outer_call call) {
     if (call.cell) call.seat->cell = call.cell;
 }
 
-INLINE bool quick_may_allocate(size_t size) {
-    struct seat *seat = this_thread.seat;
+INLINE bool quick_may_allocate_in(struct cell_record *cell, uint64_t until_sample, size_t size) {
     /* One comparison turns away both a size of 0 and the block that is sampled. */
-    struct cell_record *cell = seat->cell;
-    return likely(cell) && likely(size - 1 < seat->until_sample) &&
+    return likely(cell) && likely(size - 1 < until_sample) &&
            likely(!load_relaxed(&cell->values[HEAP_HELD]));
+}
+
+INLINE bool quick_may_allocate(size_t size) {
+    return quick_may_allocate_in(this_thread.seat->cell, this_thread.seat->until_sample, size);
+}
+
+INLINE void quick_tally(struct cell_record *cell, size_t size) {
+    cell_add(&cell->values[HEAP_ALLOCATIONS], 1);
+    cell_add(&cell->values[HEAP_BYTES], size);
 }
 
 /* False, with nothing changed, if the allocation turned out to be special. */
@@ -42,8 +49,7 @@ INLINE bool quick_allocated(struct seat *seat, uint32_t mark, const void *block,
         unlikely(__builtin_sub_overflow(seat->until_sample, size, &rest)))
         return false;
     seat->until_sample = rest;
-    cell_add(&cell->values[HEAP_ALLOCATIONS], 1);
-    cell_add(&cell->values[HEAP_BYTES], size);
+    quick_tally(cell, size);
     return true;
 }
 

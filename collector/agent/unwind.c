@@ -46,22 +46,20 @@ INLINE bool step_out(struct caller *frame, struct stride *stride, struct stack_w
 }
 
 INLINE uintptr_t word_at(const uintptr_t *place) {
-    uintptr_t word;
-    __builtin_memcpy(&word, place, sizeof word);
-    return word;
+    typedef uintptr_t __attribute__((may_alias, aligned(1))) any_word;
+    return *(const any_word *)place;
 }
 
-/* The innermost level of the last stack, at or above `sp`, from which a walk would go as it did. */
-INLINE const struct level *innermost_unchanged(const struct walker *walker, uintptr_t sp) {
-    const struct level *level = &walker->levels[walker->depth];
-    while (level > walker->levels && level->sp < sp) level--;
-    const struct stack_word *word = walker->words, *end = word + level->word_count;
-    for (; end - word >= 4; word += 4)
-        if ((word_at(word[0].place) ^ word[0].value) | (word_at(word[1].place) ^ word[1].value) |
-            (word_at(word[2].place) ^ word[2].value) | (word_at(word[3].place) ^ word[3].value))
-            break;
-    while (word < end && word_at(word->place) == word->value) word++;
-    while (level->word_count > word - walker->words) level--;
+/* From `level` outwards, as far as a walk would go as it did. Returns `level` if that is all the
+ * way, or else the level outside the change. Nothing beyond a change is read: it may have been
+ * another fiber's stack, and be gone. */
+INLINE struct level *beyond_change(const struct walker *walker, struct level *level) {
+    const struct stack_word *word = walker->words + level->word_count;
+#pragma GCC unroll 4
+    for (; word != walker->words; word--)
+        if (word_at(word[-1].place) != word[-1].value) break;
+    if (word == walker->words) return level;
+    while (level->word_count >= word - walker->words) level--;
     return level;
 }
 
@@ -118,17 +116,13 @@ INLINE struct rule *rule_for(struct writer *writer, struct rule *rule, uintptr_t
     return rule;
 }
 
-/* A word of the last stack may by now lie between two variables. */
-__attribute__((no_sanitize_address)) struct level *unwind(struct writer *writer,
-                                                          const struct caller *caller) {
+struct level *unwind(struct writer *writer, const struct caller *caller) {
     struct walker *walker = &writer->walker;
     struct level *const none = walker->levels;
     struct caller frame = *caller;
     struct stack_window window = window_from(&walker->stack, frame.sp);
     bool is_own = !window.is_foreign;
-    struct level *known = likely(is_own && walker->is_reusable)
-                              ? (struct level *)innermost_unchanged(walker, frame.sp)
-                              : none;
+    struct level *known = likely(is_own && walker->is_reusable) ? none + walker->depth : none;
     const struct module *checked = NULL;
     /* A stack that was cut short, or ended for a passing reason, is no guide to the next. */
     bool is_whole = false, has_stepped = true;
@@ -138,10 +132,11 @@ __attribute__((no_sanitize_address)) struct level *unwind(struct writer *writer,
         while (known > none && known->sp < frame.sp) known--;
         if (known->sp == frame.sp && known->rule->return_address == return_address &&
             (!known->needs_fp || known->fp == frame.fp)) {
-            if ((is_whole = count + (known - none) <= MAX_STACK_DEPTH &&
-                            modules_still_apply(walker, known)))
-                break;
-            known = none;
+            struct level *met = known;
+            bool may_hold =
+                count + (met - none) <= MAX_STACK_DEPTH && modules_still_apply(walker, met);
+            known = may_hold ? beyond_change(walker, met) : none;
+            if ((is_whole = known == met)) break;
         }
         struct stride *stride = &walker->strides[count];
         struct rule *rule =

@@ -1,8 +1,8 @@
 /* Walks the calling thread's stack by cached rules, with no need for frame pointers.
  *
- * A walk is a function of its first frame's registers and the stack words that it reads. So the
- * outer part of the thread's last stack still holds if those words do, and loads that wait for
- * nothing can show that. Only the frames inside that part are walked. */
+ * A walk is a function of its first frame's registers and the stack words that it reads. So once it
+ * meets a frame of the thread's last stack, the rest of that stack still holds if those words do,
+ * and loads that wait for nothing can show that. */
 #pragma once
 
 #include "rules.h"

@@ -3,11 +3,20 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/random.h>
 #include <unistd.h>
 
 #include "allowance.h"
 
 enum { FIRST_CAPACITY = 8, ROOMY_CAPACITY = 4096, SPARSE_SHARE = 8, HUGE_PAGE = 2 << 20 };
+
+uint64_t address_seed;
+
+__attribute__((constructor)) static void choose_seed(void) {
+    /* Early in a boot there may be no randomness yet; this address has some. */
+    if (getrandom(&address_seed, sizeof address_seed, GRND_NONBLOCK) < 0)
+        address_seed = (uintptr_t)&address_seed;
+}
 
 static size_t bytes_of(uint32_t capacity) { return capacity * sizeof(struct block); }
 

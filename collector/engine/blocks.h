@@ -44,8 +44,11 @@ bool shard_make_room(struct blocks *blocks, struct shard *shard);
 /* Halves one shard, in turn, if it is large and nearly empty. */
 void blocks_trim(struct blocks *blocks);
 
+/* Secret, or a segment's writer could put all its blocks in one run and stall the drain. */
+extern uint64_t address_seed __attribute__((visibility("hidden")));
+
 static inline uint64_t address_hash(uint64_t address) {
-    address *= 0x9e3779b97f4a7c15ULL;
+    address = (address ^ address_seed) * 0x9e3779b97f4a7c15ULL;
     return (address ^ address >> 32) * 0xd6e8feb86659fd93ULL;
 }
 

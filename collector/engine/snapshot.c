@@ -116,11 +116,8 @@ bool snapshot_restore(const struct snapshot *snapshot, struct merge *merge) {
 
 static void restore_each(struct array blocks, struct merge *merge,
                          void (*restore)(struct ledger *, const struct block *)) {
-    /* In their saved order, that of their hashes, all would crowd one end of a growing table. */
-    const size_t prime_stride = 2654435761;
     size_t count = merge->segment ? COUNT(blocks, struct block) : 0;
-    for (size_t i = 0; i < count; i++)
-        restore(merge->ledger, &ITEM(blocks, struct block, i * prime_stride % count));
+    for (size_t i = 0; i < count; i++) restore(merge->ledger, &ITEM(blocks, struct block, i));
 }
 
 void snapshot_restore_blocks(struct array blocks, struct merge *merge) {

@@ -157,6 +157,20 @@ static void from_signals(NO_ARGUMENTS) {
     printf("%d\n", handled);
 }
 
+/* The handler draws on the countdown that the interrupted malloc is about to lower. */
+static void signals_in_malloc(NO_ARGUMENTS) {
+    signal(SIGALRM, [](int) {
+        allocated(pool, 0x100, 60000);
+        freed(pool, 0x100);
+        handled = handled + 1;
+    });
+    itimerval every = {{0, 50}, {0, 50}}, never = {};
+    setitimer(ITIMER_REAL, &every, nullptr);
+    while (handled < 10000) free(used(malloc(1000)));
+    setitimer(ITIMER_REAL, &never, nullptr);
+    used(malloc(64 << 20));
+}
+
 static volatile sig_atomic_t in_child;
 
 /* Each child returns from the handler into whatever call the signal interrupted. */
@@ -236,4 +250,5 @@ static void many_names(NO_ARGUMENTS) {
 
 SCENARIOS(SCENARIO(reallocations), SCENARIO(anomalies), SCENARIO(pool_in_slab),
           SCENARIO(annotated_malloc), SCENARIO(tiny_pool), SCENARIO(from_signals), SCENARIO(burst),
-          SCENARIO(fork_in_handler), SCENARIO(taken_over), SCENARIO(names), SCENARIO(many_names))
+          SCENARIO(signals_in_malloc), SCENARIO(fork_in_handler), SCENARIO(taken_over),
+          SCENARIO(names), SCENARIO(many_names))

@@ -187,18 +187,45 @@ KEEP static void fiber_main(void) {
     used(NULL);
 }
 
-/* The fiber's stack lies between two pages that cannot be read. */
-static void *run_fiber(void *unused) {
-    enum { PAGE = 4096, SIZE = 8 * PAGE };
-    char *memory = mmap(NULL, SIZE + 2 * PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    CHECK(mprotect(memory + PAGE, SIZE, PROT_READ | PROT_WRITE) == 0);
+enum { FIBER_STACK = 64 << 10 };
+
+static void run_fiber_on(char *stack) {
     ucontext_t here, there;
     getcontext(&there);
-    there.uc_stack = (stack_t){.ss_sp = memory + PAGE, .ss_size = SIZE};
+    there.uc_stack = (stack_t){.ss_sp = stack, .ss_size = FIBER_STACK};
     there.uc_link = &here;
     makecontext(&there, fiber_main, 0);
     swapcontext(&here, &there);
+}
+
+/* The fiber's stack lies between pages that cannot be read. */
+static void *run_fiber(void *unused) {
+    char *memory = mmap(NULL, 3 * FIBER_STACK, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    CHECK(mprotect(memory + FIBER_STACK, FIBER_STACK, PROT_READ | PROT_WRITE) == 0);
+    run_fiber_on(memory + FIBER_STACK);
     return unused;
+}
+
+static void *outlive_a_fiber(void *stacks) {
+    char *lower = stacks, *upper = lower + FIBER_STACK;
+    run_fiber_on(lower);
+    run_fiber_on(upper);
+    CHECK(mprotect(upper, FIBER_STACK, PROT_NONE) == 0);
+    run_fiber_on(lower);
+    return NULL;
+}
+
+/* No guard page parts the fibers' stacks from their thread's. */
+static void vanishing_fiber(NO_ARGUMENTS) {
+    enum { THREAD_STACK = 1 << 20 };
+    char *memory = mmap(NULL, 2 * FIBER_STACK + THREAD_STACK, PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstack(&attributes, memory + 2 * FIBER_STACK, THREAD_STACK);
+    pthread_t thread;
+    CHECK(pthread_create(&thread, &attributes, outlive_a_fiber, memory) == 0);
+    pthread_join(thread, NULL);
 }
 
 static void fibers(NO_ARGUMENTS) {
@@ -272,6 +299,6 @@ static void loader_storm(char **paths) {
 SCENARIOS(SCENARIO(every_function), SCENARIO(whole_pages), SCENARIO(leak_once),
           SCENARIO(leak_and_wait), SCENARIO(leak_and_die), SCENARIO(workers),
           SCENARIO(short_threads), SCENARIO(exit_while_busy), SCENARIO(awkward_frames),
-          SCENARIO(deep), SCENARIO(crowd), SCENARIO(fibers), SCENARIO(wrong_table),
-          SCENARIO(plugins_in_turn), SCENARIO(open_and_close), SCENARIO(loader_storm),
-          SCENARIO(deep_bind), SCENARIO(free_behind_the_shim))
+          SCENARIO(deep), SCENARIO(crowd), SCENARIO(fibers), SCENARIO(vanishing_fiber),
+          SCENARIO(wrong_table), SCENARIO(plugins_in_turn), SCENARIO(open_and_close),
+          SCENARIO(loader_storm), SCENARIO(deep_bind), SCENARIO(free_behind_the_shim))
