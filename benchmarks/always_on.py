@@ -31,6 +31,12 @@ def pair(
     return row(subject, added, "ns", most, f"bare: {bare:.1f} ns")
 
 
+def least_pair(program: str, scratch: Path) -> bool:
+    shim = compiled("least_shim", scratch, "-shared", "-fPIC", "-fno-plt", "-fno-builtin")
+    added = float(timed([program, "0"], {"LD_PRELOAD": shim}).output.split()[1])
+    return row("Added by a shim that only forwards and tallies", added, "ns")
+
+
 def start(program: str, sampled: Environment, condition: str) -> bool:
     def milliseconds(environment: Environment) -> float:
         time.sleep(PAUSE_SECONDS)
@@ -89,7 +95,11 @@ def main(scratch: Path) -> list[bool]:
     sampled = os.environ | harness.variables("--malloc")
     pairs, short = compiled("pairs", scratch), compiled("start", scratch)
     shortest = statistics.median(timed([COMMAND, "run", "--", "true"]).seconds for _ in range(21))
-    verdicts = [row("`run -- true`", shortest, "s", 0.3), start(short, sampled, "with no daemon")]
+    verdicts = [
+        row("`run -- true`", shortest, "s", 0.3),
+        start(short, sampled, "with no daemon"),
+        least_pair(pairs, scratch),
+    ]
     with harness.daemon(scratch) as daemon:
         verdicts += [
             pair(pairs, sampled, daemon, *case) for case in ((0, 5), (1024, None), (10240, None))

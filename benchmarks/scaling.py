@@ -2,6 +2,7 @@
 
 import statistics
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import harness
@@ -12,12 +13,23 @@ from collector.sources import capture
 ROUNDS, MOST_RATIO = 3, 12
 
 
-def observed(command: list[str], count: int, scratch: Path) -> Timing:
-    timing = timed([COMMAND, "run", "-o", f"{scratch}/capture", "--", *command, str(count)])
-    processes = capture.load(f"{scratch}/capture").processes
+def fault_in(path: str, count: int) -> str | None:
+    processes = capture.load(path).processes
     live = sum(heap.figures.live_blocks for process in processes for heap in process.heaps)
-    if live < count or not all(process.complete and not process.overflows for process in processes):
-        sys.exit(f"{' '.join(command)}: {live} of {count} blocks were seen, or a limit was met")
+    if live < count or not all(process.complete for process in processes):
+        return f"{live} of {count} blocks were seen, or events were lost"
+    # A lane that may not grow only makes its thread wait sooner.
+    limits = {limit for process in processes for limit in process.overflows} - {"shared_memory"}
+    return f"it met the limits {sorted(limits)}" if limits else None
+
+
+def observed(command: list[str], count: int, scratch: Path) -> Timing:
+    path = f"{scratch}/capture"
+    timing = timed([COMMAND, "run", "-o", path, "--", *command, str(count)])
+    # In another process, since the next command's peak starts from this one's size.
+    with ProcessPoolExecutor(1) as reader:
+        if fault := reader.submit(fault_in, path, count).result():
+            sys.exit(f"{' '.join(command)}: {fault}")
     return timing
 
 

@@ -230,7 +230,7 @@ def test_rules_are_read_as_editors_save_them_and_each_is_reported(check, gated, 
     [
         (["--suppress=rules"], b"leak:a\nrace:b\n", "rules:2: 'race:b'"),
         (["--suppress=rules"], b"leak:\n", "rules:1"),
-        (["--suppress=rules"], "leak:a".encode("utf-16"), "UTF-16"),
+        (["--suppress=rules"], "leak:a".encode("utf-16"), "save it as UTF-8"),
         (["--suppress=/dev/zero"], b"", "1 MiB"),
         (["--suppress=absent"], b"", "No such file"),
         (["--suppress=rules", "--json=./rules"], b"", "overwritten"),

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from collector.analysis.stacks import Stacks
-from collector.errors import UserError, reason
+from collector.errors import UserError
 from collector.model import Process
+from collector.settings.typed_file import read_typed_file
 
-LARGEST_FILE = 1 << 20
 # A # inside a word is part of a name, as in {lambda()#1}.
 _COMMENT = re.compile(r"(?:^|\s)#.*")
 
@@ -38,22 +38,11 @@ def matches(pattern: str, text: str) -> bool:
     return text.endswith(others[-1], at)
 
 
-def _text_of(path: str) -> str:
-    try:
-        with Path(path).open("rb") as file:
-            data = file.read(LARGEST_FILE + 1)
-    except OSError as error:
-        raise UserError(f"cannot read {path}: {reason(error)}") from error
-    if len(data) > LARGEST_FILE:
-        raise UserError(f"{path} is larger than the limit for suppressions, 1 MiB")
-    if b"\0" in data:
-        raise UserError(f"{path} is not UTF-8 text; if it is UTF-16, save it as UTF-8")
-    return data.decode("utf-8-sig", "backslashreplace")
-
-
 def read(path: str) -> list[Suppression]:
+    # LeakSanitizer takes any bytes, so its files may have comments in other encodings.
+    text = read_typed_file(Path(path), "suppressions", errors="backslashreplace")
     rules = []
-    for number, line in enumerate(re.split(r"\r\n?|\n", _text_of(path)), 1):
+    for number, line in enumerate(text.split("\n"), 1):
         if not (line := _COMMENT.sub("", line).strip()):
             continue
         kind, _, pattern = (part.strip() for part in line.partition(":"))

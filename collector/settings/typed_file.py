@@ -1,4 +1,4 @@
-"""Reads the small text files that an operator writes."""
+"""Reads the small text files that users write."""
 
 import re
 from pathlib import Path
@@ -9,18 +9,19 @@ _MOST_CHARACTERS = 1 << 20
 _LONGEST_TOKEN = 4096
 
 
-def read_typed_file(path: Path, purpose: str) -> str:
+def read_typed_file(path: Path, purpose: str, errors: str = "strict") -> str:
+    """Every kind of line end comes back as a line feed."""
     try:
-        with path.open(encoding="utf-8-sig") as file:
+        with path.open(encoding="utf-8-sig", errors=errors) as file:
             text = file.read(_MOST_CHARACTERS + 1)
     except OSError as error:
         raise UserError(f"cannot read {purpose} from {path}: {reason(error)}", 2) from error
     except UnicodeError:
         text = "\0"
-    if "\0" in text:
-        raise UserError(f"cannot read {purpose} from {path}: save it as UTF-8 text", 2)
     if len(text) > _MOST_CHARACTERS:
         raise UserError(f"cannot read {purpose} from {path}: it is larger than 1 MiB", 2)
+    if "\0" in text:
+        raise UserError(f"cannot read {purpose} from {path}: save it as UTF-8 text", 2)
     return text
 
 

@@ -10,7 +10,7 @@ _NOBODY = 65534
 _CAPABILITY_VERSION_3 = 0x20080522
 _PR_SET_DUMPABLE, _PR_SET_NO_NEW_PRIVS = 4, 38
 # Names can wait; the drain, and so the target, cannot.
-_NICENESS = 5
+_NICENESS = 10
 
 _libc = ctypes.CDLL(None, use_errno=True)
 

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from collector.sources import capture
 from support import REPOSITORY
 from support.product import span_counts
 from support.reference import logged_spans
@@ -29,9 +30,12 @@ def test_operators_are_counted_as_the_reference_collector_logs_them(build, produ
 
 @pytest.mark.parametrize("sample_bytes", ["0", "512K"])
 def test_the_kept_outputs_are_charged_to_their_operator(product, sample_bytes):
-    processes = product.run(*MODEL, flags=["--sample-bytes", sample_bytes]).processes
-    sites = [site for p in processes for site in p["sites"] if site["task"] == "aten::sigmoid"]
-    assert sum(site["allocated_bytes"] for site in sites) == pytest.approx(
+    done = product("run", "-o", "capture", "--sample-bytes", sample_bytes, "--", *MODEL)
+    assert done.returncode == 0, done.stderr
+    # Not as JSON, which spells out half a million deep stacks.
+    processes = capture.load(str(product.folder / "capture")).processes
+    held = [site.figures for p in processes for site in p.sites if site.task == "aten::sigmoid"]
+    assert sum(figures.allocated_bytes for figures in held) == pytest.approx(
         STEPS * OUTPUT_BYTES, rel=0.1
     )
-    assert sum(site["peak_bytes"] for site in sites) >= 0.9 * (STEPS - 1) * OUTPUT_BYTES
+    assert sum(figures.peak_bytes for figures in held) >= 0.9 * (STEPS - 1) * OUTPUT_BYTES
