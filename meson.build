@@ -59,6 +59,7 @@ shared_module(
   'collector/agent/itt_spans.c',
   'collector/agent/itt_spellings.c',
   'collector/agent/itt_sync.c',
+  'collector/agent/known_stacks.c',
   'collector/agent/lane.c',
   'collector/agent/loader.c',
   'collector/agent/modules.c',

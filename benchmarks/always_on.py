@@ -32,7 +32,7 @@ def pair(
 
 
 def least_pair(program: str, scratch: Path) -> bool:
-    shim = compiled("least_shim", scratch, "-shared", "-fPIC", "-fno-plt", "-fno-builtin")
+    shim = harness.least_shim(scratch)
     added = float(timed([program, "0"], {"LD_PRELOAD": shim}).output.split()[1])
     return row("Added by a shim that only forwards and tallies", added, "ns")
 

@@ -46,6 +46,11 @@ def compiled(name: str, scratch: Path, *flags: str, compiler: str = "gcc") -> st
     return program
 
 
+def least_shim(scratch: Path) -> str:
+    """The floor under sampled mode's cost."""
+    return compiled("least_shim", scratch, "-shared", "-fPIC", "-fno-plt", "-fno-builtin")
+
+
 def variables(*flags: str) -> Environment:
     lines = subprocess.check_output([COMMAND, "env", *flags], text=True).splitlines()
     return dict(line.split("=", 1) for line in lines)

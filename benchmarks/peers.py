@@ -19,7 +19,8 @@ from harness import COMMAND, Daemon, compiled, row, timed
 
 from collector.sources import capture
 
-CHURN_PAIRS = 8_000_000
+CHURN_PAIRS = 4_000_000
+SAMPLED_PAIRS = 24
 # heaptrack counts its own C++ runtime's start-up, and Python's counts vary a little by run.
 COUNT_TOLERANCE = 0.001
 EXACT, SAMPLED = "itt-collector, exact", "itt-collector, sampled"
@@ -36,44 +37,33 @@ class Workload(NamedTuple):
     own_peers: Sequence[tuple[str, list[str]]] = ()
 
 
-def workloads(scratch: Path) -> list[Workload]:
+def workloads(scratch: Path, repeats: int) -> list[Workload]:
     churn = compiled("churn", scratch)
     # Without instrumentation of loads and stores, which we do not count here either.
     flags = (
-        "-fmemory-profile",
-        "-mllvm",
-        "-memprof-instrument-reads=0",
-        "-mllvm",
-        "-memprof-instrument-writes=0",
+        "-fmemory-profile -mllvm -memprof-instrument-reads=0 -mllvm -memprof-instrument-writes=0"
     )
-    memprof = [
-        "env",
-        f"MEMPROF_OPTIONS=log_path={scratch}/memprof",
-        compiled("churn", scratch, *flags, "-w", compiler="clang-19"),
-    ]
+    profiled = compiled("churn", scratch, *flags.split(), "-w", compiler="clang-19")
+    memprof = [f"MEMPROF_OPTIONS=log_path={scratch}/memprof", profiled]
     memray = [
         sys.executable,
-        "-m",
-        "memray",
-        "run",
-        "-qf",
-        "--native",
-        "-o",
+        *["-m", "memray", "run", "-qf", "--native", "-o"],
         f"{scratch}/memray",
-        "load.py",
     ]
-    one, two = ["1", str(CHURN_PAIRS)], ["2", str(CHURN_PAIRS // 2)]
+    one, two = ([str(threads), str(repeats * CHURN_PAIRS // threads)] for threads in (1, 2))
+    queries = [".read load.sql", "DROP TABLE t"] * repeats
+    script = ["-c", f"for _ in range({repeats}): exec(open('load.py').read(), {{}})"]
     return [
         Workload("churn", [churn, *one], 1 / 4, own_peers=[("LLVM's MemProf", [*memprof, *one])]),
         Workload("churn, two threads", [churn, *two], 1 / 4),
-        Workload("sqlite", ["sqlite3", ":memory:", ".read load.sql"], 1 / 3, 2),
+        Workload("sqlite", ["sqlite3", ":memory:", *queries], 1 / 3, 2),
         Workload(
             "python",
-            [sys.executable, "load.py"],
+            [sys.executable, *script],
             1 / 3,
             2,
             ["PYTHONMALLOC=malloc"],
-            [("memray --native", memray)],
+            [("memray --native", [*memray, *script])],
         ),
     ]
 
@@ -126,11 +116,11 @@ def instructions(command: list[str]) -> int:
 
 
 def measure(
-    workload: Workload, scratch: Path, daemon: Daemon, options: argparse.Namespace
-) -> tuple[dict[str, float], list[bool]]:
+    workload: Workload, scratch: Path, daemon: Daemon, rounds: int
+) -> tuple[dict[str, float], bool]:
     """Also gives each profiler's time as a multiple of the program's own."""
     commands, times = contenders(workload, scratch), defaultdict(list)
-    for _ in range(options.rounds):
+    for _ in range(rounds):
         outputs = {}
         for name, command in commands.items():
             seconds, _, outputs[name] = timed(command)
@@ -152,37 +142,52 @@ def measure(
             f"{medians[name]:.2f} s ({min(times[name]):.2f} to {max(times[name]):.2f})",
         )
     share = (medians[EXACT] - bare) / (medians["heaptrack"] - bare)
-    verdicts = [
-        row(
-            "  Exact mode adds, as a share of heaptrack's", share, "", round(workload.most_share, 3)
-        )
+    most = round(workload.most_share, 3)
+    return multiples, row("  Exact mode adds, as a share of heaptrack's", share, "", most)
+
+
+def measure_sampled(workload: Workload, scratch: Path, most: float) -> list[bool]:
+    """A few percent show only in many short pairs, which take turns to go first."""
+    commands, percents = contenders(workload, scratch), []
+    for turn in range(SAMPLED_PAIRS):
+        order = (SAMPLED, "bare") if turn % 2 else ("bare", SAMPLED)
+        seconds = {name: timed(commands[name]).seconds for name in order}
+        percents.append(100 * (seconds[SAMPLED] / seconds["bare"] - 1))
+    low, median, high = statistics.quantiles(percents)
+    shim = harness.least_shim(scratch)
+    least = ["env", f"LD_PRELOAD={shim}", *commands["bare"][1:]]
+    bare = instructions(commands["bare"])
+    ours, floor = (100 * (instructions(c) / bare - 1) for c in (commands[SAMPLED], least))
+    subject = f"Sampled mode adds to {workload.name}"
+    return [
+        row(f"{subject}, in time", median, "%", most, f"quartiles: {low:.1f} to {high:.1f}"),
+        row(f"{subject}, in instructions", ours, "%", most, f"the least shim: {floor:.2f}"),
     ]
-    if most := workload.most_sampled_percent:
-        pairs = [
-            [timed(commands[name]).seconds for name in (SAMPLED, "bare")]
-            for _ in range(3 * options.rounds)
-        ]
-        added = 100 * (statistics.median(ours / theirs for ours, theirs in pairs) - 1)
-        verdicts.append(row("  Sampled mode adds, in time", added, "%", most))
-        added = 100 * (instructions(commands[SAMPLED]) / instructions(commands["bare"]) - 1)
-        verdicts.append(row("  Sampled mode adds, in instructions", added, "%", most))
-    return multiples, verdicts
 
 
 def main(scratch: Path) -> list[bool]:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=4, help="of each workload, in one process")
     parser.add_argument("--chart", type=Path, help="draw the results in this SVG file")
     parser.add_argument("names", nargs="*", help="workloads to run (default: all)")
     options = parser.parse_args()
-    chosen = [w for w in workloads(scratch) if not options.names or w.name in options.names]
+
+    def chosen(repeats: int) -> list[Workload]:
+        return [w for w in workloads(scratch, repeats) if w.name in (options.names or [w.name])]
+
+    multiples, verdicts = {}, []
     with harness.daemon(scratch) as daemon:
-        results = {
-            workload.name: measure(workload, scratch, daemon, options) for workload in chosen
-        }
+        for workload in chosen(options.repeats):
+            multiples[workload.name], met = measure(workload, scratch, daemon, options.rounds)
+            verdicts.append(met)
+        print()
+        for workload in chosen(1):
+            if most := workload.most_sampled_percent:
+                verdicts += measure_sampled(workload, scratch, most)
     if options.chart:
-        options.chart.write_text(chart.bars({name: found[0] for name, found in results.items()}))
-    return [verdict for _, verdicts in results.values() for verdict in verdicts]
+        options.chart.write_text(chart.bars(multiples))
+    return verdicts
 
 
 if __name__ == "__main__":

@@ -110,6 +110,17 @@ def test_stacks_equal_those_of_glibcs_unwinder(build, product, flags):
         assert offsets[1:] == expected
 
 
+@pytest.mark.parametrize("flags", [(), ("-fno-omit-frame-pointer",)])
+@pytest.mark.parametrize("turns", [5, 11], ids=["few", "more than a thread remembers"])
+def test_stacks_that_start_alike_are_told_apart(build, product, turns, flags):
+    sites = product.run(build("look_alike_stacks.c", *flags), str(turns)).process["sites"]
+    assert sum(site["allocations"] for site in sites) == 40_000
+    for site in sites:
+        bits = [{"left": "0", "right": "1"}.get(name, "") for name in functions(site)]
+        size = int("1" + "".join(bits), 2)
+        assert pick(site["memprof"], "MinSize", "MaxSize") == (size, size)
+
+
 def test_a_deep_stack_keeps_its_inner_frames_and_says_so(mallocs, product):
     site = one(product.run(mallocs, "deep").process["sites"], allocated_bytes=6000)
     assert functions(site) == ["recurse"] * 128
@@ -160,6 +171,15 @@ def test_threads_that_load_unload_and_iterate_do_not_hang(mallocs, product, twin
     process = product.run(mallocs, "loader_storm", *twin_plugins, timeout=60).process
     assert (leaked_under(process, "alpha"), leaked_under(process, "omega")) == (5000, 5000)
     assert not any(process["anomalies"].values())
+
+
+def test_a_busy_thread_tells_plugins_with_the_same_code_apart(build, mallocs, product):
+    alpha, omega = (
+        build("plugin.c", *PLUGIN, f"-DNAME={name}", "-DFRAME=16", name=name)
+        for name in ("alpha", "omega")
+    )
+    process = product.run(mallocs, "plugins_when_busy", alpha, omega, alpha).process
+    assert (leaked_under(process, "alpha"), leaked_under(process, "omega")) == (9001 + 9003, 9002)
 
 
 @pytest.mark.parametrize("sample_bytes", [0, 1000])

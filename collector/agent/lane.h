@@ -24,10 +24,18 @@ bool lane_create(struct lane *lane, struct segment *segment);
 bool lane_make_room(struct lane *lane);
 void count_loss(struct loss_cell *loss);
 
+INLINE void prefetch_for_writing(const void *address) {
+#ifdef __x86_64__ /* where compilers settle for a shared copy, unless told the processor */
+    __asm__("prefetchw %a0" : : "p"(address));
+#else
+    __builtin_prefetch(address, 1);
+#endif
+}
+
 INLINE void lane_write(struct lane *lane, struct event event) {
     struct event *slot = &lane->ring[lane->head & lane->mask];
     /* The daemon's core has the lines ahead. */
-    __builtin_prefetch(&lane->ring[(lane->head + 8) & lane->mask], 1);
+    prefetch_for_writing(&lane->ring[(lane->head + 8) & lane->mask]);
     /* Field by field: a wide copy of a structure just built stalls on its narrow stores. */
     slot->address = event.address;
     slot->value = event.value;

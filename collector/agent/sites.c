@@ -2,7 +2,7 @@
 
 #include "modules.h"
 
-enum { SHORT_STACK = 8 };
+enum { SHORT_STACK = 8, WALKS_OF_A_BUSY_THREAD = 256 };
 
 uint32_t location_of(struct session *session, struct rule *rule) {
     uint32_t id;
@@ -57,7 +57,7 @@ static bool has_room(struct session *session, enum table_id id, uint32_t parts) 
 }
 
 static uint32_t shortened_site(struct writer *writer, uint32_t heap, uint32_t depth, bool may_add) {
-    uint64_t key = hash_word(hash_word(0, SHORT_STACK), (uint64_t)writer->task << 32 | heap);
+    uint64_t key = hash_word(hash_word(0, SHORT_STACK), site_scope(writer, heap));
     const struct level *level = &writer->walker.levels[writer->walker.depth];
     for (uint32_t i = 0; i < depth; i++) key = hash_word(key, (level - i)->rule->identity);
     uint32_t id = (uint32_t)index_find(&writer->session->sites, key);
@@ -66,7 +66,7 @@ static uint32_t shortened_site(struct writer *writer, uint32_t heap, uint32_t de
 
 /* An interpreter's start-up alone can fill the tables. Their last part is kept for short stacks,
  * and the last of that for none, so that what comes later still has a place and a task. */
-uint32_t site_add(struct writer *writer, uint32_t heap, uint64_t key) {
+static uint32_t site_add(struct writer *writer, uint32_t heap, uint64_t key) {
     struct session *session = writer->session;
     uint32_t id = 0, depth = writer->walker.depth;
     if (has_room(session, TABLE_SITES, 8) && has_room(session, TABLE_FRAMES, 8)) {
@@ -79,4 +79,22 @@ uint32_t site_add(struct writer *writer, uint32_t heap, uint64_t key) {
         id = shortened_site(writer, heap, depth < SHORT_STACK ? depth : SHORT_STACK, may_add);
     }
     return id || !writer->task ? id : shortened_site(writer, heap, 0, true);
+}
+
+uint32_t site_by_walking(struct writer *writer, uint32_t heap, const struct caller *caller,
+                         uint64_t key) {
+    struct level *stack = unwind(writer, caller);
+    uint64_t scope = site_scope(writer, heap);
+    if (!stack->site || stack->site_scope != scope) {
+        uint64_t site_key = hash_word(stack->hash, scope);
+        stack->site_scope = scope;
+        stack->site = (uint32_t)index_find(&writer->session->sites, site_key)
+                          ?: site_add(writer, heap, site_key);
+    }
+    if (writer->known_stacks) {
+        if (stack->site) known_stacks_add(writer->known_stacks, key, &writer->walker, stack->site);
+    } else if (!settings.sample_bytes && ++writer->walks == WALKS_OF_A_BUSY_THREAD) {
+        writer->known_stacks = known_stacks_create(&writer->session->arena);
+    }
+    return stack->site;
 }

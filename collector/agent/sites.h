@@ -2,20 +2,24 @@
  * carries of them. */
 #pragma once
 
+#include "known_stacks.h"
 #include "writer.h"
 
 /* 0 once the table is full. */
 uint32_t location_of(struct session *session, struct rule *rule);
 
-uint32_t site_add(struct writer *writer, uint32_t heap, uint64_t key);
+/* Also makes the stack known, under `key`. */
+uint32_t site_by_walking(struct writer *writer, uint32_t heap, const struct caller *caller,
+                         uint64_t key);
+
+INLINE uint64_t site_scope(const struct writer *writer, uint32_t heap) {
+    return (uint64_t)writer->task << 32 | heap;
+}
 
 /* 0, the heap's `other` site, once the tables are full. */
 INLINE uint32_t site_of(struct writer *writer, uint32_t heap, const struct caller *caller) {
-    struct level *stack = unwind(writer, caller);
-    uint64_t scope = (uint64_t)writer->task << 32 | heap;
-    if (stack->site && stack->site_scope == scope) return stack->site;
-    uint64_t key = hash_word(stack->hash, scope);
-    stack->site_scope = scope;
-    stack->site = (uint32_t)index_find(&writer->session->sites, key);
-    return likely(stack->site) ? stack->site : site_add(writer, heap, key);
+    uint64_t key = 0;
+    struct known_stacks *known = writer->known_stacks;
+    uint32_t site = known ? known_stacks_find(known, caller, site_scope(writer, heap), &key) : 0;
+    return likely(site) ? site : site_by_walking(writer, heap, caller, key);
 }

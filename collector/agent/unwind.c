@@ -45,11 +45,6 @@ INLINE bool step_out(struct caller *frame, struct stride *stride, struct stack_w
     return window_read(window, (uintptr_t)stride->return_place, &frame->return_address);
 }
 
-INLINE uintptr_t word_at(const uintptr_t *place) {
-    typedef uintptr_t __attribute__((may_alias, aligned(1))) any_word;
-    return *(const any_word *)place;
-}
-
 /* From `level` outwards, as far as a walk would go as it did. Returns `level` if that is all the
  * way, or else the level outside the change. Nothing beyond a change is read: it may have been
  * another fiber's stack, and be gone. */

@@ -37,6 +37,11 @@ struct stack_word {
     uintptr_t value;
 };
 
+INLINE uintptr_t word_at(const uintptr_t *place) {
+    typedef uintptr_t __attribute__((may_alias, aligned(1))) any_word;
+    return *(const any_word *)place;
+}
+
 /* A frame that has just been walked, and where the step out of it read. */
 struct stride {
     struct rule *rule;

@@ -1,6 +1,7 @@
 #include "writer.h"
 
 #include "heap.h"
+#include "known_stacks.h"
 #include "nesting.h"
 #include "poisson.h"
 
@@ -77,6 +78,7 @@ static struct writer *claim(struct session *session) {
     writer->thread_cell = NULL;
     writer->seat->serial = 0; /* what a mark taken before the claim says */
     walker_reset(&writer->walker);
+    if (writer->known_stacks) known_stacks_clear(writer->known_stacks);
     heap_forget_calls(writer);
     nesting_abandon_all(writer);
     writer->is_in_trace = false;

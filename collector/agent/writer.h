@@ -22,6 +22,8 @@ struct writer {
     struct session *session;
     struct seat *seat;
     uint64_t random;
+    struct known_stacks *known_stacks;
+    uint32_t walks; /* before it had those */
     struct lane lane;
     struct thread_heap *heaps[MAX_HEAPS];
     struct cell_record **counter_cells[MAX_COUNTERS / COUNTERS_PER_PAGE];

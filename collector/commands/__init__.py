@@ -40,4 +40,6 @@ def main() -> int:
         # As under `| head`. Python would complain when it flushes again at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
+    finally:
+        gc.freeze()  # the interpreter's last collections would take a fifth of a short run
     return status

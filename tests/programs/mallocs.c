@@ -206,8 +206,14 @@ static void *run_fiber(void *unused) {
     return unused;
 }
 
+/* A busy thread remembers its stacks. */
+static void become_busy(void) {
+    for (int i = 0; i < 300; i++) free(used(malloc(1)));
+}
+
 static void *outlive_a_fiber(void *stacks) {
     char *lower = stacks, *upper = lower + FIBER_STACK;
+    become_busy();
     run_fiber_on(lower);
     run_fiber_on(upper);
     CHECK(mprotect(upper, FIBER_STACK, PROT_NONE) == 0);
@@ -261,6 +267,11 @@ static void plugins_in_turn(char **paths) {
     for (size_t size = 9001; *paths; paths++) dlclose(call_plugin(*paths, size++));
 }
 
+static void plugins_when_busy(char **paths) {
+    become_busy();
+    plugins_in_turn(paths);
+}
+
 static void open_and_close(char **paths) {
     void *library = dlopen(paths[0], RTLD_NOW);
     checkpoint("opened");
@@ -300,5 +311,6 @@ SCENARIOS(SCENARIO(every_function), SCENARIO(whole_pages), SCENARIO(leak_once),
           SCENARIO(leak_and_wait), SCENARIO(leak_and_die), SCENARIO(workers),
           SCENARIO(short_threads), SCENARIO(exit_while_busy), SCENARIO(awkward_frames),
           SCENARIO(deep), SCENARIO(crowd), SCENARIO(fibers), SCENARIO(vanishing_fiber),
-          SCENARIO(wrong_table), SCENARIO(plugins_in_turn), SCENARIO(open_and_close),
-          SCENARIO(loader_storm), SCENARIO(deep_bind), SCENARIO(free_behind_the_shim))
+          SCENARIO(wrong_table), SCENARIO(plugins_in_turn), SCENARIO(plugins_when_busy),
+          SCENARIO(open_and_close), SCENARIO(loader_storm), SCENARIO(deep_bind),
+          SCENARIO(free_behind_the_shim))
