@@ -31,6 +31,13 @@ def pair(
     return row(subject, added, "ns", most, f"bare: {bare:.1f} ns")
 
 
+def shortest_run() -> bool:
+    commands = [COMMAND, "run", "--", "true"], [sys.executable, "-c", "import asyncio"]
+    rounds = [[timed(command).seconds for command in commands] for _ in range(41)]
+    ours, floor = map(statistics.median, zip(*rounds, strict=True))
+    return row("`run -- true`", ours, "s", 0.3, f"Python with asyncio alone: {floor:.2f} s")
+
+
 def least_pair(program: str, scratch: Path) -> bool:
     shim = harness.least_shim(scratch)
     added = float(timed([program, "0"], {"LD_PRELOAD": shim}).output.split()[1])
@@ -94,9 +101,8 @@ def idle(daemon: Daemon, sampled: Environment) -> list[bool]:
 def main(scratch: Path) -> list[bool]:
     sampled = os.environ | harness.variables("--malloc")
     pairs, short = compiled("pairs", scratch), compiled("start", scratch)
-    shortest = statistics.median(timed([COMMAND, "run", "--", "true"]).seconds for _ in range(21))
     verdicts = [
-        row("`run -- true`", shortest, "s", 0.3),
+        shortest_run(),
         start(short, sampled, "with no daemon"),
         least_pair(pairs, scratch),
     ]

@@ -15,7 +15,7 @@ from harness import compiled, row
 from collector import layout
 from collector.engine import Engine, SiteDetail
 
-LANE_BYTES, EVENTS, TIMED_EVENTS = 192, 1 << 20, 30_000_000
+LANE_BYTES, EVENTS, TIMED_EVENTS = 192, 1 << 20, 100_000_000
 LANES_AT, EVENTS_AT = 4096, 1 << 16
 SIZE = EVENTS_AT + EVENTS * ctypes.sizeof(layout.EventRecord)
 
@@ -24,8 +24,8 @@ def status_bytes(field: str) -> int:
     return 1024 * int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0])
 
 
-def measure(feeder: ctypes.CDLL, lanes: int, live: int) -> tuple[float, float]:
-    """Millions of events a second; and the most bytes a block, once there are a million."""
+def measure(feeder: ctypes.CDLL, lanes: int, live: int) -> tuple[list[float], float]:
+    """Millions of events a second, by batch; and the most bytes a block, from a million on."""
     header = layout.SegmentHeader(
         layout.SEGMENT_MAGIC, layout.SEGMENT_VERSION, layout.STAMP_MONOTONIC_NS
     )
@@ -58,7 +58,13 @@ def measure(feeder: ctypes.CDLL, lanes: int, live: int) -> tuple[float, float]:
     if blocks != live or any(figures.anomalies):
         sys.exit(f"the engine holds {blocks} of {live} blocks, with anomalies {figures.anomalies}")
     engine.reader.close()
-    return statistics.median(rates), most_bytes
+    return rates, most_bytes
+
+
+def rate_row(case: str, rates: list[float], least: float) -> bool:
+    low, *_, high = statistics.quantiles(rates, n=10)
+    spread = f"outer deciles: {low:.1f}, {high:.1f}"
+    return row(f"Events a second, {case}", statistics.median(rates), "M", None, spread, least=least)
 
 
 def main(scratch: Path) -> list[bool]:
@@ -67,9 +73,9 @@ def main(scratch: Path) -> list[bool]:
     merged, _ = measure(feeder, 256, 4000)
     many, size = measure(feeder, 1, 10_000_000)
     return [
-        row("Events a second, 4,000 live blocks", few, "M", least=40),
-        row("Events a second, 256 busy lanes", merged, "M", least=15),
-        row("Events a second, 10 million live blocks", many, "M", least=15),
+        rate_row("4,000 live blocks", few, 40),
+        rate_row("256 busy lanes", merged, 15),
+        rate_row("10 million live blocks", many, 15),
         row("Memory per live block, at its highest", size, "B", 64),
     ]
 

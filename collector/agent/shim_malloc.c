@@ -28,8 +28,8 @@ static struct {
     void *(*pvalloc)(size_t);
 } next = {.calloc = no_calloc_yet};
 
-/* glibc's, which is known to call none of ours; otherwise NULL. */
-static void *(*self_contained_malloc)(size_t);
+/* Whether the next malloc or realloc may call one of ours. glibc's are known not to. */
+static uint64_t may_nest = true;
 
 #define RESOLVE(name) (next.name = dlsym(RTLD_NEXT, #name))
 
@@ -46,8 +46,8 @@ void shim_resolve(void) {
     RESOLVE(memalign);
     RESOLVE(valloc);
     RESOLVE(pvalloc);
-    if ((void *)next.malloc == dlsym(RTLD_NEXT, "__libc_malloc"))
-        self_contained_malloc = next.malloc;
+    may_nest = (void *)next.malloc != dlsym(RTLD_NEXT, "__libc_malloc") ||
+               (void *)next.realloc != dlsym(RTLD_NEXT, "__libc_realloc");
     shim_resolve_loader();
     shim_resolve_operators(next.malloc);
     /* A sanitizer allocates while its wrappers of libc do not work yet, and would later take our
@@ -109,14 +109,9 @@ COLD static void *count_failure(size_t size) {
 
 /* Apart from its other ways, which it jumps to, so that it has few registers to save. */
 EXPORT void *malloc(size_t size) {
-    struct seat *seat = this_thread.seat;
-    struct cell_record *cell = seat->cell;
-    /* Read once: a signal handler could lower it after the test, and it must not wrap. */
-    uint64_t until_sample = *(volatile uint64_t *)&seat->until_sample;
-    if (!quick_may_allocate_in(cell, until_sample, size) || unlikely(!self_contained_malloc))
-        return slow_malloc(size);
-    seat->until_sample = until_sample - size;
-    void *block = self_contained_malloc(size);
+    struct cell_record *cell;
+    if (!quick_count_down(size, may_nest, &cell)) return slow_malloc(size);
+    void *block = next.malloc(size);
     if (unlikely(!block)) return count_failure(size);
     quick_tally(cell, size);
     return block;
@@ -150,8 +145,20 @@ EXPORT int posix_memalign(void **block, size_t alignment, size_t size) {
     return error;
 }
 
-EXPORT void *realloc(void *old_block, size_t size) {
+__attribute__((noinline)) static void *slow_realloc(void *old_block, size_t size) {
     RETURN_MOVED(next.realloc(old_block, size), old_block, size);
+}
+
+EXPORT void *realloc(void *old_block, size_t size) {
+    struct cell_record *cell;
+    if (unlikely(!this_thread.seat->cell) || unlikely(sample_table_may_hold(old_block)) ||
+        !quick_count_down(size, may_nest, &cell))
+        return slow_realloc(old_block, size);
+    void *block = next.realloc(old_block, size);
+    if (unlikely(!block)) return count_failure(size);
+    quick_tally(cell, size);
+    cell_add(&cell->values[HEAP_FREES], old_block != NULL);
+    return block;
 }
 
 EXPORT void *reallocarray(void *old_block, size_t count, size_t size) {

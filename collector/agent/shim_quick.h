@@ -26,14 +26,25 @@ INLINE void outer_call_end(struct outer_call call) {
     if (call.cell) call.seat->cell = call.cell;
 }
 
-INLINE bool quick_may_allocate_in(struct cell_record *cell, uint64_t until_sample, size_t size) {
+INLINE bool quick_allows(struct cell_record *cell, uint64_t until_sample, size_t size,
+                         uint64_t objection) {
     /* One comparison turns away both a size of 0 and the block that is sampled. */
     return likely(cell) && likely(size - 1 < until_sample) &&
-           likely(!load_relaxed(&cell->values[HEAP_HELD]));
+           likely(!(load_relaxed(&cell->values[HEAP_HELD]) | objection));
 }
 
 INLINE bool quick_may_allocate(size_t size) {
-    return quick_may_allocate_in(this_thread.seat->cell, this_thread.seat->until_sample, size);
+    return quick_allows(this_thread.seat->cell, this_thread.seat->until_sample, size, false);
+}
+
+/* Before a call that cannot come back to us. If true, only quick_tally is left to do. */
+INLINE bool quick_count_down(size_t size, uint64_t objection, struct cell_record **cell) {
+    struct seat *seat = this_thread.seat;
+    /* Read once: a signal handler could lower it after the test, and it must not wrap. */
+    uint64_t until_sample = *(volatile uint64_t *)&seat->until_sample;
+    if (!quick_allows(*cell = seat->cell, until_sample, size, objection)) return false;
+    seat->until_sample = until_sample - size;
+    return true;
 }
 
 INLINE void quick_tally(struct cell_record *cell, size_t size) {
