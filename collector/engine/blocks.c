@@ -48,9 +48,13 @@ static void return_slots(const struct shard *shard) {
 }
 
 /* A small table is kept mostly empty, for speed; a large one fuller, for memory. */
+static uint32_t most_blocks_in(uint32_t capacity) {
+    if (capacity <= ROOMY_CAPACITY / 4) return capacity / 8;
+    return capacity <= ROOMY_CAPACITY ? capacity / 4 : capacity / 8 * 5;
+}
+
 static bool shard_create(struct shard *shard, uint32_t capacity) {
-    uint32_t grow_at = capacity <= ROOMY_CAPACITY ? capacity / 4 : capacity / 3 * 2;
-    *shard = (struct shard){take_slots(capacity), capacity, 0, grow_at};
+    *shard = (struct shard){take_slots(capacity), capacity, 0, most_blocks_in(capacity)};
     return shard->slots;
 }
 
