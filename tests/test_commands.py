@@ -119,9 +119,10 @@ def test_a_command_outlives_a_killed_run_and_the_next_run_clears_up(
 ):
     run = spawn(COMMAND, "run", build("itt_heap.cc", *build.itt), "burst", **PIPES)
     assert run.stdout.readline() == "before\n"
+    # Before the kill, since another test's `run` may clear up at any time after it.
+    assert files_of(namespace)
     run.kill()
     assert run.communicate(timeout=60)[0] == "during\nafter\n"
-    assert files_of(namespace)
     product("run", "true")
     assert not files_of(namespace)
 

@@ -16,16 +16,21 @@ from collector.layout import SegmentHeader, Table
 from collector.sources import capture
 from collector.views import json_report, summary
 from support import TESTS
-from support.product import functions, one, pick
+from support.product import functions, one, pick, span_counts
 
-# All come from programs/known_figures.c; the segments with 5 cycles, under a low `ulimit -f`.
 # Never regenerate one: add a file for a new version.
+# These come from programs/known_figures.c; the segments with 5 cycles, under a low `ulimit -f`.
 CAPTURE = TESTS / "fixtures" / "version-1.capture"
 SEGMENT = TESTS / "fixtures" / "version-1.segment.gz"
 SAMPLED = TESTS / "fixtures" / "version-1-sampled.segment.gz"
 # One process had ended, and the other, whose segment this is, was waiting at its checkpoint.
 STATE = TESTS / "fixtures" / "version-1.state"
 SAVED = TESTS / "fixtures" / "version-1-saved.segment.gz"
+# The scenario `tasks` of programs/itt_spans.c.
+SPANS = TESTS / "fixtures" / "version-1-spans.segment.gz"
+# One run of the demo's service, of 75 seconds.
+HISTORY_CAPTURE = TESTS / "fixtures" / "version-1-history.capture"
+HISTORY_STATE = TESTS / "fixtures" / "version-1-history.state"
 
 
 def assert_known_counters_and_modules(process):
@@ -76,8 +81,40 @@ def test_version_1_state_is_continued(start_daemon, namespace, tmp_path):
     daemon.stop()
 
 
-def test_scribbled_tables_never_stop_the_daemon(start_daemon, namespace):
-    original, rng = gzip.decompress(SEGMENT.read_bytes()), random.Random(0)
+def test_the_spans_of_a_version_1_segment_are_read(start_daemon, namespace):
+    Path(f"/dev/shm/{namespace}.1-0.seg").write_bytes(gzip.decompress(SPANS.read_bytes()))
+    daemon = start_daemon()
+    (process,) = daemon.processes()
+    assert span_counts(process)["task", "app", "inner"] == 3
+    assert span_counts(process)["marker", "app", "tick"] == 2
+    assert one(process["spans"], name="minutes")["seconds"] == 120
+    assert one(process["sites"], live_bytes=77)["task"]
+    daemon.stop()
+
+
+def assert_known_spans_and_history(process):
+    counts = {span["name"]: span["count"] for span in process["spans"]}
+    assert counts == {"request": 36_005, "cache": 34_167, "retry": 1838}
+    assert len(process["history"]) == 48
+    assert process["history"][-1]["live_bytes"] == {"buffers": 2_433_605}
+    assert one(process["sites"], task="retry")["suspect"]["rank"] == 1
+
+
+def test_a_version_1_capture_keeps_its_spans_and_history(product):
+    report = json.loads(product("report", HISTORY_CAPTURE, "--format", "json").stdout)
+    assert_known_spans_and_history(*report["processes"])
+
+
+def test_version_1_state_keeps_its_spans_and_history(start_daemon, namespace, tmp_path):
+    shutil.copy(HISTORY_STATE, tmp_path / f"{namespace}.state")
+    daemon = start_daemon("--state-dir", tmp_path)
+    assert_known_spans_and_history(*daemon.processes())
+    daemon.stop()
+
+
+@pytest.mark.parametrize("segment", [SEGMENT, SPANS], ids=["heap", "spans"])
+def test_scribbled_tables_never_stop_the_daemon(start_daemon, namespace, segment):
+    original, rng = gzip.decompress(segment.read_bytes()), random.Random(0)
     events_at = SegmentHeader.from_buffer_copy(original).tables[Table.EVENTS].offset
     in_tables = [at for at in range(16, events_at) if original[at]]
     for number in range(150):
@@ -117,8 +154,9 @@ def test_a_damaged_capture_gets_one_line(product, damage, complaint):
     assert complaint in done.stderr
 
 
-def test_a_capture_with_a_good_checksum_over_bad_contents_is_shown_or_refused():
-    body, rng = msgpack.packb(capture.load(str(CAPTURE))), random.Random(0)
+@pytest.mark.parametrize("sound", [CAPTURE, HISTORY_CAPTURE], ids=["heap", "history"])
+def test_a_capture_with_a_good_checksum_over_bad_contents_is_shown_or_refused(sound):
+    body, rng = msgpack.packb(capture.load(str(sound))), random.Random(0)
     refused = 0
     for _ in range(3000):
         data = bytearray(body)
