@@ -15,7 +15,7 @@ import yaml
 
 from support import REPOSITORY
 from support.guarded import TOKEN, ask, write_secrets
-from support.outside import eventually, require
+from support.outside import conda_package, eventually, require
 from support.product import Daemon, one
 
 DEPLOY = REPOSITORY / "deploy"
@@ -162,3 +162,48 @@ def test_the_daemonsets_settings_serve_its_probe_and_parcas_scrape(
     _, profile = ask(daemon.url, route, {"Authorization": f"Bearer {TOKEN}"}, **trusting)
     assert b"inuse_space" in gzip.decompress(profile)
     assert daemon.stop() == ""
+
+
+@pytest.fixture
+def kubectl(spawn, tmp_path):
+    """Of a control plane with no nodes, which checks and stores manifests but runs nothing."""
+    packages = ("kubernetes-server=1.34", "kubernetes-client=1.34", "etcd=3.4")
+    programs = conda_package(tmp_path / "kubernetes", *packages) / "bin"
+    store, peer, server = f"http://{free_address()}", f"http://{free_address()}", free_address()
+    quietly = {"cwd": tmp_path, "stderr": subprocess.DEVNULL}
+    urls = (f"--listen-client-urls={store}", f"--advertise-client-urls={store}")
+    spawn(programs / "etcd", *urls, f"--listen-peer-urls={peer}", **quietly)
+    write_secrets(tmp_path)
+    (tmp_path / "users").write_text(f"{TOKEN},operator,1\n")
+    spawn(
+        programs / "kube-apiserver",
+        *(f"--etcd-servers={store}", f"--secure-port={server.partition(':')[2]}"),
+        *("--bind-address=127.0.0.1", "--advertise-address=127.0.0.1"),
+        *("--endpoint-reconciler-type=none", "--token-auth-file=users"),
+        *("--tls-cert-file=tls.crt", "--tls-private-key-file=tls.key"),
+        *("--service-account-key-file=tls.crt", "--service-account-signing-key-file=tls.key"),
+        "--service-account-issuer=test",
+        **quietly,
+    )
+    access = (f"--server=https://{server}", "--certificate-authority=tls.crt", f"--token={TOKEN}")
+
+    def run(*arguments, **options):
+        command = (programs / "kubectl", *access, "--cache-dir=cache", *arguments)
+        environment = {"KUBECONFIG": "/dev/null"}
+        return subprocess.run(
+            command, cwd=tmp_path, env=environment, capture_output=True, text=True, **options
+        )
+
+    eventually(lambda: run("get", "namespace", "default").returncode == 0, seconds=90)
+    yield run
+    shutil.rmtree(programs.parent)
+
+
+def test_kubernetes_accepts_the_manifest(kubectl):
+    manifest = (DEPLOY / "containers/kubernetes.yaml").read_text()
+    secret = kubectl(*re.search(r"kubectl (create secret .*)", manifest)[1].split())
+    assert secret.returncode == 0, secret.stderr
+    apply = ("apply", "--validate=strict", "--warnings-as-errors", "--filename=-")
+    done = kubectl(*apply, input=manifest)
+    assert (done.returncode, done.stdout.count(" created\n")) == (0, 2), done.stderr
+    assert "hostPid" in kubectl(*apply, input=manifest.replace("hostPID", "hostPid")).stderr

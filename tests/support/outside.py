@@ -35,9 +35,9 @@ def require_namespaces(*kinds):
     return command
 
 
-def conda_package(prefix, package):
+def conda_package(prefix, *packages):
     install = ("create", "--yes", "--quiet", "--no-deps", "--channel=conda-forge")
-    output_of(require("micromamba"), *install, f"--prefix={prefix}", package)
+    output_of(require("micromamba"), *install, f"--prefix={prefix}", *packages)
     return prefix
 
 
