@@ -85,6 +85,35 @@ def test_growth_is_neither_turnover_nor_a_burst_and_may_be_freed_at_exit(check, 
     assert check(*GROWTH, gated, "hoard_then_linger").status == OVER_LIMIT
 
 
+def test_growth_is_found_among_an_interpreters_many_sites(check):
+    script = (
+        "import asyncio, http.server, time, unittest\n"
+        "kept = []\n"
+        "for _ in range(400): kept.append(bytes(100_000)); time.sleep(0.01)"
+    )
+    flags, variables = ("--warmup=1s", "--max-growth=10M"), {"PYTHONMALLOC": "malloc"}
+    done = check(*flags, "--", sys.executable, "-c", script, variables=variables)
+    # A busy machine may leave too few readings to be sure.
+    assert done.status == OVER_LIMIT or "too seldom" in done.log, done.log
+
+
+def test_too_few_readings_never_pass_a_heap_that_rose(check, gated):
+    def unwatched(scenario):
+        script = f"kill -STOP $PPID; {gated} {scenario}; kill -CONT $PPID"
+        return check("--warmup=300ms", "--max-growth=100K", "--", "sh", "-c", script)
+
+    hoard = unwatched("hoard_until_exit")
+    assert (hoard.status, "too seldom" in hoard.log) == (INCONCLUSIVE, True), hoard.log
+    assert unwatched("one_time_cache").status == PASSED
+    assert "Without --warmup" in check("--max-growth=1K", gated, "clean").log
+
+
+def test_a_stripped_program_with_its_own_libstdcxx_has_no_leak(check, build):
+    program = build("runtime_blocks.cc", "-s", "-static-libstdc++")
+    done = check(program, "clean", "stdio")
+    assert (done.status, "exceptions (default)" in done.log) == (PASSED, True), done.log
+
+
 def test_itts_own_handles_are_no_leak(check, spans):
     assert check(spans, "statistics").status == PASSED
 

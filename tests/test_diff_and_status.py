@@ -56,6 +56,24 @@ def test_sites_are_matched_across_builds_that_inline_differently(product, releas
     assert "cannot read c: No such file" in product("diff", "a", "c").stderr
 
 
+def test_sites_are_matched_when_one_build_has_no_debug_information(product, release, record):
+    captures = record("a", release(1)), record("b", release(2, "-g0"))
+    (program,) = differences(product, *captures)
+    assert [site["bytes"] for site in program["sites"]] == [1000, 70, -3000]
+
+
+@pytest.mark.parametrize("compiler", ["g++", "clang++-19"])
+@pytest.mark.parametrize("debugging", ["-g", "-g0"])
+def test_a_new_lambda_does_not_rename_a_later_one(product, build, record, compiler, debugging):
+    builds = (
+        build("lambdas.cc", "-O0", debugging, f"-DRELEASE={number}", compiler=compiler)
+        for number in (1, 2)
+    )
+    (program,) = differences(product, *map(record, "ab", builds))
+    assert program["heaps"][0]["after"]["bytes"] >= 777
+    assert program["sites"] == []
+
+
 def test_builds_without_symbols_are_not_matched_by_address(product, release, record):
     captures = record("a", release(1, "-s")), record("b", release(2, "-s"))
     assert "have no symbols" in product("diff", *captures).stdout

@@ -201,6 +201,18 @@ def test_every_view_finds_the_leak_beside_a_cache_in_both_modes_and_after_a_rest
     assert "fill_pool" in text.split("Top sites by growth")[1].splitlines()[3]
 
 
+def test_growth_does_not_reach_back_before_a_restarted_daemons_first_look():
+    kept = History()
+    for now in range(500, 520):
+        kept.add(now, None, rows([MIB]), 64)
+    process = PROCESS._replace(
+        history=tuple(kept.points), seconds=520, incomplete_reasons=("daemon_restarted",)
+    )
+    table = SiteTable(slots=[300], live_blocks=[1], live_bytes=[MIB], unverified_bytes=[0])
+    trends = Trends(process, table, Since(seconds=DAY))
+    assert (trends.baseline_seconds, trends.growth()) == (500, [0])
+
+
 def test_growth_never_reaches_back_over_a_gap():
     kept = History()
     for now in range(1, 2000):

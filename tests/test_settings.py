@@ -44,7 +44,7 @@ def test_files_as_an_editor_saves_them_read_like_clean_ones(start_daemon, tmp_pa
         (b'insecure = "ture"', "insecure: 'ture' is neither true nor false; did you mean true?"),
         (b'owner = "api=rooot"', "no user 'rooot'; did you mean root?"),
         (b'max-memory = "1M"', "max-memory: '1M' is below the least, 128M"),
-        (b"state-dir = true", "state-dir: expected a DIR in quotes"),
+        (b"state-dir = true", "state-dir: expected DIR, in quotes"),
         (b"\nmax-memory = 1G", "line 2"),
         (b"exits-age = 1\nexits_age = 2", "exits-age is set twice"),
         ("listen = 1".encode("utf-16"), "save it as UTF-8"),

@@ -77,6 +77,29 @@ def test_top_follows_growth_sorts_searches_and_outlives_its_daemon(
     terminal.shows(r"(?s)status 0.* icanon ")
 
 
+def test_top_counts_growth_anew_after_a_gap_and_names_what_it_could_select(
+    terminal, start_daemon, start_target, build
+):
+    daemon = start_daemon()
+    program = build("releases.c", "-DRELEASE=1", name="app1")
+    start_target(program, "3", malloc=True, variables={"ITT_COLLECTOR_PROGRAM": "other"}).reached()
+    terminal.start("--program=app1")
+    terminal.shows("no program is named app1; there are: other")
+    target = start_target(program, "3", malloc=True)
+    target.reached()
+    terminal.shows(r"5\.9 KiB +0 B")
+    terminal.press("Tab", "Enter")
+    terminal.shows("Esc goes back")
+    terminal.press("Escape")
+    daemon.process.kill()
+    terminal.shows("STALE")
+    daemon = start_daemon()
+    terminal.shows(r"(?s)INCOMPLETE.* 0 sites")
+    target.proceed()
+    terminal.shows(r"1000 B +\+1000 B +10 +get < handle < main")
+    daemon.stop()
+
+
 def test_top_shows_a_capture_and_its_hostile_names_as_text(terminal, product, scenarios):
     script = (
         f"ITT_COLLECTOR_PROGRAM='[/]a\x1b[2J[b]' {scenarios} names '[red]x[/b]\x1b]0;t\a' '[@c]'; "

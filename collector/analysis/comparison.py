@@ -17,6 +17,8 @@ _VARIANT = re.compile(
     r" ?\[clone [^\]]*\]| \(\.[\w.]+\)|\[abi:\w+\]|::h[0-9a-f]{16}$"
     r"|\.(?:constprop|isra|part|cold|lto_priv|llvm|localalias)\b[.\w]*"
 )
+# A lambda's number changes when another is written before it.
+_LAMBDA_NUMBER = re.compile(r"(?<='lambda)\d+|(?<=\$_)\d+|(?<=\))#\d+(?=\})|(?<=\{closure)#\d+")
 _STANDARD_ERRORS = 2
 
 Name = tuple[str, ...]
@@ -89,10 +91,23 @@ class _Namer:
 
         self._common_builds = builds(before) & builds(after)
         self.has_nameless_frames = False
+        self._knows_inlining = not any(map(self._lacks_debug_information, before + after))
+
+    def _lacks_debug_information(self, process: Process) -> bool:
+        """In a rebuilt module, whose inlined calls the other side may then know alone."""
+        stacks, with_lines, without = Stacks(process), set(), set()
+        for id_ in range(len(process.locations)):
+            frame = stacks.frames_at(id_)[-1]
+            if frame.build_id not in self._common_builds and not is_library_helper(frame):
+                if frame.file:
+                    with_lines.add(frame.module)
+                elif frame.function:
+                    without.add(frame.module)
+        return bool(without - with_lines)
 
     def _name(self, frame: Frame) -> str:
         if frame.function:
-            return short_function(_VARIANT.sub("", frame.function))
+            return short_function(_LAMBDA_NUMBER.sub("", _VARIANT.sub("", frame.function)))
         if frame.build_id in self._common_builds:
             return f"{frame.build_id}+{frame.offset}"
         self.has_nameless_frames |= frame.module is not None
@@ -104,6 +119,8 @@ class _Namer:
         @functools.cache
         def names_at(location_id: int) -> list[str]:
             frames = stacks.frames_at(location_id)
+            if not self._knows_inlining and frames[-1].build_id not in self._common_builds:
+                frames = (frames[-1]._replace(file=None),)
             return [self._name(frame) for frame in frames if not is_library_helper(frame)]
 
         def name_of(stack: int) -> Name:

@@ -131,8 +131,12 @@ class Trends:
         has_new_gap = unverified > (sum(points[-1].unverified_bytes) if points else 0)
         if has_new_gap or process.collection == "detached" or not process.seconds:
             self._points = []  # a capture from before histories has no `seconds`
+        elif gaps:
+            self._points = points[gaps[-1] :]
         else:
-            self._points = points[gaps[-1] :] if gaps else [_START, *points]
+            # A gap before our first look leaves no unverified block to tell of it.
+            began_unseen = {"daemon_restarted", "events_lost"} & set(process.incomplete_reasons)
+            self._points = points if began_unseen else [_START, *points]
         wanted = since.age_of(process.started_at, process.seconds)
         self._baseline = min(self._points, key=lambda p: abs(p.seconds - wanted), default=None)
 

@@ -4,6 +4,7 @@ import argparse
 import os
 import subprocess
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 from collector.errors import UserError, say, suggestion
@@ -23,12 +24,18 @@ def _examples() -> dict[Path, Path]:
     return {places.EXAMPLES / path.relative_to(places.SHIPPED): path for path in files}
 
 
+def _like(target: str, services: Iterable[str]) -> str:
+    """Without the ending, which makes any two names look alike."""
+    stems = (service.removesuffix(".service") for service in services)
+    return suggestion(target.removesuffix(".service"), stems)
+
+
 def _check_targets(changes: Changes, targets: list[str]) -> None:
     """In an image, the service may be added later."""
     known = existing.services(changes.root)
     for target in targets:
         if not {target, existing.template_of(target)} & known.keys():
-            message = f"there is no {target}{suggestion(target, known)}"
+            message = f"there is no {target}{_like(target, known)}"
             if changes.has_systemd:
                 raise UserError(message)
             say(message)
@@ -117,7 +124,7 @@ def _remove(changes: Changes, targets: list[str]) -> None:
     found = under(changes.root, places.UNITS).glob(f"*.service.d/{places.DROP_IN_NAME}")
     services = sorted(path.parent.name.removesuffix(".d") for path in found)
     for target in set(targets) - set(services):
-        raise UserError(f"{target} has no drop-in of ours{suggestion(target, services)}")
+        raise UserError(f"{target} has no drop-in of ours{_like(target, services)}")
     _remove_drop_ins(changes, targets or services)
     if targets:
         changes.systemctl("daemon-reload")

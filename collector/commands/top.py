@@ -16,7 +16,8 @@ _GIL_TURN_SECONDS = 0.0005
 def main(options: argparse.Namespace) -> int:
     if not (os.isatty(0) and os.isatty(1) and os.isatty(2)) or os.environ.get("TERM") == "dumb":
         raise UserError(
-            "top needs a terminal (ssh -t gives one); `status` and `report` print plain text",
+            "top needs a terminal as its stdin, stdout and stderr (ssh -t gives one); "
+            "`status` and `report` print plain text",
             USAGE_ERROR,
         )
     with Progress(f"reading {options.source or 'from the daemon'}"):

@@ -83,6 +83,6 @@ def visit_daemon(space: Namespace) -> Visit:
     try:
         report = loading.load_brief(url)
     except UserError as error:
-        fix = "see the daemon's log; in a container, run doctor beside it"
+        fix = "if that names none, see the daemon's log; in a container, run doctor beside it"
         return Visit(problem(f"a daemon holds the namespace, but {error}", fix), None, user)
     return Visit(fine(f"a daemon serves the namespace {space.name} at {url}"), report, user)

@@ -47,4 +47,9 @@ def assess(
     for limit in outcome.limits:
         if limit.kind == "leaked" and not limit.doubts:
             limit.doubts += coverage.unfinished(judged, ends)
+    if options.max_growth is not None and not options.warmup:
+        outcome.notes.append(
+            "Without --warmup, growth is only what is unfreed at the end. A container that grows "
+            "and is then freed needs a warm-up to be found."
+        )
     outcome.notes += coverage.notes(everyone, judged, command)

@@ -24,6 +24,7 @@ _NO_EXIT = {
     Ending.RUNNING: "was still running (see --linger)",
     Ending.ABRUPT: "ended by a signal or _exit, not by exit()",
 }
+_FEW_READINGS = "was seen too seldom after the warm-up to tell growth from a burst; run it longer"
 
 RuleFinder = Callable[[SiteKey], Suppression | None]
 
@@ -51,16 +52,25 @@ class Judge:
         return find
 
     def _growth(
-        self, held: Amounts, course: Course, lifetime: float, rule_for: RuleFinder
+        self, process: Process, held: Amounts, course: Course, lifetime: float, rule_for: RuleFinder
     ) -> Amounts:
+        if not any(limit.kind == "growth" for limit in self._outcome.limits):
+            return {}
         grown = measures.growth_at_the_end(held, course)
         late = measures.growth_late_in_the_run(
-            course, self._outcome.warmup, lifetime, lambda key: not rule_for(key)
+            process, course, self._outcome.warmup, lifetime, lambda key: not rule_for(key)
         )
-        for domain, amounts in late:
-            at_end = sum(amount.bytes for key, amount in grown.items() if key[0] == domain)
-            if sum(amount.bytes for amount in amounts.values()) > at_end:
+
+        def beyond_grown(domain: str, amounts: Amounts) -> int:
+            counted = sum(amount.bytes for key, amount in grown.items() if key[0] == domain)
+            return sum(amount.bytes for amount in amounts.values()) - counted
+
+        for domain, amounts in late.proven.items():
+            if beyond_grown(domain, amounts) > 0:
                 grown = {key: amount for key, amount in grown.items() if key[0] != domain} | amounts
+        for domain, amounts in late.possible.items():
+            if (more := beyond_grown(domain, amounts)) > 0:
+                self._doubtful["growth", domain][process.program, _FEW_READINGS] += more
         return grown
 
     @staticmethod
@@ -89,7 +99,10 @@ class Judge:
             doubts = dict.fromkeys(amounts, "ended within the warm-up")
         elif self._outcome.warmup:
             young = measures.young(held, course)
-            amounts = {"leaked": young, "growth": self._growth(held, course, lifetime, rule_for)}
+            amounts = {
+                "leaked": young,
+                "growth": self._growth(process, held, course, lifetime, rule_for),
+            }
             for key, amount in held.items():
                 self._from_warmup[key[0]] += amount.bytes - young.get(key, NOTHING).bytes
         for limit in self._outcome.limits:

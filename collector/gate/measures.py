@@ -10,6 +10,7 @@ from collector.model import Process
 
 # Of the time after the warm-up: late, but before a program starts to tear down.
 _LATE_FROM, _LATE_UNTIL = 0.7, 0.9
+_EARLY_UNTIL = 0.3  # if the first reading after the warm-up is later, it may hide much growth
 _FEWEST_LATE_READINGS = 3
 _SHORTEST_RISE, _PARTS_OF_A_RISE = 0.4, 5
 
@@ -25,6 +26,14 @@ class Amount(NamedTuple):
 
 NOTHING = Amount(0, 0)
 Amounts = dict[SiteKey, Amount]
+Pick = Callable[..., Reading]  # min or max
+
+
+class LateGrowth(NamedTuple):
+    """By domain."""
+
+    proven: dict[str, Amounts]
+    possible: dict[str, Amounts]
 
 
 def unfreed(process: Process) -> Amounts:
@@ -96,21 +105,10 @@ def _end_of_a_steady_rise(course: Course, warmup: float, lifetime: float) -> flo
     )
 
 
-def growth_late_in_the_run(
-    course: Course, warmup: float, lifetime: float, counts: Callable[[SiteKey], bool]
+def _rises(
+    early: list[Reading], late: list[Reading], pick: Pick, counts: Callable[[SiteKey], bool]
 ) -> Iterator[tuple[str, Amounts]]:
-    """By domain. It finds a container that only grows, and is freed at exit.
-
-    The lowest late reading is set against the highest early one, so that neither a burst nor a
-    buffer that comes and goes is taken for growth.
-    """
-    lifetime = _end_of_a_steady_rise(course, warmup, lifetime) or lifetime
-    start, end = (warmup + share * (lifetime - warmup) for share in (_LATE_FROM, _LATE_UNTIL))
-    late = [reading for reading in course.readings if start <= reading.seconds <= end]
-    if len(late) < _FEWEST_LATE_READINGS:
-        return
-    early = [reading for reading in course.readings if warmup / 2 <= reading.seconds <= warmup]
-    early.append(next(reading for reading in course.readings if reading.seconds >= warmup))
+    """By domain: from the highest early reading to the late one that `pick` takes."""
     counted = set(filter(counts, {key for r in (*early, *late) for key in r.live_bytes}))
     for domain in {domain for domain, _ in counted}:
         keys = {key for key in counted if key[0] == domain}
@@ -118,5 +116,53 @@ def growth_late_in_the_run(
         def total(reading: Reading, keys: set[SiteKey] = keys) -> int:
             return sum(size for key, size in reading.live_bytes.items() if key in keys)
 
-        before, after = max(early, key=total), min(late, key=total)
+        before, after = max(early, key=total), pick(late, key=total)
         yield domain, _share_out(total(after) - total(before), before, after, keys)
+
+
+def _at_the_peak(process: Process) -> Reading:
+    held: Counter[SiteKey] = Counter()
+    for site in process.sites:
+        held[site.domain, site.stack] += site.figures.peak_bytes
+    return Reading(0, held)
+
+
+def _known_of_the_warmup(process: Process, course: Course) -> Reading:
+    """Its last reading, if there was one; and at least the blocks that it left for good."""
+    held = unfreed(process)
+    since = young(held, course)
+    old = Counter(
+        {key: amount.bytes - since.get(key, NOTHING).bytes for key, amount in held.items()}
+    )
+    return Reading(0, old | (course.baseline.live_bytes if course.baseline else Counter()))
+
+
+def growth_late_in_the_run(
+    process: Process,
+    course: Course,
+    warmup: float,
+    lifetime: float,
+    counts: Callable[[SiteKey], bool],
+) -> LateGrowth:
+    """It finds a container that only grows, and is freed at exit.
+
+    The lowest late reading is set against the highest early one, so that neither a burst nor a
+    buffer that comes and goes is taken for growth. With too few readings for that, any rise at all
+    may be growth.
+    """
+    later = [reading for reading in course.readings if warmup < reading.seconds <= lifetime]
+    lifetime = _end_of_a_steady_rise(course, warmup, lifetime) or lifetime
+    early_end, start, end = (
+        warmup + share * (lifetime - warmup) for share in (_EARLY_UNTIL, _LATE_FROM, _LATE_UNTIL)
+    )
+    early = [reading for reading in course.readings if warmup / 2 <= reading.seconds <= warmup]
+    late = [reading for reading in later if start <= reading.seconds <= end]
+    proven: dict[str, Amounts] = {}
+    if len(late) >= _FEWEST_LATE_READINGS:
+        proven = dict(_rises([*early, later[0]], late, min, counts))
+        if later[0].seconds <= early_end:
+            return LateGrowth(proven, {})
+    if len(later) < _FEWEST_LATE_READINGS:
+        later.append(_at_the_peak(process))
+    early.append(_known_of_the_warmup(process, course))
+    return LateGrowth(proven, dict(_rises(early, later, max, counts)))

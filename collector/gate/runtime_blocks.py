@@ -22,6 +22,8 @@ _ITT_STATIC_PART = re.compile(r"__itt_\w+_init_\d|__itt_init_ittlib")
 _STD = r"std::(?:__\w+::)?"
 # More at one site is a loop, such as of threads that nobody joins.
 _MOST_REPEATS = 1000
+# libstdc++'s reserve for throwing when memory is short: up to GCC 12, and since.
+_EXCEPTION_POOL_SIZES = (72_704, 73_728)
 
 
 class _Rule(NamedTuple):
@@ -113,6 +115,14 @@ def _by_module(steps: list[_Step]) -> str | None:
     return None
 
 
+def _is_nameless_exception_pool(stacks: Stacks, stack: int, blocks: int, size: int) -> bool:
+    """Where libstdc++ is linked in and stripped, its constructor is known only by what it does."""
+    if blocks != 1 or size not in _EXCEPTION_POOL_SIZES:
+        return False
+    frames = stacks.frames(stack)
+    return len(frames) > 1 and not frames[0].function and _is_runtime(frames[1].module or "")
+
+
 class RuntimeRules:
     def __init__(self) -> None:
         self._exports: dict[tuple[bytes, int], Exports] = {}
@@ -148,6 +158,8 @@ class RuntimeRules:
         caller = next((frame for frame in frames if not _is_runtime(frame.module or "")), None)
         if caller and _ITT_STATIC_PART.match(caller.function or ""):
             return Suppression("ITT handles", "default")
+        if _is_nameless_exception_pool(stacks, stack, blocks, size):
+            return Suppression("exceptions", "default")
         steps = list(self._steps(process, stacks, stack))
         for rule in _by_function(steps):
             if size >= rule.least_mean_size * blocks:

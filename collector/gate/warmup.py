@@ -18,8 +18,8 @@ from collector.model import Process, RecordPart
 from collector.reading.target import Target
 from collector.server import Daemon
 
-_SHORTEST_PAUSE_SECONDS = 0.02
-_PAUSE_PER_WORK = 5
+_SHORTEST_PAUSE_SECONDS = 0.005
+_PAUSE_PER_WORK = 3
 _FEWEST_READINGS, _MOST_READINGS, _MOST_ENTRIES = 32, 256, 2_000_000
 
 SiteKey = tuple[str, int]  # the domain and the stack
@@ -63,20 +63,24 @@ class Watcher:
     def _note_end(self, target: Target, _: Process | None = None) -> None:
         self.courses[target.id].young = target.live_after(self._warmup)
 
-    def _read(self, targets: Iterable[Target]) -> None:
+    def _read(self, targets: Iterable[Target]) -> float:
+        """Returns the seconds of work, without the waits for other threads."""
+        began = time.thread_time()
         for target in targets if self._takes_readings else ():
             live: Counter[SiteKey] = Counter()
-            for site in target.snapshot(SiteDetail.LIVE).sites:
-                live[site.domain, site.stack] += site.figures.live_bytes
+            _, sites = target.tabulated(SiteDetail.LIVE)
+            for domain, stack, size in zip(
+                sites.domains, sites.stacks, sites.live_bytes, strict=True
+            ):
+                live[domain, stack] += size
             seconds = target.segment.seconds_at(target.segment.engine.stamp_now())
             self.courses[target.id].add(Reading(seconds, live), self._warmup)
+        return time.thread_time() - began
 
     async def _keep_reading(self, daemon: Daemon) -> None:
         """Each look also notes who has ended, which is the only date that a killed process gets."""
         while self._warmup:
-            started = time.monotonic()
-            await daemon.inspect(lambda tracker: self._read(tracker.targets))
-            work = time.monotonic() - started
+            work = await daemon.inspect(lambda tracker: self._read(tracker.targets))
             await asyncio.sleep(max(_SHORTEST_PAUSE_SECONDS, _PAUSE_PER_WORK * work))
 
     def _finish(self, tracker: Tracker) -> None:

@@ -25,7 +25,9 @@ class Changes:
             yield not self.is_dry_run
         except OSError as error:
             raise UserError(f"cannot {verb} {what}: {reason(error)}") from error
-        print("would " * self.is_dry_run + printable(f"{verb} {what}"), flush=True)
+        # A reader that has gone, as under `| head`, must not leave the work half done.
+        with contextlib.suppress(BrokenPipeError):
+            print("would " * self.is_dry_run + printable(f"{verb} {what}"), flush=True)
 
     def write(self, path: Path, data: bytes, *, show: bool = False) -> None:
         """By a rename: a process that has the old file mapped keeps it, and none finds half."""

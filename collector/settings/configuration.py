@@ -37,7 +37,7 @@ def _texts(setting: Setting, value: object, origin: str) -> list[str]:
         items = [f"{program}={user}" for program, user in value.items()]
     for item in items:
         if not isinstance(item, str | int | float) or (isinstance(item, bool) and setting.metavar):
-            wanted = f"a {setting.metavar} in quotes" if setting.metavar else "true or false"
+            wanted = f"{setting.metavar}, in quotes" if setting.metavar else "true or false"
             raise UserError(f"{origin}: expected {wanted}, not {item!r}", _BAD_USAGE)
     return [str(item).strip() for item in items]
 

@@ -16,6 +16,7 @@ from collector.sources.credentials import TOKEN_VARIABLE, credentials_for
 
 # The daemon may first have to read the symbols of a large program.
 _PATIENCE_SECONDS = 600
+_OTHER_NAME_CODES = (62, 64)  # OpenSSL's for a mismatch of the host name, and of the address
 _OUR_ROUTES = re.compile(r"(/api/v1/(report|capture)|/metrics|/healthz)?/*$")
 _REFUSALS: dict[int, str] = {
     http.HTTPStatus.UNAUTHORIZED: (
@@ -53,9 +54,12 @@ def download(url: str, query: str) -> Report:
     except OSError as error:
         cause = getattr(error, "reason", error)
         if isinstance(cause, ssl.SSLCertVerificationError):
+            advice = "SSL_CERT_FILE names the authorities to trust"
+            if cause.verify_code in _OTHER_NAME_CODES:
+                advice = "give a URL with a name that the certificate has"
+            problem = cause.verify_message.rstrip(".")
             raise UserError(
-                f"the certificate of {url} is not trusted: {cause.verify_message}; "
-                "SSL_CERT_FILE names the authorities to trust"
+                f"the certificate of {url} is not trusted: {problem}; {advice}"
             ) from error
         if isinstance(cause, ssl.SSLError | ConnectionResetError):
             raise UserError(

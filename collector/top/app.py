@@ -68,6 +68,10 @@ class Table(DataTable[Text]):
             self.move_cursor(row=self._items.index(keep) if keep in rows else 0, scroll=False)
 
 
+class StackPane(VerticalScroll):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("enter", "app.zoom", show=False)]
+
+
 class Top(App[None]):
     ENABLE_COMMAND_PALETTE = False
     AUTO_FOCUS = "#sites"
@@ -120,7 +124,7 @@ class Top(App[None]):
         yield self._process_table
         yield Static(id="caveats")
         yield self._site_table
-        with VerticalScroll(id="stack"):
+        with StackPane(id="stack"):
             yield Static(id="frames")
         yield Input(id="search", placeholder="A function, file, domain or task")
         yield Footer()
@@ -144,6 +148,8 @@ class Top(App[None]):
             self._overview = overview
             self._show_processes()
             self._on_process_chosen()
+            if not overview.processes:
+                self._show_caveats()
 
     async def _refresh_sites(self) -> None:
         id_ = self._process_table.chosen
@@ -154,6 +160,7 @@ class Top(App[None]):
                 self._show_sites()
 
     async def _repeat(self, refresh: Callable[[], Awaitable[None]], wanted: asyncio.Event) -> None:
+        earlier_work = 0.0
         while True:
             started = time.monotonic()
             wanted.clear()
@@ -164,7 +171,9 @@ class Top(App[None]):
                 self._troubles[wanted] = str(error)
             self._show_source()
             work = 0 if wanted in self._troubles else time.monotonic() - started
-            pause = max(self._interval, _PAUSE_PER_WORK * work)
+            # One slow reply is a stall, and not a large process.
+            pause = max(self._interval, _PAUSE_PER_WORK * min(work, earlier_work))
+            earlier_work = work
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(wanted.wait(), pause if self._feed.is_live else None)
 
@@ -210,8 +219,10 @@ class Top(App[None]):
         if self._sites:
             processes = [self._sites.process]
             text = " ".join([*caveats(processes), memory_outside(processes) or ""])
+        elif self._overview.processes:
+            text = "Reading its sites..."
         else:
-            text = "Reading its sites..." if self._overview.processes else _NOBODY
+            text = printable(self._feed.mismatch or "") or _NOBODY
         self.query_one("#caveats", Static).update(Text(text))
 
     def _show_sites(self, *, from_the_top: bool = False) -> None:
@@ -270,7 +281,7 @@ class Top(App[None]):
         self._site_table.focus()
 
     @on(DataTable.RowSelected, "#sites")
-    def _zoom(self) -> None:
+    def action_zoom(self) -> None:
         self.screen.add_class("zoomed")
         self.query_one("#stack").focus()
         self._show_stack()

@@ -76,7 +76,8 @@ def details(sites: Sites, row: Row) -> Text:
     (domain, stack, task), figures = row.key, row.figures
     about = "~" * bool(sites.process.sample_bytes)
     facts = [
-        f"{about}{size(figures.allocated_bytes)} in {counted(figures.allocations, 'allocation')}",
+        f"ever allocated: {about}{size(figures.allocated_bytes)}"
+        f" in {counted(figures.allocations, 'block')}",
         f"domain {fit(domain, 60) or '(unnamed)'}",
         *([f"task {fit(task, 60)}"] if task is not None else []),
     ]

@@ -8,6 +8,7 @@ from collector.analysis.selection import Selection
 from collector.analysis.site_table import SiteTable
 from collector.analysis.stacks import Stacks
 from collector.analysis.trends import Trends
+from collector.errors import UserError
 from collector.model import Figures, Process, Report, Site
 from collector.sources import loading
 from collector.times import AFTER_WARM_UP, Since
@@ -39,6 +40,14 @@ class Sites(NamedTuple):
 class _Baseline(NamedTuple):
     taken_at: float
     live_bytes: Counter[SiteKey]
+    continuity: object
+
+
+def _continuity(process: Process) -> object:
+    """It changes at a gap, and when another daemon starts the process's history anew."""
+    if process.complete:
+        return None
+    return process.lost_events, process.incomplete_reasons, [p.seconds for p in process.history[:1]]
 
 
 def _key(site: Site) -> SiteKey:
@@ -49,6 +58,7 @@ class Feed:
     def __init__(self, name: str | None, selection: Selection, since: Since) -> None:
         self._name, self._selection, self._since = name, selection, since
         self._is_zeroed = False
+        self.mismatch: str | None = None  # why the selection leaves none of the daemon's processes
         self.title = loading.daemon_url(name) or str(name)
         self._capture = None if loading.daemon_url(name) else loading.load(name, selection)
         self._baselines: dict[str, _Baseline] = {}
@@ -62,8 +72,17 @@ class Feed:
         self.title = str(loading.daemon_url(self._name))
         return self.title
 
+    def _selected(self, report: Report) -> Report:
+        """What was asked for may yet start, so its absence is no error."""
+        self.mismatch = None
+        try:
+            return self._selection.require(report)
+        except UserError as error:
+            self.mismatch = str(error) if report.processes else None
+            return self._selection.apply(report)
+
     def overview(self) -> Report:
-        report = self._capture or self._selection.apply(loading.load_brief(self._url()))
+        report = self._capture or self._selected(loading.load_brief(self._url()))
         known = {process.id for process in report.processes}
         for id_ in set(self._baselines) - known:
             self._baselines.pop(id_, None)
@@ -102,11 +121,12 @@ class Feed:
     ) -> tuple[Sequence[int | None], float | None]:
         if not process.running or not self.is_live:
             return [None] * len(process.sites), None
-        if process.id not in self._baselines:
+        baseline = self._baselines.get(process.id)
+        if not baseline or baseline.continuity != _continuity(process):
             live = Counter({_key(site): site.figures.live_bytes for site in process.sites})
-            self._baselines[process.id] = _Baseline(now, live)
+            self._baselines[process.id] = _Baseline(now, live, _continuity(process))
             return [None] * len(process.sites), None
-        taken_at, then = self._baselines[process.id]
+        taken_at, then, _ = baseline
         growth = [
             None if site.figures.unverified_blocks else site.figures.live_bytes - then[_key(site)]
             for site in process.sites

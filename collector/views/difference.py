@@ -15,7 +15,7 @@ _NOT_SEEN = "not seen"
 _NOUNS = {"live": ("Unfreed", "block"), "allocated": ("Allocated", "allocation")}
 _NAMELESS = (
     "Some frames have no symbols, and their module differs between A and B. Sites that only those "
-    "frames tell apart are added up."
+    "frames tell apart are added up, and one that only A or B can name shows as two."
 )
 
 Lines = Iterator[str]
