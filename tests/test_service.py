@@ -136,7 +136,5 @@ def test_root_reads_a_guarded_service_and_bad_settings_do_not_stop_it(machine):
     machine.write("/etc/itt-collector/config.toml", 'lisen = "1"')
     assert "did you mean listen?" in machine.attempt(COMMAND, "install-service").stderr
     assert machine.show(SERVICE, "ActiveState") == "active"
-    assert (
-        "did you mean api.service?"
-        in machine.attempt(COMMAND, "install-service", "--target=apy").stderr
-    )
+    mistyped = machine.attempt(COMMAND, "install-service", "--target=apy")
+    assert "there is no apy.service; did you mean api?" in mistyped.stderr
