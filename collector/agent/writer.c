@@ -28,6 +28,7 @@ static void sweep(struct session *session) {
     uint32_t living = 0;
     for (struct writer *writer = newest_writer(session); writer; writer = writer->older) {
         int owner = load_relaxed(&writer->owner);
+        if (owner == UNOWNED) continue; /* another thread's sweep came first */
         if (owner > 0 && sys(tgkill, session->pid, owner, 0) == -ESRCH)
             atomic_compare_exchange_strong(&writer->owner, &owner, UNOWNED);
         else
