@@ -49,10 +49,10 @@ test-torch: .venv/installed-for-tests
 	$(BIN)/pytest tests/pytorch/test_torch.py
 
 stress: .venv/installed-for-tests
-	$(BIN)/pytest --stress --ignore tests/test_fuzzing.py
+	$(BIN)/pytest --stress --ignore tests/engine/test_fuzzing.py
 
 fuzz: .venv/installed-for-tests
-	$(BIN)/pytest --stress -rP tests/test_fuzzing.py
+	$(BIN)/pytest --stress -rP tests/engine/test_fuzzing.py
 
 format: .venv/installed-for-tests
 	$(BIN)/ruff format

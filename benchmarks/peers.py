@@ -17,7 +17,7 @@ import chart
 import harness
 from harness import COMMAND, Daemon, compiled, row, timed
 
-from collector.sources import capture
+from collector.storage import capture
 
 CHURN_PAIRS = 4_000_000
 SAMPLED_PAIRS = 24

@@ -8,7 +8,7 @@ from pathlib import Path
 import harness
 from harness import COMMAND, Timing, compiled, row, timed
 
-from collector.sources import capture
+from collector.storage import capture
 
 ROUNDS, MOST_RATIO = 3, 12
 

@@ -2,10 +2,10 @@
  * The rest of the code that runs inside a target is in agent/. */
 #include <string.h>
 
-#include "agent/accesses.h"
-#include "agent/itt_spellings.h"
-#include "agent/loader.h"
-#include "agent/trace.h"
+#include "agent/heap/accesses.h"
+#include "agent/itt/spellings.h"
+#include "agent/modules/loader.h"
+#include "agent/spans/trace.h"
 
 /* Some hosts emit nothing unless these two answer. */
 static const char *itt_api_version(void) { return "itt-collector " ITT_COLLECTOR_VERSION; }

@@ -16,7 +16,7 @@ import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from collector.errors import UserError, reason
+from collector.base.errors import UserError, reason
 
 SHM_FOLDER = Path("/dev/shm")
 SMALLEST_SEGMENT = 96 << 10

@@ -14,10 +14,10 @@ from typing import TypeVar
 import posix_ipc
 
 from collector import layout, namespace
+from collector.base.text import decode
 from collector.engine import Engine
 from collector.layout import SegmentHeader, Table
 from collector.model import OTHER
-from collector.text import decode
 
 Record = TypeVar("Record", bound=Structure)
 

@@ -19,14 +19,13 @@ from typing import TypeVar
 
 from collector.daemon import control, handover
 from collector.daemon.budget import Budget
-from collector.daemon.exits import ExitArchive, last_exit_among, last_exit_in
+from collector.daemon.health import Health
 from collector.daemon.naming import Naming
 from collector.daemon.program_names import ProgramNames
 from collector.daemon.saved_state import StateFile
 from collector.daemon.switching import switch
 from collector.daemon.tracker import Tracker
 from collector.engine import Pump, SiteDetail, set_allowance
-from collector.metrics.health import Health
 from collector.metrics.programs import Programs
 from collector.metrics.series import Series
 from collector.model import Process, Report
@@ -34,6 +33,7 @@ from collector.namespace import SHM_FOLDER, Namespace
 from collector.reading.history import outline, sites_per_history
 from collector.reading.target import Target
 from collector.reading.watch import renames_into
+from collector.storage.post_mortems import ExitArchive, last_exit_among, last_exit_in
 from collector.symbols.client import Symbolizer
 
 Result = TypeVar("Result")

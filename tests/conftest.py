@@ -39,17 +39,17 @@ def build(tmp_path_factory):
 
 @pytest.fixture
 def mallocs(build):
-    return build("mallocs.c")
+    return build("heap/mallocs.c")
 
 
 @pytest.fixture
 def scenarios(build):
-    return build("itt_heap.cc", *build.itt)
+    return build("itt/itt_heap.cc", *build.itt)
 
 
 @pytest.fixture
 def spans(build):
-    return build("itt_spans.c", *build.itt)
+    return build("itt/itt_spans.c", *build.itt)
 
 
 @pytest.fixture
@@ -59,12 +59,12 @@ def leaky_service(build):
 
 @pytest.fixture
 def loads(build):
-    return build("loads.c", "-lm")
+    return build("heap/loads.c", "-lm")
 
 
 @pytest.fixture
 def hazards(build):
-    return build("hazards.c", *build.itt)
+    return build("hazards/hazards.c", *build.itt)
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,6 @@
 #include "control.h"
 
-#include "heap.h"
+#include "heap/heap.h"
 
 enum { MOST_NAMED_THREADS = 4096 };
 

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "handles.h"
-#include "trace.h"
+#include "spans/trace.h"
 
 /* Lists a counter's cells, for `counter_set`. */
 struct counter_cell {

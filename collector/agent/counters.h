@@ -2,7 +2,7 @@
  * full the ring is. */
 #pragma once
 
-#include "loader.h"
+#include "modules/loader.h"
 #include "writer.h"
 
 /* ITT's types of context: the odd ones up to the last text are texts, the even ones wide texts. */

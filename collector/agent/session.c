@@ -4,9 +4,9 @@
 #include <sys/mman.h>
 
 #include "clock.h"
-#include "loader.h"
-#include "modules.h"
-#include "stack_window.h"
+#include "modules/loader.h"
+#include "modules/modules.h"
+#include "stacks/window.h"
 #include "writer.h"
 
 enum { SESSION_ARENA_BYTES = 512 << 20 };

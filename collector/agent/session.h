@@ -2,8 +2,8 @@
  * written there. A forked child starts a new one when it first has something to say. */
 #pragma once
 
+#include "heap/sample_table.h"
 #include "index.h"
-#include "sample_table.h"
 #include "slots.h"
 
 struct counter;
@@ -42,7 +42,7 @@ enum { SEATED_COUNTER_BITS = 5 };
 
 /* What a thread reaches in one step. Each writer has one, in memory that fork wipes. */
 struct seat {
-    /* Its tallies of malloc, while the shim may take the way of shim_quick.h. Otherwise NULL. */
+    /* Its tallies of malloc, while the shim may take the way of shim/fast_path.h. Otherwise NULL. */
     _Alignas(64) struct cell_record *cell;
     uint64_t until_sample; /* bytes that pass, in any heap, before the one that is sampled */
     /* Counts the thread's heap events, to tell which happened inside a call. */

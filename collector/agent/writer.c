@@ -1,9 +1,9 @@
 #include "writer.h"
 
-#include "heap.h"
-#include "known_stacks.h"
-#include "nesting.h"
-#include "poisson.h"
+#include "heap/heap.h"
+#include "heap/poisson.h"
+#include "spans/nesting.h"
+#include "stacks/known_stacks.h"
 
 enum { MOST_NESTED_WRITERS = 8, EVENTS_PER_CLAIM_ATTEMPT = 4096 };
 enum { UNOWNED = 0, OWNED_FOR_GOOD = -1 };

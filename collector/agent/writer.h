@@ -2,9 +2,9 @@
  * has ended, a new one takes the writer over. */
 #pragma once
 
-#include "lane.h"
+#include "segment/lane.h"
 #include "session.h"
-#include "unwind.h"
+#include "stacks/unwind.h"
 
 enum { COUNTERS_PER_PAGE = 64 };
 

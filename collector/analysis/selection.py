@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from collector.errors import UserError
+from collector.base.errors import UserError
 from collector.model import Process, Report
 
 _LISTED = 20

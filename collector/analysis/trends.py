@@ -13,8 +13,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from collector.analysis.site_table import SiteTable
+from collector.base.times import AFTER_WARM_UP, Since
 from collector.model import Point, Process
-from collector.times import AFTER_WARM_UP, Since
 
 _START = Point(0.0, None, (), ())
 

@@ -6,8 +6,8 @@ import os
 import signal
 import sys
 
+from collector.base.errors import UserError, say
 from collector.commands.flags import module_name, parse
-from collector.errors import UserError, say
 
 _OBJECTS_PER_COLLECTION, _COLLECTIONS_PER_DEEPER_ONE = 10_000, 20
 

@@ -4,11 +4,11 @@ import argparse
 
 from collector.analysis.comparison import compare
 from collector.analysis.selection import Selection, current
-from collector.errors import UserError
+from collector.base.errors import UserError
+from collector.base.output import write_stdout
+from collector.base.progress import Progress
+from collector.client import loading
 from collector.model import Report
-from collector.output import write_stdout
-from collector.progress import Progress
-from collector.sources import loading
 from collector.views import difference
 
 

@@ -3,7 +3,7 @@
 import argparse
 import os
 
-from collector.launching.target_environment import (
+from collector.environment import (
     SAMPLE_BYTES,
     START_PAUSED,
     USUAL_SAMPLE_BYTES,

@@ -2,8 +2,8 @@
 
 import argparse
 
+from collector.base.errors import UserError, say
 from collector.daemon import control
-from collector.errors import UserError, say
 from collector.namespace import Namespace
 
 

@@ -6,16 +6,18 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from collector.analysis.selection import Selection
+from collector.base.errors import UserError, say
+from collector.base.output import check_writable, write_file, write_stdout
+from collector.base.progress import Progress
+from collector.base.times import AFTER_WARM_UP
+from collector.client import loading
 from collector.commands.flags import USAGE_ERROR
-from collector.errors import UserError, say
 from collector.model import Report
-from collector.output import check_writable, write_file, write_stdout
-from collector.progress import Progress
-from collector.sources import capture, loading
-from collector.times import AFTER_WARM_UP
-from collector.views import folded, json_report, summary
+from collector.storage import capture
+from collector.views import folded, json_report
 from collector.views.memprof_export import Export
 from collector.views.profile_notes import profile_notes
+from collector.views.text import summary
 
 _BINARY_FORMATS = ("capture", "pprof", "memprof-raw")
 _LATEST_MEMPROF = 4

@@ -9,17 +9,17 @@ from collections.abc import Iterator
 
 import uvloop
 
+from collector.base.errors import Level, UserError, say, suit_the_journal
+from collector.base.sockets import is_loopback, listen, listen_for_control, name_of, url_of
+from collector.base.user_files import read_token
 from collector.daemon.budget import Retention, share_out, usual_memory
-from collector.daemon.exits import ExitArchive
-from collector.daemon.listener import is_loopback, listen, listen_for_control, name_of, url_of
 from collector.daemon.program_names import ProgramNames
 from collector.daemon.supervisor import Supervisor
-from collector.errors import Level, UserError, say, suit_the_journal
-from collector.launching.target_environment import restart_unobserved
+from collector.environment import restart_unobserved
 from collector.namespace import Namespace
 from collector.server import Daemon
 from collector.settings import configuration
-from collector.settings.typed_file import read_token
+from collector.storage.post_mortems import ExitArchive
 from collector.web.access import Access, tls_context
 from collector.web.serving import serving
 

@@ -3,11 +3,11 @@
 import argparse
 
 from collector.analysis.selection import Selection
-from collector.errors import say
-from collector.output import write_stdout
-from collector.progress import Progress
-from collector.sources import loading
-from collector.views import status
+from collector.base.errors import say
+from collector.base.output import write_stdout
+from collector.base.progress import Progress
+from collector.client import loading
+from collector.views.text import status
 
 _RECENTLY_ENDED = 10
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import msgpack
 
-from collector.sources.schema import MALFORMED, unpack_as
+from collector.storage.schema import MALFORMED, unpack_as
 
 VERSION = 1
 ACTIONS = ("pause", "resume")

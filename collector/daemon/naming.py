@@ -5,12 +5,12 @@ import concurrent.futures
 from collections import deque
 
 from collector.analysis.spans import has_unnamed_functions, with_function_names, with_task_names
-from collector.daemon.exits import ExitArchive
 from collector.engine import SiteDetail
 from collector.layout import Table
 from collector.metrics.holdings import Holdings
 from collector.model import Process
 from collector.reading.target import Target
+from collector.storage.post_mortems import ExitArchive
 from collector.symbols.client import Symbolizer
 
 _FUNCTION_WAIT_SECONDS = 3.0

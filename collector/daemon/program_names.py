@@ -10,10 +10,10 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
-from collector.daemon.fair_shares import is_trusted, may_take
 from collector.metrics.programs import FORGOTTEN_AFTER_SECONDS, MOST_PROGRAMS
 from collector.metrics.series import as_label
 from collector.model import OTHER
+from collector.storage.fair_shares import is_trusted, may_take
 
 _QUALIFIED = re.compile(r".*@([0-9]+)", re.DOTALL)
 _MOST_CLAIMS = 4096

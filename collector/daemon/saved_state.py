@@ -14,14 +14,14 @@ from typing import BinaryIO, NamedTuple
 
 import msgpack
 
+from collector.base.errors import RecurringFailure, UserError, reason, say
+from collector.base.output import remove_drafts, write_file
 from collector.daemon.program_names import Claim, ProgramNames
 from collector.engine import SavedLedger
-from collector.errors import RecurringFailure, UserError, reason, say
 from collector.metrics.programs import SavedPrograms
 from collector.model import Process, Report
-from collector.output import remove_drafts, write_file
-from collector.sources import capture
-from collector.sources.schema import MALFORMED, unpack_as
+from collector.storage import capture
+from collector.storage.schema import MALFORMED, unpack_as
 
 FORMAT = "itt-collector state"
 VERSION = 1

@@ -6,7 +6,7 @@ import os
 import socket
 from collections.abc import Callable
 
-from collector.errors import RecurringFailure
+from collector.base.errors import RecurringFailure
 
 _MEALS_PER_PERIOD = 4
 

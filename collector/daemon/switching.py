@@ -1,7 +1,7 @@
 """Decides a request to pause or resume: which process it means, and who may ask."""
 
+from collector.base.errors import reason
 from collector.daemon import control
-from collector.errors import reason
 from collector.reading.target import Target
 from collector.ring import SegmentError
 

@@ -10,16 +10,16 @@ from collections import Counter, deque
 from collections.abc import Callable, Container
 
 from collector import namespace
+from collector.base.errors import Level, reason, say
 from collector.daemon.budget import Budget
-from collector.daemon.fair_shares import is_trusted, may_take, of_heaviest_user
 from collector.daemon.program_names import ProgramNames
 from collector.engine import Pump, SiteDetail
-from collector.errors import Level, reason, say
 from collector.model import Process
-from collector.reading import residence
+from collector.reading import procfs
 from collector.reading.discovery import Discovery
 from collector.reading.target import Target
 from collector.ring import Segment, SegmentError, turn_away
+from collector.storage.fair_shares import is_trusted, may_take, of_heaviest_user
 
 # With rising stamps one pass empties a dead process's lanes. Only a hostile file needs many.
 _MOST_FINAL_PASSES = 100
@@ -88,8 +88,8 @@ class Tracker:
             if not (pid := target.visible_pid):
                 return False
             bearers = {t.visible_pid for t in self.targets if t.program == name} - {None}
-            parents = map(residence.parent_of, filter(None, bearers))
-            return residence.parent_of(pid) in bearers or pid in parents
+            parents = map(procfs.parent_of, filter(None, bearers))
+            return procfs.parent_of(pid) in bearers or pid in parents
 
         target.program = self.names.name_for(target.program, target.segment.owner, is_kin)
         return target

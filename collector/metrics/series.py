@@ -10,10 +10,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from collector.analysis.spans import span_anomalies
+from collector.base.text import printable
 from collector.metrics.catalogue import HISTOGRAM_BOUNDS, Labels
 from collector.metrics.holdings import ByDomain, Holdings
 from collector.model import ANOMALY_KINDS, OTHER, RECORD_KINDS, Process, Span
-from collector.text import printable
 
 MOST_DOMAINS = 32
 MOST_COUNTERS = 512

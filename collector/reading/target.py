@@ -6,20 +6,11 @@ import time
 
 from collector import layout
 from collector.analysis.site_table import SiteTable
-from collector.engine import (
-    Folded,
-    SiteDetail,
-    SiteRows,
-)
+from collector.engine import Folded, SiteDetail, SiteRows
 from collector.layout import Table
 from collector.metrics.holdings import SiteNames
-from collector.model import (
-    LATEST_DATE,
-    Process,
-    RecordPart,
-    without_certainty,
-)
-from collector.reading import completeness, residence
+from collector.model import LATEST_DATE, Process, RecordPart, without_certainty
+from collector.reading import completeness, procfs
 from collector.reading.history import FEWEST_SITES, History, narrowed
 from collector.reading.joining import Reading
 from collector.reading.span_records import read_spans
@@ -75,10 +66,10 @@ class Target:
 
     @functools.cached_property
     def visible_pid(self) -> int | None:
-        return residence.visible_pid(self.segment)
+        return procfs.visible_pid(self.segment)
 
     def measure_residence(self) -> int | None:
-        size = residence.resident_bytes(self.visible_pid) if self.visible_pid else None
+        size = procfs.resident_bytes(self.visible_pid) if self.visible_pid else None
         # Asked afterwards: by now the PID may be another program's.
         if not size or not self.segment.is_alive():
             return None

@@ -6,9 +6,9 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from collector.commands.flags import values
-from collector.daemon.listener import DEFAULT_ADDRESS
-from collector.errors import suggestion
+from collector.base import values
+from collector.base.errors import suggestion
+from collector.base.sockets import DEFAULT_ADDRESS
 
 VARIABLE_PREFIX = "ITT_COLLECTOR_"
 _TRUTHS = {

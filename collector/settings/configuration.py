@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from collector.errors import UserError, nearest, suggestion
+from collector.base.errors import UserError, nearest, suggestion
+from collector.base.user_files import read_typed_file
 from collector.settings.catalogue import SETTINGS, VARIABLE_PREFIX, Setting
-from collector.settings.typed_file import read_typed_file
 
 FILE_VARIABLE = f"{VARIABLE_PREFIX}CONFIG"
 SERVICE_FILE = Path("/etc/itt-collector/config.toml")

@@ -15,8 +15,8 @@ from typing import Any
 
 import msgpack
 
-from collector.errors import Level, say
-from collector.launching.target_environment import without_agent
+from collector.base.errors import Level, say
+from collector.environment import without_agent
 from collector.model import Location, Module, Process, Symbol
 from collector.symbols.request import Quality, Request
 

@@ -9,10 +9,10 @@ from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 from symbolic.debuginfo import Object
 
+from collector.base.text import decode
 from collector.model import Symbol
+from collector.symbols.fallback_lines import SpareLines
 from collector.symbols.names import source_name
-from collector.symbols.spare_lines import SpareLines
-from collector.text import decode
 
 _ELF_SYMBOL = struct.Struct("<IBxHQQ")  # name, type and binding, section, address, size
 _TYPE_MASK, _FUNCTION = 0xF, 2

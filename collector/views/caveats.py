@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from collector.base.text import counted, fit, size
 from collector.model import Process
-from collector.text import counted, fit, size
 
 _AFTER_A_GAP = "Unfreed bytes, peaks and sites may be too low; older blocks are only unverified."
 _INCOMPLETE = {

@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterator
 
 from collector.analysis.comparison import Change, DomainDifference, ProgramDifference, Side
+from collector.base.text import counted, fit, signed_size, size, table
 from collector.model import Process
-from collector.text import counted, fit, signed_size, size, table
 from collector.views.caveats import caveats
 from collector.views.frames import as_json, stack_lines
 

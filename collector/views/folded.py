@@ -4,13 +4,13 @@ import functools
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from collector.analysis.ranking import Domain, groups_by_interest
 from collector.analysis.site_table import SiteTable
 from collector.analysis.stacks import Stacks, short_function
 from collector.analysis.trends import Trends
+from collector.base.text import printable
+from collector.base.times import AFTER_WARM_UP, Since
 from collector.model import OTHER, Process, Report
-from collector.text import printable
-from collector.times import AFTER_WARM_UP, Since
-from collector.views.ranking import Domain, groups_by_interest
 
 MEASURES = {
     "live": "live_bytes",

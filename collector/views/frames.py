@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from collector.analysis.stacks import Frame, is_library_helper, short_function
-from collector.text import columns, counted, fit, printable
+from collector.base.text import columns, counted, fit, printable
 
 _LONGEST_TITLE, _LONGEST_PLACE = 72, 200
 

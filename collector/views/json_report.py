@@ -10,6 +10,7 @@ from collector.analysis.site_table import SiteTable
 from collector.analysis.spans import span_anomalies, unfinished
 from collector.analysis.stacks import Stacks
 from collector.analysis.trends import Suspect, Trends
+from collector.base.times import AFTER_WARM_UP, Since
 from collector.model import (
     ANOMALY_KINDS,
     LATEST_DATE,
@@ -29,7 +30,6 @@ from collector.model import (
     Site,
     Span,
 )
-from collector.times import AFTER_WARM_UP, Since
 from collector.views.frames import as_json
 from collector.views.memprof_fields import memprof_fields
 

@@ -10,10 +10,10 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 
 from collector.analysis.stacks import Frame, Stacks
-from collector.errors import UserError
+from collector.base.errors import UserError
+from collector.base.text import counted
 from collector.memprof import PortableMemInfoBlock
 from collector.model import Module, Process, Report, Site
-from collector.text import counted
 from collector.views.memprof_fields import memprof_fields
 
 _MAGIC = 0xFF6D70726F667281

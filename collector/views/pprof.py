@@ -8,8 +8,8 @@ import gzip
 from typing import Any
 
 from collector.analysis.stacks import Frame, Stacks, short_function
+from collector.base.text import printable
 from collector.model import OTHER, Module, Process, Report
-from collector.text import printable
 from collector.views.pprof_schema import Profile
 from collector.views.profile_notes import profile_notes
 

@@ -10,7 +10,7 @@ import ssl
 from collections.abc import Iterable
 from typing import NamedTuple, NoReturn
 
-from collector.errors import UserError, reason
+from collector.base.errors import UserError, reason
 
 
 class Access(NamedTuple):

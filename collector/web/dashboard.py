@@ -6,14 +6,14 @@ from aiohttp import web
 
 from collector.analysis.site_table import SiteTable
 from collector.analysis.spans import with_function_names, with_task_names
+from collector.base.times import AFTER_WARM_UP, Since
 from collector.daemon.tracker import Tracker
 from collector.engine import SiteDetail
 from collector.model import Process, Report
 from collector.server import Daemon
-from collector.times import AFTER_WARM_UP, Since
 from collector.views import page
 from collector.views.page import data
-from collector.web.gate import as_allowed
+from collector.web.middleware import as_allowed
 
 # The page shows addresses until the names are in.
 _SYMBOL_WAIT_SECONDS = 0.7

@@ -8,15 +8,17 @@ from collections.abc import Callable, Iterator
 from aiohttp import web
 
 from collector.analysis.selection import Selection, current
-from collector.errors import UserError, say
+from collector.base.errors import UserError, say
+from collector.base.text import printable
+from collector.base.times import Since
+from collector.metrics import exposition
 from collector.model import Report
 from collector.server import Daemon
-from collector.sources import capture
-from collector.text import printable
-from collector.times import Since
-from collector.views import folded, json_report, page, prometheus, summary
+from collector.storage import capture
+from collector.views import folded, json_report, page
+from collector.views.text import summary
 from collector.web.dashboard import Dashboard, since_in
-from collector.web.gate import as_allowed
+from collector.web.middleware import as_allowed
 
 _VARIES = {"Vary": "Accept"}
 
@@ -76,9 +78,9 @@ class _Routes:
 
     async def metrics(self, _: web.Request) -> web.Response:
         started = time.monotonic()
-        body = await asyncio.to_thread(prometheus.render, await self._daemon.series())
+        body = await asyncio.to_thread(exposition.render, await self._daemon.series())
         self._daemon.note_scrape(time.monotonic() - started)
-        return web.Response(body=body, headers={"Content-Type": prometheus.CONTENT_TYPE})
+        return web.Response(body=body, headers={"Content-Type": exposition.CONTENT_TYPE})
 
     async def health(self, _: web.Request) -> web.Response:
         if self._daemon.is_draining():

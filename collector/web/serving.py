@@ -9,11 +9,11 @@ from collections.abc import AsyncIterator
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from collector.daemon.listener import is_loopback
+from collector.base.sockets import is_loopback
 from collector.server import Daemon
 from collector.web.access import Access
 from collector.web.connections import Connections
-from collector.web.gate import Gate, end_turn
+from collector.web.middleware import Gate, end_turn
 from collector.web.routes import routes_of
 
 # How long a client that has stopped reading can hold up a shutdown.

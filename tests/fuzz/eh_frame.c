@@ -1,5 +1,5 @@
 /* libFuzzer target. The input is a code address, as an offset, and then .eh_frame_hdr onwards. */
-#include "../../collector/agent/eh_frame.h"
+#include "../../collector/agent/stacks/eh_frame.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -20,18 +20,20 @@ import msgpack
 with atheris.instrument_imports(include=["collector"]):
     from collector import ring
     from collector.analysis.site_table import SiteTable
+    from collector.base.errors import UserError
     from collector.daemon import saved_state
     from collector.engine import SiteDetail
-    from collector.errors import UserError
+    from collector.metrics import exposition
     from collector.metrics.holdings import SiteNames
     from collector.metrics.programs import Programs
     from collector.model import Record, RecordPart, Report, Thread
     from collector.reading.target import Target
-    from collector.sources import capture
-    from collector.sources.schema import MALFORMED
+    from collector.storage import capture
+    from collector.storage.schema import MALFORMED
     from collector.symbols.client import Symbolizer
-    from collector.views import json_report, prometheus, summary
+    from collector.views import json_report
     from collector.views.memprof_export import Export
+    from collector.views.text import summary
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 PIECE = 64
@@ -48,7 +50,7 @@ def show(report):
 
 def publish(programs, processes):
     held = {p.id: SiteNames().holdings(p, SiteTable.of(p), lambda named: named) for p in processes}
-    assert isinstance(prometheus.render(programs.series(processes, held)), bytes)
+    assert isinstance(exposition.render(programs.series(processes, held)), bytes)
 
 
 @functools.cache

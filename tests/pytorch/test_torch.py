@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from collector.sources import capture
+from collector.storage import capture
 from support import REPOSITORY
 from support.product import span_counts
 from support.reference import logged_spans

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import sys
+from pathlib import Path
 
 from support import REPOSITORY, TESTS
 from support.outside import conda_package, output_of, require
@@ -17,7 +18,11 @@ FLAGS = (
 STATIC_PART = ITTAPI / "src/ittnotify/ittnotify_static.c"
 AGENT_SOURCES = (
     REPOSITORY / "collector/agent.so.c",
-    *sorted(REPOSITORY.glob("collector/agent/*.c")),
+    *sorted(
+        path
+        for path in REPOSITORY.glob("collector/agent/**/*.c")
+        if path.parent.name != "old_libdl"
+    ),
 )
 # Without the files that need Python.
 ENGINE_SOURCES = tuple(
@@ -53,7 +58,7 @@ class Builder:
         folder = (
             self._folder / hashlib.sha1(repr((source, flags, compiler)).encode()).hexdigest()[:8]
         )
-        built = folder / (name or source.partition(".")[0])
+        built = folder / (name or Path(source).stem)
         if not built.exists():
             folder.mkdir(exist_ok=True)
             compiler = require(compiler or ("g++" if source.endswith(".cc") else "gcc"))

@@ -4,7 +4,7 @@ import argparse
 import importlib
 from typing import Any, NoReturn
 
-from collector.errors import UserError, suggestion
+from collector.base.errors import UserError, suggestion
 
 USAGE_ERROR = 2
 _PURPOSES = {

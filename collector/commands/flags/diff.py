@@ -2,7 +2,8 @@
 
 import argparse
 
-from collector.commands.flags import shared, values
+from collector.base import values
+from collector.commands.flags import shared
 
 
 def add(parser: argparse.ArgumentParser) -> None:

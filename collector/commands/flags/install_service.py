@@ -3,7 +3,8 @@
 import argparse
 import re
 
-from collector.commands.flags import shared, values
+from collector.base import values
+from collector.commands.flags import shared
 
 
 def _service(text: str) -> str:

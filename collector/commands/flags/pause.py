@@ -2,7 +2,7 @@
 
 import argparse
 
-from collector.commands.flags import values
+from collector.base import values
 
 
 def add(parser: argparse.ArgumentParser) -> None:

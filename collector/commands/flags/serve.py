@@ -2,7 +2,7 @@
 
 import argparse
 
-from collector.commands.flags import values
+from collector.base import values
 from collector.settings.catalogue import SETTINGS
 
 

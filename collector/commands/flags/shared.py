@@ -2,8 +2,8 @@
 
 import argparse
 
-from collector.commands.flags import values
-from collector.times import AFTER_WARM_UP
+from collector.base import values
+from collector.base.times import AFTER_WARM_UP
 
 
 def add_sample_bytes(parser: argparse.ArgumentParser, default: str) -> None:

@@ -8,13 +8,13 @@ import json
 from collections.abc import Iterator
 from importlib import resources
 
+from collector.analysis.ranking import groups_by_interest
 from collector.analysis.site_table import SiteTable
 from collector.analysis.trends import Trends
+from collector.base.times import AFTER_WARM_UP, Since
 from collector.model import Process, Report
-from collector.times import AFTER_WARM_UP, Since
 from collector.views.json_report import Object
 from collector.views.page import data
-from collector.views.ranking import groups_by_interest
 
 _SCRIPTS = ("dom", "format", "profile", "chart", "flame", "sites", "panels", "layout", "app")
 _WINDOWS = ("5m", "15m", "1h", "6h", "24h")

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from collector.analysis.site_table import SiteTable
 from collector.analysis.stacks import Stacks, is_library_helper, short_function
 from collector.analysis.trends import Trends, held_at
+from collector.base.times import Since
 from collector.model import LIFETIME_BOUNDS, SIZE_BOUNDS, SPAN_BOUNDS, Process, Report, Site
-from collector.times import Since
 from collector.views import json_report
 from collector.views.caveats import caveats
 from collector.views.json_report import Object

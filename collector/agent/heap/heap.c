@@ -1,0 +1,240 @@
+#include "heap.h"
+
+#include <string.h>
+
+#include "../control.h"
+#include "../handles.h"
+#include "../modules/loader.h"
+#include "../stacks/sites.h"
+#include "samples.h"
+
+struct heap malloc_heap = {.name = "malloc"};
+static struct heap other_heap = {.name = "other"};
+
+COLD static uint32_t add_record(struct session *session, struct heap *heap) {
+    struct heap_record *record = table_record(&session->segment, TABLE_HEAPS, MALLOC_HEAP);
+    uint32_t id = heap == &malloc_heap
+                      ? MALLOC_HEAP
+                      : table_append(&session->segment, TABLE_HEAPS, 1, (void **)&record);
+    if (id) record->name = segment_add_name(&session->segment, heap->name, MAX_NAME);
+    record_remember(&heap->record, session, &id);
+    return id;
+}
+
+static void open_quick_way(struct writer *writer, const struct thread_heap *malloc_state) {
+    writer->seat->cell = settings.sample_bytes && malloc_state ? malloc_state->cell : NULL;
+}
+
+/* An annotation cannot be relied on to end, so its thread leaves the quick way for good. */
+static void close_quick_way(const struct heap_call *call) {
+    if (call->heap == MALLOC_HEAP && call->writer) call->writer->seat->cell = NULL;
+}
+
+COLD static struct thread_heap *add_state(struct writer *writer, uint32_t heap) {
+    struct thread_heap *state = arena_take(&writer->session->arena, sizeof *state);
+    if (state) state->cell = writer_add_cell(writer, CELL_HEAP, heap);
+    if (state && heap == MALLOC_HEAP) open_quick_way(writer, state);
+    return writer->heaps[heap] = state;
+}
+
+void heap_forget_calls(struct writer *writer) {
+    for (size_t heap = 0; heap < MAX_HEAPS; heap++)
+        if (writer->heaps[heap])
+            *writer->heaps[heap] = (struct thread_heap){.cell = writer->heaps[heap]->cell};
+    open_quick_way(writer, writer->heaps[MALLOC_HEAP]);
+}
+
+/* False if collection is off. */
+INLINE bool call_enter(struct heap_call *call, struct heap *heap) {
+    struct session *session = session_enter(true);
+    if (unlikely(!session)) return false;
+    uint32_t id;
+    if (unlikely(!record_recall(&heap->record, session, &id))) id = add_record(session, heap);
+    struct writer *writer = writer_enter(session);
+    struct thread_heap *state = likely(writer) ? writer->heaps[id] ?: add_state(writer, id) : NULL;
+    if (likely(state)) {
+        loader_poll(writer);
+    } else if (writer) {
+        writer_leave(writer);
+        writer = NULL;
+    }
+    *call = (struct heap_call){session, writer, state, id};
+    return true;
+}
+
+INLINE void call_leave(const struct heap_call *call) {
+    if (likely(call->writer)) writer_leave(call->writer);
+    session_leave();
+}
+
+INLINE void tally(const struct heap_call *call, enum heap_value which, uint64_t step) {
+    if (likely(call->state && call->state->cell)) {
+        cell_add(&call->state->cell->values[which], step);
+    } else {
+        struct heap_record *record = table_record(&call->session->segment, TABLE_HEAPS, call->heap);
+        add_relaxed(&record->shared[which], step);
+    }
+}
+
+INLINE void publish(const struct heap_call *call, enum event_kind kind, const void *block,
+                    size_t size, const struct caller *caller) {
+    if (settings.sample_bytes) return samples_follow(*call, kind, block, size, caller);
+    if (unlikely(!call->writer)) return count_loss(&call->session->segment.header->laneless_loss);
+    struct event event = {
+        .kind = kind,
+        .heap = (uint8_t)call->heap,
+        .address = (uintptr_t)block,
+        .value = size,
+        .site = caller ? site_of(call->writer, call->heap, caller) : 0,
+    };
+    lane_publish(&call->writer->lane, event);
+}
+
+INLINE bool happened_since(const struct last_event *event, uint32_t mark, const void *block) {
+    return event->serial - mark - 1 < this_thread.seat->serial - mark && event->block == block;
+}
+
+INLINE void allocate(const struct heap_call *call, uint32_t mark, const void *block, size_t size,
+                     const struct caller *caller) {
+    struct thread_heap *state = call->state;
+    /* A pause that was over before this thread allocated again has left its mark too. */
+    if (call->writer && state->cell && unlikely(load_relaxed(&state->cell->values[HEAP_HELD])))
+        call->writer->is_held = true;
+    if (control_skips(call->session, call->writer)) {
+        if (state) state->being_freed = NULL;
+        return;
+    }
+    if (state && unlikely(happened_since(&state->allocated, mark, block)) &&
+        !happened_since(&state->freed, state->allocated.serial, block)) {
+        if (size == state->allocated_size) return;
+        tally(call, HEAP_BYTES, size - state->allocated_size);
+        publish(call, EVENT_RESIZE, block, size, NULL);
+    } else {
+        tally(call, HEAP_ALLOCATIONS, 1);
+        tally(call, HEAP_BYTES, size);
+        publish(call, EVENT_ALLOCATE, block, size, caller);
+    }
+    if (unlikely(!state)) return;
+    state->allocated = (struct last_event){block, ++this_thread.seat->serial};
+    state->allocated_size = size;
+    state->being_freed = NULL;
+}
+
+INLINE void release(const struct heap_call *call, enum event_kind kind, const void *block,
+                    const struct caller *caller) {
+    /* The outer free may be one that an exception cut short, so the event still has to be sent. */
+    if (call->state && unlikely(call->state->being_freed == block) && kind == EVENT_FREE)
+        kind = EVENT_FREE_AGAIN;
+    else
+        tally(call, HEAP_FREES, 1);
+    publish(call, kind, block, 0, caller);
+    if (likely(call->state))
+        call->state->freed = (struct last_event){block, ++this_thread.seat->serial};
+}
+
+static void fail(const struct heap_call *call, uint32_t mark) {
+    if (control_skips(call->session, call->writer)) return;
+    if (call->state && happened_since(&call->state->failed, mark, NULL)) return;
+    tally(call, HEAP_FAILURES, 1);
+    if (call->state) call->state->failed.serial = ++this_thread.seat->serial;
+}
+
+void heap_allocated(struct heap *heap, uint32_t mark, const void *block, size_t size,
+                    const struct caller *caller) {
+    struct heap_call call;
+    if (!call_enter(&call, heap)) return;
+    if (likely(block))
+        allocate(&call, mark, block, size, caller);
+    else if (size)
+        fail(&call, mark);
+    call_leave(&call);
+}
+
+void heap_freeing_malloc_block(const void *block) {
+    struct heap_call call;
+    if (!call_enter(&call, &malloc_heap)) return;
+    release(&call, EVENT_FREE, block, NULL);
+    call_leave(&call);
+}
+
+void heap_free_begin(struct heap *heap, const void *block, const struct caller *caller) {
+    struct heap_call call;
+    if (!block || !call_enter(&call, heap)) return;
+    release(&call, EVENT_FREE, block, caller);
+    if (call.state) call.state->being_freed = block;
+    if (caller) close_quick_way(&call); /* the shim, which has none, closes it only for its call */
+    call_leave(&call);
+}
+
+void heap_free_end(struct heap *heap) {
+    struct heap_call call;
+    if (!session_if_started() || !call_enter(&call, heap)) return;
+    if (call.state) call.state->being_freed = NULL;
+    call_leave(&call);
+}
+
+void heap_move_begin(struct heap *heap, const void *block) {
+    struct heap_call call;
+    if (!block || !call_enter(&call, heap)) return;
+    publish(&call, EVENT_MOVE_BEGIN, block, 0, NULL);
+    call_leave(&call);
+}
+
+void heap_move_end(struct heap *heap, uint32_t mark, const void *old_block, const void *new_block,
+                   size_t size, const struct caller *caller) {
+    struct heap_call call;
+    if (!call_enter(&call, heap)) return;
+    /* An inner reallocation in place shows as a free and then an allocation of the old block. */
+    bool pending =
+        old_block && !(call.state && happened_since(&call.state->freed, mark, old_block));
+    if (!new_block && size) {
+        fail(&call, mark);
+        if (pending) publish(&call, EVENT_MOVE_FAILED, old_block, 0, NULL);
+    } else {
+        /* Not through `release`: this block may already be an inner call's new one. */
+        if (pending) {
+            tally(&call, HEAP_FREES, 1);
+            publish(&call, EVENT_MOVE_DONE, old_block, 0, heap == &malloc_heap ? NULL : caller);
+        }
+        if (new_block) allocate(&call, mark, new_block, size, caller);
+        /* Dated before the new block, which may have the same address. */
+        if (pending && call.state)
+            call.state->freed = (struct last_event){
+                old_block, new_block ? call.state->allocated.serial : ++this_thread.seat->serial};
+    }
+    call_leave(&call);
+}
+
+void heap_push_mark(struct heap *heap) {
+    struct heap_call call;
+    if (!call_enter(&call, heap)) return;
+    if (call.state) call.state->marks[call.state->open_calls++ % REMEMBERED_MARKS] = heap_mark();
+    close_quick_way(&call);
+    call_leave(&call);
+}
+
+uint32_t heap_pop_mark(struct heap *heap) {
+    struct heap_call call;
+    uint32_t mark = heap_mark();
+    if (!call_enter(&call, heap)) return mark;
+    if (call.state && call.state->open_calls)
+        mark = call.state->marks[--call.state->open_calls % REMEMBERED_MARKS];
+    call_leave(&call);
+    return mark;
+}
+
+struct heap *heap_named(const char *name) {
+    struct heap *heap = &malloc_heap;
+    if (strcmp(name, malloc_heap.name) != 0) {
+        uint64_t key = hash_text(HANDLE_HEAP, name);
+        if (!(heap = handle_find(key))) {
+            struct heap draft = {.name = handle_text(name)};
+            heap = draft.name ? handle_add(key, &draft, sizeof draft) : NULL;
+        }
+    }
+    heap = heap ?: &other_heap;
+    /* A heap is reported from its creation on. */
+    struct heap_call call;
+    if (call_enter(&call, heap)) call_leave(&call);
+    return heap;
+}

@@ -1,0 +1,16 @@
+/* Poisson sampling by bytes: every byte has the same chance, so a block of `size` bytes is sampled
+ * with probability p = 1 - exp(-size / mean), and then stands for 1 / p blocks.
+ *
+ * All in integers: libm is not ours to load, nor the target's floating-point flags ours to set. */
+#pragma once
+
+#include "../base.h"
+
+/* An empty block takes part like one of a byte, or it would never be seen. */
+INLINE uint64_t poisson_length(size_t size) { return size ?: 1; }
+
+/* How many bytes pass before the next one that is sampled. */
+uint64_t poisson_gap(uint64_t *random, uint64_t mean);
+
+/* 1 / p, rounded up or down at random so that its expectation stays 1 / p. */
+uint32_t poisson_count(uint64_t *random, uint64_t mean, size_t size);

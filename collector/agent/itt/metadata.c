@@ -1,0 +1,139 @@
+/* ITT's metadata. It shows only in a timeline, so these calls are bound only for one. */
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "../counters.h"
+#include "../spans/nesting.h"
+#include "../spans/overlapping.h"
+#include "../spans/trace.h"
+
+enum { LONGEST_KEY = 128, LONGEST_VALUE = 1024, SCOPE_TASK = 4 };
+
+struct metadata {
+    char key_and_value[LONGEST_KEY + 1 + LONGEST_VALUE];
+    size_t size;
+};
+
+/* Returns where the value goes. */
+static char *start_with_key(struct metadata *metadata, const char *key) {
+    metadata->size = strnlen(key, LONGEST_KEY) + 1;
+    memcpy(metadata->key_and_value, key, metadata->size - 1);
+    metadata->key_and_value[metadata->size - 1] = '\0';
+    return metadata->key_and_value + metadata->size;
+}
+
+/* 0 if no such span is open. */
+static uint64_t token_of(struct writer *writer, const struct itt_domain *domain,
+                         const struct itt_id *id) {
+    const struct open_span *task =
+        nesting_find(writer, STACK_TASKS, domain_number(domain), id_hash(id));
+    return task ? task->token : id_hash(id) ? overlapping_token(writer, domain, id_hash(id)) : 0;
+}
+
+/* Without an `id`, it belongs to no span. */
+static void send(const struct itt_domain *domain, const struct itt_id *id, int type,
+                 const struct metadata *metadata) {
+    struct writer *writer = spans_enter();
+    if (!writer) return;
+    uint64_t token = id ? token_of(writer, domain, id) : 0;
+    if (token || !spans_are_skipped(writer))
+        trace_metadata(writer, token, type, metadata->key_and_value, metadata->size);
+    writer_end(writer);
+}
+
+static void add(const struct itt_domain *domain, const struct itt_id *id,
+                const struct itt_string *key, int type, const void *value, size_t size) {
+    struct metadata metadata;
+    memcpy(start_with_key(&metadata, key && key->text ? key->text : "metadata"), value, size);
+    metadata.size += size;
+    send(domain, id, type, &metadata);
+}
+
+static void add_numbers(const struct itt_domain *domain, const struct itt_id *id,
+                        const struct itt_string *key, int type, size_t count, const void *numbers) {
+    size_t width = width_of(type);
+    if (numbers && width && count)
+        add(domain, id, key, type, numbers,
+            count < LONGEST_VALUE / width ? count * width : LONGEST_VALUE);
+}
+
+/* Hosts give 0 as well as -1 for an unknown length. */
+static void add_text(const struct itt_domain *domain, const struct itt_id *id,
+                     const struct itt_string *key, const char *text, size_t length) {
+    if (text)
+        add(domain, id, key, 0, text,
+            strnlen(text, length && length < LONGEST_VALUE ? length : LONGEST_VALUE));
+}
+
+/* printf calls malloc for long numbers, wide texts and positional arguments. */
+static bool needs_no_malloc(const char *format) {
+    while ((format = strchr(format, '%'))) {
+        size_t length = strspn(++format, "-+ #0123456789.*hlzjt");
+        char conversion = format[length];
+        if (!conversion || !strchr("diouxXeEfFgGaAcsp%", conversion)) return false;
+        for (size_t i = 0; i < length; i++)
+            if (strspn(format + i, "0123456789") > 3 ||
+                format[i] == (strchr("cs", conversion) ? 'l' : '*'))
+                return false;
+        format += length + 1;
+    }
+    return true;
+}
+
+/* When this is a host's first call, its static part passes on none of the arguments that the format
+ * names. So the format is left unread until a span has begun since the latest handshake. */
+static void add_formatted(const struct itt_domain *domain, const struct itt_id *id,
+                          const struct itt_string *format, va_list arguments) {
+    struct writer *writer = format && format->text ? spans_enter() : NULL;
+    if (!writer) return;
+    bool is_wanted = writer->spans->handshakes == load_relaxed(&trace_handshakes) &&
+                     token_of(writer, domain, id);
+    writer_end(writer);
+    if (!is_wanted) return;
+    if (!needs_no_malloc(format->text)) return add_text(domain, id, NULL, format->text, 0);
+    struct metadata metadata;
+    char *value = start_with_key(&metadata, "metadata");
+    int saved = errno, length = vsnprintf(value, LONGEST_VALUE, format->text, arguments);
+    errno = saved;
+    if (length < 0) return;
+    metadata.size += strlen(value);
+    send(domain, id, 0, &metadata);
+}
+
+static const struct itt_id current_task;
+
+void itt_metadata_add(const struct itt_domain *domain, struct itt_id id, struct itt_string *key,
+                      int type, size_t count, const void *numbers) {
+    add_numbers(domain, &id, key, type, count, numbers);
+}
+
+void itt_metadata_str_add(const struct itt_domain *domain, struct itt_id id, struct itt_string *key,
+                          const char *text, size_t length) {
+    add_text(domain, &id, key, text, length);
+}
+
+void itt_metadata_add_with_scope(const struct itt_domain *domain, int scope, struct itt_string *key,
+                                 int type, size_t count, const void *numbers) {
+    add_numbers(domain, scope == SCOPE_TASK ? &current_task : NULL, key, type, count, numbers);
+}
+
+void itt_metadata_str_add_with_scope(const struct itt_domain *domain, int scope,
+                                     struct itt_string *key, const char *text, size_t length) {
+    add_text(domain, scope == SCOPE_TASK ? &current_task : NULL, key, text, length);
+}
+
+void itt_formatted_metadata_add(const struct itt_domain *domain, struct itt_string *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    add_formatted(domain, &current_task, format, arguments);
+    va_end(arguments);
+}
+
+void itt_formatted_metadata_add_overlapped(const struct itt_domain *domain, struct itt_id id,
+                                           struct itt_string *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    add_formatted(domain, &id, format, arguments);
+    va_end(arguments);
+}

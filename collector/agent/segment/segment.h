@@ -1,0 +1,55 @@
+/* This process's segment: making it, and appending to its tables. */
+#pragma once
+
+#include "../../layout.h"
+#include "shm_folder.h"
+
+enum { TABLE_VIEWS = 13 };
+
+/* The agent's own account of a table: it trusts no index in shared memory. */
+struct table {
+    /* View n maps the table's first (smallest size << n) bytes. A table that outgrows a view gets
+     * a larger one beside it, so pointers stay valid and little more is mapped than is used. */
+    _Atomic(char *) views[TABLE_VIEWS];
+    _Atomic uint64_t count, reserved_bytes;
+    _Atomic uint32_t refusals_before_retry;
+    uint32_t record_size, capacity;
+    uint64_t offset;
+};
+
+struct stamper;
+
+struct segment {
+    struct segment_header *header;
+    struct table tables[TABLE_COUNT];
+    /* After a vain wait: the daemon's progress at which lanes will wait for it again. */
+    _Atomic uint64_t wait_from_progress;
+    char stem[32];
+    uint64_t inode;
+    _Alignas(64) _Atomic(struct stamper *) soloist;
+};
+
+/* Makes a locked segment that no daemon can see until segment_announce. */
+bool segment_create(struct segment *segment, uint32_t flags);
+bool segment_announce(struct segment *segment);
+void segment_destroy(struct segment *segment);
+
+/* For a forked child that is still inside a write: puts throw-away memory where the segment was. */
+void segment_replace_with_scratch(struct segment *segment);
+void table_replace_with_scratch(struct table *table);
+
+/* Takes `count` consecutive zeroed records and returns the first one's id, or 0 if the table or
+ * /dev/shm is full. */
+uint32_t table_append(struct segment *segment, enum table_id id, uint32_t count, void **records);
+/* For a table whose records have fixed places: backs the first `count`, and returns record 0. NULL
+ * as above. */
+void *table_extend(struct segment *segment, enum table_id id, uint64_t count);
+
+static inline void table_refuse(struct segment *segment, enum table_id id) {
+    add_relaxed(&segment->header->tables[id].refused, 1);
+}
+
+void *table_record(struct segment *segment, enum table_id id, uint32_t record);
+
+/* A text longer than `limit` is cut, and ends in a hash so that it stays distinct. */
+uint32_t segment_add_name(struct segment *segment, const char *text, size_t limit);

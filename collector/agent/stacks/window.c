@@ -1,0 +1,63 @@
+#include "window.h"
+
+#include <pthread.h>
+#include <sys/resource.h>
+
+#include "../settings.h"
+
+enum {
+    /* The kernel maps nothing this close below the initial stack. */
+    INITIAL_STACK_GAP = 128 << 20,
+    LARGEST_THREAD_STACK = 64 << 20,
+    LARGEST_FOREIGN_FRAME = 1 << 20,
+};
+
+extern void *__libc_stack_end;
+
+static uintptr_t initial_stack_size;
+static long initial_thread;
+
+void stack_window_prepare(void) {
+    struct rlimit limit = {0};
+    sys(prlimit64, 0, RLIMIT_STACK, NULL, &limit);
+    initial_stack_size = limit.rlim_cur < INITIAL_STACK_GAP ? limit.rlim_cur : INITIAL_STACK_GAP;
+    initial_thread = sys(getpid);
+}
+
+/* pthread_getattr_np would tell the bounds, but it calls malloc. A thread's descriptor lies at
+ * the top of its stack, and a guard page below. */
+static bool extend_down(struct thread_stack *stack, uintptr_t sp) {
+    if (!stack->top && !stack->floor) {
+        if (sys(gettid) == initial_thread)
+            stack->floor = UINTPTR_MAX;
+        else
+            stack->low = stack->top = (uintptr_t)pthread_self();
+    }
+    if (sp <= stack->floor || sp >= stack->top || stack->top - sp > LARGEST_THREAD_STACK)
+        return false;
+    while (stack->low > sp) {
+        uintptr_t page = (stack->low - 1) / settings.page_size * settings.page_size;
+        if (!is_readable((const void *)page)) {
+            stack->floor = stack->low - 1;
+            return false;
+        }
+        stack->low = page;
+    }
+    return true;
+}
+
+bool thread_stack_extend(struct thread_stack *stack, uintptr_t sp) {
+    uintptr_t initial_top = (uintptr_t)__libc_stack_end;
+    if (sp >= initial_top || initial_top - sp > initial_stack_size) return extend_down(stack, sp);
+    *stack = (struct thread_stack){.low = sp, .top = initial_top, .floor = UINTPTR_MAX};
+    return true;
+}
+
+struct stack_window window_at_foreign(uintptr_t start, uintptr_t address) {
+    uintptr_t page = address / settings.page_size * settings.page_size;
+    uintptr_t distance = address > start ? address - start : start - address;
+    if (address % sizeof(uintptr_t) || distance > LARGEST_FOREIGN_FRAME ||
+        !is_readable((const void *)address))
+        return (struct stack_window){0};
+    return (struct stack_window){page, settings.page_size - sizeof(uintptr_t), true};
+}

@@ -1,0 +1,41 @@
+/* Keeps the unwinder's reads inside the stack that it walks, whatever a wrong rule says. */
+#pragma once
+
+#include "../base.h"
+
+/* [low, top) is the part of the thread's own stack that is known to be readable. Nothing at or
+ * below `floor` belongs to it. */
+struct thread_stack {
+    uintptr_t low, top, floor;
+};
+
+/* A word may be read at up to `reach` bytes from `start`. */
+struct stack_window {
+    uintptr_t start, reach;
+    /* A fiber's or a signal handler's stack, whose end is unknown: each page is tested first. */
+    bool is_foreign;
+};
+
+void stack_window_prepare(void);
+bool thread_stack_extend(struct thread_stack *stack, uintptr_t sp);
+/* The window for a foreign stack's next page; its `start` is 0 if there is none. */
+struct stack_window window_at_foreign(uintptr_t start, uintptr_t address);
+
+INLINE struct stack_window window_from(struct thread_stack *stack, uintptr_t sp) {
+    if (likely(sp >= stack->low && sp < stack->top) || thread_stack_extend(stack, sp))
+        return (struct stack_window){sp, stack->top - sp - sizeof(uintptr_t), false};
+    enum { SMALLEST_PAGE = 4096 };
+    /* The byte below sp is in use, so the rest of its page exists. */
+    uintptr_t page = (sp - 1) / SMALLEST_PAGE * SMALLEST_PAGE;
+    return (struct stack_window){page, SMALLEST_PAGE - sizeof(uintptr_t), true};
+}
+
+INLINE bool window_read(struct stack_window *window, uintptr_t address, uintptr_t *word) {
+    if (unlikely(address - window->start > window->reach)) {
+        if (!window->is_foreign) return false;
+        *window = window_at_foreign(window->start, address);
+        if (!window->start) return false;
+    }
+    __builtin_memcpy(word, (const void *)address, sizeof *word);
+    return true;
+}

@@ -1,0 +1,65 @@
+"""What a command needs in order to reach a daemon that has a token or TLS."""
+
+import argparse
+import contextlib
+import os
+import ssl
+import urllib.parse
+from pathlib import Path
+from typing import NamedTuple
+
+from collector.base.errors import UserError
+from collector.base.sockets import is_loopback_host
+from collector.base.user_files import read_token
+from collector.namespace import Namespace
+from collector.settings import configuration
+
+TOKEN_VARIABLE = "ITT_COLLECTOR_TOKEN_FILE"
+_CERTIFICATE_VARIABLE = "ITT_COLLECTOR_TLS_CERT"
+
+
+class Credentials(NamedTuple):
+    token: str | None
+    tls: ssl.SSLContext | None  # None trusts the system's authorities, or SSL_CERT_FILE
+
+
+def _trusting_only(certificate: str) -> ssl.SSLContext:
+    """The daemon's certificate names the machine, but its neighbours reach it by an address."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname = False
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    # Without the chain's issuers, which vouch for other machines too.
+    lines = Path(certificate).read_text(encoding="ascii", errors="ignore")
+    start, end = lines.index(ssl.PEM_HEADER), lines.index(ssl.PEM_FOOTER)
+    context.load_verify_locations(cadata=lines[start:end] + ssl.PEM_FOOTER)
+    return context
+
+
+def _settings_of_neighbour(port: int | None) -> argparse.Namespace:
+    """The service's token must not go to whichever user listens on some other port."""
+    if name := configuration.named_file():
+        return configuration.from_file(Path(name).absolute())
+    with contextlib.suppress(UserError):
+        settings = configuration.from_file(configuration.SERVICE_FILE)
+        if settings.listen.port == port:
+            return settings
+    return configuration.from_file(None)
+
+
+def credentials_for(url: urllib.parse.SplitResult) -> Credentials:
+    is_private = url.scheme == "https" or is_loopback_host(url.hostname or "")
+    named = os.environ.get(TOKEN_VARIABLE, "").strip()
+    token, tls = read_token(named) if named and is_private else None, None
+    ours = str((Namespace.from_environment().daemon() or {}).get("url"))
+    if not is_loopback_host(url.hostname or "") and ours != f"{url.scheme}://{url.netloc}":
+        return Credentials(token, tls)
+    settings = _settings_of_neighbour(url.port)
+    certificate = os.environ.get(_CERTIFICATE_VARIABLE, "").strip() or settings.tls_cert
+    # Other users cannot read these files, and learn that from the daemon's refusal.
+    with contextlib.suppress(OSError, ValueError, UserError):
+        if certificate and url.scheme == "https":
+            tls = _trusting_only(certificate)
+        is_genuine = tls if certificate else is_loopback_host(url.hostname or "")
+        if not token and settings.token_file and is_genuine:
+            token = read_token(settings.token_file)
+    return Credentials(token, tls)

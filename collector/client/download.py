@@ -1,0 +1,81 @@
+"""Asks a daemon for its figures, over HTTP."""
+
+import http.client
+import re
+import ssl
+import urllib.error
+import urllib.parse
+import urllib.request
+
+from collector import namespace
+from collector.base.errors import UserError, reason
+from collector.base.sockets import DEFAULT_ADDRESS, is_loopback_host
+from collector.client.credentials import TOKEN_VARIABLE, credentials_for
+from collector.model import Report
+from collector.storage import capture
+
+# The daemon may first have to read the symbols of a large program.
+_PATIENCE_SECONDS = 600
+_OTHER_NAME_CODES = (62, 64)  # OpenSSL's for a mismatch of the host name, and of the address
+_OUR_ROUTES = re.compile(r"(/api/v1/(report|capture)|/metrics|/healthz)?/*$")
+_REFUSALS: dict[int, str] = {
+    http.HTTPStatus.UNAUTHORIZED: (
+        f"wants its token: name the file in {TOKEN_VARIABLE}; it is sent over TLS or loopback only"
+    ),
+    http.HTTPStatus.FORBIDDEN: "does not answer to that host name; see `serve --allow-host`",
+    http.HTTPStatus.TOO_MANY_REQUESTS: "gets too many requests from here; try again",
+    http.HTTPStatus.INTERNAL_SERVER_ERROR: "failed to answer; see its log",
+}
+
+
+def _fetch(url: urllib.parse.SplitResult) -> bytes:
+    token, tls = credentials_for(url)
+    is_neighbour = tls or is_loopback_host(url.hostname or "")
+    opener = urllib.request.build_opener(
+        urllib.request.ProxyHandler({} if is_neighbour else None),
+        urllib.request.HTTPSHandler(context=tls),
+    )
+    request = urllib.request.Request(url.geturl())
+    if token:
+        request.add_unredirected_header("Authorization", f"Bearer {token}")
+    with opener.open(request, timeout=_PATIENCE_SECONDS) as reply:
+        return bytes(reply.read(capture.LARGEST))
+
+
+def download(url: str, query: str) -> Report:
+    try:
+        parts = urllib.parse.urlsplit(url)
+        route = _OUR_ROUTES.sub("", parts.path, count=1) + "/api/v1/capture"
+        data = _fetch(parts._replace(path=route, query=query))
+    except urllib.error.HTTPError as error:
+        if refusal := _REFUSALS.get(error.code):
+            raise UserError(f"the daemon at {url} {refusal}") from error
+        raise UserError(f"{url} is not an itt-collector daemon: HTTP {error.code}") from error
+    except OSError as error:
+        cause = getattr(error, "reason", error)
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            advice = "SSL_CERT_FILE names the authorities to trust"
+            if cause.verify_code in _OTHER_NAME_CODES:
+                advice = "give a URL with a name that the certificate has"
+            problem = cause.verify_message.rstrip(".")
+            raise UserError(
+                f"the certificate of {url} is not trusted: {problem}; {advice}"
+            ) from error
+        if isinstance(cause, ssl.SSLError | ConnectionResetError):
+            raise UserError(
+                f"{url} broke off; does the daemon serve the other of http and https?"
+            ) from error
+        why = reason(cause) if isinstance(cause, OSError) else cause
+        raise UserError(f"no daemon answers at {url}: {why}; try `itt-collector serve`") from error
+    except (ValueError, http.client.HTTPException) as error:
+        raise UserError(f"cannot fetch a report from {url}: {error}") from error
+    return capture.decode(data, f"the reply from {url}")
+
+
+def local_url() -> str:
+    space = namespace.Namespace.from_environment()
+    daemon = space.daemon()
+    if daemon is None and space.name != namespace.DEFAULT:
+        raise UserError(f"no daemon serves the namespace {space.name}; try `itt-collector serve`")
+    url = str((daemon or {}).get("url"))
+    return url if url.startswith(("http://", "https://")) else DEFAULT_ADDRESS.url

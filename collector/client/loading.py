@@ -1,0 +1,91 @@
+"""A command's SOURCE: a capture, a daemon's URL, a state directory, or the local daemon."""
+
+import os
+import re
+import threading
+import time
+import urllib.parse
+from collections.abc import Callable
+from concurrent.futures import Future
+from pathlib import Path
+from typing import TypeVar
+
+from collector.analysis.selection import Selection
+from collector.base.errors import UserError
+from collector.client.download import download, local_url
+from collector.model import Report
+from collector.storage import capture
+from collector.storage.post_mortems import last_exit_among, last_exit_in
+
+Result = TypeVar("Result")
+
+_BRIEF_PATIENCE_SECONDS = 10
+HOW_TO_START = "start a process with: env $(itt-collector env --malloc) CMD"
+
+
+def daemon_url(source: str | None) -> str | None:
+    """None if the source is a file or a directory."""
+    if source is None:
+        return local_url()
+    if source.lower().startswith(("http://", "https://")):
+        return source
+    if re.fullmatch(r"[^/]+:[0-9]+", source) and not Path(source).exists():
+        return f"http://{source}"
+    return None
+
+
+def ask(url: str, query: dict[str, str]) -> Report:
+    return download(url, urllib.parse.urlencode(query, errors="replace"))
+
+
+def in_background(work: Callable[[], Result]) -> Future[Result]:
+    """Unlike an executor's thread, this one does not hold up our exit if a daemon hangs."""
+    future: Future[Result] = Future()
+
+    def run() -> None:
+        try:
+            if future.set_running_or_notify_cancel():
+                future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="download", daemon=True).start()
+    return future
+
+
+def load_brief(url: str) -> Report:
+    """Without sites and stacks, so a daemon answers at once however many it holds."""
+    try:
+        return in_background(lambda: ask(url, {"sites": "none"})).result(_BRIEF_PATIENCE_SECONDS)
+    except TimeoutError as error:
+        raise UserError(
+            f"the daemon at {url} has not answered in {_BRIEF_PATIENCE_SECONDS} s; "
+            "it is stopped or overloaded"
+        ) from error
+
+
+def load(source: str | None, selection: Selection) -> Report:
+    if url := daemon_url(source):
+        report = ask(url, selection.query())
+        if not report.processes and selection.query():
+            report = ask(url, {})  # to tell the user what there is
+    elif os.path.isdir(str(source)):
+        raise UserError(
+            f"{source} is a directory; read a state directory with `report --last-exit NAME`"
+        )
+    else:
+        report = capture.load(str(source))
+    return selection.require(report)
+
+
+def load_last_exit(source: str | None, program: str) -> Report:
+    if url := daemon_url(source):
+        report = ask(url, {"last_exit": program})
+    elif os.path.isdir(str(source)):
+        process = last_exit_in(str(source), program)
+        report = Report(time.time(), (process,) if process else ())
+    else:
+        report = capture.load(str(source))
+    if not (process := last_exit_among(report.processes, program)):
+        raise UserError(f"no process of a program named {program} is known to have ended")
+    return Report(report.taken_at, (process,))

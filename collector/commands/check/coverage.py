@@ -1,0 +1,124 @@
+"""Whether a check saw enough to pass, and what its reader should know of what it saw."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator
+
+from collector.base.text import counted, size
+from collector.commands.check.endings import Ending
+from collector.commands.run import diagnosis
+from collector.model import Process
+from collector.namespace import SHM_FOLDER, SMALLEST_SEGMENT
+
+_DELIBERATE = {
+    "paused": "{} paused collection. What it allocated meanwhile is not checked.",
+    "thread_ignored": "{} had a thread ignored. That thread's allocations are not checked.",
+}
+_LOSSES = {
+    "events_lost": "lost some events",
+    "detached": "detached, and its calls went unseen",
+    "block_limit": "had more live blocks than the daemon holds (see --max-memory)",
+    "shim_bypassed": "can allocate and free without the shim, as under RTLD_DEEPBIND",
+    "segment_damaged": "had its shared memory damaged",
+}
+_PYTHON = re.compile(r"/(?:lib)?python\d[^/]*$")
+_LISTED = 8
+_NOTABLE_UNTRACKED_BYTES = 32 << 20
+
+
+def _allocated(process: Process) -> bool:
+    return any(heap.figures.allocations for heap in process.heaps)
+
+
+def _names(processes: list[Process]) -> str:
+    names = sorted({process.program for process in processes})
+    return ", ".join(names[:_LISTED]) + ", ..." * (len(names) > _LISTED)
+
+
+def losses(judged: list[Process]) -> Iterator[str]:
+    for process in judged:
+        for reason in process.incomplete_reasons:
+            if reason not in _DELIBERATE:
+                yield f"{process.program} {_LOSSES.get(reason, f'is incomplete: {reason}')}"
+        if process.sample_bytes:
+            yield f"{process.program} was sampled, since the command set ITT_COLLECTOR_SAMPLE_BYTES"
+    if shutil.disk_usage(SHM_FOLDER).free < SMALLEST_SEGMENT:
+        yield f"{SHM_FOLDER} is full, so some processes may not have been seen"
+
+
+def absences(
+    everyone: list[Process],
+    judged: list[Process],
+    command: list[str],
+    programs: list[str],
+    *,
+    malloc: bool,
+) -> Iterator[str]:
+    """The programs that ran, or were meant to, and that gave no heap events."""
+    heard = set(map(diagnosis.executable_of, filter(_allocated, everyone)))
+    suspects = set(map(diagnosis.executable_of, judged))
+    if not programs:
+        suspects |= diagnosis.programs_named_in(command)
+    causes = diagnosis.obstacles(sorted(suspects - heard), malloc=malloc)
+    yield from causes
+    for program in programs:
+        if not any(process.program == program and _allocated(process) for process in judged):
+            others = f"; there were: {_names(everyone)}" * bool(everyone)
+            yield f"no heap events were seen from a program named {program}{others}"
+    if causes or programs or any(map(_allocated, judged)):
+        return
+    if judged:
+        yield f"no heap events were seen from {_names(judged)}"
+    elif everyone:
+        yield (
+            f"only shells and system tools were seen ({_names(everyone)}). The program is static, "
+            "setuid or lost its environment; or name it with --program"
+        )
+    else:
+        yield f"no events were seen: {diagnosis.why_no_events(command[0], malloc=malloc)}"
+
+
+def unfinished(judged: list[Process], ends: dict[str, Ending]) -> Iterator[str]:
+    """For a limit on leaks. A launcher that gave way to a static program looks like this."""
+    if judged and not any(ends[p.id] in (Ending.EXITED, Ending.REPLACED) for p in judged):
+        yield f"{_names(judged)} never reached exit(), where leaks are counted"
+
+
+def _untracked(judged: list[Process]) -> Iterator[str]:
+    """A pass says nothing of memory that never went through a heap that we see."""
+
+    def peak(process: Process) -> int:
+        return max((heap.figures.peak_bytes for heap in process.heaps), default=0)
+
+    def resident(process: Process) -> int:
+        return process.resident_bytes or process.last_resident_bytes or 0
+
+    worst = max(judged, key=lambda process: resident(process) - peak(process), default=None)
+    if worst and resident(worst) - peak(worst) > _NOTABLE_UNTRACKED_BYTES:
+        yield (
+            f"{worst.program} had {size(resident(worst))} resident, and at most "
+            f"{size(peak(worst))} in blocks. Raw mmap, fragmentation and other allocators are "
+            "not checked."
+        )
+
+
+def notes(everyone: list[Process], judged: list[Process], command: list[str]) -> Iterator[str]:
+    for reason, text in _DELIBERATE.items():
+        if affected := [process for process in judged if reason in process.incomplete_reasons]:
+            yield text.format(_names(affected))
+    ids = {process.id for process in judged}
+    if judged and (others := [p for p in everyone if p.id not in ids and _allocated(p)]):
+        count = counted(len(others), "process", "processes")
+        yield f"Not checked: {count} of {_names(others)}. --program picks the programs to check."
+    yield from _untracked(judged)
+    allocator = re.findall(r"PYTHONMALLOC=(\w+)", " ".join(command)) or [
+        os.environ.get("PYTHONMALLOC", "")
+    ]
+    if any(_PYTHON.search(module.path) for process in judged for module in process.modules):
+        if not allocator[-1].startswith("malloc"):
+            yield (
+                "Python's pymalloc keeps objects of up to 512 bytes out of malloc, so their leaks "
+                "are hidden. To see them, set PYTHONMALLOC=malloc."
+            )
+        yield "Python does not free everything at exit: only growth after a warm-up shows a leak."

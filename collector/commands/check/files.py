@@ -1,0 +1,77 @@
+"""A check's outcome for programs: JSON, and JUnit XML."""
+
+import json
+import shlex
+from xml.etree import ElementTree
+
+from collector.base.text import printable
+from collector.commands.check import wording
+from collector.commands.check.verdict import Limit, Outcome, Verdict
+from collector.views.frames import as_json
+
+FORMAT = 1
+
+
+def _limit(limit: Limit, outcome: Outcome) -> dict[str, object]:
+    return {
+        "kind": limit.kind,
+        "max_bytes": limit.most_bytes,
+        "verdict": outcome.verdict_on(limit).name.lower(),
+        "heaps": [{"domain": d, **total._asdict()} for d, total in limit.by_domain().items()],
+        "sites": [
+            {"program": program, "domain": domain, **amount._asdict(), "frames": as_json(frames)}
+            for (program, domain, frames), amount in limit.ranked()
+        ],
+    }
+
+
+def as_json_file(outcome: Outcome) -> bytes:
+    document = {
+        "format": FORMAT,
+        "verdict": outcome.verdict.name.lower(),
+        "exit_status": int(outcome.verdict),
+        "reasons": wording.reasons(outcome),
+        "notes": outcome.notes,
+        "command": outcome.command,
+        "command_status": outcome.command_status,
+        "warmup_seconds": outcome.warmup,
+        "programs": [{"program": name, "processes": n} for name, n in outcome.judged.items()],
+        "limits": [_limit(limit, outcome) for limit in outcome.limits],
+        "suppressions": [
+            rule._asdict() | {"heaps": [{"domain": d, **a._asdict()} for d, a in amounts.items()]}
+            for rule, amounts in outcome.suppressed.items()
+        ],
+    }
+    return json.dumps(document, indent=1).encode() + b"\n"
+
+
+def as_junit(outcome: Outcome, most_sites: int, most_frames: int) -> bytes:
+    """Lack of data is an error, since CI servers count a skipped test as a success."""
+    command = printable(shlex.join(outcome.command))
+    root = ElementTree.Element("testsuites")
+    suite = ElementTree.SubElement(root, "testsuite", name="itt-collector check")
+
+    def case(name: str, problem: str | None = None, message: str = "", details: str = "") -> None:
+        element = ElementTree.SubElement(suite, "testcase", classname=command, name=name)
+        if problem:
+            ElementTree.SubElement(element, problem, message=printable(message)).text = details
+
+    cause = outcome.error or outcome.command_failure
+    case("command", "error" if cause else None, cause or "")
+    for limit in outcome.limits:
+        name, verdict = f"max-{limit.kind}", outcome.verdict_on(limit)
+        if verdict == Verdict.OVER_LIMIT:
+            stacks = "\n".join(wording.culprit_lines(limit, most_sites, most_frames))
+            case(name, "failure", wording.standing(limit), stacks)
+        elif verdict == Verdict.INCONCLUSIVE:
+            doubts = [cause] if cause else outcome.doubts + limit.doubts
+            case(name, "error", f"inconclusive: {doubts[0]}", "\n".join(map(printable, doubts)))
+        else:
+            case(name)
+    for attribute, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error")):
+        suite.set(attribute, str(len(suite.findall(f".//{tag}"))))
+    suite.set("time", f"{outcome.seconds:.3f}")
+    log = ElementTree.SubElement(suite, "system-err")
+    log.text = wording.render(outcome, most_sites, most_frames)
+    ElementTree.indent(root)
+    return bytes(ElementTree.tostring(root, encoding="utf-8", xml_declaration=True)) + b"\n"

@@ -1,0 +1,59 @@
+"""Without a PID: the installation, this shell, /dev/shm, the daemon, and who is missing."""
+
+import contextlib
+import os
+
+from collector import namespace
+from collector.base.errors import UserError
+from collector.base.text import counted
+from collector.commands.doctor import variables
+from collector.commands.doctor.findings import RESTART, Findings, fine, note, problem
+from collector.commands.doctor.process_info import Patient
+from collector.commands.doctor.surroundings import shared_memory, visit_daemon
+from collector.environment import agent_path
+from collector.model import Report
+from collector.namespace import SHM_FOLDER, Namespace
+
+_LISTED = 10
+
+
+def _meant_to_report(space: Namespace) -> list[Patient]:
+    found = []
+    for pid in sorted(map(int, filter(str.isdigit, os.listdir("/proc")))):
+        with contextlib.suppress(OSError, UserError):
+            patient = Patient(pid)
+            name = patient.environment.get(namespace.VARIABLE) or namespace.DEFAULT
+            if name == space.name and variables.named_agents(patient.environment):
+                found.append(patient)
+    return found
+
+
+def _processes(space: Namespace, report: Report) -> Findings:
+    running = [process for process in report.processes if process.running]
+    if running:
+        yield fine(f"it sees {counted(len(running), 'running process', 'running processes')}")
+    else:
+        yield note("it sees no running process", f"start one: {RESTART}")
+    known: set[object] = {process.visible_pid or process.pid for process in running}
+    known |= {os.getpid(), (space.daemon() or {}).get("pid")}
+    for patient in [each for each in _meant_to_report(space) if each.pid not in known][:_LISTED]:
+        yield note(
+            f"{patient.name} has the variables, and is not seen",
+            f"ask why: itt-collector doctor {patient.pid}",
+        )
+
+
+def checkup(space: Namespace) -> Findings:
+    try:
+        yield fine(f"the agent is {agent_path()}")
+    except UserError as error:
+        yield problem(str(error), "install itt-collector again")
+    yield from variables.stale_paths(os.environ, str)
+    yield from variables.allocator_in_front(os.environ)
+    yield from shared_memory(str(SHM_FOLDER))
+    if SHM_FOLDER.is_dir() and not SHM_FOLDER.stat().st_mode & 0o002:
+        yield note(f"not every user may write in {SHM_FOLDER}", f"chmod 1777 {SHM_FOLDER}")
+    visit = visit_daemon(space)
+    yield visit.finding
+    if visit.report:
+        yield from _processes(space, visit.report)

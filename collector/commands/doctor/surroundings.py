@@ -1,0 +1,88 @@
+"""What every process needs: room in /dev/shm, and a daemon."""
+
+import contextlib
+import os
+from typing import NamedTuple
+
+from collector import namespace
+from collector.base.errors import UserError, reason
+from collector.base.text import size
+from collector.client import loading
+from collector.commands.doctor.findings import Finding, Findings, fine, problem
+from collector.commands.doctor.process_info import Patient
+from collector.model import Report
+from collector.namespace import SHM_FOLDER, SMALLEST_SEGMENT, Namespace
+
+
+def shared_memory(path: str) -> Findings:
+    """`path` is our name for some process's /dev/shm."""
+    try:
+        room = os.statvfs(path)
+    except OSError as error:
+        yield problem(
+            f"{SHM_FOLDER} cannot be used: {reason(error)}", f"mount a tmpfs at {SHM_FOLDER}"
+        )
+        return
+    free = room.f_bavail * room.f_frsize
+    if room.f_flag & os.ST_RDONLY:
+        yield problem(f"{SHM_FOLDER} is read-only", f"mount -o remount,rw {SHM_FOLDER}")
+    elif (room.f_blocks and free < SMALLEST_SEGMENT) or (room.f_files and not room.f_favail):
+        yield problem(
+            f"{SHM_FOLDER} is full: {size(free)} of {size(room.f_blocks * room.f_frsize)} is free",
+            "remove files there, or enlarge it (mount -o remount,size=1G; Docker's --shm-size), "
+            "and restart the program",
+        )
+    else:
+        yield fine(f"{SHM_FOLDER} has {size(free) if room.f_blocks else 'unlimited room'} free")
+
+
+def served_namespaces() -> list[str]:
+    with contextlib.suppress(OSError):
+        names = sorted(lock.stem for lock in SHM_FOLDER.glob("*.daemon"))
+        return [name for name in names if ".run-" not in name and _is_served(name)]
+    return []
+
+
+def _is_served(name: str) -> bool:
+    with contextlib.suppress(UserError):
+        return Namespace(name).daemon() is not None
+    return False
+
+
+def serve_command(space: Namespace) -> str:
+    setting = f"{namespace.VARIABLE}={space.name} " * (space.name != namespace.DEFAULT)
+    return f"{setting}itt-collector serve"
+
+
+class Visit(NamedTuple):
+    finding: Finding
+    report: Report | None = None
+    user: int | None = None
+
+
+def _daemon_process(about: dict[str, object]) -> Patient | None:
+    """None if its PID is of another PID namespace."""
+    with contextlib.suppress(UserError, OSError, ValueError):
+        process = Patient(int(str(about.get("pid"))))
+        return process if b"serve" in (process.folder / "cmdline").read_bytes() else None
+    return None
+
+
+def visit_daemon(space: Namespace) -> Visit:
+    if (about := space.daemon()) is None:
+        fix = f"start one: {serve_command(space)}"
+        if others := served_namespaces()[:8]:
+            fix += f"; or set {namespace.VARIABLE} to one that is served: {', '.join(others)}"
+        return Visit(problem(f"no daemon serves the namespace {space.name}", fix))
+    process, url = _daemon_process(about), str(about.get("url"))
+    if process and process.status["State"][:1] in "Tt":
+        return Visit(
+            problem(f"the daemon is stopped (pid {process.pid})", f"kill -CONT {process.pid}")
+        )
+    user = process.users[-1] if process else None
+    try:
+        report = loading.load_brief(url)
+    except UserError as error:
+        fix = "if that names none, see the daemon's log; in a container, run doctor beside it"
+        return Visit(problem(f"a daemon holds the namespace, but {error}", fix), None, user)
+    return Visit(fine(f"a daemon serves the namespace {space.name} at {url}"), report, user)

@@ -1,0 +1,38 @@
+"""`run`: one command under a private daemon."""
+
+import argparse
+import contextlib
+import os
+
+from collector.base.errors import UserError
+from collector.base.output import check_writable
+from collector.base.sockets import listen, url_of
+from collector.commands.run.launch import launched
+from collector.commands.run.timeline.file import TraceFile
+
+# Between `run` and the agent only.
+_TRACE = "ITT_COLLECTOR_TRACE"
+
+
+def main(options: argparse.Namespace) -> int:
+    if options.output is not None:
+        check_writable(options.output)
+        if options.trace and os.path.realpath(options.trace) == os.path.realpath(options.output):
+            raise UserError("the trace and the capture need a file each", exit_status=2)
+    with contextlib.ExitStack() as stack:
+        listener = stack.enter_context(listen(options.listen)) if options.listen else None
+        trace = TraceFile(options.trace) if options.trace else None
+        child, space, control = stack.enter_context(
+            launched(
+                options, url_of(listener) if listener else None, {_TRACE: "1"} if trace else {}
+            )
+        )
+
+        # Imported only now, so that loading the daemon overlaps with the command's own start.
+        from collector.commands.run.follow import follow
+        from collector.commands.run.side_tasks import Companions
+
+        status = follow(child, space, control, Companions(listener, trace), options)
+    if trace:
+        trace.check()
+    return status

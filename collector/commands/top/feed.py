@@ -1,0 +1,134 @@
+"""Fetches what `top` shows. It blocks, and runs outside the screen's event loop."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from collector.analysis.selection import Selection
+from collector.analysis.site_table import SiteTable
+from collector.analysis.stacks import Stacks
+from collector.analysis.trends import Trends
+from collector.base.errors import UserError
+from collector.base.times import AFTER_WARM_UP, Since
+from collector.client import loading
+from collector.model import Figures, Process, Report, Site
+from collector.views.text.status import in_order
+
+# In a younger process, growth is mostly its start-up, and counts from when it is first shown.
+_TELLING_HISTORY_SECONDS = 60
+
+SiteKey = tuple[str, int, str | None]  # the domain, the stack and the task
+
+
+class Row(NamedTuple):
+    key: SiteKey
+    name: str
+    figures: Figures
+    growth: int | None  # None without a second look, or after a gap
+    is_suspect: bool
+
+
+class Sites(NamedTuple):
+    """One process's."""
+
+    process: Process
+    stacks: Stacks
+    rows: list[Row]
+    growth_seconds: float | None  # how long ago the baseline was taken
+
+
+class _Baseline(NamedTuple):
+    taken_at: float
+    live_bytes: Counter[SiteKey]
+    continuity: object
+
+
+def _continuity(process: Process) -> object:
+    """It changes at a gap, and when another daemon starts the process's history anew."""
+    if process.complete:
+        return None
+    return process.lost_events, process.incomplete_reasons, [p.seconds for p in process.history[:1]]
+
+
+def _key(site: Site) -> SiteKey:
+    return site.domain, site.stack, site.task
+
+
+class Feed:
+    def __init__(self, name: str | None, selection: Selection, since: Since) -> None:
+        self._name, self._selection, self._since = name, selection, since
+        self._is_zeroed = False
+        self.mismatch: str | None = None  # why the selection leaves none of the daemon's processes
+        self.title = loading.daemon_url(name) or str(name)
+        self._capture = None if loading.daemon_url(name) else loading.load(name, selection)
+        self._baselines: dict[str, _Baseline] = {}
+
+    @property
+    def is_live(self) -> bool:
+        return self._capture is None
+
+    def _url(self) -> str:
+        """Asked each time, since a local daemon may come back at another port."""
+        self.title = str(loading.daemon_url(self._name))
+        return self.title
+
+    def _selected(self, report: Report) -> Report:
+        """What was asked for may yet start, so its absence is no error."""
+        self.mismatch = None
+        try:
+            return self._selection.require(report)
+        except UserError as error:
+            self.mismatch = str(error) if report.processes else None
+            return self._selection.apply(report)
+
+    def overview(self) -> Report:
+        report = self._capture or self._selected(loading.load_brief(self._url()))
+        known = {process.id for process in report.processes}
+        for id_ in set(self._baselines) - known:
+            self._baselines.pop(id_, None)
+        return report._replace(processes=tuple(in_order(report)))
+
+    def reset_growth(self) -> None:
+        self._baselines, self._is_zeroed = {}, True
+
+    def sites(self, id_: str) -> Sites | None:
+        """None if the daemon no longer knows the process."""
+        wanted = Selection(process=id_, domain=self._selection.domain)
+        report = wanted.apply(self._capture or loading.ask(self._url(), wanted.query()))
+        if not report.processes:
+            return None
+        process = report.processes[0]
+        stacks, trends = Stacks(process), Trends(process, SiteTable.of(process), self._since)
+        growth, seconds = self._growth_while_shown(process, report.taken_at)
+        has_history = self._since != AFTER_WARM_UP or process.seconds >= _TELLING_HISTORY_SECONDS
+        if has_history and not self._is_zeroed and trends.baseline_seconds is not None:
+            growth, seconds = trends.growth(), process.seconds - trends.baseline_seconds
+        suspects = {suspect.row for suspect in trends.suspects()}
+        rows = [
+            Row(
+                _key(site),
+                stacks.site_name(site.stack) or "...",
+                site.figures,
+                growth[row],
+                row in suspects,
+            )
+            for row, site in enumerate(process.sites)
+        ]
+        return Sites(process, stacks, rows, seconds)
+
+    def _growth_while_shown(
+        self, process: Process, now: float
+    ) -> tuple[Sequence[int | None], float | None]:
+        if not process.running or not self.is_live:
+            return [None] * len(process.sites), None
+        baseline = self._baselines.get(process.id)
+        if not baseline or baseline.continuity != _continuity(process):
+            live = Counter({_key(site): site.figures.live_bytes for site in process.sites})
+            self._baselines[process.id] = _Baseline(now, live, _continuity(process))
+            return [None] * len(process.sites), None
+        taken_at, then, _ = baseline
+        growth = [
+            None if site.figures.unverified_blocks else site.figures.live_bytes - then[_key(site)]
+            for site in process.sites
+        ]
+        return growth, now - taken_at

@@ -1,0 +1,54 @@
+"""What the daemon measures of itself."""
+
+import os
+import shutil
+
+from collector.base.errors import RecurringFailure
+from collector.daemon.budget import Budget
+from collector.daemon.tracker import Tracker
+from collector.metrics.series import Series
+from collector.model import Process
+from collector.namespace import SHM_FOLDER, SMALLEST_SEGMENT
+from collector.reading.procfs import resident_bytes
+from collector.storage.post_mortems import ExitArchive
+
+
+class Health:
+    def __init__(self, tracker: Tracker, budget: Budget, exits: ExitArchive | None) -> None:
+        self._tracker, self._budget, self._exits = tracker, budget, exits
+        self._full_shm = RecurringFailure()
+        self.scrape_seconds: float | None = None
+
+    def drain_lag(self) -> float:
+        """Ask before a snapshot, which drains too."""
+        return max((t.segment.engine.reader.lag() for t in self._tracker.targets), default=0)
+
+    def watch_shm(self) -> None:
+        """A process that finds no room for a segment has no way to tell anyone."""
+        if shutil.disk_usage(SHM_FOLDER).free >= SMALLEST_SEGMENT:
+            self._full_shm.is_over()
+            return
+        self._full_shm.happened(
+            f"{SHM_FOLDER} is full: new processes are not seen, and others may lose events"
+        )
+
+    def series(self, running: list[Process], drain_lag: float) -> Series:
+        counts = self._tracker.counts
+        values = {
+            "drain_lag_seconds": drain_lag,
+            "events_total": counts["events"] + sum(process.events for process in running),
+            "lost_events_total": counts["lost_events"] + sum(p.lost_events for p in running),
+            "rejected_segments_total": counts["rejected"],
+            "resident_bytes": resident_bytes(os.getpid()),
+            "memory_limit_bytes": self._budget.memory_bytes,
+            "shm_free_bytes": shutil.disk_usage(SHM_FOLDER).free,
+            "scrape_duration_seconds": self.scrape_seconds,
+        }
+        series: Series = {f"itt_collector_{k}": {(): v} for k, v in values.items() if v is not None}
+        series["itt_collector_overflows_total"] = {
+            ("processes",): counts["turned_away"],
+            ("user_programs",): self._tracker.names.refused,
+            ("ended_processes",): counts["omitted"],
+            ("exit_captures",): self._exits.dropped if self._exits else 0,
+        }
+        return series

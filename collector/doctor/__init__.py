@@ -1,1 +1,0 @@
-"""`doctor`: why a process is not seen, and the fix."""

@@ -1,0 +1,108 @@
+"""The environment variables that put the agent into a process, or keep it out."""
+
+import contextlib
+import os
+import re
+import sys
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+
+from collector import namespace
+from collector.base import install_paths
+from collector.base.errors import UserError, reason
+
+ITT_VARIABLE = "INTEL_LIBITTNOTIFY64"
+START_PAUSED = "ITT_COLLECTOR_START_PAUSED"
+SAMPLE_BYTES = "ITT_COLLECTOR_SAMPLE_BYTES"
+USUAL_SAMPLE_BYTES = 512 << 10
+_AGENT = Path(__file__).absolute().with_name("agent.so")
+# LD_PRELOAD has no quoting, and `env $(...)` splits and expands what it is given.
+_PLAIN_PATH = re.compile(r"[^\s:$*?\[\\\"']+")
+
+
+def _built(library: Path) -> Path:
+    if not library.is_file():
+        raise UserError(f"{library} is missing; install the package with pip, which builds it")
+    return library
+
+
+def _plain_path(library: Path) -> str:
+    if _PLAIN_PATH.fullmatch(str(library)):
+        return str(library)
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    link = cache / "itt-collector" / f"{zlib.crc32(bytes(library)):08x}" / library.name
+    if not _PLAIN_PATH.fullmatch(str(link)):
+        raise UserError(f"the loader cannot preload {library}; install under a path without spaces")
+    try:
+        link.parent.mkdir(parents=True, exist_ok=True)
+        with contextlib.suppress(FileExistsError):
+            link.symlink_to(library)
+    except OSError as error:
+        raise UserError(f"cannot link {link} to {library}: {reason(error)}") from error
+    return str(link)
+
+
+def packaged_agent() -> Path:
+    return _built(_AGENT)
+
+
+def agent_path() -> str:
+    """The service's copy, if it is ours: every user can read it, and it outlives the package."""
+    with contextlib.suppress(OSError):
+        if install_paths.AGENT.read_bytes() == packaged_agent().read_bytes():
+            return str(install_paths.AGENT)
+    return _plain_path(packaged_agent())
+
+
+def memprof_library_path() -> str:
+    return _plain_path(_built(_AGENT.with_name("memprof_runtime.so")))
+
+
+def _other_preloads(environment: Mapping[str, str]) -> list[str]:
+    agents = {"", str(_AGENT), str(install_paths.AGENT), environment.get(ITT_VARIABLE)}
+    return [
+        path for path in re.split("[ :]", environment.get("LD_PRELOAD", "")) if path not in agents
+    ]
+
+
+def agent_variables(
+    space: namespace.Namespace, *, malloc: bool, inherited: Mapping[str, str]
+) -> dict[str, str]:
+    variables = {ITT_VARIABLE: agent_path()}
+    if malloc:
+        # First, so that it stands in front of a preloaded allocator.
+        variables["LD_PRELOAD"] = ":".join([agent_path(), *_other_preloads(inherited)])
+    if space.name != namespace.DEFAULT:
+        variables[namespace.VARIABLE] = space.name
+    return variables
+
+
+def without_agent(environment: Mapping[str, str]) -> dict[str, str]:
+    cleaned = {k: v for k, v in environment.items() if k not in (ITT_VARIABLE, "LD_PRELOAD")}
+    if others := _other_preloads(environment):
+        cleaned["LD_PRELOAD"] = ":".join(others)
+    return cleaned
+
+
+def callers_environment() -> dict[str, str]:
+    """As we received it: at start-up Python may add LC_CTYPE, which changes what programs do."""
+    try:
+        entries = Path("/proc/self/environ").read_bytes().split(b"\0")
+    except OSError:
+        return dict(os.environ)
+    pairs = (os.fsdecode(entry).partition("=") for entry in entries)
+    return {name: value for name, equals, value in pairs if name and equals}
+
+
+def restart_unobserved(space: namespace.Namespace) -> None:
+    """If a shell exported the variables to the daemon too, replaces it by one without the agent."""
+    cleaned = without_agent(os.environ)
+    if cleaned.get("LD_PRELOAD", "") == os.environ.get("LD_PRELOAD", "").replace(" ", ":"):
+        return
+    with contextlib.suppress(OSError):
+        mappings = Path("/proc/self/maps").read_text(errors="replace")
+        for file_name in space.segment_files():
+            if file_name in mappings:
+                namespace.remove(file_name)
+    os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], cleaned)

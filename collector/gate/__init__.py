@@ -1,1 +1,0 @@
-"""`check`: from what a command did to a verdict that CI can act on."""

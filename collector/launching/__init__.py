@@ -1,1 +1,0 @@
-"""Starts a command under a private daemon, for `run` and `check`."""

@@ -1,0 +1,1 @@
+"""What is kept on disk: captures, and the post-mortems of ended processes."""

@@ -1,1 +1,0 @@
-"""`top`: the live view for a terminal. Import it late: Textual is slow to load."""

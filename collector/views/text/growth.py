@@ -1,0 +1,72 @@
+"""The text summary's sections on leak suspects and growth."""
+
+import heapq
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from collector.analysis.site_table import SiteTable
+from collector.analysis.stacks import Stacks
+from collector.analysis.trends import Trends
+from collector.base.text import counted, fit, size
+from collector.base.times import AFTER_WARM_UP, Since
+from collector.model import Process, Site
+from collector.views.text.lines import WIDTH, Lines, duration, stack_lines
+
+
+class _Entry(NamedTuple):
+    weight: float
+    process: Process
+    site: Site
+    text: str
+
+
+def _holding(site: Site, process: Process) -> str:
+    about, figures = "~" * bool(process.sample_bytes), site.figures
+    text = f"{about}{size(figures.live_bytes)} in {counted(figures.live_blocks, 'block')}"
+    if site.mean_birth_ms is not None:
+        text += f", mean age {duration(process.seconds - site.mean_birth_ms / 1000)}"
+    task = "" if site.task is None else f", task {site.task}"
+    return f"{text}, in {site.domain or '(unnamed)'}{task}"
+
+
+def _ranking(title: str, entries: list[_Entry], names_pid: bool, most: tuple[int, int]) -> Lines:
+    yield from ("", title)
+    for rank, (_, process, site, text) in enumerate(
+        heapq.nlargest(most[0], entries, key=lambda entry: entry.weight), 1
+    ):
+        about, pid = "~" * bool(process.sample_bytes), f" (pid {process.pid})" * names_pid
+        yield f"{rank:>3}. {about}{text}{pid}"
+        yield fit(f"     now {_holding(site, process)}", WIDTH)
+        yield from stack_lines(Stacks(process).frames(site.stack), most[1])
+
+
+def _suspects(process: Process, trends: Trends) -> Iterator[_Entry]:
+    for suspect in trends.suspects():
+        rate = f"{size(suspect.bytes_per_hour)} an hour"
+        text = f"+{size(suspect.grown_bytes)} in {duration(suspect.seconds)}, or {rate}"
+        yield _Entry(suspect.score, process, process.sites[suspect.row], text)
+
+
+def _grown(process: Process, trends: Trends) -> Iterator[_Entry]:
+    window = duration(process.seconds - (trends.baseline_seconds or 0))
+    for site, grown in zip(process.sites, trends.growth(), strict=True):
+        if grown and grown > 0:
+            yield _Entry(grown, process, site, f"+{size(grown)} in the last {window}")
+
+
+def growth(processes: list[Process], since: Since, sites: int, frames: int) -> Lines:
+    """The ranking by growth is there only when a time was asked for."""
+    is_asked, are_several = since != AFTER_WARM_UP, len(processes) > 1
+    trends = [(p, Trends(p, SiteTable.of(p), since)) for p in processes if p.history or is_asked]
+    if suspects := [entry for pair in trends for entry in _suspects(*pair)]:
+        yield from _ranking(
+            "Leak suspects: sites that keep growing", suspects, are_several, (sites, frames)
+        )
+    if not is_asked:
+        return
+    if grown := [entry for pair in trends for entry in _grown(*pair)]:
+        yield from _ranking("Top sites by growth", grown, are_several, (sites, frames))
+    elif any(found.baseline_seconds is None for _, found in trends):
+        yield from ("", "Growth is unknown: there is no history, or none since the last gap.")
+    else:
+        yield from ("", "No site has grown in that time.")

@@ -1,0 +1,241 @@
+"""The text summary, in 80 columns: totals, then the top sites by unfreed bytes, peak and count."""
+
+import textwrap
+from collections.abc import Callable
+from typing import NamedTuple
+
+from collector.analysis.ranking import Domain, Group, MergedSite, groups_by_interest, largest
+from collector.analysis.stacks import Stacks, short_function
+from collector.base.text import counted, fit, pad, size
+from collector.base.times import AFTER_WARM_UP, Since
+from collector.model import ANOMALY_KINDS, Process, Record, Report
+from collector.views.caveats import caveats, memory_outside
+from collector.views.text import annotations
+from collector.views.text.growth import growth
+from collector.views.text.lines import (
+    LISTED,
+    WIDTH,
+    Lines,
+    duration,
+    more,
+    number,
+    paragraph,
+    stack_lines,
+    totals_row,
+)
+
+_DETAILED_PROGRAMS = 4
+_DETAILED_DOMAINS = 4
+_DETAILED_RECORDS = 6
+
+_ANOMALIES = {
+    "untracked_free": "of a block not seen allocated (as after a fork or a pause)",
+    "mismatched_free": "through another domain than the block's",
+    "duplicate_allocation": "at the address of a live block",
+}
+
+
+class Detail(NamedTuple):
+    sites: int = 3  # per ranking
+    frames: int = 5  # per stack
+    since: Since = AFTER_WARM_UP
+
+
+USUAL_DETAIL = Detail()
+
+
+def _heading(group: Group, taken_at: float) -> Lines:
+    first = group.processes[0]
+    if len(group.processes) > 1:
+        state = f"{len(group.processes):,} {'running' if first.running else 'ended'} processes"
+    else:
+        age = duration((first.ended_at or taken_at) - first.started_at)
+        state = f"pid {first.pid}, {'running for' if first.running else 'ended after'} {age}"
+    resident = [process.resident_bytes for process in group.processes if process.resident_bytes]
+    if len(resident) == len(group.processes):
+        state += f", {size(sum(resident))} resident"
+    yield f"{fit(first.program, WIDTH - len(state) - 3)} ({state})"
+    yield "=" * WIDTH
+
+
+def _totals(domains: list[Domain]) -> Lines:
+    yield ""
+    yield totals_row("Domain", "Unfreed", "Blocks", "Peak", "Allocations", "Allocated")
+    for domain in domains[:LISTED]:
+        yield _domain_row(domain.name or "(unnamed)", domain)
+        if blocks := domain.total("unverified_blocks"):
+            cells = size(domain.total("unverified_bytes")), number(blocks)
+            yield totals_row("  unverified", *(_about(domain) + cell for cell in cells))
+    yield from more(len(domains), "domains")
+
+
+def _about(domain: Domain) -> str:
+    return "~" * domain.is_sampled
+
+
+def _domain_row(title: str, domain: Domain) -> str:
+    about = _about(domain)
+    return totals_row(
+        title,
+        about + size(domain.total("live_bytes")),
+        about + number(domain.total("live_blocks")),
+        about + size(domain.peak_bytes),
+        number(domain.total("allocations")),
+        size(domain.total("allocated_bytes")),
+    )
+
+
+def _unfreed(site: MergedSite) -> str:
+    return f"{size(site.total('live_bytes'))} in {counted(site.total('live_blocks'), 'block')}"
+
+
+def _busy(site: MergedSite) -> str:
+    temporary = site.total("temporary_allocations")
+    return (
+        f"{counted(site.total('allocations'), 'allocation')}, {size(site.total('allocated_bytes'))}"
+        f"{f', {temporary:,} temporary' if temporary else ''}"
+    )
+
+
+def _top_sites(domain: Domain, detail: Detail) -> Lines:
+    rankings: list[tuple[str, Callable[[MergedSite], int], Callable[[MergedSite], str]]] = [
+        ("unfreed bytes", lambda site: site.total("live_bytes"), _unfreed),
+        ("bytes at the peak", lambda site: site.peak_bytes, lambda site: size(site.peak_bytes)),
+        ("allocation count", lambda site: site.total("allocations"), _busy),
+    ]
+    sites, name = domain.merged_sites(), fit(domain.name or "(unnamed)", 36)
+    for subject, measure, describe in rankings:
+        if not (whole := sum(map(measure, sites))):
+            continue
+        yield from ("", f"Top sites by {subject} in {name}{' (estimated)' * domain.is_sampled}")
+        for rank, site in enumerate(largest(sites, measure, detail.sites), 1):
+            yield f"{rank:>3}. {_about(domain)}{describe(site)} ({measure(site) / whole:.0%})"
+            yield from stack_lines(site.frames(), detail.frames)
+
+
+def _task_row(title: str, *cells: str) -> str:
+    return f"{pad(title, 30)} " + " ".join(map(str.rjust, cells, (11, 11, 12, 12)))
+
+
+def _tasks(domain: Domain, most: int) -> Lines:
+    tasks = domain.by_task() if any(process.spans for process, _ in domain.heaps) else {}
+    if tasks.keys() <= {None}:
+        return
+    name = fit(domain.name or "(unnamed)", 36)
+    yield from ("", f"Memory by task in {name}{' (estimated)' * domain.is_sampled}")
+    yield _task_row("Task", "Unfreed", "At peak", "Allocations", "Allocated")
+
+    def weight(task: str | None) -> tuple[int, int]:
+        return max(tasks[task]["live_bytes"], tasks[task]["peak_bytes"]), tasks[task][
+            "allocated_bytes"
+        ]
+
+    for task in sorted(tasks, key=weight, reverse=True)[:most]:
+        sums = tasks[task]
+        cells = (
+            size(sums["live_bytes"]),
+            size(sums["peak_bytes"]),
+            number(sums["allocations"]),
+            size(sums["allocated_bytes"]),
+        )
+        title = "(outside any task)" if task is None else task or "(unnamed)"
+        yield _task_row(title, *(_about(domain) + cell for cell in cells))
+    yield from more(len(tasks), "tasks", most)
+
+
+def _oddities(domain: Domain, detail: Detail) -> Lines:
+    for index, kind in enumerate(ANOMALY_KINDS):
+        if count := sum(heap.figures.anomalies[index] for _, heap in domain.heaps):
+            noun = "free" if kind.endswith("free") else "allocation"
+            yield f"  {counted(count, noun)} {_ANOMALIES[kind]}"
+            for process, heap in domain.heaps:
+                if stack := heap.anomaly_stacks[index]:
+                    yield from stack_lines(Stacks(process).frames(stack), detail.frames)
+                    break
+    if failures := sum(heap.failed_allocations for _, heap in domain.heaps):
+        yield f"  {counted(failures, 'failed allocation')}"
+
+
+def _record(record: Record, process: Process, stacks: Stacks, detail: Detail) -> Lines:
+    about, callers = "~" * bool(process.sample_bytes), stacks.frames(record.stack)
+    since = duration(record.baseline_seconds) if record.baseline_seconds else "the start"
+    yield ""
+    kind = fit(record.kind.capitalize(), 8)
+    yield f"{kind} record at {duration(record.seconds)}, since {since} (pid {process.pid})"
+    if callers:
+        yield fit(f"  asked for by {short_function(callers[0].title)}", WIDTH)
+    if not record.complete:
+        yield "  INCOMPLETE: some allocations or frees since its baseline were not seen."
+    elif not record.parts:
+        yield "  nothing unfreed"
+    for domain, (blocks, held) in list(record.by_domain().items())[:_DETAILED_DOMAINS]:
+        name = fit(domain or "(unnamed)", 28)
+        yield f"  {about}{size(held)} in {counted(blocks, 'block')} unfreed in {name}"
+        parts = [part for part in record.parts if part.domain == domain]
+        for rank, part in enumerate(parts[: detail.sites], 1):
+            yield f"{rank:>3}. {about}{size(part.bytes)} in {counted(part.blocks, 'block')}"
+            yield from stack_lines(stacks.frames(part.stack), detail.frames)
+
+
+def _records(group: Group, detail: Detail) -> Lines:
+    records = [(record, process) for process in group.processes for record in process.records]
+    shown = records[-_DETAILED_RECORDS:]
+    for record, process in shown:
+        yield from _record(record, process, Stacks(process), detail)
+    made = sum(sum(process.records_made) for process in group.processes)
+    if made > len(shown):
+        yield from (
+            "",
+            f"Of {counted(made, 'record')}, the JSON report has the latest {len(records):,}.",
+        )
+
+
+def _details(group: Group, taken_at: float, detail: Detail) -> Lines:
+    yield from _heading(group, taken_at)
+    for caveat in caveats(group.processes):
+        yield from paragraph(caveat)
+    domains = group.domains()
+    yield from _totals(domains) if domains else ("", "No heap events.")
+    if domains and len(group.processes) > 1:
+        yield "The peak is the largest process's; the other figures are sums."
+    yield from textwrap.wrap(memory_outside(group.processes) or "", WIDTH)
+    yield from growth(group.processes, detail.since, detail.sites, detail.frames)
+    for domain in domains[:_DETAILED_DOMAINS]:
+        yield from _top_sites(domain, detail)
+        yield from _tasks(domain, max(LISTED, detail.sites))
+    for domain in domains[:LISTED]:
+        if oddities := list(_oddities(domain, detail)):
+            yield from ("", f"Anomalies in {fit(domain.name or '(unnamed)', 60)}", *oddities)
+    yield from _records(group, detail)
+    yield from annotations.spans(group, max(LISTED, detail.sites))
+    yield from annotations.histograms(group)
+    yield from annotations.threads(group)
+    yield from annotations.counters(group)
+    yield from annotations.modules(group)
+
+
+def _briefly(groups: list[Group]) -> Lines:
+    yield "Other programs (`report --program NAME` shows one from a capture or daemon)"
+    yield "=" * WIDTH
+    yield totals_row("Program", "Unfreed", "Blocks", "Peak", "Allocations", "Allocated")
+    for group in groups[:LISTED]:
+        program, domains = group.processes[0].program, group.domains()
+        yield _domain_row(program, domains[0]) if domains else fit(program, WIDTH)
+        if domains and domains[0].is_sampled:
+            yield "  (~ marks an estimate)"
+        if not all(process.complete for process in group.processes):
+            yield "  (incomplete)"
+    yield from more(len(groups), "programs")
+
+
+def render(report: Report, detail: Detail = USUAL_DETAIL) -> str:
+    groups = groups_by_interest(report)
+    sections = [list(_details(g, report.taken_at, detail)) for g in groups[:_DETAILED_PROGRAMS]]
+    if groups[_DETAILED_PROGRAMS:]:
+        sections.append(list(_briefly(groups[_DETAILED_PROGRAMS:])))
+    if report.omitted_processes:
+        omitted = counted(report.omitted_processes, "earlier process", "earlier processes")
+        sections.append([f"Not shown: {omitted}."])
+    if not sections:
+        sections.append(["No process was seen."])
+    return "\n\n\n".join(map("\n".join, sections)) + "\n"

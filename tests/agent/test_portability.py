@@ -1,0 +1,136 @@
+"""An old glibc, another processor, and the fallbacks that they need."""
+
+import os
+import platform
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+from collector.layout import STAMP_MONOTONIC_NS, SegmentHeader
+from support import REPOSITORY
+from support.builder import ITTAPI, PLUGIN, STATIC_PART
+from support.outside import conda_package, output_of, require, run_tests_again
+from support.product import functions, leaked_under, one, pick, segments, sites_in
+
+CROSS = "aarch64-linux-gnu"
+ON_X86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="it runs x86-64 code")
+MODES = pytest.mark.parametrize("sample_bytes", [0, 1], ids=["exact", "sampled"])
+
+
+def newest_glibc_version(library):
+    needs = output_of(require("readelf"), "--wide", "--version-info", library)
+    assert "GLIBC_PRIVATE" not in needs
+    return max(int(minor) for minor in re.findall(r"Name: GLIBC_2\.(\d+)", needs))
+
+
+def test_the_agent_asks_for_nothing_newer_than_glibc_2_28(product):
+    assert newest_glibc_version(product.variables()["INTEL_LIBITTNOTIFY64"]) <= 28
+
+
+def assert_known_figures(process):
+    assert process["complete"]
+    heap = one(process["heaps"], domain="pool")
+    assert pick(heap, "allocations", "frees", "live_bytes") == (200_100, 200_001, 99_000)
+    assert functions(one(process["sites"], live_bytes=99_000))[:3] == ["allocated", "keep", "work"]
+    assert one(process["counters"], name="requests")["value"] == 200_000
+    assert not any(process["anomalies"].values())
+
+
+@pytest.fixture(scope="session")
+def old_glibc(tmp_path_factory):
+    """Flags that build a program for glibc 2.28, and make it run on that."""
+    prefix = conda_package(tmp_path_factory.mktemp("glibc") / "prefix", "sysroot_linux-64=2.28")
+    root = prefix / "x86_64-conda-linux-gnu/sysroot"
+    return (
+        *(f"--sysroot={root}", f"-B{root}/usr/lib64", f"-L{root}/usr/lib64", f"-L{root}/lib64"),
+        *("-idirafter/usr/include", "-idirafter/usr/include/x86_64-linux-gnu"),  # the kernel's
+        f"-Wl,--dynamic-linker={root}/lib64/ld-2.28.so,--disable-new-dtags,-rpath={root}/lib64",
+    )
+
+
+@ON_X86
+@MODES
+def test_on_a_real_glibc_2_28(build, old_glibc, product, sample_bytes):
+    flags = [f"--sample-bytes={sample_bytes}"]
+    plugins = [
+        build(
+            "stacks/plugin.c", *PLUGIN, *old_glibc, f"-DNAME={name}", f"-DFRAME={frame}", name=name
+        )
+        for name, frame in (("alpha", 40), ("omega", 80))
+    ]
+    annotated = build("itt/known_figures.c", *itt_from_source(build), *old_glibc)
+    for more in ([], ["--no-malloc"]):
+        process = product.run(annotated, plugins[0], flags=flags + more, input="").process
+        assert_known_figures(process)
+        assert any(m["path"].endswith("ld-2.28.so") for m in process["modules"])
+
+    mallocs = build("heap/mallocs.c", *old_glibc)
+    process = product.run(mallocs, "every_function", flags=flags).process
+    assert leaked_under(process, "every_function") == 1077
+    process = product.run(mallocs, "plugins_in_turn", *plugins, plugins[0], flags=flags).process
+    assert (leaked_under(process, "alpha"), leaked_under(process, "omega")) == (18004, 9002)
+    process = product.run(mallocs, "loader_storm", *plugins).process
+    assert (leaked_under(process, "alpha"), leaked_under(process, "omega")) == (5000, 5000)
+
+
+def itt_from_source(build):
+    """Intel's static part as source, for a compiler or a libc that is not the usual one."""
+    return build.itt[0], str(STATIC_PART), f"-I{ITTAPI}/include", "-w"
+
+
+def test_the_portable_paths_can_be_forced(mallocs, start_target):
+    variables = {"ITT_COLLECTOR_PORTABLE": "1"}
+    start_target(mallocs, "leak_and_wait", malloc=True, variables=variables).reached()
+    with segments()[0].open("rb") as segment:
+        assert SegmentHeader.from_buffer_copy(segment.read(4096)).clock == STAMP_MONOTONIC_NS
+
+
+def test_the_portable_paths_pass_the_same_tests(tmp_path, scaled):
+    modules = ["itt/test_itt.py", "agent/test_shim.py"]
+    modules += scaled(
+        [], ["daemon/test_daemon.py", "agent/test_harmlessness.py", "agent/test_sampling.py"]
+    )
+    run_tests_again(modules, tmp_path, {"ITT_COLLECTOR_PORTABLE": "1"})
+
+
+@pytest.fixture(scope="session")
+def arm_agent(tmp_path_factory):
+    folder, compiler = tmp_path_factory.mktemp("aarch64"), require(f"{CROSS}-gcc")
+    (folder / "cross.ini").write_text(
+        f"[binaries]\nc = '{compiler}'\n[host_machine]\n"
+        "system = 'linux'\ncpu_family = 'aarch64'\ncpu = 'aarch64'\nendian = 'little'\n"
+    )
+    tools = Path(sys.executable).parent
+    options = {"cwd": folder, "env": os.environ | {"PATH": f"{tools}:{os.environ['PATH']}"}}
+    settings = (
+        "--cross-file=cross.ini",
+        "--buildtype=release",
+        "-Dwerror=true",
+        "-Dagent_only=true",
+    )
+    output_of(tools / "meson", "setup", *settings, "build", REPOSITORY, **options)
+    output_of(tools / "meson", "compile", "-C", "build", **options)
+    return folder / "build/agent.so"
+
+
+@MODES
+def test_on_aarch64_under_qemu(build, arm_agent, daemon, start_target, sample_bytes):
+    assert newest_glibc_version(arm_agent) <= 28
+    qemu = (require("qemu-aarch64"), "-L", f"/usr/{CROSS}")
+    settings = {"sample_bytes": sample_bytes, "variables": {"INTEL_LIBITTNOTIFY64": str(arm_agent)}}
+    annotated = build("itt/known_figures.c", *itt_from_source(build), compiler=f"{CROSS}-gcc")
+    start_target(*qemu, annotated, "libm.so.6", **settings).finish()
+    assert_known_figures(one(daemon.processes()))
+
+    mallocs = build("heap/mallocs.c", compiler=f"{CROSS}-gcc")
+    for scenario in ("every_function", "awkward_frames", "workers"):
+        start_target(*qemu, "-E", f"LD_PRELOAD={arm_agent}", mallocs, scenario, **settings).finish()
+    _, family, frames, *workers = daemon.processes()
+    assert sum(site["live_bytes"] for site in sites_in(family, "every_function")) == 1077
+    assert functions(one(frames["sites"], allocated_bytes=5001))[:6] == [
+        *("leak_and_trace", "with_variable_frame", "with_realigned_frame", "with_large_frame"),
+        *("awkward_frames", "main"),
+    ]
+    assert [leaked_under(worker, "leak") for worker in workers if worker["sites"]] == [1000] * 4

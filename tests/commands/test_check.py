@@ -1,0 +1,303 @@
+"""`check`: its verdicts, its suppressions, and its files."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+from xml.etree import ElementTree
+
+import pytest
+
+from collector.commands.check.suppressions import matches
+from support.builder import PLUGIN
+from support.outside import missing, output_of, require, require_namespaces
+from support.product import COMMAND, functions, one
+
+PASSED, OVER_LIMIT, USAGE, FAILED, INCONCLUSIVE, OUR_ERROR = 0, 1, 2, 3, 4, 70
+GROWTH = ("--warmup=300ms", "--max-growth=1K")
+
+
+class Checked(NamedTuple):
+    status: int
+    log: str
+    result: dict
+
+    @property
+    def sites(self):
+        return self.result["limits"][0]["sites"]
+
+
+@pytest.fixture
+def gated(build):
+    return build("commands/gated.c")
+
+
+@pytest.fixture
+def static(build):
+    return build("commands/gated.c", "-static")
+
+
+@pytest.fixture
+def check(product):
+    def run(*arguments, inside=(), variables=None):
+        path = product.folder / f"{os.urandom(4).hex()}.json"
+        done = subprocess.run(
+            [*inside, COMMAND, "check", "--json", path, *arguments],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            cwd=product.folder,
+            env=os.environ | (variables or {}),
+        )
+        result = json.loads(path.read_text())
+        assert result["exit_status"] == done.returncode
+        assert "Traceback" not in done.stderr
+        return Checked(done.returncode, done.stderr, result)
+
+    return run
+
+
+def test_a_cache_a_leak_a_crash_and_a_static_program_get_the_same_verdicts_every_time(
+    check, gated, static, scaled
+):
+    cases = [(gated, "one_time_cache"), (gated, "leak_per_round"), (gated, "crash")]
+    with ThreadPoolExecutor(4) as pool:
+        for _ in range(scaled(2, 50)):
+            results = pool.map(lambda case: check(*GROWTH, *case), [*cases, (static, "clean")])
+            cache, leak, crash, unseen = results
+            assert cache.status == PASSED, cache.log
+            assert leak.status == OVER_LIMIT, leak.log
+            assert functions(leak.sites[0])[:2] == ["lose", "leak_per_round"]
+            assert (crash.status, "Segmentation fault" in crash.log) == (FAILED, True)
+            assert (unseen.status, "statically linked" in unseen.log) == (INCONCLUSIVE, True)
+
+
+def test_growth_is_neither_turnover_nor_a_burst_and_may_be_freed_at_exit(check, gated):
+    assert check(*GROWTH, gated, "full_cache_with_turnover").status == PASSED
+    assert check(*GROWTH, gated, "bursts").status == PASSED
+    hoard = check(*GROWTH, "--max-leaked=0", gated, "hoard_until_exit")
+    leaked, growth = hoard.result["limits"]
+    assert (hoard.status, leaked["verdict"]) == (OVER_LIMIT, "passed")
+    assert functions(growth["sites"][0])[0] == "remember"
+    assert check(*GROWTH, gated, "hoard_then_linger").status == OVER_LIMIT
+
+
+def test_growth_is_found_among_an_interpreters_many_sites(check):
+    script = (
+        "import asyncio, http.server, time, unittest\n"
+        "kept = []\n"
+        "for _ in range(400): kept.append(bytes(100_000)); time.sleep(0.01)"
+    )
+    flags, variables = ("--warmup=1s", "--max-growth=10M"), {"PYTHONMALLOC": "malloc"}
+    done = check(*flags, "--", sys.executable, "-c", script, variables=variables)
+    # A busy machine may leave too few readings to be sure.
+    assert done.status == OVER_LIMIT or "too seldom" in done.log, done.log
+
+
+def test_too_few_readings_never_pass_a_heap_that_rose(check, gated):
+    def unwatched(scenario):
+        script = f"kill -STOP $PPID; {gated} {scenario}; kill -CONT $PPID"
+        return check("--warmup=300ms", "--max-growth=100K", "--", "sh", "-c", script)
+
+    hoard = unwatched("hoard_until_exit")
+    assert (hoard.status, "too seldom" in hoard.log) == (INCONCLUSIVE, True), hoard.log
+    assert unwatched("one_time_cache").status == PASSED
+    assert "Without --warmup" in check("--max-growth=1K", gated, "clean").log
+
+
+def test_a_stripped_program_with_its_own_libstdcxx_has_no_leak(check, build):
+    program = build("commands/runtime_blocks.cc", "-s", "-static-libstdc++")
+    done = check(program, "clean", "stdio")
+    assert (done.status, "exceptions (default)" in done.log) == (PASSED, True), done.log
+
+
+def test_itts_own_handles_are_no_leak(check, spans):
+    assert check(spans, "statistics").status == PASSED
+
+
+def test_a_warm_up_excuses_a_cache_but_cannot_cover_the_whole_run(check, gated):
+    excused = check("--warmup=0.3", gated, "one_time_cache")
+    assert (excused.status, "Not counted: 1.0 MiB" in excused.log) == (PASSED, True)
+    for scenario in (["leak", "64"], ["clean"]):
+        covered = check("--warmup=1h", "--max-growth=1M", gated, *scenario)
+        assert (covered.status, "outlasted" in covered.log) == (INCONCLUSIVE, True)
+
+
+def test_the_limit_is_exact_and_covers_all_processes(check, gated):
+    assert check("--max-leaked=300", gated, "children").status == PASSED
+    over = check("--max-leaked=299", gated, "children")
+    assert over.status == OVER_LIMIT
+    assert re.search(r"1\. 300 B in 3 blocks: gated, malloc\n +lose  \S+/gated.c:\d+\n", over.log)
+    assert over.log.endswith("FAILED: 300 B leaked in malloc; --max-leaked is 299 B\n")
+
+
+def test_domains_are_not_added_together(check, scenarios):
+    within = check("--max-leaked=4096", scenarios, "pool_in_slab")
+    totals = {heap["domain"]: heap["bytes"] for heap in within.result["limits"][0]["heaps"]}
+    assert (within.status, totals) == (PASSED, {"malloc": 4096, "pool": 64})
+
+
+@pytest.mark.parametrize(
+    ("script", "status", "words"),
+    [
+        ("{gated} replace /bin/true", PASSED, "no block leaked"),
+        ("{gated} replace {gated} leak 5", OVER_LIMIT, " 5 B leaked"),
+        ("{gated} leak_and_quit", INCONCLUSIVE, "held 64 B in malloc, but ended by a signal or"),
+        ("{gated} crash; {gated} clean", INCONCLUSIVE, "held 64 B"),
+        ("{gated} leak_and_fail", FAILED, "exited with 7"),
+        ("{gated} silent", INCONCLUSIVE, "no heap events were seen from gated"),
+        ("{gated} clean; ls / >/dev/null; true", PASSED, "Not checked: "),
+        ("{gated} clean; {static} clean", INCONCLUSIVE, "statically linked"),
+        ("{gated} leak 5; {static} clean", OVER_LIMIT, "There may be more"),
+        ("env -i {gated} leak 5", INCONCLUSIVE, "only shells and system tools"),
+        ("ITT_COLLECTOR_SAMPLE_BYTES=1 {gated} leak 99", INCONCLUSIVE, "sampled"),
+    ],
+)
+def test_a_script_is_judged_by_its_programs_and_by_how_they_end(
+    check, gated, static, script, status, words
+):
+    done = check("--", require("bash"), "-c", script.format(gated=gated, static=static))
+    assert (done.status, words in done.log) == (status, True), done.log
+
+
+def test_a_program_with_its_own_malloc_does_not_pass_behind_a_script(check, build, gated, product):
+    (product.folder / "script").write_text(f"{gated} clean; {build('own_malloc.c')}")
+    done = check("sh", "script")
+    assert (done.status, "has its own malloc" in done.log) == (INCONCLUSIVE, True)
+    assert check("--program=gated", "sh", "script").status == PASSED
+    assert "there were: dash, gated" in check("--program=typo", "dash", "script").log
+
+
+def test_a_process_that_is_still_running_has_no_verdict(spawn, gated):
+    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
+    gate = spawn(COMMAND, "check", "--linger=0", gated, "straggler", **pipes)
+    assert gate.wait(timeout=60) == INCONCLUSIVE
+    assert "held 100 B in malloc, but was still running" in gate.stderr.read()
+
+
+def test_unseen_frees_are_never_a_leak(check, build, mallocs):
+    done = check(
+        mallocs, "deep_bind", build("stacks/plugin.c", *PLUGIN, "-DNAME=first", "-DFRAME=8")
+    )
+    assert (done.status, "without the shim" in done.log) == (INCONCLUSIVE, True), done.log
+
+
+def test_a_pause_is_deliberate_but_a_detachment_is_not(check, build):
+    program = build("itt/itt_control.c", *build.itt, "-Wno-deprecated-declarations")
+    paused = check("--max-leaked=1M", program, "pauses")
+    assert (paused.status, "paused collection" in paused.log) == (PASSED, True), paused.log
+    detached = check("--max-leaked=1M", program, "detaches")
+    assert (detached.status, "detached" in detached.log) == (INCONCLUSIVE, True), detached.log
+
+
+@pytest.mark.parametrize("debug_symbols", [True, False])
+def test_default_suppressions_pass_the_runtimes_blocks_and_no_others(check, build, debug_symbols):
+    program, inside = build("commands/runtime_blocks.cc"), ()
+    if not debug_symbols and os.path.isdir("/usr/lib/debug"):
+        hide = 'mount -t tmpfs none /usr/lib/debug && exec "$@"'
+        inside = (*require_namespaces("--mount"), "sh", "-c", hide, "sh")
+    script = (
+        f"for kind in clean leaky; do for use in $({program} $kind); do "
+        f"ITT_COLLECTOR_PROGRAM=$kind.$use {program} $kind $use || exit; done; done"
+    )
+    done = check("--", "sh", "-c", script, inside=inside)
+    leaky = {f"leaky.{use}" for use in output_of(program, "leaky").split()}
+    assert len(done.result["programs"]) > len(leaky) + 30
+    assert {site["program"] for site in done.sites} == leaky
+    names = {name for site in done.sites for name in functions(site)}
+    if debug_symbols and "__fopen_internal" not in names:
+        missing("libc6-dbg")
+    assert ("__fopen_internal" in names) == debug_symbols
+
+
+def test_default_suppressions_are_reported_and_can_be_turned_off(check, build):
+    command = (build("commands/runtime_blocks.cc"), "clean", "stdio")
+    assert re.search(r"\n  stdio buffers \(default\): .* in 2 blocks", check(*command).log)
+    assert check("--no-default-suppressions", *command).status == OVER_LIMIT
+
+
+def test_leaksanitizer_agrees_on_what_each_rule_matches(check, build, gated, product):
+    sanitized = build("commands/gated.c", "-fsanitize=leak")
+    patterns = ("^lose$", "^ose", "los$", "ch*n", "gated.c$", "/gated$", "^gated", "LOSE")
+    rules = product.folder / "rules"
+    options = {"LSAN_OPTIONS": f"suppressions={rules}:use_stacks=0:fast_unwind_on_malloc=0"}
+    verdicts = []
+    for pattern in patterns:
+        rules.write_text(f"leak:{pattern}\n")
+        theirs = subprocess.run([sanitized, "children"], env=options, capture_output=True).stderr
+        if b"fatal error" in theirs:
+            missing("the right to trace, which LeakSanitizer needs")
+        verdicts.append(b"detected memory leaks" not in theirs)
+    rules.write_text(
+        "".join(f"leak:{p}\n" for p, v in zip(patterns, verdicts, strict=True) if not v)
+    )
+    assert check("--suppress", rules, gated, "children").status == OVER_LIMIT
+    assert verdicts.count(True) >= 4
+    for pattern in (p for p, suppressed in zip(patterns, verdicts, strict=True) if suppressed):
+        rules.write_text(f"leak:{pattern}\n")
+        assert check("--suppress", rules, gated, "children").status == PASSED, pattern
+
+
+def test_a_pattern_with_many_stars_does_not_hang():
+    assert not matches("a*" * 50 + "b", "a" * 5000)
+
+
+def test_rules_are_read_as_editors_save_them_and_each_is_reported(check, gated, product):
+    (product.folder / "rules").write_bytes(
+        b"\xef\xbb\xbf# known\r\n\r\n  Leak: lose  # see the tracker\r\nleak:{lambda()#1}"
+    )
+    done = check("--suppress=rules", gated, "leak", "64")
+    assert done.status == PASSED
+    assert "leak:lose (rules:3): 64 B in 1 block in malloc\n" in done.log
+    assert "leak:{lambda()#1} (rules:4): matched nothing\n" in done.log
+    assert one(done.result["suppressions"], rule="leak:lose")["heaps"][0]["bytes"] == 64
+
+
+@pytest.mark.parametrize(
+    ("flags", "contents", "words"),
+    [
+        (["--suppress=rules"], b"leak:a\nrace:b\n", "rules:2: 'race:b'"),
+        (["--suppress=rules"], b"leak:\n", "rules:1"),
+        (["--suppress=rules"], "leak:a".encode("utf-16"), "save it as UTF-8"),
+        (["--suppress=/dev/zero"], b"", "1 MiB"),
+        (["--suppress=absent"], b"", "No such file"),
+        (["--suppress=rules", "--json=./rules"], b"", "overwritten"),
+        (["--junit=no/folder/x"], b"", "no/folder/x"),
+        (["--max-leaked=-1"], b"", "not a size"),
+    ],
+)
+def test_bad_usage_is_refused_before_the_command_runs(product, flags, contents, words):
+    (product.folder / "rules").write_bytes(contents)
+    done = product("check", *flags, "--", "echo", "ran")
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (USAGE, "", 1)
+    assert words in done.stderr
+
+
+def test_junit_has_a_failure_for_a_leak_and_an_error_for_no_verdict(check, gated, product):
+    def suite(*command):
+        name = {"ITT_COLLECTOR_PROGRAM": "<a>&\x1b[2J]]>"}
+        done = check("--junit=out.xml", *command, variables=name)
+        assert "\x1b" not in done.log
+        (found,) = ElementTree.parse(product.folder / "out.xml").getroot()
+        return found, [found.get(count) for count in ("tests", "failures", "errors")]
+
+    leak, counts = suite(gated, "leak", "64")
+    assert counts == ["2", "1", "0"]
+    assert "<a>&\\x1b[2J]]>, malloc\n      lose " in leak.find("testcase/failure").text
+    assert suite(gated, "clean")[1] == ["2", "0", "0"]
+    assert suite(gated, "silent")[1] == ["2", "0", "1"]
+    absent, _ = suite("no-such\x01command")
+    assert "not found" in absent.find("testcase/error").get("message")
+
+
+def test_our_own_failure_is_not_taken_for_a_leak(product, gated):
+    done = product("check", "--json=/dev/full", gated, "clean")
+    assert (done.returncode, "No space left" in done.stderr) == (OUR_ERROR, True)
+
+
+def test_python_is_told_about_pymalloc(check):
+    done = check(sys.executable, "-S", "-c", "pass", variables={"PYTHONMALLOC": ""})
+    assert "set PYTHONMALLOC=malloc" in done.log

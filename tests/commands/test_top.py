@@ -1,0 +1,126 @@
+"""`top`, in a real terminal."""
+
+import re
+import shlex
+import subprocess
+
+import pytest
+
+from support.outside import eventually, output_of, require
+from support.product import COMMAND
+
+
+class Terminal:
+    def __init__(self, socket):
+        self._tmux = (require("tmux"), "-u", "-f", "/dev/null", "-S", socket)
+
+    def start(self, *arguments):
+        command = shlex.join(map(str, (COMMAND, "top", "--interval=200ms", *arguments)))
+        script = f"{command}; echo status $?; stty -a; cat"
+        output_of(*self._tmux, "new-session", "-d", "-x", "80", "-y", "24", "sh", "-c", script)
+
+    def press(self, *keys):
+        output_of(*self._tmux, "send-keys", *keys)
+
+    def resize(self, width, height):
+        output_of(*self._tmux, "resize-window", "-x", str(width), "-y", str(height))
+
+    def screen(self):
+        return output_of(*self._tmux, "capture-pane", "-p")
+
+    def shows(self, pattern):
+        try:
+            return eventually(lambda: re.search(pattern, self.screen()))
+        except AssertionError:
+            pytest.fail(f"{pattern} is not in:\n{self.screen()}")
+
+    def close(self):
+        subprocess.run([*self._tmux, "kill-session"], capture_output=True)
+
+
+@pytest.fixture
+def terminal(tmp_path_factory):
+    opened = Terminal(tmp_path_factory.mktemp("tmux") / "socket")
+    yield opened
+    opened.close()
+
+
+def test_top_follows_growth_sorts_searches_and_outlives_its_daemon(
+    terminal, start_daemon, start_target, build
+):
+    daemon = start_daemon()
+    terminal.start()
+    terminal.shows("No process is seen")
+    target = start_target(
+        build("commands/releases.c", "-DRELEASE=1", name="app1"), "3", malloc=True
+    )
+    target.reached()
+    terminal.shows(rf"{target.process.pid} +app1 +up ")
+    terminal.shows(r"Live ▼ +Growth.*\n +5\.9 KiB +0 B +1 +get < cache < main")
+    terminal.shows(r"\n cache  \S*releases\.c:\d+")
+    target.proceed()
+    terminal.press("g")
+    terminal.shows(r"Growth ▼.*\n +1000 B +\+1000 B +10 +get < handle < main")
+    terminal.shows(r"\n handle  \S*releases\.c:\d+")
+    terminal.press("z")
+    terminal.shows(r"Growth ▼.*\n +5\.9 KiB +0 B")
+    terminal.press("/", "STRDUP", "Enter")
+    terminal.shows(r"1 site with 'STRDUP'.*\n.*\n +10 B .* settings < main")
+    terminal.press("Enter")
+    terminal.shows(r"(?s)\A(?!.*Live).*Esc goes back.*\n settings ")
+    terminal.press("Escape")
+    terminal.shows("Enter enlarges it")
+
+    daemon.stop()
+    assert "settings < main" in terminal.shows(r"(?s)STALE since .*no daemon.*")[0]
+    daemon = start_daemon()
+    terminal.shows(re.escape(daemon.url))
+    terminal.press("q")
+    terminal.shows(r"(?s)status 0.* icanon ")
+
+
+def test_top_counts_growth_anew_after_a_gap_and_names_what_it_could_select(
+    terminal, start_daemon, start_target, build
+):
+    daemon = start_daemon()
+    program = build("commands/releases.c", "-DRELEASE=1", name="app1")
+    start_target(program, "3", malloc=True, variables={"ITT_COLLECTOR_PROGRAM": "other"}).reached()
+    terminal.start("--program=app1")
+    terminal.shows("no program is named app1; there are: other")
+    target = start_target(program, "3", malloc=True)
+    target.reached()
+    terminal.shows(r"5\.9 KiB +0 B")
+    terminal.press("Tab", "Enter")
+    terminal.shows("Esc goes back")
+    terminal.press("Escape")
+    daemon.process.kill()
+    terminal.shows("STALE")
+    daemon = start_daemon()
+    terminal.shows(r"(?s)INCOMPLETE.* 0 sites")
+    target.proceed()
+    terminal.shows(r"1000 B +\+1000 B +10 +get < handle < main")
+    daemon.stop()
+
+
+def test_top_shows_a_capture_and_its_hostile_names_as_text(terminal, product, scenarios):
+    script = (
+        f"ITT_COLLECTOR_PROGRAM='[/]a\x1b[2J[b]' {scenarios} names '[red]x[/b]\x1b]0;t\a' '[@c]'; "
+        f"ITT_COLLECTOR_PROGRAM=later ITT_COLLECTOR_SAMPLE_BYTES=1 {scenarios} names pool"
+    )
+    outcome = product.run("sh", "-c", script, flags=["--no-malloc"], input="")
+    terminal.start(outcome.capture)
+    terminal.shows(r"(?s)later +ended.*are estimates.*\n +~10 B ")
+    terminal.resize(130, 30)
+    terminal.press("n", "/", "red", "Enter")
+    terminal.shows(re.escape(r"[/]a\x1b[2J[b]: 1 site with 'red'"))
+    terminal.shows(re.escape(r"domain [red]x[/b]\x1b]0;t\x07"))
+    terminal.shows("At peak +Blocks")
+    terminal.press("C-c")
+    terminal.shows("status 0")
+
+
+def test_top_without_a_terminal_or_a_daemon_says_so(terminal, product):
+    done = product("top")
+    assert (done.returncode, "needs a terminal" in done.stderr) == (2, True)
+    terminal.start()
+    terminal.shows(r"(?s)^itt-collector: no daemon serves.*status 1")

@@ -1,0 +1,31 @@
+/* A slow leak beside a far larger cache that fills at once and turns over, a pool that fills and
+ * stays, and a queue that is emptied again and again. */
+#include "../common.h"
+
+enum { CACHED = 2000, QUEUED = 150, STEP_MICROSECONDS = 10000 };
+
+static void *volatile kept, *cache[CACHED], *queue[QUEUED];
+
+KEEP static void leak(void) { kept = used(malloc(256)); }
+
+KEEP static void refresh_cache(unsigned entry) {
+    free(cache[entry % CACHED]);
+    cache[entry % CACHED] = used(malloc(4096));
+}
+
+KEEP static void fill_pool(void) { kept = used(malloc(65536)); }
+
+KEEP static void enqueue(unsigned step) {
+    for (int i = 0; step % QUEUED == 0 && i < QUEUED; i++) free(queue[i]), queue[i] = NULL;
+    queue[step % QUEUED] = used(malloc(8192));
+}
+
+int main(void) {
+    for (unsigned step = 0;; step++) {
+        leak();
+        for (unsigned i = 0; i < 20; i++) refresh_cache(20 * step + i);
+        if (step < 150) fill_pool();
+        enqueue(step);
+        usleep(STEP_MICROSECONDS);
+    }
+}

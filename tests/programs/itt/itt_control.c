@@ -1,0 +1,117 @@
+/* Scenarios for pausing, detaching and ITT's thread calls. */
+#include <sys/wait.h>
+
+#include "../annotate.h"
+
+/* It must come second. */
+#include <legacy/ittnotify.h>
+
+static __itt_heap_function pool, slabs;
+static __itt_counter steps;
+
+static void prepare(void) {
+    pool = __itt_heap_function_create("get", "pool");
+    slabs = __itt_heap_function_create("get", "slabs");
+    steps = __itt_counter_create("steps", NULL);
+}
+
+static void pauses(NO_ARGUMENTS) {
+    prepare();
+    allocated(slabs, 0x10000, 4096);
+    allocated(pool, 0x100, 100);
+    allocated(pool, 0x200, 200);
+    allocated(pool, 0x300, 400);
+    __itt_pause();
+    allocated(pool, 0x10000, 1000);
+    freed(pool, 0x100);
+    reallocated(pool, 0x200, 0x400, 2000);
+    __itt_counter_inc(steps);
+    __itt_module_load((void *)0x1000, (void *)0x2000, "while_paused");
+    __itt_resume();
+    freed(pool, 0x10000);
+    __itt_pause_scoped(__itt_collection_scope_offload);
+    allocated(pool, 0x500, 800);
+    __itt_pause_scoped(__itt_collection_scope_host);
+    __itt_resume_scoped(__itt_collection_scope_offload);
+    allocated(pool, 0x600, 4000);
+    __itt_resume_scoped(__itt_collection_scope_all);
+    allocated(pool, 0x700, 1600);
+}
+
+KEEP static void *batch(size_t size) {
+    for (int i = 0; i < 99; i++) free(used(malloc(size)));
+    return used(malloc(size));
+}
+
+/* A hundred allocations at each step, and no ITT. */
+static void steps_of_mallocs(NO_ARGUMENTS) {
+    void *first = batch(1000);
+    checkpoint("one");
+    batch(2000);
+    free(first);
+    checkpoint("two");
+    if (!fork()) _exit(!batch(8000));
+    wait(NULL);
+    checkpoint("forked");
+    batch(4000);
+    checkpoint("three");
+}
+
+static void pausing_mallocs(NO_ARGUMENTS) {
+    batch(100);
+    __itt_pause();
+    batch(200);
+    __itt_resume();
+    batch(400);
+}
+
+static void detaches(char **attachable) {
+    prepare();
+    allocated(pool, 0x100, 100);
+    allocated(pool, 0x200, 200);
+    if (*attachable) __itt_enable_attach();
+    __itt_detach();
+    freed(pool, 0x100);
+    allocated(pool, 0x300, 400);
+    __itt_counter_inc(steps);
+    checkpoint("detached");
+    if (!*attachable || strcmp(*attachable, "itself") == 0) __itt_resume();
+    allocated(pool, 0x400, 800);
+    __itt_counter_inc_delta(steps, 10);
+    checkpoint("resumed");
+}
+
+static void *named(void *number) {
+    __itt_thread_set_name("first name");
+    if (number)
+        __itt_thr_name_set("legacy name, cut", 11);
+    else
+        __itt_thread_set_name("worker <1>");
+    return NULL;
+}
+
+static void *ignored(void *legacy) {
+    if (legacy)
+        __itt_thr_ignore();
+    else
+        __itt_thread_ignore();
+    allocated(pool, 0x900, 9000);
+    freed(pool, legacy ? 0x100 : 0x200);
+    return NULL;
+}
+
+static void *successor(void *number) {
+    allocated(pool, 0x1000 + 0x100 * (uintptr_t)number, 50);
+    return NULL;
+}
+
+static void threads(NO_ARGUMENTS) {
+    prepare();
+    for (uintptr_t i = 1; i <= 3; i++) allocated(pool, 0x100 * i, 100);
+    in_threads(2, named);
+    in_threads(2, ignored);
+    in_threads(8, successor);
+}
+
+SCENARIOS(SCENARIO(pauses), SCENARIO(steps_of_mallocs), SCENARIO(pausing_mallocs),
+          SCENARIO(detaches), SCENARIO(threads))

@@ -1,0 +1,172 @@
+"""Captures and segments of every released version stay readable, and damage is named."""
+
+import gzip
+import json
+import random
+import shutil
+import zlib
+from pathlib import Path
+
+import msgpack
+import pytest
+
+from collector.base.errors import UserError
+from collector.daemon import saved_state
+from collector.layout import SegmentHeader, Table
+from collector.storage import capture
+from collector.views import json_report
+from collector.views.text import summary
+from support import TESTS
+from support.product import functions, one, pick, span_counts
+
+# Never regenerate one: add a file for a new version.
+# These come from programs/itt/known_figures.c; the segments with 5 cycles, under a low `ulimit -f`.
+CAPTURE = TESTS / "fixtures" / "version-1.capture"
+SEGMENT = TESTS / "fixtures" / "version-1.segment.gz"
+SAMPLED = TESTS / "fixtures" / "version-1-sampled.segment.gz"
+# One process had ended, and the other, whose segment this is, was waiting at its checkpoint.
+STATE = TESTS / "fixtures" / "version-1.state"
+SAVED = TESTS / "fixtures" / "version-1-saved.segment.gz"
+# The scenario `tasks` of programs/itt/itt_spans.c.
+SPANS = TESTS / "fixtures" / "version-1-spans.segment.gz"
+# One run of the demo's service, of 75 seconds.
+HISTORY_CAPTURE = TESTS / "fixtures" / "version-1-history.capture"
+HISTORY_STATE = TESTS / "fixtures" / "version-1-history.state"
+
+
+def assert_known_counters_and_modules(process):
+    assert one(process["counters"], domain="cpu", name="load")["value"] == 0.75
+    assert not one(process["modules"], path="dropped.jit", source="itt")["loaded"]
+    assert pick(one(process["heaps"], domain="pool"), "live_blocks", "live_bytes") == (99, 99_000)
+
+
+def test_a_version_1_capture_opens_whole(product):
+    (process,) = json.loads(product("report", CAPTURE, "--format", "json").stdout)["processes"]
+    assert_known_counters_and_modules(process)
+    assert functions(process["sites"][0])[:3] == ["allocated", "keep", "work"]
+    assert pick(one(process["modules"], path="kept.jit"), "start", "end") == ("0x10000", "0x20000")
+
+
+def test_a_version_1_segment_is_read(start_daemon, namespace):
+    Path(f"/dev/shm/{namespace}.1-0.seg").write_bytes(gzip.decompress(SEGMENT.read_bytes()))
+    daemon = start_daemon()
+    (process,) = daemon.processes()
+    assert process["complete"]
+    assert_known_counters_and_modules(process)
+    assert process["sites"][0]["frames"][0]["module"] == "known_figures"
+    daemon.stop()
+
+
+def test_a_sampled_version_1_segment_is_read(start_daemon, namespace):
+    Path(f"/dev/shm/{namespace}.1-0.seg").write_bytes(gzip.decompress(SAMPLED.read_bytes()))
+    daemon = start_daemon()
+    (process,) = daemon.processes()
+    assert pick(process, "complete", "sample_bytes") == (True, 1)
+    assert_known_counters_and_modules(process)
+    assert pick(process["sites"][0], "allocations", "live_bytes") == (100, 99_000)
+    daemon.stop()
+
+
+def test_version_1_state_is_continued(start_daemon, namespace, tmp_path):
+    with STATE.open("rb") as file:
+        ((running, _),) = saved_state.decode(file).running
+    shutil.copy(STATE, tmp_path / f"{namespace}.state")
+    Path(f"/dev/shm/{namespace}.{running.id}.seg").write_bytes(gzip.decompress(SAVED.read_bytes()))
+    daemon = start_daemon("--state-dir", tmp_path)
+    earlier, continued = daemon.processes()
+    for process in (earlier, continued):
+        assert process["complete"]
+        assert_known_counters_and_modules(process)
+        assert functions(process["sites"][0])[:3] == ["allocated", "keep", "work"]
+    assert daemon.metric("itt_heap_frees_total", program="known_figures", domain="pool") == 2 * 21
+    daemon.stop()
+
+
+def test_the_spans_of_a_version_1_segment_are_read(start_daemon, namespace):
+    Path(f"/dev/shm/{namespace}.1-0.seg").write_bytes(gzip.decompress(SPANS.read_bytes()))
+    daemon = start_daemon()
+    (process,) = daemon.processes()
+    assert span_counts(process)["task", "app", "inner"] == 3
+    assert span_counts(process)["marker", "app", "tick"] == 2
+    assert one(process["spans"], name="minutes")["seconds"] == 120
+    assert one(process["sites"], live_bytes=77)["task"]
+    daemon.stop()
+
+
+def assert_known_spans_and_history(process):
+    counts = {span["name"]: span["count"] for span in process["spans"]}
+    assert counts == {"request": 36_005, "cache": 34_167, "retry": 1838}
+    assert len(process["history"]) == 48
+    assert process["history"][-1]["live_bytes"] == {"buffers": 2_433_605}
+    assert one(process["sites"], task="retry")["suspect"]["rank"] == 1
+
+
+def test_a_version_1_capture_keeps_its_spans_and_history(product):
+    report = json.loads(product("report", HISTORY_CAPTURE, "--format", "json").stdout)
+    assert_known_spans_and_history(*report["processes"])
+
+
+def test_version_1_state_keeps_its_spans_and_history(start_daemon, namespace, tmp_path):
+    shutil.copy(HISTORY_STATE, tmp_path / f"{namespace}.state")
+    daemon = start_daemon("--state-dir", tmp_path)
+    assert_known_spans_and_history(*daemon.processes())
+    daemon.stop()
+
+
+@pytest.mark.parametrize("segment", [SEGMENT, SPANS], ids=["heap", "spans"])
+def test_scribbled_tables_never_stop_the_daemon(start_daemon, namespace, segment):
+    original, rng = gzip.decompress(segment.read_bytes()), random.Random(0)
+    events_at = SegmentHeader.from_buffer_copy(original).tables[Table.EVENTS].offset
+    in_tables = [at for at in range(16, events_at) if original[at]]
+    for number in range(150):
+        data = bytearray(original)
+        for at in rng.sample(in_tables, 12):
+            data[at + rng.randrange(4)] = rng.choice((0, 1, 255, rng.randrange(256)))
+        Path(f"/dev/shm/{namespace}.{number}-0.seg").write_bytes(data)
+    daemon = start_daemon()
+    read = [p for p in daemon.processes() if "segment_damaged" not in p["incomplete_reasons"]]
+    assert len(read) > 10
+    assert len(read) + daemon.metric("itt_collector_rejected_segments_total") == 150
+    assert "Domain" in daemon.get("/")
+    daemon.stop()
+
+
+def sealed(body, version=capture.VERSION):
+    return msgpack.packb([capture.FORMAT, version]) + msgpack.packb(zlib.compress(body))
+
+
+@pytest.mark.parametrize(
+    ("damage", "complaint"),
+    [
+        (lambda data: b"", "is empty"),
+        (lambda data: data[:10], "cut short"),
+        (lambda data: data[:-1], "cut short"),
+        (lambda data: data[:200] + b"?" + data[201:], "is damaged"),
+        (lambda data: b'{"format": 1}', "not a capture"),
+        (lambda data: sealed(b"", version=2), "version 2"),
+        (lambda data: sealed(msgpack.packb([1.0, [["id"]]])), "is damaged"),
+    ],
+)
+def test_a_damaged_capture_gets_one_line(product, damage, complaint):
+    (product.folder / "bad").write_bytes(damage(CAPTURE.read_bytes()))
+    done = product("report", "bad")
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
+    assert done.stderr.startswith("itt-collector: bad ")
+    assert complaint in done.stderr
+
+
+@pytest.mark.parametrize("sound", [CAPTURE, HISTORY_CAPTURE], ids=["heap", "history"])
+def test_a_capture_with_a_good_checksum_over_bad_contents_is_shown_or_refused(sound):
+    body, rng = msgpack.packb(capture.load(str(sound))), random.Random(0)
+    refused = 0
+    for _ in range(3000):
+        data = bytearray(body)
+        data[rng.randrange(len(data))] = rng.choice((0, 0x7F, 0xC0, 0xFF, rng.randrange(256)))
+        try:
+            report = capture.decode(sealed(data), "capture")
+        except UserError:
+            refused += 1
+        else:
+            assert summary.render(report)
+            assert json.loads(b"".join(json_report.render(report)))["format"] == 1
+    assert 0 < refused < 3000
