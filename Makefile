@@ -37,6 +37,7 @@ check: .venv/installed-for-tests
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache --no-logo
 	@$(BIN)/clang-format --dry-run --Werror $(C_SOURCES)
 	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir build/checked \
 	    --config-settings=setup-args=-Dwerror=true .

@@ -235,7 +235,7 @@ class Daemon:
         report = await self._with_current_books(take)
         await self.naming.look_up(list(report.processes), look_again=True)
         for target in self._tracker.targets:
-            target.site_names.may_be_outdated = True
+            self.naming.recheck_site_names(target)
         return await asyncio.to_thread(annotate)
 
     async def outline(self) -> list[Process]:

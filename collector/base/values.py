@@ -7,9 +7,9 @@ from pathlib import Path
 
 from collector.base.sockets import Address
 from collector.base.times import Since, parse_duration
-from collector.daemon.budget import LEAST_MEMORY
 from collector.layout import MAX_SAMPLE_BYTES
 
+LEAST_MEMORY = 128 << 20  # the smallest --max-memory within which a daemon can work
 _LARGEST_SIZE = 1 << 50
 
 

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-LEAST_MEMORY = 128 << 20
+from collector.base.values import LEAST_MEMORY
+
 MOST_PROCESSES = 4096
 # Each of these was measured while a report was being made, and rounded up.
 _BYTES_PER_SITE = 4 << 10

@@ -3,11 +3,12 @@
 import asyncio
 import concurrent.futures
 from collections import deque
+from weakref import WeakKeyDictionary
 
 from collector.analysis.spans import has_unnamed_functions, with_function_names, with_task_names
 from collector.engine import SiteDetail
 from collector.layout import Table
-from collector.metrics.holdings import Holdings
+from collector.metrics.holdings import Holdings, SiteNames
 from collector.model import Process
 from collector.reading.target import Target
 from collector.storage.post_mortems import ExitArchive
@@ -25,6 +26,7 @@ class Naming:
         self._thread = concurrent.futures.ThreadPoolExecutor(1, "symbols")
         self._unfinished: deque[Process] = deque(maxlen=most_unfinished)
         self._function_lookup: concurrent.futures.Future[None] | None = None
+        self._site_names: WeakKeyDictionary[Target, SiteNames] = WeakKeyDictionary()
 
     @property
     def has_unfinished(self) -> bool:
@@ -70,19 +72,27 @@ class Naming:
         await asyncio.wait([self.look_up([process])], timeout=patience)
         return await asyncio.to_thread(self._symbolizer.annotate, process)
 
+    def _site_names_of(self, target: Target) -> SiteNames:
+        return self._site_names.setdefault(target, SiteNames())
+
+    def recheck_site_names(self, target: Target) -> None:
+        """Makes the next scrape compare its cached names, as better debug files may have come."""
+        self._site_names_of(target).may_be_outdated = True
+
     def holdings(self, target: Target) -> tuple[Process, Holdings]:
         """In the bookkeeper, like the next."""
         process, table = target.tabulated(SiteDetail.LIVE)
         if has_unnamed_functions(process):
             annotated = self._symbolizer.annotate(process)
             process, table = with_function_names(annotated), with_task_names(table, annotated)
-        return process, target.site_names.holdings(process, table, self._symbolizer.annotate)
+        names = self._site_names_of(target)
+        return process, names.holdings(process, table, self._symbolizer.annotate)
 
     def prepare_for_scrape(self, target: Target) -> None:
         """After a burst of new sites, the next scrape would have to name them all."""
-        sites = target.segment.record_count(Table.SITES)
-        if sites > target.site_names.sites_seen + _MANY_SITES:
-            target.site_names.sites_seen = sites
+        sites, names = target.segment.record_count(Table.SITES), self._site_names_of(target)
+        if sites > names.sites_seen + _MANY_SITES:
+            names.sites_seen = sites
             self.holdings(target)
 
     def close(self) -> None:

@@ -8,7 +8,6 @@ from collector import layout
 from collector.analysis.site_table import SiteTable
 from collector.engine import Folded, SiteDetail, SiteRows
 from collector.layout import Table
-from collector.metrics.holdings import SiteNames
 from collector.model import LATEST_DATE, Process, RecordPart, without_certainty
 from collector.reading import completeness, procfs
 from collector.reading.history import FEWEST_SITES, History, narrowed
@@ -32,7 +31,6 @@ class Target:
         self._locations = Locations()
         self._locations_seen = 1
         self.history = History()
-        self.site_names = SiteNames()
         self._last_resident_bytes: int | None = None
 
     def damage(self) -> str | None:
