@@ -92,7 +92,7 @@ shared_module(
     # C++ exceptions pass through the operators, and the unwinder through dlclose.
     '-fasynchronous-unwind-tables',
     '-fno-plt',
-    # The quick ways then take the fewest lines of code.
+    # The fast paths then take the fewest lines of code.
     '-falign-functions=64',
   ],
   link_args: [

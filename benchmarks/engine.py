@@ -51,7 +51,7 @@ def measure(feeder: ctypes.CDLL, lanes: int, live: int) -> tuple[list[float], fl
         if blocks == live:
             rates.append(events / seconds / 1e6)
             timed_events += events
-        figures = engine.folded(SiteDetail.NONE).heaps[layout.MALLOC_HEAP].figures
+        figures = engine.ledger(SiteDetail.NONE).heaps[layout.MALLOC_HEAP].figures
         if (blocks := figures.live_blocks) >= 1_000_000:
             peak = status_bytes("RssAnon") + status_bytes("VmHWM") - status_bytes("VmRSS")
             most_bytes = max(most_bytes, (peak - before) / blocks)

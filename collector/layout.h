@@ -60,7 +60,7 @@ enum segment_flag {
     SEGMENT_SKIPPED_PAUSE = 1 << 4, /* an allocation went unrecorded, for this reason or the next */
     SEGMENT_SKIPPED_THREAD = 1 << 5,
     SEGMENT_DETACHED = 1 << 6,
-    SEGMENT_ATTACHABLE = 1 << 7,
+    SEGMENT_MAY_UNDO_DETACH = 1 << 7,
     SEGMENT_COMPILED_ACCESSES = 1 << 8,
 };
 /* A mask of these is ITT's. */
@@ -72,7 +72,7 @@ enum span_anomaly {
     SPAN_IMPOSSIBLE_TIME,
     SPAN_ANOMALIES,
 };
-enum reader_state { READER_NONE, READER_ATTACHED, READER_GONE };
+enum reader_state { READER_NONE, READER_PRESENT, READER_GONE };
 enum module_source { SOURCE_LOADER, SOURCE_ITT, SOURCE_COUNT };
 
 struct table_header {

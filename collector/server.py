@@ -88,21 +88,21 @@ class Daemon:
     async def _in_bookkeeper(self, work: Callable[[], Result]) -> Result:
         return await asyncio.wrap_future(self._bookkeeper.submit(work))
 
-    async def _with_current_books(self, work: Callable[[], Result]) -> Result:
+    async def _when_up_to_date(self, work: Callable[[], Result]) -> Result:
         """Runs `work` once every process that has started or ended by now is accounted for."""
 
         def retire_then_work() -> Result:
             self._tracker.retire_ended()
             return work()
 
-        self._tracker.attach_new()
+        self._tracker.open_new()
         return await self._in_bookkeeper(retire_then_work)
 
     async def _keep_discovering(self) -> None:
         """A new process waits for us only briefly. Whatever this misses, the next round finds."""
         with renames_into(SHM_FOLDER) as renamed:
             while True:
-                self._tracker.attach_new()
+                self._tracker.open_new()
                 await asyncio.sleep(_DISCOVERY_SECONDS)
                 if renamed:
                     await renamed.wait()
@@ -124,7 +124,7 @@ class Daemon:
         if self._exits:
             self._exits.expire()
 
-    async def _keep_books(self) -> None:
+    async def _keep_tracking(self) -> None:
         """Looks symbols up early, while the files are still the ones that the processes loaded."""
         lookup: asyncio.Future[None] | None = None
         surveyed_at = 0.0
@@ -133,7 +133,7 @@ class Daemon:
             if lookup and lookup.done():
                 lookup = lookup.result()
             work = list if lookup else self._tracker.with_new_locations
-            fresh: list[Process] = await self._with_current_books(work)
+            fresh: list[Process] = await self._when_up_to_date(work)
             if not lookup and (fresh or self.naming.has_unfinished):
                 lookup = self.naming.look_up(fresh)
             if time.monotonic() - surveyed_at >= _QUIET_ROUND_SECONDS - _ROUND_SECONDS:
@@ -146,7 +146,7 @@ class Daemon:
                         await self._stirred.wait()
 
     async def _switch(self, request: control.Request, user: int) -> control.Reply:
-        return await self._with_current_books(lambda: switch(self._tracker.targets, request, user))
+        return await self._when_up_to_date(lambda: switch(self._tracker.targets, request, user))
 
     @contextlib.asynccontextmanager
     async def running(self, control_listener: socket.socket) -> AsyncIterator[None]:
@@ -158,10 +158,10 @@ class Daemon:
             handover.resume(self._state, self._tracker, self._programs, self.symbolizer)
         self._pump_thread.start()
         try:
-            self._tracker.attach_new()
+            self._tracker.open_new()
             self.symbolizer.start()
             async with asyncio.TaskGroup() as group, contextlib.AsyncExitStack() as stack:
-                for chore in (self._keep_discovering, self._keep_books):
+                for chore in (self._keep_discovering, self._keep_tracking):
                     stack.callback(group.create_task(chore()).cancel)
                 await stack.enter_async_context(control.serving(self._switch, control_listener))
                 yield
@@ -189,7 +189,7 @@ class Daemon:
         self._tracker.before_retiring = look
 
     async def inspect(self, look: Callable[[Tracker], Result]) -> Result:
-        return await self._with_current_books(lambda: look(self._tracker))
+        return await self._when_up_to_date(lambda: look(self._tracker))
 
     async def brief_report(self) -> Report:
         """Without sites and stacks, so that it waits for no symbol and stays small."""
@@ -213,12 +213,12 @@ class Daemon:
         return await self.inspect(take)
 
     async def running_pids(self) -> set[int]:
-        targets = await self._with_current_books(lambda: self._tracker.targets)
+        targets = await self._when_up_to_date(lambda: self._tracker.targets)
         return {target.segment.header.pid for target in targets}
 
     async def settle(self) -> None:
         """Accounts for every process that has ended, symbols included."""
-        await self.naming.look_up(await self._with_current_books(self._tracker.with_new_locations))
+        await self.naming.look_up(await self._when_up_to_date(self._tracker.with_new_locations))
 
     async def report(self, only: str | None = None) -> Report:
         """Given a running process's id, it spares the work on all others, which may be large."""
@@ -232,7 +232,7 @@ class Daemon:
         def annotate() -> Report:
             return report._replace(processes=tuple(map(self.naming.named, report.processes)))
 
-        report = await self._with_current_books(take)
+        report = await self._when_up_to_date(take)
         await self.naming.look_up(list(report.processes), look_again=True)
         for target in self._tracker.targets:
             self.naming.recheck_site_names(target)
@@ -240,11 +240,13 @@ class Daemon:
 
     async def outline(self) -> list[Process]:
         """Every process, without its sites."""
-        return await self.inspect(lambda books: [*books.ended, *books.running(SiteDetail.NONE)])
+        return await self.inspect(
+            lambda tracker: [*tracker.ended, *tracker.running(SiteDetail.NONE)]
+        )
 
     async def last_exit(self, program: str) -> Report:
         """It has no process if none of that name is known to have ended."""
-        ended = await self._with_current_books(lambda: tuple(self._tracker.ended))
+        ended = await self._when_up_to_date(lambda: tuple(self._tracker.ended))
         if process := last_exit_among(ended, program):
             await self.naming.look_up([process], look_again=True)
             process = await asyncio.to_thread(self.naming.named, process)
@@ -263,9 +265,9 @@ class Daemon:
 
         drain_lag = self._health.drain_lag()
         # A scrape waits for new names only briefly: a site that has none yet is left out.
-        if fresh := await self._with_current_books(self._tracker.with_new_locations):
+        if fresh := await self._when_up_to_date(self._tracker.with_new_locations):
             await asyncio.wait([self.naming.look_up(fresh)], timeout=_SCRAPE_SYMBOL_WAIT_SECONDS)
-        return await self._with_current_books(measure)
+        return await self._when_up_to_date(measure)
 
     def note_scrape(self, seconds: float) -> None:
         self._health.scrape_seconds = seconds

@@ -4,7 +4,7 @@
 
 enum { MOST_NAMED_THREADS = 4096 };
 
-static void hold_quick_way(struct writer *writer, bool held) {
+static void hold_fast_path(struct writer *writer, bool held) {
     struct thread_heap *state = writer->heaps[MALLOC_HEAP];
     if (state && state->cell) store_relaxed(&state->cell->values[HEAP_HELD], held);
 }
@@ -14,7 +14,7 @@ bool control_skips_slowly(struct session *session, struct writer *writer) {
     uint32_t flag = writer && writer->is_ignored    ? SEGMENT_SKIPPED_THREAD
                     : load_relaxed(&header->paused) ? SEGMENT_SKIPPED_PAUSE
                                                     : 0;
-    if (writer) hold_quick_way(writer, writer->is_held = flag);
+    if (writer) hold_fast_path(writer, writer->is_held = flag);
     if (flag && load_relaxed(&session->skipped_since) != ~0u)
         store_relaxed(&session->skipped_since, ~0u);
     if (flag && !(load_relaxed(&header->flags) & flag)) {
@@ -25,8 +25,8 @@ bool control_skips_slowly(struct session *session, struct writer *writer) {
     return flag;
 }
 
-/* As the daemon does when it pauses: the quick way reads nothing but its own cell. */
-static void hold_every_quick_way(struct session *session) {
+/* As the daemon does when it pauses: the fast path reads nothing but its own cell. */
+static void hold_every_fast_path(struct session *session) {
     struct segment *segment = &session->segment;
     for (uint32_t id = 1; id < load_relaxed(&segment->tables[TABLE_CELLS].count); id++) {
         struct cell_record *cell = table_record(segment, TABLE_CELLS, id);
@@ -37,11 +37,11 @@ static void hold_every_quick_way(struct session *session) {
 
 static void pause_session(struct session *session) {
     store_relaxed(&session->segment.header->paused, true);
-    if (settings.sample_bytes) hold_every_quick_way(session);
+    if (settings.sample_bytes) hold_every_fast_path(session);
 }
 
 void control_set_paused(bool paused) {
-    if (!paused) session_attach_again();
+    if (!paused) session_undo_detach();
     struct session *session = session_enter(true);
     if (!session) return;
     if (paused) {
@@ -62,7 +62,7 @@ void control_detach(void) {
     session_leave();
 }
 
-void control_enable_attach(void) { session_add_flags(SEGMENT_ATTACHABLE); }
+void control_allow_undoing_detach(void) { session_add_flags(SEGMENT_MAY_UNDO_DETACH); }
 
 static struct cell_record *thread_cell(struct writer *writer) {
     struct session *session = writer->session;
@@ -87,7 +87,7 @@ void control_ignore_thread(void) {
     struct writer *writer = writer_begin(true);
     if (!writer) return;
     writer->is_ignored = writer->is_held = true;
-    hold_quick_way(writer, true);
+    hold_fast_path(writer, true);
     struct cell_record *cell = thread_cell(writer);
     if (cell) store_relaxed(&cell->values[THREAD_IGNORED], true);
     writer_end(writer);

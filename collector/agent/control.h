@@ -7,7 +7,7 @@
 
 void control_set_paused(bool paused);
 void control_detach(void);
-void control_enable_attach(void);
+void control_allow_undoing_detach(void);
 
 void control_name_thread(const char *name);
 void control_ignore_thread(void);

@@ -132,9 +132,9 @@ static struct cell_record *counter_cell_of(const struct writer *writer, uint32_t
 }
 
 static void take_place(struct writer *writer, struct counter *counter, struct cell_record *cell) {
-    struct seated_counter *place = counter_place(writer->seat, counter);
+    struct cached_counter *place = counter_place(writer->fast, counter);
     if (!place->cell) place->cell = cell;
-    /* Pairs with counter_add_quickly, in a signal handler. */
+    /* Pairs with counter_add_fast, in a signal handler. */
     atomic_signal_fence(memory_order_release);
     if (place->cell == cell) store_relaxed(&place->counter, counter);
 }

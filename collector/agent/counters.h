@@ -41,16 +41,17 @@ void counter_describe(struct counter *counter, int type, uint64_t value);
 /* Does nothing unless it is a u64. */
 void counter_add_slowly(struct counter *counter, enum counter_value which, uint64_t step);
 
-INLINE struct seated_counter *counter_place(struct seat *seat, const struct counter *counter) {
-    return &seat->counters[(uint32_t)(uintptr_t)counter * 0x9e3779b1u >>
-                           (32 - SEATED_COUNTER_BITS)];
+INLINE struct cached_counter *counter_place(struct fast_state *fast,
+                                            const struct counter *counter) {
+    return &fast->counters[(uint32_t)(uintptr_t)counter * 0x9e3779b1u >>
+                           (32 - CACHED_COUNTER_BITS)];
 }
 
-/* False if the counter, which may be NULL, needs the slow way. Like the shim's quick way, this one
- * needs only the seat, which fork wipes. */
-INLINE bool counter_add_quickly(const struct counter *counter, enum counter_value which,
-                                uint64_t step) {
-    struct seated_counter *place = counter_place(this_thread.seat, counter);
+/* False if the counter, which may be NULL, needs the slow way. Like the shim's fast path, this one
+ * needs only the fast, which fork wipes. */
+INLINE bool counter_add_fast(const struct counter *counter, enum counter_value which,
+                             uint64_t step) {
+    struct cached_counter *place = counter_place(this_thread.fast, counter);
     struct cell_record *cell = place->cell;
     /* Pairs with take_place, in a signal handler: a place never gets another cell. */
     atomic_signal_fence(memory_order_acquire);

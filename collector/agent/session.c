@@ -11,9 +11,9 @@
 
 enum { SESSION_ARENA_BYTES = 512 << 20 };
 
-/* A child goes on from its parent's last seat, so the one that its first thread still points to
+/* A child goes on from its parent's last fast, so the one that its first thread still points to
  * stays empty. */
-enum { SEATS = MAX_LANES + MAX_LANES / 2 };
+enum { FAST_STATES = MAX_LANES + MAX_LANES / 2 };
 
 /* The memory that fork wipes. Only what is touched takes room. */
 struct unshared {
@@ -22,21 +22,21 @@ struct unshared {
         _Atomic(struct session *) own, session;
         _Atomic bool failed;
     } status;
-    struct seat seats[SEATS];
+    struct fast_state fast_states[FAST_STATES];
     _Atomic uint8_t sample_filter[SAMPLE_FILTER_SIZE]; /* not mapped in exact mode */
 };
 
 static struct status before_preparation = {.failed = true};
 static struct status *status = &before_preparation;
 _Atomic(struct session *) *session_slot = &before_preparation.session;
-static struct seat *seats;
-struct seat no_seat;
+static struct fast_state *fast_states;
+struct fast_state no_fast_state;
 
 _Thread_local struct thread_state this_thread
-    __attribute__((tls_model("initial-exec"))) = {.seat = &no_seat};
+    __attribute__((tls_model("initial-exec"))) = {.fast = &no_fast_state};
 
 /* These are inherited. */
-static _Atomic uint32_t seats_taken;
+static _Atomic uint32_t fast_states_taken;
 static _Atomic uint32_t lasting_flags = SEGMENT_OBEYS_PAUSE;
 static _Atomic bool is_detached, starts_paused;
 static _Atomic(struct session *) latest_session;
@@ -60,18 +60,20 @@ static void in_forked_child(void) {
     if (inherited == load_relaxed(&status->own) && inherited->pid != sys(getpid)) {
         store_relaxed(&status->own, NULL);
         store_relaxed(session_slot, NULL);
-        if (this_thread.seat != &no_seat) *this_thread.seat = (struct seat){0};
+        if (this_thread.fast != &no_fast_state) *this_thread.fast = (struct fast_state){0};
     }
     if (this_thread.open_calls) {
         segment_replace_with_scratch(&inherited->segment);
         store_relaxed(&latest_session, NULL);
     } else {
-        /* The quick ways, of the shim and of counters, do not announce themselves. */
+        /* The fast paths, of the shim and of counters, do not announce themselves. */
         table_replace_with_scratch(&inherited->segment.tables[TABLE_CELLS]);
     }
 }
 
-struct seat *session_take_seat(void) { return &seats[add_relaxed(&seats_taken, 1) % SEATS]; }
+struct fast_state *session_take_fast_state(void) {
+    return &fast_states[add_relaxed(&fast_states_taken, 1) % FAST_STATES];
+}
 
 static struct unshared *map_unshared(void) {
     size_t size =
@@ -94,7 +96,7 @@ void session_prepare(void) {
         loader_prepare();
         store_relaxed(&starts_paused, settings.starts_paused);
         pthread_atfork(before_fork, NULL, in_forked_child);
-        seats = unshared->seats;
+        fast_states = unshared->fast_states;
         sample_filter = unshared->sample_filter;
         status = &unshared->status;
         session_slot = &status->session;
@@ -142,8 +144,8 @@ void session_detach(struct session *session) {
     writers_detach(session);
 }
 
-void session_attach_again(void) {
-    if (!(load_relaxed(&lasting_flags) & SEGMENT_ATTACHABLE) ||
+void session_undo_detach(void) {
+    if (!(load_relaxed(&lasting_flags) & SEGMENT_MAY_UNDO_DETACH) ||
         !atomic_exchange(&is_detached, false))
         return;
     /* A forked child has none yet. */
@@ -159,7 +161,7 @@ void session_attach_again(void) {
 struct session *session_start(void) {
     struct session *winner = own_session();
     if (atomic_load(&is_detached)) {
-        if (winner && !load_relaxed(&winner->segment.header->paused)) session_attach_again();
+        if (winner && !load_relaxed(&winner->segment.header->paused)) session_undo_detach();
         return atomic_load(&is_detached) ? NULL : winner;
     }
     if (winner || load_relaxed(&status->failed)) return own_session();

@@ -38,31 +38,32 @@ struct session *session_start(void);
 /* Pairs with the release store in session_start. */
 INLINE struct session *session_if_started(void) { return load_acquire(session_slot); }
 
-enum { SEATED_COUNTER_BITS = 5 };
+enum { CACHED_COUNTER_BITS = 5 };
 
 /* What a thread reaches in one step. Each writer has one, in memory that fork wipes. */
-struct seat {
-    /* Its tallies of malloc, while the shim may take the way of shim/fast_path.h. Otherwise NULL. */
+struct fast_state {
+    /* Its tallies of malloc, while the shim may take the way of shim/fast_path.h. Otherwise NULL.
+     */
     _Alignas(64) struct cell_record *cell;
     uint64_t until_sample; /* bytes that pass, in any heap, before the one that is sampled */
     /* Counts the thread's heap events, to tell which happened inside a call. */
     uint32_t serial;
     struct writer *writer;
     /* Its cells of some u64 counters. The first counter to come keeps the place. */
-    struct seated_counter {
+    struct cached_counter {
         _Atomic(struct counter *) counter;
         struct cell_record *cell;
-    } counters[1 << SEATED_COUNTER_BITS];
+    } counters[1 << CACHED_COUNTER_BITS];
 };
 
-/* The seat of every thread that has no writer. Never written. */
-SHARED struct seat no_seat;
-struct seat *session_take_seat(void);
+/* The fast state of every thread that has no writer. Never written. */
+SHARED struct fast_state no_fast_state;
+struct fast_state *session_take_fast_state(void);
 
 /* All the agent's thread-local storage. Dynamic TLS can call malloc, and a library that is loaded
  * late gets very little static TLS. */
 struct thread_state {
-    struct seat *seat;
+    struct fast_state *fast;
     uint16_t generation;
     /* How many calls are between session_enter and session_leave, signal handlers' included. */
     volatile uint16_t open_calls;
@@ -92,10 +93,10 @@ INLINE struct session *session_enter(bool start) {
     return session;
 }
 
-/* Until session_attach_again, or the daemon's resume, session_enter gives NULL. Both need
- * SEGMENT_ATTACHABLE. A forked child is detached too. */
+/* Until session_undo_detach, or the daemon's resume, session_enter gives NULL. Both need
+ * SEGMENT_MAY_UNDO_DETACH. A forked child is detached too. */
 void session_detach(struct session *session);
-void session_attach_again(void);
+void session_undo_detach(void);
 
 /* For this process's segment, and those of its children to come. */
 void session_add_flags(uint32_t flags);

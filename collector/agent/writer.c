@@ -45,9 +45,9 @@ static struct writer *create(struct session *session, int thread) {
     if (!writer) return NULL;
     writer->session = session;
     writer->lane = lane;
-    writer->seat = session_take_seat();
+    writer->fast = session_take_fast_state();
     writer->random = hash_word(hash_word(clock_stamp(), (uint64_t)session->pid), lane.id);
-    *writer->seat = (struct seat){
+    *writer->fast = (struct fast_state){
         .until_sample = poisson_gap(&writer->random, settings.sample_bytes), .writer = writer};
     store_relaxed(&writer->owner, thread);
     writer->older = load_relaxed(&session->writers);
@@ -77,7 +77,7 @@ static struct writer *claim(struct session *session) {
     writer->is_ignored = false;
     writer->internal_accesses = 0;
     writer->thread_cell = NULL;
-    writer->seat->serial = 0; /* what a mark taken before the claim says */
+    writer->fast->serial = 0; /* what a mark taken before the claim says */
     walker_reset(&writer->walker);
     if (writer->known_stacks) known_stacks_clear(writer->known_stacks);
     heap_forget_calls(writer);
@@ -89,20 +89,20 @@ static struct writer *claim(struct session *session) {
 struct writer *writer_enter_slowly(struct session *session) {
     bool first_attempt = this_thread.generation != (uint16_t)session->generation;
     if (first_attempt) {
-        this_thread.seat = &no_seat;
+        this_thread.fast = &no_fast_state;
         /* Pairs with writer_if_claimed in a signal handler, which must not see a parent's writer.
          */
         atomic_signal_fence(memory_order_seq_cst);
         this_thread.generation = (uint16_t)session->generation;
     }
-    if (!this_thread.seat->writer) {
+    if (!this_thread.fast->writer) {
         if (!first_attempt && ++this_thread.calls_without_writer % EVENTS_PER_CLAIM_ATTEMPT)
             return NULL;
         struct writer *claimed = claim(session);
         if (!claimed) return NULL;
-        this_thread.seat = claimed->seat;
+        this_thread.fast = claimed->fast;
     }
-    struct writer *first = this_thread.seat->writer, **place = &first;
+    struct writer *first = this_thread.fast->writer, **place = &first;
     for (int level = 0; level < MOST_NESTED_WRITERS; level++, place = &(*place)->nested) {
         if (!*place) *place = claim(session);
         if (!*place) break;
@@ -113,9 +113,9 @@ struct writer *writer_enter_slowly(struct session *session) {
 
 void writers_detach(struct session *session) {
     for (struct writer *writer = newest_writer(session); writer; writer = writer->older) {
-        __atomic_store_n(&writer->seat->cell, NULL, __ATOMIC_RELAXED);
-        for (size_t i = 0; i < LENGTH(writer->seat->counters); i++)
-            store_relaxed(&writer->seat->counters[i].counter, NULL);
+        __atomic_store_n(&writer->fast->cell, NULL, __ATOMIC_RELAXED);
+        for (size_t i = 0; i < LENGTH(writer->fast->counters); i++)
+            store_relaxed(&writer->fast->counters[i].counter, NULL);
         __atomic_store_n(&writer->task, 0, __ATOMIC_RELAXED);
     }
 }

@@ -20,7 +20,7 @@ struct writer {
     struct cell_record *thread_cell;
     struct writer *nested;
     struct session *session;
-    struct seat *seat;
+    struct fast_state *fast;
     uint64_t random;
     struct known_stacks *known_stacks;
     uint32_t walks; /* before it had those */
@@ -38,7 +38,7 @@ struct writer *writer_enter_slowly(struct session *session);
 
 INLINE struct writer *writer_if_claimed(const struct session *session) {
     return likely(this_thread.generation == (uint16_t)session->generation)
-               ? this_thread.seat->writer
+               ? this_thread.fast->writer
                : NULL;
 }
 
@@ -74,7 +74,7 @@ static inline void writer_end(struct writer *writer) {
     session_leave();
 }
 
-/* From any thread: all leave their tasks, and the quick way unless they are inside the next
+/* From any thread: all leave their tasks, and the fast path unless they are inside the next
  * allocator. */
 void writers_detach(struct session *session);
 

@@ -27,7 +27,7 @@ _MANY_HIGHS = 16
 _FEWEST_DOUBLINGS, _LEAST_DOUBLING = 3, 1.4
 _SIGMAS = 2.5
 
-Series = list[tuple[float, int]]  # seconds and bytes
+SizesOverTime = list[tuple[float, int]]  # seconds and bytes
 
 
 class Suspect(NamedTuple):
@@ -49,16 +49,16 @@ def held_at(point: Point, slot: int) -> int:
     return memoryview(point.held_bytes).cast("Q")[at] if is_kept else point.floor
 
 
-def _value_at(series: Series, seconds: float) -> tuple[float, int]:
+def _value_at(series: SizesOverTime, seconds: float) -> tuple[float, int]:
     return min(series, key=lambda point: abs(point[0] - seconds))
 
 
-def _rate(series: Series, start: float, end: float) -> float:
+def _rate(series: SizesOverTime, start: float, end: float) -> float:
     (began, first), (ended, last) = _value_at(series, start), _value_at(series, end)
     return (last - first) / (ended - began) if ended > began else 0
 
 
-def _highs(series: Series) -> list[float]:
+def _highs(series: SizesOverTime) -> list[float]:
     """When it passed all that came before."""
     peaks = itertools.accumulate((size for _, size in series), max)
     return [
@@ -66,7 +66,7 @@ def _highs(series: Series) -> list[float]:
     ]
 
 
-def _is_sustained(series: Series) -> bool:
+def _is_sustained(series: SizesOverTime) -> bool:
     """It keeps passing its earlier highs, well beyond its ups and downs, and does not slow."""
     (start, first), (end, last) = series[0], series[-1]
     highs, middle = _highs(series), (start + end) / 2
@@ -82,12 +82,12 @@ def _is_sustained(series: Series) -> bool:
     )
 
 
-def _is_beyond_chance(part: Series, noise: float) -> bool:
+def _is_beyond_chance(part: SizesOverTime, noise: float) -> bool:
     """`noise` is the standard error of a difference between two of its values."""
     return part[-1][1] - _value_at(part, (part[0][0] + part[-1][0]) / 2)[1] > _SIGMAS * noise
 
 
-def _keeps_doubling(series: Series) -> bool:
+def _keeps_doubling(series: SizesOverTime) -> bool:
     """As a vector does, whose rests double too: the next step is not yet overdue."""
     steps = [
         (at, size / max(1, before))
@@ -101,7 +101,7 @@ def _keeps_doubling(series: Series) -> bool:
     )
 
 
-def _sustained_part(series: Series, noise: float) -> Series | None:
+def _sustained_part(series: SizesOverTime, noise: float) -> SizesOverTime | None:
     """All but its start-up; or else a recent part, for a leak that began late."""
     start, end = series[0][0], series[-1][0]
     length, late_rate = (end - start) * 7 / 8, _rate(series, (start + end) / 2, end)
@@ -183,7 +183,7 @@ class Trends:
             rows.update(heapq.nlargest(_CANDIDATES, grown, key=grown.__getitem__))
         return rows
 
-    def _staying(self, row: int, part: Series) -> float:
+    def _staying(self, row: int, part: SizesOverTime) -> float:
         """From 0 to 1: a leak's blocks stay, and a busier service's working set is young."""
         birth, blocks = self._table.mean_birth_ms[row], self._table.live_blocks[row]
         # A buffer that grows by reallocation is always young.

@@ -9,7 +9,7 @@ _MOST_CHARACTERS = 1 << 20
 _LONGEST_TOKEN = 4096
 
 
-def read_typed_file(path: Path, purpose: str, errors: str = "strict") -> str:
+def read_user_file(path: Path, purpose: str, errors: str = "strict") -> str:
     """Every kind of line end comes back as a line feed."""
     try:
         with path.open(encoding="utf-8-sig", errors=errors) as file:
@@ -27,7 +27,7 @@ def read_typed_file(path: Path, purpose: str, errors: str = "strict") -> str:
 
 def read_token(name: str) -> str:
     """No message shows the file's contents."""
-    token = read_typed_file(Path(name), "the token").strip()
+    token = read_user_file(Path(name), "the token").strip()
     if not re.fullmatch(rf"[!-~]{{1,{_LONGEST_TOKEN}}}", token):
         fault = "must hold one word of ASCII, and nothing else" if token else "is empty"
         raise UserError(f"the token file {name} {fault}; make one with `openssl rand -hex 32`", 2)

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 
-from collector.daemon.saved_state import Blocks, Books, Running, StateFile
+from collector.daemon.saved_state import Blocks, Running, SavedState, StateFile
 from collector.daemon.tracker import Tracker
 from collector.engine import SiteDetail
 from collector.metrics.programs import Programs
@@ -23,7 +23,7 @@ def save(state: StateFile, tracker: Tracker, programs: Programs, symbolizer: Sym
         for t in tracker.targets
     )
     ended = tuple(map(symbolizer.annotate, tracker.ended))
-    state.save(Books(programs.saved(), dict(tracker.counts), ended, running), blocks())
+    state.save(SavedState(programs.saved(), dict(tracker.counts), ended, running), blocks())
 
 
 def _as_vanished(process: Process) -> Process:
@@ -36,22 +36,22 @@ def _as_vanished(process: Process) -> Process:
 
 def resume(state: StateFile, tracker: Tracker, programs: Programs, symbolizer: Symbolizer) -> None:
     """Before the pump starts."""
-    books = state.load()
-    if books is None:
+    saved = state.load()
+    if saved is None:
         return
     # If there is no room for all, those that the last daemon had must not be the ones to wait.
-    tracker.attach_new(
-        first={*books.programs.names_by_process, *(r.process.id for r in books.running)}
+    tracker.open_new(
+        first={*saved.programs.names_by_process, *(r.process.id for r in saved.running)}
     )
-    programs.restore(books.programs)
-    tracker.counts.update(books.counts)
-    for process in books.ended:
+    programs.restore(saved.programs)
+    tracker.counts.update(saved.counts)
+    for process in saved.ended:
         symbolizer.learn(process)
         tracker.remember(process)
     targets = {target.id: target for target in tracker.targets}
     engines = {target.id: target.segment.engine for target in tracker.targets}
     restored = set()
-    for process, ledger in books.running:
+    for process, ledger in saved.running:
         symbolizer.learn(process)
         if process.id in engines:
             targets[process.id].history.points = list(process.history)

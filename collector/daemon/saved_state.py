@@ -1,7 +1,7 @@
 """The file that carries a daemon's figures over to the next one.
 
 It is a run of msgpack values: the array [FORMAT, version], then pairs of a CRC-32 and a binary
-string. The first string packs `Books`, each later one `Blocks`, and the last is empty. As in a
+string. The first string packs `SavedState`, each later one `Blocks`, and the last is empty. As in a
 capture, a named tuple is an array, and may gain fields with defaults at its end.
 """
 
@@ -33,7 +33,7 @@ class Running(NamedTuple):
     ledger: SavedLedger
 
 
-class Books(NamedTuple):
+class SavedState(NamedTuple):
     programs: SavedPrograms
     # These are saved only by a daemon that stops cleanly.
     counts: dict[str, int]
@@ -48,9 +48,9 @@ class Blocks(NamedTuple):
     accesses: bytes
 
 
-def encode(books: Books, blocks: Iterable[Blocks]) -> Iterator[bytes]:
+def encode(saved: SavedState, blocks: Iterable[Blocks]) -> Iterator[bytes]:
     yield msgpack.packb([FORMAT, VERSION])
-    for piece in itertools.chain(map(msgpack.packb, itertools.chain([books], blocks)), [b""]):
+    for piece in itertools.chain(map(msgpack.packb, itertools.chain([saved], blocks)), [b""]):
         yield msgpack.packb([zlib.crc32(piece), piece])
 
 
@@ -79,16 +79,16 @@ def _blocks(file: BinaryIO) -> Iterator[Blocks]:
     return (unpack_as(Blocks, piece) for piece in itertools.islice(_pieces(file), 1, None))
 
 
-def decode(file: BinaryIO) -> Books:
+def decode(file: BinaryIO) -> SavedState:
     """Checks the whole file, since half of a process's blocks would be false leaks."""
-    books = unpack_as(Books, next(_pieces(file), b""))
-    capture.check_values(Report(0, (*books.ended, *(entry.process for entry in books.running))))
-    books.programs.check()
-    if not all(1e6 < entry.ledger.ticks_per_second < 1e12 for entry in books.running):
+    saved = unpack_as(SavedState, next(_pieces(file), b""))
+    capture.check_values(Report(0, (*saved.ended, *(entry.process for entry in saved.running))))
+    saved.programs.check()
+    if not all(1e6 < entry.ledger.ticks_per_second < 1e12 for entry in saved.running):
         raise ValueError("a clock's rate is out of range")
     for _ in _blocks(file):
         pass
-    return books
+    return saved
 
 
 class StateFile:
@@ -113,13 +113,13 @@ class StateFile:
             ) from error
         say(f"set aside the damaged state {self._path} as {aside}: {why}; starting afresh")
 
-    def load(self) -> Books | None:
+    def load(self) -> SavedState | None:
         remove_drafts(self._path.parent, self._path.name)
         try:
             with self._path.open("rb") as file:
-                books = decode(file)
-            self._names.restore(books.claims or {})
-            return books
+                saved = decode(file)
+            self._names.restore(saved.claims or {})
+            return saved
         except FileNotFoundError:
             pass
         except OSError as error:
@@ -133,15 +133,15 @@ class StateFile:
         with self._path.open("rb") as file:
             yield from _blocks(file)
 
-    def save(self, books: Books, blocks: Iterable[Blocks]) -> None:
-        books = books._replace(claims=self._names.saved())
-        write_file(str(self._path), encode(books, blocks), mode=0o600, durable=True)
+    def save(self, saved: SavedState, blocks: Iterable[Blocks]) -> None:
+        saved = saved._replace(claims=self._names.saved())
+        write_file(str(self._path), encode(saved, blocks), mode=0o600, durable=True)
 
     def save_totals(self, programs: SavedPrograms) -> None:
         """Enough that no total falls if we are killed. A failure must not cost a scrape."""
         try:
-            books = Books(programs, {}, claims=self._names.saved())
-            write_file(str(self._path), encode(books, ()), mode=0o600)
+            saved = SavedState(programs, {}, claims=self._names.saved())
+            write_file(str(self._path), encode(saved, ()), mode=0o600)
             self._failure.is_over()
         except UserError as error:
             self._failure.happened(str(error))

@@ -1,6 +1,6 @@
 """The processes of a namespace, as they come and go.
 
-`attach_new` belongs to the event loop, where nothing slow runs. Every other method belongs to one
+`open_new` belongs to the event loop, where nothing slow runs. Every other method belongs to one
 bookkeeping thread, so a process is never seen both as running and as ended, or as neither.
 """
 
@@ -56,7 +56,7 @@ class Tracker:
         # burst of thousands takes no memory.
         self._found_ended: deque[tuple[str, str]] = deque()
         self._turned_away: set[str] = set()
-        self._left_waiting: tuple[str, ...] = ()  # by the last attempt to attach them
+        self._left_waiting: tuple[str, ...] = ()  # by the last attempt to open them
         self._set_aside: set[str] = set()
         self._users_of_ended: Counter[int | None] = Counter()
         self._ended_records = 0
@@ -125,18 +125,18 @@ class Tracker:
         if first:
             self._waiting = dict(sorted(self._waiting.items(), key=lambda s: s[1] not in first))
 
-    def attach_new(self, first: Container[str] = ()) -> None:
-        """The processes with the `first` ids are attached before all others, ended or not."""
+    def open_new(self, first: Container[str] = ()) -> None:
+        """The processes with the `first` ids are opened before all others, ended or not."""
         self._find_new(first)
         self._users_of_waiting = {
             name: self._users_of_waiting.get(name) or namespace.owner_of(name)
             for name in self._waiting
         }
         if self._waiting:
-            self._attach_waiting()
+            self._open_waiting()
         self._left_waiting = tuple(self._waiting)
 
-    def _attach_waiting(self) -> None:
+    def _open_waiting(self) -> None:
         held: Counter[int | None] = Counter(target.segment.owner for target in self.targets)
         for file_name, user in self._users_of_waiting.items():
             free = self._budget.processes - len(self._targets)

@@ -15,11 +15,11 @@ from collector.engine._native import Pump, set_allowance, set_spool
 from collector.model import ANOMALY_KINDS, LIFETIME_BOUNDS, SIZE_BOUNDS, Figures, Profile
 
 __all__ = [
-    "NOTHING_FOLDED",
+    "EMPTY_HEAP",
     "Engine",
-    "Folded",
-    "FoldedRecord",
-    "FoldedSite",
+    "Ledger",
+    "LedgerRecord",
+    "LedgerSite",
     "Pump",
     "SampledSite",
     "SavedLedger",
@@ -59,14 +59,14 @@ class SiteDetail(IntEnum):
     RECORDS = 3  # no site, but every record
 
 
-class FoldedHeap(NamedTuple):
+class LedgerHeap(NamedTuple):
     figures: Figures
     unmatched_frees_before_gap: int
     lifetime_sum: float
     example_sites: tuple[int, ...]
 
 
-class FoldedSite(NamedTuple):
+class LedgerSite(NamedTuple):
     id: int
     heap: int
     figures: Figures
@@ -114,7 +114,7 @@ def site_id(slot: int) -> int:
     return slot - _FIRST_SITE_SLOT if slot > _FIRST_SITE_SLOT else 0
 
 
-class FoldedRecord(NamedTuple):
+class LedgerRecord(NamedTuple):
     kind: int
     stamp: int
     baseline_stamp: int
@@ -123,11 +123,11 @@ class FoldedRecord(NamedTuple):
     parts: list[tuple[int, int, int, int]]  # site, heap, blocks and bytes
 
 
-class Folded(NamedTuple):
-    heaps: dict[int, FoldedHeap]
-    sites: list[FoldedSite]
+class Ledger(NamedTuple):
+    heaps: dict[int, LedgerHeap]
+    sites: list[LedgerSite]
     notices: bytes  # layout.EventRecord, oldest first
-    records: list[FoldedRecord]
+    records: list[LedgerRecord]
     events: int
     lost_events: int
     refused_blocks: int
@@ -179,23 +179,23 @@ def _figures(words: tuple[int, ...]) -> Figures:
     return Figures._make((*words[:_SCALARS], anomalies, sizes, lifetimes))
 
 
-NOTHING_FOLDED = FoldedHeap(_figures((0,) * _FIGURE_WORDS), 0, 0.0, (0,) * len(ANOMALY_KINDS))
+EMPTY_HEAP = LedgerHeap(_figures((0,) * _FIGURE_WORDS), 0, 0.0, (0,) * len(ANOMALY_KINDS))
 
 
-def _records(packed: bytes) -> Iterator[FoldedRecord]:
+def _records(packed: bytes) -> Iterator[LedgerRecord]:
     end = 0
     while end < len(packed):
         *heading, is_whole, count = _RECORD.unpack_from(packed, end)
         start, end = end + _RECORD.size, end + _RECORD.size + count * _PART.size
-        yield FoldedRecord._make(
+        yield LedgerRecord._make(
             (*heading, bool(is_whole), list(_PART.iter_unpack(packed[start:end])))
         )
 
 
-def _site(words: tuple[int, ...], detail: SiteDetail) -> FoldedSite:
+def _site(words: tuple[int, ...], detail: SiteDetail) -> LedgerSite:
     has_profile = detail == SiteDetail.ALL and words[_PROFILE_AT]
     profile = Profile._make(words[_PROFILE_AT:]) if has_profile else None
-    return FoldedSite(words[0], words[1], _figures(words[3:_PROFILE_AT]), profile)
+    return LedgerSite(words[0], words[1], _figures(words[3:_PROFILE_AT]), profile)
 
 
 def _site_in_slot(packed: bytes, slot: int) -> bytes:
@@ -240,9 +240,9 @@ class Engine:
     def stamp_now(self) -> int:
         return _native.read_tsc() if self._clock == layout.STAMP_TSC else time.monotonic_ns()
 
-    def folded(
+    def ledger(
         self, detail: SiteDetail, end_stamp: int = 0, end_cpu: int = -1, *, only: int | None = None
-    ) -> Folded:
+    ) -> Ledger:
         """With `end_stamp`, the profiles take in the live blocks as if they were freed then.
 
         `only` is the slot of the one site that is wanted.
@@ -255,13 +255,13 @@ class Engine:
             id_, _, unmatched_frees, low_ticks, high_ticks, *examples = words[:-_FIGURE_WORDS]
             lifetime_sum = (high_ticks << 64 | low_ticks) / self.ticks_per_second
             figures = _figures(words[-_FIGURE_WORDS:])
-            heaps[id_] = FoldedHeap(figures, unmatched_frees, lifetime_sum, tuple(examples))
+            heaps[id_] = LedgerHeap(figures, unmatched_frees, lifetime_sum, tuple(examples))
         if only is not None:
             raw_sites = _site_in_slot(raw_sites, only)
         sites = [_site(words, detail) for words in _SITE.iter_unpack(raw_sites)]
         *counts, resumed, has_gap, _, _, refused_accesses = _ACCOUNT.unpack(account)[:9]
         status = *counts, bool(resumed), bool(has_gap), refused_accesses
-        return Folded._make((heaps, sites, notices, list(_records(records)), *status))
+        return Ledger._make((heaps, sites, notices, list(_records(records)), *status))
 
     def sampled_sites(self, detail: SiteDetail) -> list[SampledSite]:
         return list(

@@ -13,7 +13,7 @@ struct heap *add_heap(struct ledger *ledger, uint8_t id);
 /* In marks.c. */
 void hold_since_baselines(struct ledger *ledger, const struct block *block, uint64_t blocks,
                           uint64_t bytes);
-void fold_mark(struct ledger *ledger, const struct event *event);
+void apply_mark(struct ledger *ledger, const struct event *event);
 
 INLINE struct site *site_at(struct ledger *ledger, uint32_t slot) {
     return &ledger->site_pages[slot / SITES_PER_PAGE][slot % SITES_PER_PAGE];

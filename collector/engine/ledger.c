@@ -1,6 +1,6 @@
 #include "ledger.h"
 
-#include "folding.h"
+#include "counting.h"
 
 void scale_prepare(struct histogram_scale *scale) {
     uint8_t bucket = 0;
@@ -156,11 +156,11 @@ INLINE void change_block(struct ledger *ledger, struct heap *heap, struct lane_m
     blocks_remove(&ledger->blocks, shard, block);
 }
 
-static void fold_rarer_kind(struct ledger *ledger, const struct event *event) {
+static void apply_rarer_kind(struct ledger *ledger, const struct event *event) {
     const struct block *block;
     switch (event->kind) {
     case EVENT_RESET:
-    case EVENT_RECORD: return fold_mark(ledger, event);
+    case EVENT_RECORD: return apply_mark(ledger, event);
     case EVENT_ACCESS:
         ledger->account.refused_accesses +=
             !access_counts_add(&ledger->accesses, event->address, event->value);
@@ -173,12 +173,12 @@ static void fold_rarer_kind(struct ledger *ledger, const struct event *event) {
     }
 }
 
-bool ledger_fold(struct ledger *ledger, struct lane_memory *lane, const struct event *event) {
+bool ledger_apply(struct ledger *ledger, struct lane_memory *lane, const struct event *event) {
     if (!event->kind || !event->address || event->site >= MAX_SITES) return false;
     ledger->account.events++;
     if (event->stamp > ledger->account.newest_stamp) ledger->account.newest_stamp = event->stamp;
     if (event->kind > EVENT_MOVE_FAILED) {
-        fold_rarer_kind(ledger, event);
+        apply_rarer_kind(ledger, event);
         return true;
     }
     struct heap *heap = heap_for(ledger, event->heap);

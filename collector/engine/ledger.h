@@ -103,7 +103,7 @@ struct ledger *ledger_create(void);
 void ledger_destroy(struct ledger *ledger);
 
 /* False if the event is malformed. */
-bool ledger_fold(struct ledger *ledger, struct lane_memory *lane, const struct event *event);
+bool ledger_apply(struct ledger *ledger, struct lane_memory *lane, const struct event *event);
 
 /* Events up to `stamp` were lost: no block that old is called live any more. */
 void ledger_mark_gap(struct ledger *ledger, uint64_t stamp);

@@ -28,7 +28,7 @@ static void make_record(struct ledger *ledger, enum record_kind kind, const stru
                 (struct record){kind, event->stamp, baseline, event->site, is_whole, 0}, parts);
 }
 
-void fold_mark(struct ledger *ledger, const struct event *event) {
+void apply_mark(struct ledger *ledger, const struct event *event) {
     for (enum record_kind kind = 0; kind < RECORD_KINDS; kind++) {
         if (!(event->address >> kind & 1)) continue;
         if (event->kind == EVENT_RECORD) {

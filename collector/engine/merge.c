@@ -6,7 +6,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "folding.h"
+#include "counting.h"
 #include "guard.h"
 
 enum {
@@ -113,9 +113,9 @@ static void queue_lanes(struct merge *merge) {
     tournament_begin(&merge->tournament);
 }
 
-INLINE bool fold_event(struct merge *merge, struct cursor *cursor, const struct event *event) {
+INLINE bool apply_event(struct merge *merge, struct cursor *cursor, const struct event *event) {
     if (likely(event->kind < EVENT_TRACE_THREAD || event->kind > EVENT_TRACE_TEXT))
-        return ledger_fold(merge->ledger, &cursor->memory, event);
+        return ledger_apply(merge->ledger, &cursor->memory, event);
     merge->ledger->account.events++;
     spool_add(&merge->trace, header_of(merge), *event, cursor->memory.id);
     return true;
@@ -137,9 +137,9 @@ INLINE void prefetch_blocks(struct ledger *ledger, const struct event *events) {
 
 /* Folds at least one event, and then those up to the stamp `until`. Returns the first that it did
  * not, or NULL for a malformed one. */
-INLINE const struct event *fold_events(struct merge *merge, struct cursor *cursor,
-                                       const struct event *next, const struct event *end,
-                                       const struct event *published_end, uint64_t until) {
+INLINE const struct event *apply_events(struct merge *merge, struct cursor *cursor,
+                                        const struct event *next, const struct event *end,
+                                        const struct event *published_end, uint64_t until) {
     struct ledger *ledger = merge->ledger;
     bool is_plain = ledger_is_plain(ledger);
     do {
@@ -151,15 +151,15 @@ INLINE const struct event *fold_events(struct merge *merge, struct cursor *curso
         if ((uintptr_t)next / sizeof *next % PREFETCH_BLOCKS == 0 &&
             published_end - next >= 2 * PREFETCH_BLOCKS)
             prefetch_blocks(ledger, next + PREFETCH_BLOCKS);
-        if (likely(is_plain) && ledger_fold_plainly(ledger, &cursor->memory, &event)) continue;
-        if (!fold_event(merge, cursor, &event)) return NULL;
+        if (likely(is_plain) && ledger_apply_fast(ledger, &cursor->memory, &event)) continue;
+        if (!apply_event(merge, cursor, &event)) return NULL;
         is_plain = ledger_is_plain(ledger);
     } while (++next < end && *(const volatile uint64_t *)&next->stamp <= until);
     return next;
 }
 
 /* Folds the earliest lane's events for as long as it stays the earliest. */
-static uint64_t fold_run(struct merge *merge, uint64_t watermark) {
+static uint64_t apply_run(struct merge *merge, uint64_t watermark) {
     struct tournament *tournament = &merge->tournament;
     struct cursor *cursor = merge->entered[tournament->nodes[1].leaf - tournament->count];
     uint64_t until = tournament_runner_up(tournament);
@@ -171,7 +171,7 @@ static uint64_t fold_run(struct merge *merge, uint64_t watermark) {
     const struct event *start = &cursor->ring[first & cursor->mask];
     const struct event *end =
         start + (count < EVENTS_PER_TAIL_UPDATE ? count : EVENTS_PER_TAIL_UPDATE);
-    if (!(end = fold_events(merge, cursor, start, end, start + count, until)))
+    if (!(end = apply_events(merge, cursor, start, end, start + count, until)))
         return reject(merge, "it holds a malformed event");
     cursor->tail += (uint64_t)(end - start);
     /* Pairs with the acquire load in the agent's room: these slots may now be overwritten. */
@@ -203,11 +203,11 @@ static void wake_waiting_lanes(struct merge *merge) {
     }
 }
 
-static void fold_until(struct merge *merge, uint64_t watermark, uint64_t budget) {
+static void apply_until(struct merge *merge, uint64_t watermark, uint64_t budget) {
     uint64_t folded = 0, shown = 0;
     while (folded < budget && !merge->damage &&
            tournament_earliest(&merge->tournament) <= watermark) {
-        folded += fold_run(merge, watermark);
+        folded += apply_run(merge, watermark);
         if (folded - shown < EVENTS_PER_TAIL_UPDATE) continue;
         show_progress(merge);
         shown = folded;
@@ -277,13 +277,13 @@ static void drain(void *argument) {
     if (loss.events > account->lost_events + account->detachments) {
         /* What came before the first loss is whole, and still shows the true peak and anomalies. */
         if (!account->lost_events && !account->detachments)
-            fold_until(merge, loss.first_stamp < watermark ? loss.first_stamp : watermark,
-                       UINT64_MAX);
+            apply_until(merge, loss.first_stamp < watermark ? loss.first_stamp : watermark,
+                        UINT64_MAX);
         account->lost_events = lost_events;
         account->detachments = loss.events - lost_events;
         ledger_mark_gap(merge->ledger, loss.last_stamp);
     }
-    fold_until(merge, watermark, pass->budget);
+    apply_until(merge, watermark, pass->budget);
     wake_waiting_lanes(merge);
     if (tournament_earliest(&merge->tournament) > watermark)
         store_relaxed(&merge->caught_up_ns, began_ns);
@@ -305,7 +305,7 @@ void merge_show_progress(struct merge *merge) {
     if (merge->segment && !merge->damage) guarded(show_progress, merge);
 }
 
-static void say_attached(void *argument) {
+static void announce_reader(void *argument) {
     struct merge *merge = argument;
     merge->progress = load_relaxed(&header_of(merge)->progress);
     merge->ledger->origin = header_of(merge)->started_stamp;
@@ -317,14 +317,14 @@ static void say_attached(void *argument) {
         inherit_holdings(merge);
     }
     store_relaxed(&merge->caught_up_ns, monotonic_ns());
-    atomic_store(&header_of(merge)->reader, READER_ATTACHED);
+    atomic_store(&header_of(merge)->reader, READER_PRESENT);
 }
 
 static void say_gone(void *argument) { atomic_store(&header_of(argument)->reader, READER_GONE); }
 
-void merge_attach(struct merge *merge) { under_guard(merge, say_attached, merge); }
+void merge_open(struct merge *merge) { under_guard(merge, announce_reader, merge); }
 
-void merge_detach(struct merge *merge) {
+void merge_close(struct merge *merge) {
     if (!merge->segment) return;
     guarded(say_gone, merge);
     munmap(merge->segment, merge->size);

@@ -87,8 +87,8 @@ static inline void *record_at(const struct merge *merge, const struct region *ta
 }
 
 /* The caller holds the lock for all of these. */
-void merge_attach(struct merge *merge);
-void merge_detach(struct merge *merge);
+void merge_open(struct merge *merge);
+void merge_close(struct merge *merge);
 
 /* One pass, which ends early after about `budget` events. Returns how many it folded. */
 uint64_t merge_drain(struct merge *merge, uint64_t budget);

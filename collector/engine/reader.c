@@ -85,7 +85,7 @@ static bool open_segment(struct merge *merge, PyObject *arguments) {
     if (segment == MAP_FAILED) return PyErr_SetFromErrno(PyExc_OSError);
     merge->segment = segment;
     guard_install();
-    merge_attach(merge);
+    merge_open(merge);
     return true;
 }
 
@@ -103,13 +103,13 @@ static PyObject *reader_new(PyTypeObject *type, PyObject *arguments, PyObject *P
 }
 
 static void reader_free(PyObject *self) {
-    merge_detach(&((struct reader *)self)->merge);
+    merge_close(&((struct reader *)self)->merge);
     Py_TYPE(self)->tp_free(self);
 }
 
 static PyObject *reader_close(PyObject *self, PyObject *Py_UNUSED(nothing)) {
     struct reader *reader = (struct reader *)self;
-    WHILE_LOCKED(reader, merge_detach(&reader->merge));
+    WHILE_LOCKED(reader, merge_close(&reader->merge));
     Py_RETURN_NONE;
 }
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from collector import layout
-from collector.engine import NOTHING_FOLDED, Folded, FoldedSite
+from collector.engine import EMPTY_HEAP, Ledger, LedgerSite
 from collector.layout import SegmentHeader, Table
 from collector.model import ANOMALY_KINDS
 
@@ -17,10 +17,10 @@ def collection(header: SegmentHeader) -> str:
     return "paused" if header.paused else "on"
 
 
-def _shim_is_bypassed(header: SegmentHeader, folded: Folded) -> bool:
+def _shim_is_bypassed(header: SegmentHeader, ledger: Ledger) -> bool:
     # malloc never hands out a live block, so a duplicate proves that a free went unseen. In sampled
     # mode the agent finds that out itself.
-    anomalies = folded.heaps.get(layout.MALLOC_HEAP, NOTHING_FOLDED).figures.anomalies
+    anomalies = ledger.heaps.get(layout.MALLOC_HEAP, EMPTY_HEAP).figures.anomalies
     duplicates = not header.sample_bytes and anomalies[ANOMALY_KINDS.index("duplicate_allocation")]
     return bool(
         header.flags & layout.SEGMENT_SHIM_BYPASSED
@@ -28,50 +28,50 @@ def _shim_is_bypassed(header: SegmentHeader, folded: Folded) -> bool:
     )
 
 
-def incomplete_reasons(header: SegmentHeader, folded: Folded, damaged: bool) -> tuple[str, ...]:
+def incomplete_reasons(header: SegmentHeader, ledger: Ledger, damaged: bool) -> tuple[str, ...]:
     from_events = {
-        "events_lost": folded.lost_events,
-        "daemon_restarted": folded.resumed,
-        "block_limit": folded.refused_blocks,
+        "events_lost": ledger.lost_events,
+        "daemon_restarted": ledger.resumed,
+        "block_limit": ledger.refused_blocks,
     }
     from_samples = {"sample_limit": header.tables[Table.SAMPLES].refused}
     reasons = (from_samples if header.sample_bytes else from_events) | {
         "paused": header.flags & layout.SEGMENT_SKIPPED_PAUSE,
         "thread_ignored": header.flags & layout.SEGMENT_SKIPPED_THREAD,
         "detached": header.detachments[0],
-        "shim_bypassed": _shim_is_bypassed(header, folded),
+        "shim_bypassed": _shim_is_bypassed(header, ledger),
         "segment_damaged": damaged,
     }
     return tuple(reason for reason, applies in reasons.items() if applies)
 
 
-def has_partial_history(header: SegmentHeader, folded: Folded) -> bool:
-    misses_events = folded.has_gap or folded.refused_blocks or folded.refused_sites
+def has_partial_history(header: SegmentHeader, ledger: Ledger) -> bool:
+    misses_events = ledger.has_gap or ledger.refused_blocks or ledger.refused_sites
     return bool(header.sample_bytes and misses_events)
 
 
-def overflows(header: SegmentHeader, folded: Folded) -> dict[str, int]:
+def overflows(header: SegmentHeader, ledger: Ledger) -> dict[str, int]:
     counts = {table.name.lower(): header.tables[table].refused for table in _LIMITED_TABLES} | {
         "threads": header.tables[Table.LANES].refused + header.tables[Table.EVENTS].refused,
         "name_length": header.cut_names,
         "stack_depth": header.cut_stacks,
         "shared_memory": header.refused_memory,
-        "daemon_blocks": folded.refused_blocks,
-        "daemon_sites": folded.refused_sites,
-        "daemon_accesses": folded.refused_accesses,
+        "daemon_blocks": ledger.refused_blocks,
+        "daemon_sites": ledger.refused_sites,
+        "daemon_accesses": ledger.refused_accesses,
         "thread_names": header.unnamed_threads,
         "histogram_bins": header.refused_bins,
     }
     return {limit: count for limit, count in counts.items() if count}
 
 
-def counts_accesses(header: SegmentHeader, folded: Folded) -> Callable[[FoldedSite], bool]:
+def counts_accesses(header: SegmentHeader, ledger: Ledger) -> Callable[[LedgerSite], bool]:
     """A zero is real only where accesses are known to be reported, and none was lost."""
-    if folded.has_gap or folded.refused_accesses or folded.refused_blocks:
+    if ledger.has_gap or ledger.refused_accesses or ledger.refused_blocks:
         return lambda _: False
-    accessed = {site.heap for site in folded.sites if site.profile and site.profile.total_accesses}
+    accessed = {site.heap for site in ledger.sites if site.profile and site.profile.total_accesses}
 
-    def is_counted(site: FoldedSite) -> bool:
+    def is_counted(site: LedgerSite) -> bool:
         if header.flags & layout.SEGMENT_COMPILED_ACCESSES and site.heap == layout.MALLOC_HEAP:
             # Compiled code tells of a block when that is freed, or at exit.
             return site.heap in accessed and bool(header.exit_stamp or not site.figures.live_blocks)

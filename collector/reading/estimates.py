@@ -7,7 +7,7 @@ ledger     histograms, temporaries and the sites' shares of the peak: only from 
 
 from typing import Any
 
-from collector.engine import NOTHING_FOLDED, FoldedSite, SampledSite
+from collector.engine import EMPTY_HEAP, LedgerSite, SampledSite
 from collector.model import ANOMALY_KINDS, Figures
 from collector.reading.tables import HeapTally
 
@@ -32,12 +32,12 @@ def heap_figures(
     )
 
 
-def sites(folded: list[FoldedSite], sampled: list[SampledSite]) -> list[FoldedSite]:
-    histories = {(site.id, site.heap): site for site in folded}
+def sites(ledger: list[LedgerSite], sampled: list[SampledSite]) -> list[LedgerSite]:
+    histories = {(site.id, site.heap): site for site in ledger}
 
-    def joined(site: SampledSite) -> FoldedSite:
-        history = histories.get((site.id, site.heap)) or FoldedSite(
-            site.id, site.heap, NOTHING_FOLDED.figures
+    def joined(site: SampledSite) -> LedgerSite:
+        history = histories.get((site.id, site.heap)) or LedgerSite(
+            site.id, site.heap, EMPTY_HEAP.figures
         )
         figures = _with_held(history.figures, [site])._replace(
             allocations=site.allocations,

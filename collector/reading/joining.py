@@ -7,9 +7,9 @@ from typing import NamedTuple
 from collector import layout
 from collector.analysis.site_table import SiteTable
 from collector.engine import (
-    NOTHING_FOLDED,
-    Folded,
-    FoldedRecord,
+    EMPTY_HEAP,
+    Ledger,
+    LedgerRecord,
     SampledSite,
     SiteRows,
     site_id,
@@ -26,7 +26,7 @@ _MODULE_EVENTS = (Event.MODULE_LOAD, Event.MODULE_UNLOAD)
 _NO_BIRTHS = (None, None)
 
 
-class Reading(NamedTuple):
+class SegmentView(NamedTuple):
     """One look at a segment. It must come after the folding, so that it has every record."""
 
     segment: Segment
@@ -46,12 +46,12 @@ class Reading(NamedTuple):
         names = {id_: span.name for id_, span in self.spans.items()}
         return list(map(names.get, self.tree.tasks(sites))) if names else [None] * len(sites)
 
-    def _heap(self, id_: int, folded: Folded) -> Heap:
-        heap, tally = folded.heaps.get(id_, NOTHING_FOLDED), self.tables.heaps.get(id_)
+    def _heap(self, id_: int, ledger: Ledger) -> Heap:
+        heap, tally = ledger.heaps.get(id_, EMPTY_HEAP), self.tables.heaps.get(id_)
         figures = heap.figures
         if self.segment.header.sample_bytes and tally:
             figures = estimates.heap_figures(id_, tally, figures, self.sampled)
-        elif (folded.has_gap or folded.refused_blocks) and tally:
+        elif (ledger.has_gap or ledger.refused_blocks) and tally:
             figures = figures._replace(
                 allocations=max(figures.allocations, tally.allocations),
                 allocated_bytes=max(figures.allocated_bytes, tally.allocated_bytes),
@@ -67,12 +67,12 @@ class Reading(NamedTuple):
             id=id_,
         )
 
-    def heaps(self, folded: Folded) -> tuple[Heap, ...]:
-        return tuple(self._heap(id_, folded) for id_ in sorted(self.tables.heaps | folded.heaps))
+    def heaps(self, ledger: Ledger) -> tuple[Heap, ...]:
+        return tuple(self._heap(id_, ledger) for id_ in sorted(self.tables.heaps | ledger.heaps))
 
-    def sites(self, folded: Folded, rows: SiteRows, only: int | None) -> tuple[Site, ...]:
+    def sites(self, ledger: Ledger, rows: SiteRows, only: int | None) -> tuple[Site, ...]:
         """`rows` give the ages. `only` is the slot of the one site that is wanted."""
-        found = folded.sites
+        found = ledger.sites
         if self.segment.header.sample_bytes:
             wanted = [site for site in self.sampled if only in (None, slot_of(site.id, site.heap))]
             found = estimates.sites(found, wanted)
@@ -88,7 +88,7 @@ class Reading(NamedTuple):
             [site.figures for site in found],
             [bool(flags & layout.SITE_TRUNCATED) for flags in self.tree.flags(ids)],
             [site.profile for site in found],
-            map(completeness.counts_accesses(self.tables.header, folded), found),
+            map(completeness.counts_accesses(self.tables.header, ledger), found),
             self._tasks(ids),
             slots,
             *([births.get(slot, _NO_BIRTHS)[which] for slot in slots] for which in (0, 1)),
@@ -110,7 +110,7 @@ class Reading(NamedTuple):
             for (_, heap, blocks, size), (stack, task) in zip(parts, places, strict=True)
         ]
 
-    def record(self, record: FoldedRecord) -> Record:
+    def record(self, record: LedgerRecord) -> Record:
         return Record(
             RECORD_KINDS[record.kind],
             self.segment.seconds_at(record.stamp),
@@ -120,8 +120,8 @@ class Reading(NamedTuple):
             tuple(sorted(self.parts(record.parts), key=lambda part: -part.bytes)),
         )
 
-    def notices(self, folded: Folded) -> Iterator[Notice]:
-        for event in unpack(folded.notices, layout.EventRecord):
+    def notices(self, ledger: Ledger) -> Iterator[Notice]:
+        for event in unpack(ledger.notices, layout.EventRecord):
             domain, value = None, None
             if event.kind in _COUNTER_EVENTS and (
                 counter := self.tables.counters.get(event.address)

@@ -6,12 +6,12 @@ import time
 
 from collector import layout
 from collector.analysis.site_table import SiteTable
-from collector.engine import Folded, SiteDetail, SiteRows
+from collector.engine import Ledger, SiteDetail, SiteRows
 from collector.layout import Table
 from collector.model import LATEST_DATE, Process, RecordPart, without_certainty
 from collector.reading import completeness, procfs
 from collector.reading.history import FEWEST_SITES, History, narrowed
-from collector.reading.joining import Reading
+from collector.reading.joining import SegmentView
 from collector.reading.span_records import read_spans
 from collector.reading.tables import CallTree, Locations, Tables, read_tables
 from collector.ring import Segment, SegmentError
@@ -26,7 +26,7 @@ class Target:
         self.program = segment.name(segment.header.program)
         self._started_at = min(segment.header.started_unix_ns / 1e9, LATEST_DATE)
         # The last that could be read, which is all there is once a segment is damaged.
-        self._last = Reading(segment, Tables(segment.header, {}, {}, {}, {}), _NO_TREE, {}, [])
+        self._last = SegmentView(segment, Tables(segment.header, {}, {}, {}, {}), _NO_TREE, {}, [])
         self._table_damage: str | None = None
         self._locations = Locations()
         self._locations_seen = 1
@@ -41,7 +41,7 @@ class Target:
         self._locations_seen = self.segment.record_count(Table.LOCATIONS)
         return self._locations_seen > seen
 
-    def _read(self, detail: SiteDetail) -> Reading:
+    def _read(self, detail: SiteDetail) -> SegmentView:
         segment, with_stacks = self.segment, detail != SiteDetail.NONE
         try:
             sampled = segment.engine.sampled_sites(detail) if segment.header.sample_bytes else []
@@ -59,14 +59,14 @@ class Target:
             self._table_damage = str(error)
             spans = {id_: span._replace(location=None) for id_, span in self._last.spans.items()}
             return self._last._replace(spans=spans)
-        self._last = Reading(segment, tables, _NO_TREE, spans, sampled)
+        self._last = SegmentView(segment, tables, _NO_TREE, spans, sampled)
         return self._last._replace(tree=tree)
 
     @functools.cached_property
     def visible_pid(self) -> int | None:
         return procfs.visible_pid(self.segment)
 
-    def measure_residence(self) -> int | None:
+    def measure_resident_bytes(self) -> int | None:
         size = procfs.resident_bytes(self.visible_pid) if self.visible_pid else None
         # Asked afterwards: by now the PID may be another program's.
         if not size or not self.segment.is_alive():
@@ -79,22 +79,22 @@ class Target:
         exited_at = self._started_at + self.segment.seconds_at(exit_stamp)
         return min(exited_at, time.time()) if exit_stamp else time.time()
 
-    def _folded(self, detail: SiteDetail, running: bool, only: int | None = None) -> Folded:
+    def _ledger(self, detail: SiteDetail, running: bool, only: int | None = None) -> Ledger:
         engine = self.segment.engine
         engine.reader.drain()
         if detail != SiteDetail.ALL:
-            return engine.folded(detail)
+            return engine.ledger(detail)
         with contextlib.suppress(SegmentError):
             header = self.segment.current_header()
             if header.exit_stamp and not running:
                 knows_cpu = header.flags & layout.SEGMENT_OBEYS_PAUSE  # both came with one release
-                return engine.folded(
+                return engine.ledger(
                     detail,
                     header.exit_stamp,
                     header.exit_cpu % 2**16 if knows_cpu else -1,
                     only=only,
                 )
-        return engine.folded(detail, engine.stamp_now(), only=only)
+        return engine.ledger(detail, engine.stamp_now(), only=only)
 
     def _is_unwatched(self) -> bool:
         return (
@@ -105,20 +105,20 @@ class Target:
         self, detail: SiteDetail, *, running: bool = True, only: int | None = None
     ) -> Process:
         """`only` is the slot of the one site that is wanted."""
-        folded = self._folded(detail, running, only)
+        ledger = self._ledger(detail, running, only)
         reading = self._read(detail)
-        process = self._process(folded, reading, running=running)
+        process = self._process(ledger, reading, running=running)
         if detail != SiteDetail.NONE:
             has_ages = detail == SiteDetail.ALL and any(
                 h.figures.live_blocks for h in process.heaps
             )
             rows = SiteRows.of(self._packed_rows(detail) if has_ages else b"")
-            process = process._replace(sites=reading.sites(folded, rows, only))
+            process = process._replace(sites=reading.sites(ledger, rows, only))
         if detail == SiteDetail.ALL:
-            process = process._replace(notices=tuple(reading.notices(folded)))
+            process = process._replace(notices=tuple(reading.notices(ledger)))
         return without_certainty(process) if self._is_unwatched() else process
 
-    def _process(self, folded: Folded, reading: Reading, *, running: bool) -> Process:
+    def _process(self, ledger: Ledger, reading: SegmentView, *, running: bool) -> Process:
         """Without sites and notices."""
         tables, tree, points = reading.tables, reading.tree, self.history.points
         header, is_damaged = tables.header, bool(self.damage())
@@ -132,24 +132,24 @@ class Target:
             started_at=self._started_at,
             ended_at=None if running else self._ended_at(),
             sample_bytes=self.segment.header.sample_bytes,
-            incomplete_reasons=completeness.incomplete_reasons(header, folded, is_damaged),
-            events=folded.events,
-            lost_events=folded.lost_events,
-            resident_bytes=self.measure_residence() if running else None,
-            heaps=reading.heaps(folded),
+            incomplete_reasons=completeness.incomplete_reasons(header, ledger, is_damaged),
+            events=ledger.events,
+            lost_events=ledger.lost_events,
+            resident_bytes=self.measure_resident_bytes() if running else None,
+            heaps=reading.heaps(ledger),
             sites=(),
             counters=tuple(tables.counters.values()),
             modules=tuple(tables.modules.values()),
             module_loads={s.name.lower(): header.module_loads[s] for s in layout.Source},
             notices=(),
-            overflows=completeness.overflows(header, folded),
+            overflows=completeness.overflows(header, ledger),
             frames=tree.frames,
             locations=tree.locations,
-            has_partial_history=completeness.has_partial_history(header, folded),
+            has_partial_history=completeness.has_partial_history(header, ledger),
             exited=None if running or self._is_unwatched() else bool(header.exit_stamp),
             last_resident_bytes=None if running else self._last_resident_bytes,
             visible_pid=self.visible_pid if running else None,
-            records=tuple(map(reading.record, folded.records)),
+            records=tuple(map(reading.record, ledger.records)),
             records_made=tuple(header.records),
             threads=tables.threads,
             collection=completeness.collection(header),
@@ -176,12 +176,12 @@ class Target:
 
     def tabulated(self, detail: SiteDetail) -> tuple[Process, SiteTable]:
         """The process has its call tree, and its sites are in the table instead."""
-        folded = self._folded(
+        ledger = self._ledger(
             SiteDetail.RECORDS if detail == SiteDetail.ALL else SiteDetail.NONE, running=True
         )
         rows = SiteRows.of(self._packed_rows(detail))
         reading = self._read(SiteDetail.LIVE)
-        process, table = self._process(folded, reading, running=True), reading.site_table(rows)
+        process, table = self._process(ledger, reading, running=True), reading.site_table(rows)
         if self._is_unwatched():
             return without_certainty(process), table.without_certainty()
         return process, table
@@ -191,7 +191,7 @@ class Target:
 
     def survey(self, most_sites: int) -> None:
         """Measures its resident memory, and adds to its history when that is due."""
-        resident = self.measure_residence()
+        resident = self.measure_resident_bytes()
         if self.history.is_due() and not self._is_unwatched():
             self.history.add(self._age(), resident, self._packed_rows(SiteDetail.LIVE), most_sites)
 
@@ -199,6 +199,6 @@ class Target:
         flags = self.segment.current_header().flags
         if not flags & layout.SEGMENT_OBEYS_PAUSE:
             raise SegmentError("its agent is too old to be paused; restart it")
-        if flags & layout.SEGMENT_DETACHED and not flags & layout.SEGMENT_ATTACHABLE:
+        if flags & layout.SEGMENT_DETACHED and not flags & layout.SEGMENT_MAY_UNDO_DETACH:
             raise SegmentError("it has detached, without __itt_enable_attach")
         self.segment.set_paused(paused)

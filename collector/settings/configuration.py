@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from collector.base.errors import UserError, nearest, suggestion
-from collector.base.user_files import read_typed_file
+from collector.base.user_files import read_user_file
 from collector.settings.catalogue import SETTINGS, VARIABLE_PREFIX, Setting
 
 FILE_VARIABLE = f"{VARIABLE_PREFIX}CONFIG"
@@ -43,7 +43,7 @@ def _texts(setting: Setting, value: object, origin: str) -> list[str]:
 
 
 def _document(path: Path) -> dict[str, Any]:
-    text = read_typed_file(path, "the settings")
+    text = read_user_file(path, "the settings")
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:

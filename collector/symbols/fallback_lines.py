@@ -76,7 +76,7 @@ def _advance(opcode: int, code: Iterator[int], header: Any) -> int:
     return 0
 
 
-class SpareLines:
+class FallbackLines:
     def __init__(self, file: BinaryIO) -> None:
         self._file = os.fdopen(os.dup(file.fileno()), "rb")
         self._file.seek(0)  # the copy shares the first one's position

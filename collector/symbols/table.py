@@ -11,7 +11,7 @@ from symbolic.debuginfo import Object
 
 from collector.base.text import decode
 from collector.model import Symbol
-from collector.symbols.fallback_lines import SpareLines
+from collector.symbols.fallback_lines import FallbackLines
 from collector.symbols.names import source_name
 
 _ELF_SYMBOL = struct.Struct("<IBxHQQ")  # name, type and binding, section, address, size
@@ -47,7 +47,7 @@ class SymbolTable:
         self._lines = contents.make_symcache()
         # symbolic can name a function that has a separate cold part after another function.
         self._functions = _Functions(file) if "debug" in contents.features else None
-        self._spare_lines = SpareLines(file)
+        self._fallback_lines = FallbackLines(file)
 
     def look_up(self, offset: int, first_offset: int) -> list[Symbol]:
         """symbolic counts addresses from the file's first loaded byte, `first_offset`."""
@@ -55,7 +55,7 @@ class SymbolTable:
         symbols = [Symbol(at.symbol, at.full_path, at.line or None) for at in found]
         if self._functions and (outermost := self._functions.name_at(offset)):
             _, file, line = symbols[-1] if symbols else (None, None, None)
-            place = (file, line) if file else self._spare_lines.place_of(offset)
+            place = (file, line) if file else self._fallback_lines.place_of(offset)
             symbols[-1:] = [Symbol(outermost, *place)]
         return [
             Symbol(source_name(name) if name and name != "?" else None, file, line)

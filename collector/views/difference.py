@@ -7,7 +7,7 @@ from collector.analysis.comparison import Change, DomainDifference, ProgramDiffe
 from collector.base.text import counted, fit, signed_size, size, table
 from collector.model import Process
 from collector.views.caveats import caveats
-from collector.views.frames import as_json, stack_lines
+from collector.views.frames import as_json, wide_stack_lines
 
 FORMAT = 1
 _NAME_WIDTH = 40
@@ -67,7 +67,7 @@ def _site(rank: int, change: Change, noun: str, most_frames: int) -> Lines:
         + " uncertain: within the sampling error or the unverified bytes"
         * change.is_uncertain
     )
-    yield from stack_lines(change.frames(), most_frames)
+    yield from wide_stack_lines(change.frames(), most_frames)
 
 
 def _sites(domain: DomainDifference, noun: str, most_sites: int, most_frames: int) -> Lines:

@@ -25,7 +25,7 @@ def place(frame: Frame) -> str:
     return fit(frame.module or "", _LONGEST_PLACE) if frame.function else ""
 
 
-def stack_lines(frames: Sequence[Frame], most: int) -> Iterator[str]:
+def wide_stack_lines(frames: Sequence[Frame], most: int) -> Iterator[str]:
     shown = telling_frames(frames)
     for frame in shown[:most]:
         yield f"      {title(frame)}  {place(frame)}".rstrip()

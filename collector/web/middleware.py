@@ -33,7 +33,7 @@ async def end_turn(_: web.Request, __: web.StreamResponse) -> None:
         await turn.aclose()
 
 
-class Gate:
+class Middleware:
     def __init__(self, access: Access, is_loopback: bool) -> None:
         self._token = access.token
         # On a network, we cannot know the names that clients have for us unless we are told.

@@ -13,7 +13,7 @@ from collector.base.sockets import is_loopback
 from collector.server import Daemon
 from collector.web.access import Access
 from collector.web.connections import Connections
-from collector.web.middleware import Gate, end_turn
+from collector.web.middleware import Middleware, end_turn
 from collector.web.routes import routes_of
 
 # How long a client that has stopped reading can hold up a shutdown.
@@ -36,7 +36,9 @@ async def serving(
     daemon: Daemon, listener: socket.socket, access: Access | None = None
 ) -> AsyncIterator[None]:
     access = access or Access()
-    application = web.Application(middlewares=[Gate(access, is_loopback(listener)).middleware])
+    application = web.Application(
+        middlewares=[Middleware(access, is_loopback(listener)).middleware]
+    )
     application.on_response_prepare.extend([_forbid_sniffing, end_turn])
     application.add_routes(routes_of(daemon))
     logging.getLogger("aiohttp.server").addFilter(_is_our_fault)

@@ -45,7 +45,7 @@ def test_a_pause_skips_allocations_and_nothing_else(program, product, sample_byt
     assert "Collection was paused" in outcome.stderr
 
 
-def test_a_pause_reaches_the_shims_quick_way(program, product):
+def test_a_pause_reaches_the_shims_fast_path(program, product):
     process = product.run(program, "pausing_mallocs", flags=["--sample-bytes=1G"]).process
     (exact,) = product.run(program, "pausing_mallocs").process["heaps"]
     assert process["heaps"][0]["allocated_bytes"] == exact["allocated_bytes"] < 70_000

@@ -109,7 +109,7 @@ def test_an_operator_that_calls_free_counts_once_beside_new_samples(build, produ
     assert pick(heaps[0], *TOTALS) == pick(heaps[1], *TOTALS)
 
 
-def test_a_child_forked_by_a_signal_handler_survives_the_quick_way(loads, product):
+def test_a_child_forked_by_a_signal_handler_survives_the_fast_path(loads, product):
     parent, *children = product.run(
         loads, "fork_in_handler", flags=["--sample-bytes=512K"]
     ).processes

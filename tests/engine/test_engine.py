@@ -45,7 +45,7 @@ def drain_all(engine):
 
 def figures_of(engine):
     drain_all(engine)
-    folded = engine.folded(SiteDetail.ALL)
+    folded = engine.ledger(SiteDetail.ALL)
     assert engine.reader.damage() is None
     heaps = {id_: heap.figures for id_, heap in folded.heaps.items()}
     return heaps | {(site.heap, site.id): site.figures for site in folded.sites}
@@ -109,7 +109,7 @@ def test_events_from_before_a_loss_give_the_peak_but_are_never_live():
         allocate(segment, 1, stamp=5, address=48, size=3)
         heap = figures_of(engine)[2]
         assert (heap.live_bytes, heap.unverified_bytes, heap.peak_bytes) == (3, 120, 100)
-        assert engine.folded(SiteDetail.NONE).lost_events == 2
+        assert engine.ledger(SiteDetail.NONE).lost_events == 2
 
 
 def test_work_on_one_segment_shows_as_progress_in_the_others():
@@ -125,7 +125,7 @@ def test_work_on_one_segment_shows_as_progress_in_the_others():
                 eventually(lambda: SegmentHeader.from_buffer_copy(idle_segment.memory).progress, 10)
             finally:
                 pump.stop()
-        assert busy.folded(SiteDetail.NONE).events == 80
+        assert busy.ledger(SiteDetail.NONE).events == 80
 
 
 def test_blocks_past_the_limit_are_counted(monkeypatch):
@@ -134,7 +134,7 @@ def test_blocks_past_the_limit_are_counted(monkeypatch):
         for number in range(1, 6):
             allocate(segment, 1, number, address=number)
         assert figures_of(engine)[2][:4] == (5, 50, 0, 3)
-        assert engine.folded(SiteDetail.NONE).refused_blocks == 2
+        assert engine.ledger(SiteDetail.NONE).refused_blocks == 2
 
 
 @pytest.mark.parametrize("displaced", [False, True])
@@ -146,7 +146,7 @@ def test_truncation_under_the_engine_is_damage_not_a_crash(displaced):
         drain_all(engine)
         os.ftruncate(segment.descriptor, 0)
         assert engine.reader.drain() == 0
-        folded = engine.folded(SiteDetail.ALL)
+        folded = engine.ledger(SiteDetail.ALL)
         assert "truncated" in engine.reader.damage()
         assert (folded.heaps[2].figures.live_bytes, folded.heaps[2].figures.unverified_bytes) == (
             0,
@@ -192,7 +192,7 @@ def test_scribbled_lanes_and_events_leave_the_books_balanced(scribbles):
             at = segment.header.tables[Table.LANES if in_lanes else Table.EVENTS].offset + offset
             segment.memory[at : at + len(noise)] = noise
         drain_all(engine)
-        folded = engine.folded(SiteDetail.ALL)
+        folded = engine.ledger(SiteDetail.ALL)
         for figure in ("allocations", "live_blocks", "unverified_blocks"):
             by_heap = sum(getattr(heap.figures, figure) for heap in folded.heaps.values())
             assert by_heap == sum(getattr(site.figures, figure) for site in folded.sites)

@@ -59,7 +59,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     ledger->most_blocks = *data & TIGHT ? 4 : 1000;
     site_allowance.limit = (*data & TIGHT ? 1 : 8) * SITES_PER_PAGE;
 
-    merge_attach(&merge);
+    merge_open(&merge);
     if (*data & RESTORED) {
         struct snapshot saved = {.account = take(&input, sizeof(struct account))};
         saved.lanes = take(&input, 3 * sizeof(struct lane_state));
@@ -81,7 +81,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     free(sites.items);
     snapshot_free(&snapshot);
     ASAN_UNPOISON_MEMORY_REGION(merge.segment, SIZE);
-    merge_detach(&merge);
+    merge_close(&merge);
     if (block_allowance.used || site_allowance.used) abort();
     return 0;
 }

@@ -116,15 +116,15 @@ def fuzz_state(data):
     pieces = ([saved_state.FORMAT, saved_state.VERSION], [zlib.crc32(data), data], [0, b""])
     for contents in (data, b"".join(map(msgpack.packb, pieces))):
         try:
-            books = saved_state.decode(io.BytesIO(contents))
+            saved = saved_state.decode(io.BytesIO(contents))
         except MALFORMED:
             continue
         programs, symbolizer = Programs(), Symbolizer([])
-        programs.restore(books.programs)
-        processes = [*books.ended, *(entry.process for entry in books.running)]
+        programs.restore(saved.programs)
+        processes = [*saved.ended, *(entry.process for entry in saved.running)]
         for process in processes:
             symbolizer.learn(process)
-        for entry in books.running:
+        for entry in saved.running:
             programs.retire(entry.process)
         programs.keep_from_falling([], lambda _: False)
         publish(programs, [])

@@ -1,18 +1,18 @@
-/* agent/stamper.h: two lanes hand a block to each other, and a soloist's stamp may be read early.
+/* agent/stamper.h: two lanes hand a block to each other, and a sole_writer's stamp may be read early.
  *
  * Each event must be stamped after the one that caused it. A lane also has events of its own, which
  * nothing caused. */
 #define NOBODY 2
 #define EVENTS 3
 
-byte clock = 1, soloist = NOBODY;
+byte clock = 1, sole_writer = NOBODY;
 byte handed[2]; /* to each lane: the stamp of the other's latest published event */
 
 #define READ_CLOCK(into) atomic { clock++; into = clock }
 
 active [2] proctype lane() {
     byte count, stamp, cause, found;
-    bool was_soloist;
+    bool was_sole_writer;
     do
     :: count == EVENTS -> break
     :: count < EVENTS ->
@@ -21,23 +21,23 @@ active [2] proctype lane() {
         READ_CLOCK(stamp);
         cause = handed[_pid];
         if
-        :: was_soloist && soloist == _pid
+        :: was_sole_writer && sole_writer == _pid
         :: else ->
             if
-            :: !was_soloist -> soloist = _pid
+            :: !was_sole_writer -> sole_writer = _pid
             :: skip
             fi;
 #ifdef WEAK_ROLE_BEFORE_STAMP
-            found = soloist;
+            found = sole_writer;
             READ_CLOCK(stamp);
 #else
             READ_CLOCK(stamp);
-            found = soloist;
+            found = sole_writer;
 #endif
-            was_soloist = (found == _pid);
+            was_sole_writer = (found == _pid);
 #ifndef WEAK_NO_ENDING
             if
-            :: found == 1 - _pid -> soloist = NOBODY
+            :: found == 1 - _pid -> sole_writer = NOBODY
             :: else
             fi
 #endif

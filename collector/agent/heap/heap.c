@@ -21,19 +21,19 @@ COLD static uint32_t add_record(struct session *session, struct heap *heap) {
     return id;
 }
 
-static void open_quick_way(struct writer *writer, const struct thread_heap *malloc_state) {
-    writer->seat->cell = settings.sample_bytes && malloc_state ? malloc_state->cell : NULL;
+static void open_fast_path(struct writer *writer, const struct thread_heap *malloc_state) {
+    writer->fast->cell = settings.sample_bytes && malloc_state ? malloc_state->cell : NULL;
 }
 
-/* An annotation cannot be relied on to end, so its thread leaves the quick way for good. */
-static void close_quick_way(const struct heap_call *call) {
-    if (call->heap == MALLOC_HEAP && call->writer) call->writer->seat->cell = NULL;
+/* An annotation cannot be relied on to end, so its thread leaves the fast path for good. */
+static void close_fast_path(const struct heap_call *call) {
+    if (call->heap == MALLOC_HEAP && call->writer) call->writer->fast->cell = NULL;
 }
 
 COLD static struct thread_heap *add_state(struct writer *writer, uint32_t heap) {
     struct thread_heap *state = arena_take(&writer->session->arena, sizeof *state);
     if (state) state->cell = writer_add_cell(writer, CELL_HEAP, heap);
-    if (state && heap == MALLOC_HEAP) open_quick_way(writer, state);
+    if (state && heap == MALLOC_HEAP) open_fast_path(writer, state);
     return writer->heaps[heap] = state;
 }
 
@@ -41,7 +41,7 @@ void heap_forget_calls(struct writer *writer) {
     for (size_t heap = 0; heap < MAX_HEAPS; heap++)
         if (writer->heaps[heap])
             *writer->heaps[heap] = (struct thread_heap){.cell = writer->heaps[heap]->cell};
-    open_quick_way(writer, writer->heaps[MALLOC_HEAP]);
+    open_fast_path(writer, writer->heaps[MALLOC_HEAP]);
 }
 
 /* False if collection is off. */
@@ -91,7 +91,7 @@ INLINE void publish(const struct heap_call *call, enum event_kind kind, const vo
 }
 
 INLINE bool happened_since(const struct last_event *event, uint32_t mark, const void *block) {
-    return event->serial - mark - 1 < this_thread.seat->serial - mark && event->block == block;
+    return event->serial - mark - 1 < this_thread.fast->serial - mark && event->block == block;
 }
 
 INLINE void allocate(const struct heap_call *call, uint32_t mark, const void *block, size_t size,
@@ -115,7 +115,7 @@ INLINE void allocate(const struct heap_call *call, uint32_t mark, const void *bl
         publish(call, EVENT_ALLOCATE, block, size, caller);
     }
     if (unlikely(!state)) return;
-    state->allocated = (struct last_event){block, ++this_thread.seat->serial};
+    state->allocated = (struct last_event){block, ++this_thread.fast->serial};
     state->allocated_size = size;
     state->being_freed = NULL;
 }
@@ -129,14 +129,14 @@ INLINE void release(const struct heap_call *call, enum event_kind kind, const vo
         tally(call, HEAP_FREES, 1);
     publish(call, kind, block, 0, caller);
     if (likely(call->state))
-        call->state->freed = (struct last_event){block, ++this_thread.seat->serial};
+        call->state->freed = (struct last_event){block, ++this_thread.fast->serial};
 }
 
 static void fail(const struct heap_call *call, uint32_t mark) {
     if (control_skips(call->session, call->writer)) return;
     if (call->state && happened_since(&call->state->failed, mark, NULL)) return;
     tally(call, HEAP_FAILURES, 1);
-    if (call->state) call->state->failed.serial = ++this_thread.seat->serial;
+    if (call->state) call->state->failed.serial = ++this_thread.fast->serial;
 }
 
 void heap_allocated(struct heap *heap, uint32_t mark, const void *block, size_t size,
@@ -162,7 +162,7 @@ void heap_free_begin(struct heap *heap, const void *block, const struct caller *
     if (!block || !call_enter(&call, heap)) return;
     release(&call, EVENT_FREE, block, caller);
     if (call.state) call.state->being_freed = block;
-    if (caller) close_quick_way(&call); /* the shim, which has none, closes it only for its call */
+    if (caller) close_fast_path(&call); /* the shim, which has none, closes it only for its call */
     call_leave(&call);
 }
 
@@ -200,7 +200,7 @@ void heap_move_end(struct heap *heap, uint32_t mark, const void *old_block, cons
         /* Dated before the new block, which may have the same address. */
         if (pending && call.state)
             call.state->freed = (struct last_event){
-                old_block, new_block ? call.state->allocated.serial : ++this_thread.seat->serial};
+                old_block, new_block ? call.state->allocated.serial : ++this_thread.fast->serial};
     }
     call_leave(&call);
 }
@@ -209,7 +209,7 @@ void heap_push_mark(struct heap *heap) {
     struct heap_call call;
     if (!call_enter(&call, heap)) return;
     if (call.state) call.state->marks[call.state->open_calls++ % REMEMBERED_MARKS] = heap_mark();
-    close_quick_way(&call);
+    close_fast_path(&call);
     call_leave(&call);
 }
 

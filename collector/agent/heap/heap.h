@@ -27,7 +27,7 @@ struct last_event {
 /* One thread's recent dealings with one heap. */
 struct thread_heap {
     struct cell_record *cell;
-    uint64_t until_sample_then; /* the seat's, just after `allocated` */
+    uint64_t until_sample_then; /* the fast state's, just after `allocated` */
     const void *being_freed;
     size_t allocated_size;
     struct last_event allocated, freed, failed;
@@ -47,7 +47,7 @@ struct heap_call {
 /* Equal names give the same heap. */
 struct heap *heap_named(const char *name);
 
-INLINE uint32_t heap_mark(void) { return this_thread.seat->serial; }
+INLINE uint32_t heap_mark(void) { return this_thread.fast->serial; }
 
 /* For a writer that another thread takes over: marks count per thread. */
 void heap_forget_calls(struct writer *writer);

@@ -114,7 +114,7 @@ static void allocate(const struct heap_call *call, const void *block, size_t siz
 
     struct sample sample = {.size = size};
     struct writer *writer = call->writer;
-    uint64_t *until_sample = &writer->seat->until_sample;
+    uint64_t *until_sample = &writer->fast->until_sample;
     if (__builtin_sub_overflow(*until_sample, poisson_length(size), until_sample)) {
         *until_sample = poisson_gap(&writer->random, settings.sample_bytes);
         sample.count = poisson_count(&writer->random, settings.sample_bytes, size);
@@ -150,7 +150,7 @@ void samples_follow(struct heap_call call, enum event_kind kind, const void *blo
     uint16_t lane = call.writer ? (uint16_t)call.writer->lane.id : MOVER_WITHOUT_LANE;
     /* Every allocation since, in any heap and by either way, would have moved the count. */
     bool temporary = call.state && call.state->allocated.block == block &&
-                     call.writer->seat->until_sample == call.state->until_sample_then;
+                     call.writer->fast->until_sample == call.state->until_sample_then;
     /* A block freed through the wrong heap is gone all the same. Once allocations have been
      * skipped, it may as well be one of those. */
     struct sample_slot released =

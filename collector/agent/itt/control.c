@@ -18,7 +18,7 @@ void itt_resume_scoped(int scope) {
 }
 
 void itt_detach(void) { control_detach(); }
-void itt_enable_attach(void) { control_enable_attach(); }
+void itt_enable_attach(void) { control_allow_undoing_detach(); }
 void itt_thread_set_name(const char *name) { control_name_thread(name); }
 void itt_thread_ignore(void) { control_ignore_thread(); }
 

@@ -58,9 +58,9 @@ __attribute__((noinline)) static void step_named_slowly(struct itt_string *name,
     counter_add_slowly(counter_behind(&name->counter, name->text, NULL, COUNTER_U64), which, step);
 }
 
-/* Relaxed, here and in the next: the quick way only compares the pointer. */
+/* Relaxed, here and in the next: the fast path only compares the pointer. */
 INLINE void step_handle(struct itt_counter *handle, enum counter_value which, uint64_t step) {
-    if (likely(handle) && !counter_add_quickly(load_relaxed(&handle->counter), which, step))
+    if (likely(handle) && !counter_add_fast(load_relaxed(&handle->counter), which, step))
         step_handle_slowly(handle, which, step);
 }
 
@@ -68,7 +68,7 @@ INLINE void step_handle(struct itt_counter *handle, enum counter_value which, ui
 INLINE void step_named(const struct itt_domain *domain, struct itt_string *name,
                        enum counter_value which, uint64_t step) {
     if (!name || (domain && !domain->enabled)) return;
-    if (!counter_add_quickly(load_relaxed(&name->counter), which, step))
+    if (!counter_add_fast(load_relaxed(&name->counter), which, step))
         step_named_slowly(name, which, step);
 }
 

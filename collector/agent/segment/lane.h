@@ -42,7 +42,7 @@ INLINE void lane_write(struct lane *lane, struct event event) {
     slot->site = event.site;
     slot->heap = event.heap;
     slot->kind = event.kind;
-    uint64_t stamp = slot->stamp = stamper_take(&lane->stamper, &lane->segment->soloist);
+    uint64_t stamp = slot->stamp = stamper_take(&lane->stamper, &lane->segment->sole_writer);
     slot->cpu = lane->stamper.cpu;
     /* Pairs with the acquire load of `head` in the engine's merge.c: the event, and the records
      * that it refers to, are complete. */

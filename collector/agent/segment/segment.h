@@ -26,7 +26,7 @@ struct segment {
     _Atomic uint64_t wait_from_progress;
     char stem[32];
     uint64_t inode;
-    _Alignas(64) _Atomic(struct stamper *) soloist;
+    _Alignas(64) _Atomic(struct stamper *) sole_writer;
 };
 
 /* Makes a locked segment that no daemon can see until segment_announce. */

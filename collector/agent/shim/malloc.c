@@ -67,11 +67,11 @@ void shim_resolve(void) {
 #define RETURN_RECORDED(allocation, size)                                                          \
     do {                                                                                           \
         if (!shim_records()) return allocation;                                                    \
-        bool is_quick = quick_may_allocate(size) && !loader_has_changed();                         \
+        bool is_fast = fast_may_allocate(size) && !loader_has_changed();                           \
         struct outer_call call = outer_call_begin();                                               \
         void *block = allocation;                                                                  \
         outer_call_end(call);                                                                      \
-        if (!is_quick || !quick_allocated(call.seat, call.mark, block, size))                      \
+        if (!is_fast || !fast_allocated(call.fast, call.mark, block, size))                        \
             heap_allocated(&malloc_heap, call.mark, block, size, &CALLER());                       \
         return block;                                                                              \
     } while (0)
@@ -79,13 +79,13 @@ void shim_resolve(void) {
 #define RETURN_MOVED(reallocation, old_block, size)                                                \
     do {                                                                                           \
         if (!shim_records()) return reallocation;                                                  \
-        bool is_quick = quick_may_allocate(size) && !sample_table_may_hold(old_block);             \
+        bool is_fast = fast_may_allocate(size) && !sample_table_may_hold(old_block);               \
         accesses_before_release(old_block);                                                        \
-        if (!is_quick) heap_move_begin(&malloc_heap, old_block);                                   \
+        if (!is_fast) heap_move_begin(&malloc_heap, old_block);                                    \
         struct outer_call call = outer_call_begin();                                               \
         void *block = reallocation;                                                                \
         outer_call_end(call);                                                                      \
-        if (is_quick && quick_allocated(call.seat, call.mark, block, size))                        \
+        if (is_fast && fast_allocated(call.fast, call.mark, block, size))                          \
             cell_add(&call.cell->values[HEAP_FREES], old_block != NULL);                           \
         else                                                                                       \
             heap_move_end(&malloc_heap, call.mark, old_block, block, size, &CALLER());             \
@@ -110,10 +110,10 @@ COLD static void *count_failure(size_t size) {
 /* Apart from its other ways, which it jumps to, so that it has few registers to save. */
 EXPORT void *malloc(size_t size) {
     struct cell_record *cell;
-    if (!quick_count_down(size, may_nest, &cell)) return slow_malloc(size);
+    if (!fast_count_down(size, may_nest, &cell)) return slow_malloc(size);
     void *block = next.malloc(size);
     if (unlikely(!block)) return count_failure(size);
-    quick_tally(cell, size);
+    fast_tally(cell, size);
     return block;
 }
 
@@ -135,12 +135,12 @@ EXPORT void *pvalloc(size_t size) { RETURN_RECORDED(next.pvalloc(size), size); }
 
 EXPORT int posix_memalign(void **block, size_t alignment, size_t size) {
     if (!shim_records()) return next.posix_memalign(block, alignment, size);
-    bool is_quick = quick_may_allocate(size);
+    bool is_fast = fast_may_allocate(size);
     struct outer_call call = outer_call_begin();
     int error = next.posix_memalign(block, alignment, size);
     outer_call_end(call);
     void *given = error ? NULL : *block;
-    if (!is_quick || !quick_allocated(call.seat, call.mark, given, size))
+    if (!is_fast || !fast_allocated(call.fast, call.mark, given, size))
         heap_allocated(&malloc_heap, call.mark, given, size, &CALLER());
     return error;
 }
@@ -151,12 +151,12 @@ __attribute__((noinline)) static void *slow_realloc(void *old_block, size_t size
 
 EXPORT void *realloc(void *old_block, size_t size) {
     struct cell_record *cell;
-    if (unlikely(!this_thread.seat->cell) || unlikely(sample_table_may_hold(old_block)) ||
-        !quick_count_down(size, may_nest, &cell))
+    if (unlikely(!this_thread.fast->cell) || unlikely(sample_table_may_hold(old_block)) ||
+        !fast_count_down(size, may_nest, &cell))
         return slow_realloc(old_block, size);
     void *block = next.realloc(old_block, size);
     if (unlikely(!block)) return count_failure(size);
-    quick_tally(cell, size);
+    fast_tally(cell, size);
     cell_add(&cell->values[HEAP_FREES], old_block != NULL);
     return block;
 }
@@ -168,13 +168,13 @@ EXPORT void *reallocarray(void *old_block, size_t count, size_t size) {
 
 __attribute__((noinline)) static void slow_free(void *block) {
     accesses_before_release(block);
-    if (shim_records() && this_thread.seat->cell != &unread_cell) heap_freeing_malloc_block(block);
+    if (shim_records() && this_thread.fast->cell != &unread_cell) heap_freeing_malloc_block(block);
     next.free(block);
 }
 
 EXPORT void free(void *block) {
     if (!block) return;
-    if (!quick_freeing(block)) return slow_free(block);
+    if (!fast_freeing(block)) return slow_free(block);
     next.free(block);
 }
 

@@ -106,11 +106,11 @@ INLINE void *any_new(const struct form *form, size_t size, size_t second, size_t
     new_function *next = form->next;
     if (!next) return new_from_malloc(form, size, second);
     if (!records || !form->is_allocators) return next(size, second, third);
-    bool is_quick = quick_may_allocate(size);
+    bool is_fast = fast_may_allocate(size);
     struct outer_call call = outer_call_begin();
     void *block = next(size, second, third);
     outer_call_end(call);
-    if (!is_quick || !quick_allocated(call.seat, call.mark, block, size))
+    if (!is_fast || !fast_allocated(call.fast, call.mark, block, size))
         heap_allocated(&malloc_heap, call.mark, block, size, &caller);
     return block;
 }
@@ -120,12 +120,12 @@ static void any_delete(const struct form *form, void *block, size_t second, size
     delete_function *next = form->next;
     if (!next) return free(block);
     if (!records || !form->is_allocators || !block) return next(block, second, third);
-    bool is_quick = quick_freeing(block);
-    if (!is_quick) heap_free_begin(&malloc_heap, block, NULL);
+    bool is_fast = fast_freeing(block);
+    if (!is_fast) heap_free_begin(&malloc_heap, block, NULL);
     struct outer_call call = outer_call_begin();
-    if (is_quick && call.cell) call.seat->cell = &unread_cell;
+    if (is_fast && call.cell) call.fast->cell = &unread_cell;
     next(block, second, third);
-    if (!is_quick) heap_free_end(&malloc_heap);
+    if (!is_fast) heap_free_end(&malloc_heap);
     outer_call_end(call);
 }
 

@@ -7,7 +7,8 @@
 enum shim_state { SHIM_UNRESOLVED, SHIM_FORWARDING, SHIM_RECORDING };
 SHARED enum shim_state shim_state;
 
-/* A seat has this cell during an operator delete that is already tallied, in case that calls free.
+/* A fast state has this cell during an operator delete that is already tallied, in case that calls
+ * free.
  */
 SHARED struct cell_record unread_cell;
 

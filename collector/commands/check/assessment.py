@@ -29,7 +29,12 @@ def assess(
     judge = Judge(outcome, rules, defaults=not options.no_default_suppressions)
     for process in judged:
         outcome.allocations.update({h.domain: h.figures.allocations for h in process.heaps})
-        judge.add(process, ends[process.id], lifetimes[process.id], watcher.courses[process.id])
+        judge.add(
+            process,
+            ends[process.id],
+            lifetimes[process.id],
+            watcher.measurements_by_process[process.id],
+        )
     judge.finish()
 
     malloc = not options.no_malloc

@@ -16,7 +16,7 @@ from collector.commands.check.measures import NOTHING, Amount, Amounts
 from collector.commands.check.runtime_blocks import RuntimeRules
 from collector.commands.check.suppressions import Suppression, UserRules
 from collector.commands.check.verdict import Culprit, Limit, Outcome
-from collector.commands.check.warmup import Course, SiteKey
+from collector.commands.check.warmup import DomainStack, Measurements
 from collector.model import Process
 
 _MALLOC = "malloc"
@@ -26,7 +26,7 @@ _NO_EXIT = {
 }
 _FEW_READINGS = "was seen too seldom after the warm-up to tell growth from a burst; run it longer"
 
-RuleFinder = Callable[[SiteKey], Suppression | None]
+RuleFinder = Callable[[DomainStack], Suppression | None]
 
 
 class Judge:
@@ -41,7 +41,7 @@ class Judge:
 
     def _rule_finder(self, process: Process, stacks: Stacks, held: Amounts) -> RuleFinder:
         @functools.cache
-        def find(key: SiteKey) -> Suppression | None:
+        def find(key: DomainStack) -> Suppression | None:
             domain, stack = key
             rule = self._user_rules.match(process, stacks, stack)
             if rule or not self._runtime_rules or domain != _MALLOC:
@@ -52,13 +52,18 @@ class Judge:
         return find
 
     def _growth(
-        self, process: Process, held: Amounts, course: Course, lifetime: float, rule_for: RuleFinder
+        self,
+        process: Process,
+        held: Amounts,
+        measured: Measurements,
+        lifetime: float,
+        rule_for: RuleFinder,
     ) -> Amounts:
         if not any(limit.kind == "growth" for limit in self._outcome.limits):
             return {}
-        grown = measures.growth_at_the_end(held, course)
+        grown = measures.growth_at_the_end(held, measured)
         late = measures.growth_late_in_the_run(
-            process, course, self._outcome.warmup, lifetime, lambda key: not rule_for(key)
+            process, measured, self._outcome.warmup, lifetime, lambda key: not rule_for(key)
         )
 
         def beyond_grown(domain: str, amounts: Amounts) -> int:
@@ -74,7 +79,7 @@ class Judge:
         return grown
 
     @staticmethod
-    def _doubt_about(process: Process, key: SiteKey) -> str | None:
+    def _doubt_about(process: Process, key: DomainStack) -> str | None:
         if process.sample_bytes:
             return "was sampled, so this is an estimate"
         if key[0] == _MALLOC and "shim_bypassed" in process.incomplete_reasons:
@@ -88,7 +93,9 @@ class Judge:
                 sums[key[0]] = sums.get(key[0], NOTHING).plus(amount)
         return {key: amount for key, amount in held.items() if not rule_for(key)}
 
-    def add(self, process: Process, ending: Ending, lifetime: float, course: Course) -> None:
+    def add(
+        self, process: Process, ending: Ending, lifetime: float, measured: Measurements
+    ) -> None:
         if ending == Ending.REPLACED:
             return
         stacks, everything = Stacks(process), measures.unfreed(process)
@@ -98,10 +105,10 @@ class Judge:
         if lifetime <= self._outcome.warmup:
             doubts = dict.fromkeys(amounts, "ended within the warm-up")
         elif self._outcome.warmup:
-            young = measures.young(held, course)
+            young = measures.young(held, measured)
             amounts = {
                 "leaked": young,
-                "growth": self._growth(process, held, course, lifetime, rule_for),
+                "growth": self._growth(process, held, measured, lifetime, rule_for),
             }
             for key, amount in held.items():
                 self._from_warmup[key[0]] += amount.bytes - young.get(key, NOTHING).bytes
@@ -114,7 +121,7 @@ class Judge:
 
     @staticmethod
     def _charge(
-        limit: Limit, process: Process, stacks: Stacks, key: SiteKey, amount: Amount
+        limit: Limit, process: Process, stacks: Stacks, key: DomainStack, amount: Amount
     ) -> None:
         culprit = Culprit(process.program, key[0], tuple(stacks.frames(key[1])))
         limit.culprits[culprit] = limit.culprits.get(culprit, NOTHING).plus(amount)

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from collector.commands.check.warmup import Course, Reading, SiteKey
+from collector.commands.check.warmup import DomainStack, Measurement, Measurements
 from collector.model import Process
 
 # Of the time after the warm-up: late, but before a program starts to tear down.
@@ -25,8 +25,8 @@ class Amount(NamedTuple):
 
 
 NOTHING = Amount(0, 0)
-Amounts = dict[SiteKey, Amount]
-Pick = Callable[..., Reading]  # min or max
+Amounts = dict[DomainStack, Amount]
+Pick = Callable[..., Measurement]  # min or max
 
 
 class LateGrowth(NamedTuple):
@@ -47,10 +47,10 @@ def unfreed(process: Process) -> Amounts:
     return held
 
 
-def young(held: Amounts, course: Course) -> Amounts:
+def young(held: Amounts, measured: Measurements) -> Amounts:
     """The part of what is held that was allocated after the warm-up."""
     found: Amounts = {}
-    for part in course.young:
+    for part in measured.young:
         key = part.domain, part.stack
         found[key] = found.get(key, NOTHING).plus(Amount(part.blocks, part.bytes))
     # After a gap, some of them are only unverified.
@@ -61,14 +61,14 @@ def young(held: Amounts, course: Course) -> Amounts:
     }
 
 
-def growth_at_the_end(held: Amounts, course: Course) -> Amounts:
+def growth_at_the_end(held: Amounts, measured: Measurements) -> Amounts:
     """Site by site, so that freeing a cache at exit does not make up for a leak elsewhere.
 
     A full cache that replaces its entries has young blocks, and has not grown.
     """
-    before = course.baseline.live_bytes if course.baseline else Counter()
+    before = measured.baseline.live_bytes if measured.baseline else Counter()
     grown: Amounts = {}
-    for key, amount in young(held, course).items():
+    for key, amount in young(held, measured).items():
         if (rise := held[key].bytes - before[key]) >= amount.bytes:
             grown[key] = amount
         elif rise > 0:
@@ -76,7 +76,9 @@ def growth_at_the_end(held: Amounts, course: Course) -> Amounts:
     return grown
 
 
-def _share_out(rise: int, before: Reading, after: Reading, keys: set[SiteKey]) -> Amounts:
+def _share_out(
+    rise: int, before: Measurement, after: Measurement, keys: set[DomainStack]
+) -> Amounts:
     """To the sites that rose most. Together they rose by more if others fell."""
     shares: Amounts = {}
     for key, size in (after.live_bytes - before.live_bytes).most_common():
@@ -86,9 +88,9 @@ def _share_out(rise: int, before: Reading, after: Reading, keys: set[SiteKey]) -
     return shares
 
 
-def _end_of_a_steady_rise(course: Course, warmup: float, lifetime: float) -> float | None:
+def _end_of_a_steady_rise(measured: Measurements, warmup: float, lifetime: float) -> float | None:
     """When the heap was highest, if it rose all the way there. What follows is a slow shutdown."""
-    totals = [(r.seconds, r.live_bytes.total()) for r in course.readings if r.seconds >= warmup]
+    totals = [(r.seconds, r.live_bytes.total()) for r in measured.readings if r.seconds >= warmup]
     highest_at = max(totals, key=lambda total: total[1], default=(0, 0))[0]
     if highest_at - warmup < _SHORTEST_RISE * (lifetime - warmup):
         return None
@@ -106,43 +108,46 @@ def _end_of_a_steady_rise(course: Course, warmup: float, lifetime: float) -> flo
 
 
 def _rises(
-    early: list[Reading], late: list[Reading], pick: Pick, counts: Callable[[SiteKey], bool]
+    early: list[Measurement],
+    late: list[Measurement],
+    pick: Pick,
+    counts: Callable[[DomainStack], bool],
 ) -> Iterator[tuple[str, Amounts]]:
     """By domain: from the highest early reading to the late one that `pick` takes."""
     counted = set(filter(counts, {key for r in (*early, *late) for key in r.live_bytes}))
     for domain in {domain for domain, _ in counted}:
         keys = {key for key in counted if key[0] == domain}
 
-        def total(reading: Reading, keys: set[SiteKey] = keys) -> int:
+        def total(reading: Measurement, keys: set[DomainStack] = keys) -> int:
             return sum(size for key, size in reading.live_bytes.items() if key in keys)
 
         before, after = max(early, key=total), pick(late, key=total)
         yield domain, _share_out(total(after) - total(before), before, after, keys)
 
 
-def _at_the_peak(process: Process) -> Reading:
-    held: Counter[SiteKey] = Counter()
+def _at_the_peak(process: Process) -> Measurement:
+    held: Counter[DomainStack] = Counter()
     for site in process.sites:
         held[site.domain, site.stack] += site.figures.peak_bytes
-    return Reading(0, held)
+    return Measurement(0, held)
 
 
-def _known_of_the_warmup(process: Process, course: Course) -> Reading:
+def _known_of_the_warmup(process: Process, measured: Measurements) -> Measurement:
     """Its last reading, if there was one; and at least the blocks that it left for good."""
     held = unfreed(process)
-    since = young(held, course)
+    since = young(held, measured)
     old = Counter(
         {key: amount.bytes - since.get(key, NOTHING).bytes for key, amount in held.items()}
     )
-    return Reading(0, old | (course.baseline.live_bytes if course.baseline else Counter()))
+    return Measurement(0, old | (measured.baseline.live_bytes if measured.baseline else Counter()))
 
 
 def growth_late_in_the_run(
     process: Process,
-    course: Course,
+    measured: Measurements,
     warmup: float,
     lifetime: float,
-    counts: Callable[[SiteKey], bool],
+    counts: Callable[[DomainStack], bool],
 ) -> LateGrowth:
     """It finds a container that only grows, and is freed at exit.
 
@@ -150,12 +155,12 @@ def growth_late_in_the_run(
     buffer that comes and goes is taken for growth. With too few readings for that, any rise at all
     may be growth.
     """
-    later = [reading for reading in course.readings if warmup < reading.seconds <= lifetime]
-    lifetime = _end_of_a_steady_rise(course, warmup, lifetime) or lifetime
+    later = [reading for reading in measured.readings if warmup < reading.seconds <= lifetime]
+    lifetime = _end_of_a_steady_rise(measured, warmup, lifetime) or lifetime
     early_end, start, end = (
         warmup + share * (lifetime - warmup) for share in (_EARLY_UNTIL, _LATE_FROM, _LATE_UNTIL)
     )
-    early = [reading for reading in course.readings if warmup / 2 <= reading.seconds <= warmup]
+    early = [reading for reading in measured.readings if warmup / 2 <= reading.seconds <= warmup]
     late = [reading for reading in later if start <= reading.seconds <= end]
     proven: dict[str, Amounts] = {}
     if len(late) >= _FEWEST_LATE_READINGS:
@@ -164,5 +169,5 @@ def growth_late_in_the_run(
             return LateGrowth(proven, {})
     if len(later) < _FEWEST_LATE_READINGS:
         later.append(_at_the_peak(process))
-    early.append(_known_of_the_warmup(process, course))
+    early.append(_known_of_the_warmup(process, measured))
     return LateGrowth(proven, dict(_rises(early, later, max, counts)))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from collector.analysis.stacks import Stacks
 from collector.base.errors import UserError
-from collector.base.user_files import read_typed_file
+from collector.base.user_files import read_user_file
 from collector.model import Process
 
 # A # inside a word is part of a name, as in {lambda()#1}.
@@ -40,7 +40,7 @@ def matches(pattern: str, text: str) -> bool:
 
 def read(path: str) -> list[Suppression]:
     # LeakSanitizer takes any bytes, so its files may have comments in other encodings.
-    text = read_typed_file(Path(path), "suppressions", errors="backslashreplace")
+    text = read_user_file(Path(path), "suppressions", errors="backslashreplace")
     rules = []
     for number, line in enumerate(text.split("\n"), 1):
         if not (line := _COMMENT.sub("", line).strip()):

@@ -22,25 +22,25 @@ _SHORTEST_PAUSE_SECONDS = 0.005
 _PAUSE_PER_WORK = 3
 _FEWEST_READINGS, _MOST_READINGS, _MOST_ENTRIES = 32, 256, 2_000_000
 
-SiteKey = tuple[str, int]  # the domain and the stack
+DomainStack = tuple[str, int]  # the domain and the stack
 
 
-class Reading(NamedTuple):
+class Measurement(NamedTuple):
     seconds: float  # since the process's start
-    live_bytes: Counter[SiteKey]
+    live_bytes: Counter[DomainStack]
 
 
 @dataclass
-class Course:
+class Measurements:
     """One process's."""
 
     young: list[RecordPart] = field(default_factory=list)  # at its end
     # The last one of the warm-up is kept apart, since the others are thinned.
-    baseline: Reading | None = None
-    readings: list[Reading] = field(default_factory=list)
+    baseline: Measurement | None = None
+    readings: list[Measurement] = field(default_factory=list)
     spacing: float = 0
 
-    def add(self, reading: Reading, warmup: float) -> None:
+    def add(self, reading: Measurement, warmup: float) -> None:
         if reading.seconds <= warmup:
             self.baseline = reading
         if self.readings and reading.seconds - self.readings[-1].seconds < self.spacing:
@@ -55,26 +55,28 @@ class Course:
 class Watcher:
     def __init__(self, daemon: Daemon, warmup: float, *, takes_readings: bool) -> None:
         self._warmup, self._takes_readings = warmup, takes_readings
-        self.courses: dict[str, Course] = defaultdict(Course)  # by the process's id
+        self.measurements_by_process: dict[str, Measurements] = defaultdict(
+            Measurements
+        )  # by the process's id
         self.unread_processes = 0
         if warmup:
             daemon.before_retiring(self._note_end)
 
     def _note_end(self, target: Target, _: Process | None = None) -> None:
-        self.courses[target.id].young = target.live_after(self._warmup)
+        self.measurements_by_process[target.id].young = target.live_after(self._warmup)
 
     def _read(self, targets: Iterable[Target]) -> float:
         """Returns the seconds of work, without the waits for other threads."""
         began = time.thread_time()
         for target in targets if self._takes_readings else ():
-            live: Counter[SiteKey] = Counter()
+            live: Counter[DomainStack] = Counter()
             _, sites = target.tabulated(SiteDetail.LIVE)
             for domain, stack, size in zip(
                 sites.domains, sites.stacks, sites.live_bytes, strict=True
             ):
                 live[domain, stack] += size
             seconds = target.segment.seconds_at(target.segment.engine.stamp_now())
-            self.courses[target.id].add(Reading(seconds, live), self._warmup)
+            self.measurements_by_process[target.id].add(Measurement(seconds, live), self._warmup)
         return time.thread_time() - began
 
     async def _keep_reading(self, daemon: Daemon) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from collector.base.text import counted, fit, printable, size
 from collector.commands.check.measures import Amount
 from collector.commands.check.verdict import Limit, Outcome, Verdict
-from collector.views.frames import stack_lines
+from collector.views.frames import wide_stack_lines
 
 _VERBS = {"leaked": "leaked", "growth": "of growth"}
 _LONGEST_NAME = 80
@@ -42,7 +42,7 @@ def culprit_lines(limit: Limit, most_sites: int, most_frames: int) -> Lines:
     ranked = limit.ranked()
     for rank, (culprit, amount) in enumerate(ranked[:most_sites], 1):
         yield f"{rank:>3}. {_amount(amount)}: {_name(culprit.program)}, {_name(culprit.domain)}"
-        yield from stack_lines(culprit.frames, most_frames)
+        yield from wide_stack_lines(culprit.frames, most_frames)
     if ranked[most_sites:]:
         yield f"  and {counted(len(ranked) - most_sites, 'more site')}; see --top and --json"
 

@@ -8,7 +8,7 @@ from collector.base.text import printable
 from collector.commands.doctor import findings
 from collector.commands.doctor.checkup import checkup
 from collector.commands.doctor.examination import examine
-from collector.commands.doctor.process_info import Patient
+from collector.commands.doctor.process_info import ProcessInfo
 from collector.namespace import Namespace
 
 
@@ -16,9 +16,9 @@ def main(options: argparse.Namespace) -> int:
     space = Namespace.from_environment()
     with Progress("examining"):
         if options.pid:
-            patient = Patient(options.pid)
-            heading = f"{printable(patient.name)} (pid {patient.pid})\n"
-            found, ending = list(examine(patient, space)), ""
+            target = ProcessInfo(options.pid)
+            heading = f"{printable(target.name)} (pid {target.pid})\n"
+            found, ending = list(examine(target, space)), ""
         else:
             heading, found = "", list(checkup(space))
             ending = "For a process that does not show up: itt-collector doctor PID\n"

@@ -8,7 +8,7 @@ from collector.base.errors import UserError
 from collector.base.text import counted
 from collector.commands.doctor import variables
 from collector.commands.doctor.findings import RESTART, Findings, fine, note, problem
-from collector.commands.doctor.process_info import Patient
+from collector.commands.doctor.process_info import ProcessInfo
 from collector.commands.doctor.surroundings import shared_memory, visit_daemon
 from collector.environment import agent_path
 from collector.model import Report
@@ -17,14 +17,14 @@ from collector.namespace import SHM_FOLDER, Namespace
 _LISTED = 10
 
 
-def _meant_to_report(space: Namespace) -> list[Patient]:
+def _meant_to_report(space: Namespace) -> list[ProcessInfo]:
     found = []
     for pid in sorted(map(int, filter(str.isdigit, os.listdir("/proc")))):
         with contextlib.suppress(OSError, UserError):
-            patient = Patient(pid)
-            name = patient.environment.get(namespace.VARIABLE) or namespace.DEFAULT
-            if name == space.name and variables.named_agents(patient.environment):
-                found.append(patient)
+            target = ProcessInfo(pid)
+            name = target.environment.get(namespace.VARIABLE) or namespace.DEFAULT
+            if name == space.name and variables.named_agents(target.environment):
+                found.append(target)
     return found
 
 
@@ -36,10 +36,10 @@ def _processes(space: Namespace, report: Report) -> Findings:
         yield note("it sees no running process", f"start one: {RESTART}")
     known: set[object] = {process.visible_pid or process.pid for process in running}
     known |= {os.getpid(), (space.daemon() or {}).get("pid")}
-    for patient in [each for each in _meant_to_report(space) if each.pid not in known][:_LISTED]:
+    for target in [each for each in _meant_to_report(space) if each.pid not in known][:_LISTED]:
         yield note(
-            f"{patient.name} has the variables, and is not seen",
-            f"ask why: itt-collector doctor {patient.pid}",
+            f"{target.name} has the variables, and is not seen",
+            f"ask why: itt-collector doctor {target.pid}",
         )
 
 

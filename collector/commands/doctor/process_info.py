@@ -15,7 +15,7 @@ _SEGMENT = re.compile(r".*/(?P<space>[\w.-]+)\.(?P<id>[0-9]+-[0-9a-f]+)\.(?:seg|
 _AT_SECURE = 23
 
 
-class Patient:
+class ProcessInfo:
     """The properties raise OSError if they are not ours to read, or the process has gone."""
 
     def __init__(self, pid: int) -> None:

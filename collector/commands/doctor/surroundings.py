@@ -9,7 +9,7 @@ from collector.base.errors import UserError, reason
 from collector.base.text import size
 from collector.client import loading
 from collector.commands.doctor.findings import Finding, Findings, fine, problem
-from collector.commands.doctor.process_info import Patient
+from collector.commands.doctor.process_info import ProcessInfo
 from collector.model import Report
 from collector.namespace import SHM_FOLDER, SMALLEST_SEGMENT, Namespace
 
@@ -60,10 +60,10 @@ class Visit(NamedTuple):
     user: int | None = None
 
 
-def _daemon_process(about: dict[str, object]) -> Patient | None:
+def _daemon_process(about: dict[str, object]) -> ProcessInfo | None:
     """None if its PID is of another PID namespace."""
     with contextlib.suppress(UserError, OSError, ValueError):
-        process = Patient(int(str(about.get("pid"))))
+        process = ProcessInfo(int(str(about.get("pid"))))
         return process if b"serve" in (process.folder / "cmdline").read_bytes() else None
     return None
 

@@ -30,9 +30,9 @@ def main(options: argparse.Namespace) -> int:
 
         # Imported only now, so that loading the daemon overlaps with the command's own start.
         from collector.commands.run.follow import follow
-        from collector.commands.run.side_tasks import Companions
+        from collector.commands.run.side_tasks import SideTasks
 
-        status = follow(child, space, control, Companions(listener, trace), options)
+        status = follow(child, space, control, SideTasks(listener, trace), options)
     if trace:
         trace.check()
     return status

@@ -19,7 +19,7 @@ from collector.base.progress import Progress
 from collector.base.text import counted
 from collector.commands.run import diagnosis
 from collector.commands.run.child import Child, processes_with_variable
-from collector.commands.run.side_tasks import Companions
+from collector.commands.run.side_tasks import SideTasks
 from collector.daemon.budget import Retention, share_out, usual_memory
 from collector.model import Report
 from collector.server import Daemon
@@ -137,12 +137,12 @@ def follow(
     child: Child,
     space: namespace.Namespace,
     control: socket.socket,
-    companions: Companions,
+    side_tasks: SideTasks,
     options: argparse.Namespace,
 ) -> int:
     daemon = private_daemon(space, options)
     collected = collect(
-        child, daemon, space, control, companions.beside, options.linger, companions.hurry
+        child, daemon, space, control, side_tasks.beside, options.linger, side_tasks.hurry
     )
     report = collected.report
     _show(report)

@@ -10,7 +10,7 @@ from collector.commands.run.timeline.streaming import streaming
 from collector.server import Daemon
 
 
-class Companions:
+class SideTasks:
     def __init__(self, listener: socket.socket | None, trace: TraceFile | None) -> None:
         """Before the daemon starts, so that the spool gets every event."""
         self._listener = listener

@@ -10,7 +10,7 @@ from collector.analysis.trends import Trends
 from collector.base.text import counted, fit, size
 from collector.base.times import AFTER_WARM_UP, Since
 from collector.model import Process, Site
-from collector.views.text.lines import WIDTH, Lines, duration, stack_lines
+from collector.views.text.lines import WIDTH, Lines, duration, narrow_stack_lines
 
 
 class _Entry(NamedTuple):
@@ -37,7 +37,7 @@ def _ranking(title: str, entries: list[_Entry], names_pid: bool, most: tuple[int
         about, pid = "~" * bool(process.sample_bytes), f" (pid {process.pid})" * names_pid
         yield f"{rank:>3}. {about}{text}{pid}"
         yield fit(f"     now {_holding(site, process)}", WIDTH)
-        yield from stack_lines(Stacks(process).frames(site.stack), most[1])
+        yield from narrow_stack_lines(Stacks(process).frames(site.stack), most[1])
 
 
 def _suspects(process: Process, trends: Trends) -> Iterator[_Entry]:

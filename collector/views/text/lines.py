@@ -50,7 +50,7 @@ def _frame_line(frame: Frame) -> str:
     return f"      {pad(title, room)}  {place}".rstrip()
 
 
-def stack_lines(frames: list[Frame], most: int) -> Lines:
+def narrow_stack_lines(frames: list[Frame], most: int) -> Lines:
     yield from map(_frame_line, telling_frames(frames)[:most])
     if not frames:
         yield "      (other: no stack was recorded)"

@@ -18,9 +18,9 @@ from collector.views.text.lines import (
     Lines,
     duration,
     more,
+    narrow_stack_lines,
     number,
     paragraph,
-    stack_lines,
     totals_row,
 )
 
@@ -110,7 +110,7 @@ def _top_sites(domain: Domain, detail: Detail) -> Lines:
         yield from ("", f"Top sites by {subject} in {name}{' (estimated)' * domain.is_sampled}")
         for rank, site in enumerate(largest(sites, measure, detail.sites), 1):
             yield f"{rank:>3}. {_about(domain)}{describe(site)} ({measure(site) / whole:.0%})"
-            yield from stack_lines(site.frames(), detail.frames)
+            yield from narrow_stack_lines(site.frames(), detail.frames)
 
 
 def _task_row(title: str, *cells: str) -> str:
@@ -150,7 +150,7 @@ def _oddities(domain: Domain, detail: Detail) -> Lines:
             yield f"  {counted(count, noun)} {_ANOMALIES[kind]}"
             for process, heap in domain.heaps:
                 if stack := heap.anomaly_stacks[index]:
-                    yield from stack_lines(Stacks(process).frames(stack), detail.frames)
+                    yield from narrow_stack_lines(Stacks(process).frames(stack), detail.frames)
                     break
     if failures := sum(heap.failed_allocations for _, heap in domain.heaps):
         yield f"  {counted(failures, 'failed allocation')}"
@@ -174,7 +174,7 @@ def _record(record: Record, process: Process, stacks: Stacks, detail: Detail) ->
         parts = [part for part in record.parts if part.domain == domain]
         for rank, part in enumerate(parts[: detail.sites], 1):
             yield f"{rank:>3}. {about}{size(part.bytes)} in {counted(part.blocks, 'block')}"
-            yield from stack_lines(stacks.frames(part.stack), detail.frames)
+            yield from narrow_stack_lines(stacks.frames(part.stack), detail.frames)
 
 
 def _records(group: Group, detail: Detail) -> Lines:

@@ -30,7 +30,7 @@ void read_until(char *segment, size_t size, _Atomic bool *finished) {
     struct ledger *ledger = merge.ledger;
     ledger->sizes.bounds[0] = ledger->lifetimes.bounds[0] = ledger->most_blocks = UINT64_MAX;
     ledger->is_sampled = merge.samples.capacity;
-    merge_attach(&merge);
+    merge_open(&merge);
     while (!*finished) merge_drain(&merge, 100), live_samples(&merge);
     while (merge_drain(&merge, 100)) {}
     const struct figures *figures = &ledger->heaps[2]->figures;

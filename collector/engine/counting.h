@@ -76,8 +76,8 @@ INLINE bool ledger_is_plain(const struct ledger *ledger) {
 
 /* For a plain ledger: a new block at a known site, or the free of a known block. False, with
  * nothing changed, for any other event. */
-INLINE bool ledger_fold_plainly(struct ledger *ledger, struct lane_memory *lane,
-                                const struct event *event) {
+INLINE bool ledger_apply_fast(struct ledger *ledger, struct lane_memory *lane,
+                              const struct event *event) {
     if (unlikely(!event->address || event->site >= MAX_SITES)) return false;
     struct shard *shard = shard_of(&ledger->blocks, event->address);
     struct block *block = shard_find(shard, event->heap, event->address);
