@@ -241,4 +241,4 @@ def test_the_agent_needs_only_libc_and_exports_only_what_it_must(product):
     exported = output_of(require("nm"), "-D", "--defined-only", agent).split()[2::3]
     expected = r"_Z[nd]|.*(alloc|free|memalign)|__itt_\w+[AW]$"
     others = {name for name in exported if not re.match(expected, name)}
-    assert others == {"__itt_api_init", "__asan_default_options", "dlclose", "dlopen"}
+    assert others == {"__itt_api_init", "__asan_default_options", "dlclose", "dlopen", "dlmopen"}

@@ -1,74 +1,48 @@
-/* C++'s operator new and delete, in all their forms.
+/* The hooks of C++'s operator new and operator delete, in all their forms.
  *
- * Each is forwarded to its next definition, so that the program's own replacements, new-handlers
- * and exceptions work as without us. There are three cases:
+ * Each passes its call on to the next definition, so that the program's own replacements,
+ * new-handlers and exceptions work as they do without us. The rest depends on whose that is:
  *
- * - The allocator's (jemalloc, tcmalloc): it bypasses malloc, so the call is recorded here.
- * - The C++ runtime's: it calls malloc, which records it.
- * - None, in a C program: ours is withdrawn, so that C++ plugins bind to what they bring along. */
+ * - The allocator's, as with jemalloc and tcmalloc. It does not call malloc, so the hook records
+ *   the call.
+ * - The C++ runtime's. It calls malloc, whose hook records the call.
+ * - Nobody's, in a C program. Our symbol is then withdrawn, so that a C++ plugin that is loaded
+ *   later binds to the runtime that it brings along. */
 #include <dlfcn.h>
 #include <link.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 
-#include "shim.h"
+#include "recording.h"
 
-/* Every form takes at most three integer or pointer arguments, so one type calls them all. */
+/* Every form takes at most three integer or pointer arguments, so one type can call them all. */
 typedef void *new_function(size_t size, size_t second, size_t third);
 typedef void delete_function(void *block, size_t second, size_t third);
 
-#define NEW_FORMS(FORM)                                                                            \
-    FORM(_Znwm, false)                                                                             \
-    FORM(_Znam, false)                                                                             \
-    FORM(_ZnwmRKSt9nothrow_t, false)                                                               \
-    FORM(_ZnamRKSt9nothrow_t, false)                                                               \
-    FORM(_ZnwmSt11align_val_t, true)                                                               \
-    FORM(_ZnamSt11align_val_t, true)                                                               \
-    FORM(_ZnwmSt11align_val_tRKSt9nothrow_t, true)                                                 \
-    FORM(_ZnamSt11align_val_tRKSt9nothrow_t, true)
+static const enum hook_id operators[] = {NEW_HOOKS(HOOK_ID) DELETE_HOOKS(HOOK_ID)};
 
-#define DELETE_FORMS(FORM)                                                                         \
-    FORM(_ZdlPv, false)                                                                            \
-    FORM(_ZdaPv, false)                                                                            \
-    FORM(_ZdlPvm, false)                                                                           \
-    FORM(_ZdaPvm, false)                                                                           \
-    FORM(_ZdlPvRKSt9nothrow_t, false)                                                              \
-    FORM(_ZdaPvRKSt9nothrow_t, false)                                                              \
-    FORM(_ZdlPvSt11align_val_t, true)                                                              \
-    FORM(_ZdaPvSt11align_val_t, true)                                                              \
-    FORM(_ZdlPvmSt11align_val_t, true)                                                             \
-    FORM(_ZdaPvmSt11align_val_t, true)                                                             \
-    FORM(_ZdlPvSt11align_val_tRKSt9nothrow_t, true)                                                \
-    FORM(_ZdaPvSt11align_val_tRKSt9nothrow_t, true)
-
-struct form {
-    const char *symbol;
-    bool is_aligned;
-    bool is_allocators;
-    void *next;
-};
-
-#define ENUMERATE(symbol, is_aligned) FORM##symbol,
-#define DESCRIBE(symbol, is_aligned) {#symbol, is_aligned, false, NULL},
-enum { NEW_FORMS(ENUMERATE) DELETE_FORMS(ENUMERATE) };
-static struct form forms[] = {NEW_FORMS(DESCRIBE) DELETE_FORMS(DESCRIBE)};
+/* For each operator, whether its next definition is in the same library as the next malloc. */
+static bool is_allocators[HOOK_COUNT];
 
 static const void *library_of(const void *address) {
     Dl_info found;
     return address && dladdr(address, &found) ? found.dli_fbase : NULL;
 }
 
-/* The loader passes over a symbol whose value is 0. The table is in the agent's first segment,
- * which holds no code: meson.build links it so. */
+/* Hides the operators that have no next definition, by setting their values in the agent's symbol
+ * table to 0: the loader passes over such a symbol. The table is in the agent's first segment,
+ * which can be made writable because meson.build keeps code out of it. */
 static void withdraw_unforwardable(void) {
-    ElfW(Sym) *symbols[LENGTH(forms)];
+    ElfW(Sym) *symbols[LENGTH(operators)];
     size_t count = 0;
-    const char *start = library_of(forms), *end = start;
-    for (struct form *form = forms; form < forms + LENGTH(forms); form++) {
+    const char *start = library_of(operators), *end = start;
+    for (size_t i = 0; i < LENGTH(operators); i++) {
         Dl_info found;
-        void *definition = form->next ? NULL : dlsym(RTLD_DEFAULT, form->symbol);
-        if (!definition || !dladdr1(definition, &found, (void **)&symbols[count], RTLD_DL_SYMENT) ||
-            found.dli_fbase != start || !symbols[count])
+        if (next_definitions[operators[i]] ||
+            !dladdr1(hooks[operators[i]].replacement, &found, (void **)&symbols[count],
+                     RTLD_DL_SYMENT) ||
+            !symbols[count])
             continue;
         if ((const char *)(symbols[count] + 1) > end) end = (const char *)(symbols[count] + 1);
         count++;
@@ -78,64 +52,51 @@ static void withdraw_unforwardable(void) {
     sys(mprotect, start, end - start, PROT_READ);
 }
 
-void shim_resolve_operators(const void *next_malloc) {
+void shim_start_operators(void) {
     const void *next_new = dlsym(RTLD_NEXT, "_Znwm"),
-               *allocator = next_new ? library_of(next_malloc) : NULL;
-    /* dladdr is slow, and most programs' operators are not the allocator's. */
+               *allocator = next_new ? library_of(NEXT(malloc)) : NULL;
+    /* dladdr is slow, so ask about each form only if the plain one is the allocator's. */
     bool has_operators = allocator && library_of(next_new) == allocator;
-    for (struct form *form = forms; next_new && form < forms + LENGTH(forms); form++) {
-        form->next = dlsym(RTLD_NEXT, form->symbol);
-        form->is_allocators = has_operators && library_of(form->next) == allocator;
+    for (size_t i = 0; next_new && i < LENGTH(operators); i++) {
+        enum hook_id id = operators[i];
+        hook_find_next(id);
+        is_allocators[id] = has_operators && library_of(next_definitions[id]) == allocator;
     }
     withdraw_unforwardable();
-    /* The target must not find our errors. The second call frees the first one's message. */
+    /* The program's own dlerror must not report our failed lookups. The first call clears the
+     * error, and the second frees its message. */
     if (dlerror()) dlerror();
 }
 
-/* For a caller that bound to an operator before it was withdrawn. C cannot throw. */
-COLD static void *new_from_malloc(const struct form *form, size_t size, size_t alignment) {
-    void *block = form->is_aligned ? aligned_alloc(alignment, round_up(size ?: 1, alignment))
-                                   : malloc(size ?: 1);
+/* Serves a caller that was bound to an operator before it was withdrawn. C cannot throw
+ * bad_alloc, so a failure ends the program as an uncaught exception would. */
+COLD static void *new_from_malloc(enum hook_id id, size_t size, size_t alignment) {
+    void *block = strstr(hooks[id].name, "align_val_t")
+                      ? aligned_alloc(alignment, round_up(size ?: 1, alignment))
+                      : malloc(size ?: 1);
     if (!block) abort();
     return block;
 }
 
-INLINE void *any_new(const struct form *form, size_t size, size_t second, size_t third,
-                     struct caller caller) {
+INLINE void any_delete(enum hook_id id, void *block, size_t second, size_t third) {
     bool records = shim_records();
-    new_function *next = form->next;
-    if (!next) return new_from_malloc(form, size, second);
-    if (!records || !form->is_allocators) return next(size, second, third);
-    bool is_fast = fast_may_allocate(size);
-    struct outer_call call = outer_call_begin();
-    void *block = next(size, second, third);
-    outer_call_end(call);
-    if (!is_fast || !fast_allocated(call.fast, call.mark, block, size))
-        heap_allocated(&malloc_heap, call.mark, block, size, &caller);
-    return block;
-}
-
-static void any_delete(const struct form *form, void *block, size_t second, size_t third) {
-    bool records = shim_records();
-    delete_function *next = form->next;
+    delete_function *next = next_definitions[id];
     if (!next) return free(block);
-    if (!records || !form->is_allocators || !block) return next(block, second, third);
-    bool is_fast = fast_freeing(block);
-    if (!is_fast) heap_free_begin(&malloc_heap, block, NULL);
-    struct outer_call call = outer_call_begin();
-    if (is_fast && call.cell) call.fast->cell = &unread_cell;
-    next(block, second, third);
-    if (!is_fast) heap_free_end(&malloc_heap);
-    outer_call_end(call);
+    if (!records || !is_allocators[id] || !block) return next(block, second, third);
+    RECORD_RELEASE(next(block, second, third), block);
 }
 
-#define DEFINE_NEW(symbol, is_aligned)                                                             \
-    EXPORT void *symbol(size_t size, size_t second, size_t third) {                                \
-        return any_new(&forms[FORM##symbol], size, second, third, CALLER());                       \
+#define DEFINE_NEW(name)                                                                           \
+    HOOK(void *, name, (size_t size, size_t second, size_t third)) {                               \
+        bool records = shim_records();                                                             \
+        new_function *next = next_definitions[HOOK_##name];                                        \
+        if (!next) return new_from_malloc(HOOK_##name, size, second);                              \
+        if (!records || !is_allocators[HOOK_##name]) return next(size, second, third);             \
+        return RECORD_ALLOCATION(next(size, second, third), size, &CALLER());                      \
     }
-#define DEFINE_DELETE(symbol, is_aligned)                                                          \
-    EXPORT void symbol(void *block, size_t second, size_t third) {                                 \
-        any_delete(&forms[FORM##symbol], block, second, third);                                    \
+#define DEFINE_DELETE(name)                                                                        \
+    HOOK(void, name, (void *block, size_t second, size_t third)) {                                 \
+        any_delete(HOOK_##name, block, second, third);                                             \
     }
-NEW_FORMS(DEFINE_NEW)
-DELETE_FORMS(DEFINE_DELETE)
+NEW_HOOKS(DEFINE_NEW)
+DELETE_HOOKS(DEFINE_DELETE)

@@ -1,26 +1,29 @@
-/* The malloc shim. It takes effect only when the agent is preloaded: an ITT host opens the agent
- * with local scope, where these definitions interpose nothing. */
+/* The malloc shim: the hooks through which the agent sees an unmodified program's allocations.
+ *
+ * The shim takes effect only when the agent is preloaded. An ITT host opens the agent with local
+ * scope, and then no call of the program is bound to these definitions. */
 #pragma once
 
 #include "fast_path.h"
+#include "hooks.h"
 
-enum shim_state { SHIM_UNRESOLVED, SHIM_FORWARDING, SHIM_RECORDING };
+enum shim_state { SHIM_NOT_STARTED, SHIM_FORWARDING, SHIM_RECORDING };
 SHARED enum shim_state shim_state;
 
-/* A fast state has this cell during an operator delete that is already tallied, in case that calls
- * free.
- */
-SHARED struct cell_record unread_cell;
+/* Finds every hook's next definition, and prepares the agent to record. */
+void shim_start(void);
 
-void shim_resolve(void);
-void shim_resolve_loader(void);
-/* Tells the loader's follower that every dlclose from now on will be announced. */
-void shim_count_closings(void);
-void shim_resolve_operators(const void *next_malloc);
+/* The parts of shim_start that belong to the other files of this folder. */
+void shim_start_malloc(void);
+void shim_start_operators(void);
+void shim_start_watching_dlclose(void);
 
-/* The first call comes before there is a second thread, since starting one allocates. Calls that
- * the lookups themselves make are passed on unrecorded. */
+/* Every hook calls this first. It returns false if the hook must only pass the call on, as for the
+ * allocations that shim_start itself causes.
+ *
+ * The first call starts the shim. That needs no lock: creating a thread allocates, so the first
+ * call comes while there is only one. */
 INLINE bool shim_records(void) {
-    if (unlikely(shim_state == SHIM_UNRESOLVED)) shim_resolve();
+    if (unlikely(shim_state == SHIM_NOT_STARTED)) shim_start();
     return likely(shim_state == SHIM_RECORDING);
 }
