@@ -17,7 +17,7 @@ from support.outside import missing, output_of, require, require_namespaces
 from support.product import COMMAND, functions, one
 
 PASSED, OVER_LIMIT, USAGE, FAILED, INCONCLUSIVE, OUR_ERROR = 0, 1, 2, 3, 4, 70
-GROWTH = ("--warmup=300ms", "--max-growth=1K")
+GROWTH = "--max-growth=1K"
 
 
 class Checked(NamedTuple):
@@ -60,13 +60,35 @@ def check(product):
     return run
 
 
+@pytest.fixture
+def check_with_warmup(check):
+    """Runs `check --warmup` on a program that paces itself by WARMUP_MS, as gated.c does.
+
+    A warm-up is a length of time, so a busy machine can spoil a run in two ways: the program is
+    still starting when the warm-up ends, or `check` gets too few readings. The program reports the
+    first, and `check` the second. Such a run is repeated at a slower pace, and is never accepted.
+    """
+
+    def run(*arguments, variables=None, shortest_ms=300, expect_few_readings=False):
+        for warmup_ms in (shortest_ms * 3**attempt for attempt in range(4)):
+            pace = {"WARMUP_MS": str(warmup_ms)}
+            done = check(f"--warmup={warmup_ms}ms", *arguments, variables=pace | (variables or {}))
+            lacks_readings = done.status == INCONCLUSIVE and "too seldom" in done.log
+            if "started too slowly" not in done.log and (expect_few_readings or not lacks_readings):
+                return done
+        pytest.fail(f"even the longest warm-up was too short:\n{done.log}")
+
+    return run
+
+
 def test_a_cache_a_leak_a_crash_and_a_static_program_get_the_same_verdicts_every_time(
-    check, gated, static, scaled
+    check_with_warmup, gated, static, scaled
 ):
     cases = [(gated, "one_time_cache"), (gated, "leak_per_round"), (gated, "crash")]
+    cases.append((static, "clean"))
     with ThreadPoolExecutor(4) as pool:
         for _ in range(scaled(2, 50)):
-            results = pool.map(lambda case: check(*GROWTH, *case), [*cases, (static, "clean")])
+            results = pool.map(lambda case: check_with_warmup(GROWTH, *case), cases)
             cache, leak, crash, unseen = results
             assert cache.status == PASSED, cache.log
             assert leak.status == OVER_LIMIT, leak.log
@@ -75,32 +97,40 @@ def test_a_cache_a_leak_a_crash_and_a_static_program_get_the_same_verdicts_every
             assert (unseen.status, "statically linked" in unseen.log) == (INCONCLUSIVE, True)
 
 
-def test_growth_is_neither_turnover_nor_a_burst_and_may_be_freed_at_exit(check, gated):
-    assert check(*GROWTH, gated, "full_cache_with_turnover").status == PASSED
-    assert check(*GROWTH, gated, "bursts").status == PASSED
-    hoard = check(*GROWTH, "--max-leaked=0", gated, "hoard_until_exit")
+def test_growth_is_neither_turnover_nor_a_burst_and_may_be_freed_at_exit(check_with_warmup, gated):
+    assert check_with_warmup(GROWTH, gated, "full_cache_with_turnover").status == PASSED
+    assert check_with_warmup(GROWTH, gated, "bursts").status == PASSED
+    hoard = check_with_warmup(GROWTH, "--max-leaked=0", gated, "hoard_until_exit")
     leaked, growth = hoard.result["limits"]
     assert (hoard.status, leaked["verdict"]) == (OVER_LIMIT, "passed")
     assert functions(growth["sites"][0])[0] == "remember"
-    assert check(*GROWTH, gated, "hoard_then_linger").status == OVER_LIMIT
+    assert check_with_warmup(GROWTH, gated, "hoard_then_linger").status == OVER_LIMIT
 
 
-def test_growth_is_found_among_an_interpreters_many_sites(check):
+def test_growth_is_found_among_an_interpreters_many_sites(check_with_warmup):
+    # Python's executable may be stripped. So the blocks come from libc's strdup, which has a name.
     script = (
-        "import asyncio, http.server, time, unittest\n"
-        "kept = []\n"
-        "for _ in range(400): kept.append(bytes(100_000)); time.sleep(0.01)"
+        "import asyncio, ctypes, http.server, os, time, unittest\n"
+        "libc, text, kept = ctypes.CDLL(None), b'x' * 99_999, []\n"
+        "libc.strdup.restype = ctypes.c_void_p\n"
+        "for _ in range(400):\n"
+        "    kept.append(ctypes.c_void_p(libc.strdup(text)))\n"
+        "    time.sleep(int(os.environ['WARMUP_MS']) / 100_000)\n"
+        "for block in kept: libc.free(block)"
     )
-    flags, variables = ("--warmup=1s", "--max-growth=10M"), {"PYTHONMALLOC": "malloc"}
-    done = check(*flags, "--", sys.executable, "-c", script, variables=variables)
-    # A busy machine may leave too few readings to be sure.
-    assert done.status == OVER_LIMIT or "too seldom" in done.log, done.log
+    command, variables = (sys.executable, "-c", script), {"PYTHONMALLOC": "malloc"}
+    arguments = ("--max-growth=10M", "--", *command)
+    done = check_with_warmup(*arguments, variables=variables, shortest_ms=1000)
+    assert done.status == OVER_LIMIT, done.log
+    assert functions(done.sites[0])[0].endswith("strdup"), done.log
+    assert 10 << 20 < done.sites[0]["bytes"] <= 400 * 100_000, done.log
 
 
-def test_too_few_readings_never_pass_a_heap_that_rose(check, gated):
+def test_too_few_readings_never_pass_a_heap_that_rose(check, check_with_warmup, gated):
     def unwatched(scenario):
         script = f"kill -STOP $PPID; {gated} {scenario}; kill -CONT $PPID"
-        return check("--warmup=300ms", "--max-growth=100K", "--", "sh", "-c", script)
+        arguments = ("--max-growth=100K", "--", "sh", "-c", script)
+        return check_with_warmup(*arguments, expect_few_readings=True)
 
     hoard = unwatched("hoard_until_exit")
     assert (hoard.status, "too seldom" in hoard.log) == (INCONCLUSIVE, True), hoard.log
@@ -118,11 +148,11 @@ def test_itts_own_handles_are_no_leak(check, spans):
     assert check(spans, "statistics").status == PASSED
 
 
-def test_a_warm_up_excuses_a_cache_but_cannot_cover_the_whole_run(check, gated):
-    excused = check("--warmup=0.3", gated, "one_time_cache")
+def test_a_warm_up_excuses_a_cache_but_cannot_cover_the_whole_run(check, check_with_warmup, gated):
+    excused = check_with_warmup(gated, "one_time_cache")
     assert (excused.status, "Not counted: 1.0 MiB" in excused.log) == (PASSED, True)
-    for scenario in (["leak", "64"], ["clean"]):
-        covered = check("--warmup=1h", "--max-growth=1M", gated, *scenario)
+    for warmup, scenario in (("1h", ["leak", "64"]), ("3600.5", ["clean"])):
+        covered = check(f"--warmup={warmup}", "--max-growth=1M", gated, *scenario)
         assert (covered.status, "outlasted" in covered.log) == (INCONCLUSIVE, True)
 
 
@@ -164,7 +194,7 @@ def test_a_script_is_judged_by_its_programs_and_by_how_they_end(
 
 
 def test_a_program_with_its_own_malloc_does_not_pass_behind_a_script(check, build, gated, product):
-    (product.folder / "script").write_text(f"{gated} clean; {build('own_malloc.c')}")
+    (product.folder / "script").write_text(f"{gated} clean; {build('heap/own_malloc.c')}")
     done = check("sh", "script")
     assert (done.status, "has its own malloc" in done.log) == (INCONCLUSIVE, True)
     assert check("--program=gated", "sh", "script").status == PASSED
