@@ -33,8 +33,8 @@ def namespace(monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def build(tmp_path_factory):
-    return Builder(tmp_path_factory.mktemp("programs"))
+def build():
+    return Builder()
 
 
 @pytest.fixture

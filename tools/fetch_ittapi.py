@@ -27,7 +27,11 @@ def fetch(folder: Path) -> None:
             # The checksum vouches for the members. Early 3.11 releases have no other filter.
             contents.extraction_filter = lambda member, _: member
             contents.extractall(scratch)
-        Path(scratch, f"pyitt-{VERSION}", "ittapi").rename(folder)
+        try:
+            Path(scratch, f"pyitt-{VERSION}", "ittapi").rename(folder)
+        except OSError:
+            if not folder.exists():  # Otherwise a run beside this one has just unpacked it.
+                raise
 
 
 if __name__ == "__main__":

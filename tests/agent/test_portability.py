@@ -39,9 +39,9 @@ def assert_known_figures(process):
 
 
 @pytest.fixture(scope="session")
-def old_glibc(tmp_path_factory):
+def old_glibc():
     """Flags that build a program for glibc 2.28, and make it run on that."""
-    prefix = conda_package(tmp_path_factory.mktemp("glibc") / "prefix", "sysroot_linux-64=2.28")
+    prefix = conda_package("sysroot_linux-64=2.28")
     root = prefix / "x86_64-conda-linux-gnu/sysroot"
     return (
         *(f"--sysroot={root}", f"-B{root}/usr/lib64", f"-L{root}/usr/lib64", f"-L{root}/lib64"),

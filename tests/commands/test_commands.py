@@ -154,10 +154,8 @@ def test_the_summary_adds_up_a_programs_processes(build, product):
     assert re.search(r"1\. 3\.9 KiB in 4 blocks \(100%\)\n +leak ", summary)
 
 
-def test_many_programs_are_listed_briefly_and_can_be_picked(build, product):
-    script = (
-        f"for n in 1 2 3 4 5 6 7; do ITT_COLLECTOR_PROGRAM=p$n {build('mallocs.c')} leak_once; done"
-    )
+def test_many_programs_are_listed_briefly_and_can_be_picked(mallocs, product):
+    script = f"for n in 1 2 3 4 5 6 7; do ITT_COLLECTOR_PROGRAM=p$n {mallocs} leak_once; done"
     outcome = product.run("sh", "-c", script)
     assert re.search(r"Other programs.*\np7 +777 B", outcome.stderr, re.DOTALL)
     assert product("report", outcome.capture, "--program", "p7").stdout.startswith("p7 (pid")

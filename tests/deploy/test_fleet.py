@@ -168,7 +168,7 @@ def test_the_daemonsets_settings_serve_its_probe_and_parcas_scrape(
 def kubectl(spawn, tmp_path):
     """Of a control plane with no nodes, which checks and stores manifests but runs nothing."""
     packages = ("kubernetes-server=1.34", "kubernetes-client=1.34", "etcd=3.4")
-    programs = conda_package(tmp_path / "kubernetes", *packages) / "bin"
+    programs = conda_package(*packages) / "bin"
     store, peer, server = f"http://{free_address()}", f"http://{free_address()}", free_address()
     quietly = {"cwd": tmp_path, "stderr": subprocess.DEVNULL}
     urls = (f"--listen-client-urls={store}", f"--advertise-client-urls={store}")
@@ -195,8 +195,7 @@ def kubectl(spawn, tmp_path):
         )
 
     eventually(lambda: run("get", "namespace", "default").returncode == 0, seconds=90)
-    yield run
-    shutil.rmtree(programs.parent)
+    return run
 
 
 def test_kubernetes_accepts_the_manifest(kubectl):

@@ -5,10 +5,10 @@ import subprocess
 
 import pytest
 
-from support import TESTS
+from support import repository_files
 from support.outside import output_of, require
 
-MODELS = sorted((TESTS / "models").glob("*.pml"))
+MODELS = repository_files("tests/models/*.pml")
 WEAKENINGS = [
     pytest.param(model, macro, id=f"{model.stem}-{macro}")
     for model in MODELS

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import collector
-from support import REPOSITORY
+from support import repository_files
 from support.builder import AGENT_FLAGS, AGENT_SOURCES, ENGINE_SOURCES, PLUGIN, PROGRAMS
 from support.outside import output_of, require_library, run_tests_again
 from support.product import one
@@ -100,7 +100,7 @@ def test_the_engine(build, tmp_path, scaled):
     """Runs other tests again, on a copy of the package that has a checked engine."""
     package = shutil.copytree(Path(collector.__file__).parent, tmp_path / "site/collector")
     (engine,) = package.glob("engine/_native*.so")
-    first, *others = map(str, sorted(REPOSITORY.glob("collector/engine/*.c")))
+    first, *others = map(str, repository_files("collector/engine/*.c"))
     headers = f"-isystem{sysconfig.get_path('include')}"
     shutil.copy(build(first, *others, headers, *PLUGIN, *CHECKED, name="engine.so"), engine)
     # Programs that the tests compile and run do not need it, and the shim would stand aside.
@@ -134,7 +134,7 @@ def test_the_engine(build, tmp_path, scaled):
 
 def under_thread_sanitizer(build, sample_bytes, *flags):
     require_library("libtsan.so")
-    agent = [str(path) for path in AGENT_SOURCES if not path.name.startswith("shim_")]
+    agent = [str(path) for path in AGENT_SOURCES if path.parent.name != "shim"]
     sources = (str(PROGRAMS / "hazards/ring_reader.c"), *agent, *map(str, ENGINE_SOURCES))
     checked = ("-O1", "-fsanitize=thread", "-Dsyscall=one_mapping_syscall", *flags)
     program = build("hazards/ring_writers.c", *sources, *AGENT_FLAGS, *checked)

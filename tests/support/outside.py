@@ -9,6 +9,7 @@ import time
 import pytest
 
 from support import TESTS
+from support.cache import cached_folder
 
 
 def missing(what):
@@ -35,10 +36,14 @@ def require_namespaces(*kinds):
     return command
 
 
-def conda_package(prefix, *packages):
-    install = ("create", "--yes", "--quiet", "--no-deps", "--channel=conda-forge")
-    output_of(require("micromamba"), *install, f"--prefix={prefix}", *packages)
-    return prefix
+def conda_package(*packages):
+    """The folder into which these packages from conda-forge are installed, without dependencies."""
+
+    def install(folder):
+        create = ("create", "--yes", "--quiet", "--no-deps", "--channel=conda-forge")
+        output_of(require("micromamba"), *create, f"--prefix={folder}/prefix", *packages)
+
+    return cached_folder(("conda", packages), install) / "prefix"
 
 
 def output_of(*command, **options):
