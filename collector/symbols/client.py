@@ -1,38 +1,39 @@
-"""Asks the symbol worker, which may crash or hang on a file, and keeps its answers."""
+"""The daemon's cache of symbols. It asks the symbol worker for those that it lacks."""
 
-import contextlib
-import copy
+import math
 import os
-import select
-import signal
-import subprocess
-import sys
 import time
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
-
-import msgpack
 
 from collector.base.errors import Level, say
-from collector.environment import without_agent
+from collector.base.threads import live_thread
 from collector.model import Location, Module, Process, Symbol
 from collector.symbols.request import Quality, Request
+from collector.symbols.worker_process import WorkerDiedError, WorkerProcess
 
 _MOST_FILES = 2048
-_WORKER_PATIENCE_SECONDS = 300
-# Debug files may be installed while a process runs.
+# How often to search for a better debug file, since one may be installed while a process runs.
 _LOOK_AGAIN_SECONDS = 5
+# A worker that dies may have been killed from outside, or by the file that it was reading. We
+# cannot tell which (the OOM killer can be either), so the file is tried again after each of these
+# waits in turn, and then repeatedly after the last.
+_RETRY_SECONDS = (0, 1, 4, 15, 60, 300, 3600)
 
+# The first fields of a Request, which identify the file.
 FileKey = tuple[bytes, str | None, int, int, int, int | None]
 
 
 @dataclass
 class _KnownFile:
-    symbols: dict[int, tuple[Symbol, ...]] = field(default_factory=dict)
+    symbols: dict[int, tuple[Symbol, ...]] = field(default_factory=dict)  # by offset
     quality: int = Quality.NONE
     looked_at: float = 0
+    failures: int = 0  # how many workers in a row died or hung on it
+    retry_at: float = 0
+    # Offsets that have no symbols only because of those failures.
+    unanswered: set[int] = field(default_factory=set)
 
 
 def _key(module: Module, user: int | None) -> FileKey:
@@ -44,84 +45,71 @@ def _has_file(module: Module) -> bool:
     return module.source == "loader" or bool(module.file_size)
 
 
-class _Worker:
-    def __init__(self) -> None:
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "collector.symbols.worker"],
-            bufsize=0,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            env=without_agent(os.environ),
-            start_new_session=True,  # out of reach of the terminal's Ctrl-C
-        )
-
-    def ask(self, request: Request) -> Any:
-        """None if the worker crashed or took too long."""
-        requests, replies = self._process.stdin, self._process.stdout
-        assert requests is not None
-        assert replies is not None
-        unpacker, poller = msgpack.Unpacker(max_buffer_size=0), select.poll()
-        poller.register(replies, select.POLLIN)
-        try:
-            unsent = memoryview(msgpack.packb(request))
-            while unsent:
-                unsent = unsent[requests.write(unsent) :]
-        except BrokenPipeError:
-            return None
-        while poller.poll(_WORKER_PATIENCE_SECONDS * 1000):
-            if not (data := os.read(replies.fileno(), 1 << 16)):
-                break
-            unpacker.feed(data)
-            for reply in unpacker:
-                return reply
-        return None
-
-    def is_alive(self) -> bool:
-        return self._process.poll() is None
-
-    def kill(self) -> None:
-        # With its opener. Until the wait, the group's number cannot be given to another.
-        if self._process.returncode is None:
-            with contextlib.suppress(OSError):
-                os.killpg(self._process.pid, signal.SIGKILL)
-        self._process.wait()
+def _offsets_by_module(process: Process) -> Iterator[tuple[Module, set[int]]]:
+    offsets: dict[int, set[int]] = defaultdict(set)
+    for location in process.locations:
+        if location.module is not None and location.offset is not None:
+            offsets[location.module].add(location.offset)
+    for index, wanted in offsets.items():
+        if _has_file(process.modules[index]):
+            yield process.modules[index], wanted
 
 
 class Symbolizer:
-    """`fetch` blocks, and belongs to one thread. `annotate` only reads what that has found."""
+    """`fetch` fills the cache: it blocks, and only one thread may call it. `annotate` copies
+    symbols from the cache into a process: it never waits, and any thread may call it."""
 
     def __init__(self, debug_folders: list[str]) -> None:
         self._debug_folders = debug_folders
-        self._files: OrderedDict[FileKey, _KnownFile] = OrderedDict()
-        self._worker: _Worker | None = None
+        self._files: OrderedDict[FileKey, _KnownFile] = OrderedDict()  # least recently used first
+        self._worker: WorkerProcess | None = None
         self._closed = False
+        self._next_retry_at = math.inf
         self.on_reading: Callable[[str], None] = lambda _path: None
 
     def start(self) -> None:
-        """Lets the worker's own start-up overlap with whatever comes next."""
-        # One that died while idle, by the OOM killer say, is no reason to blame the next file.
-        if not self._closed and not (self._worker and self._worker.is_alive()):
-            self._worker = _Worker()
+        """Starts a worker unless one is running. It does not wait for the worker to be ready."""
+        if self._closed or (self._worker and self._worker.is_alive()):
+            return
+        if self._worker:
+            self._worker.stop()
+        self._worker = WorkerProcess()
+        if self._closed:  # another thread closed us meanwhile, and saw only the old worker
+            self._worker.stop()
 
-    def _ask(self, request: Request) -> tuple[int, list[list[list[Any]]]]:
-        self.start()
-        reply = self._worker.ask(request) if self._worker else None
-        if reply is not None:
-            return reply[0], reply[1]
-        if self._worker and not self._closed:
-            say(f"the symbols of {os.fsdecode(request.path)} could not be read", Level.WARNING)
-            self._worker.kill()
-        return Quality.UNREADABLE, [[]] * len(request.offsets)
+    def _ask(
+        self, known: _KnownFile, request: Request
+    ) -> tuple[int, list[tuple[Symbol, ...]]] | None:
+        """The file's quality and each offset's symbols. None if the file cannot be read now."""
+        while time.monotonic() >= known.retry_at:
+            self.start()
+            if self._closed or not self._worker:
+                break
+            try:
+                quality, answers = self._worker.ask(request)
+            except (WorkerDiedError, TimeoutError) as error:
+                self._worker.stop()
+                self._postpone(known, request, has_hung=isinstance(error, TimeoutError))
+            else:
+                known.failures = 0
+                return quality, [tuple(map(Symbol._make, answer)) for answer in answers]
+        self._next_retry_at = min(self._next_retry_at, known.retry_at)
+        return None
 
-    def _found(self, key: FileKey) -> _KnownFile | None:
-        """The names in an earlier release's saved state have no user, and serve for all."""
-        return self._files.get(key) or self._files.get((*key[:-1], None))
+    def _postpone(self, known: _KnownFile, request: Request, *, has_hung: bool) -> None:
+        last = len(_RETRY_SECONDS) - 1
+        seconds = _RETRY_SECONDS[last if has_hung else min(known.failures, last)]
+        known.failures += 1
+        known.retry_at = time.monotonic() + seconds
+        if seconds and not self._closed:
+            say(
+                f"the symbol worker {'hung' if has_hung else 'died'} while it read "
+                f"{os.fsdecode(request.path)}; that file will be tried again in {seconds} s",
+                Level.WARNING,
+            )
 
     def _known(self, key: FileKey) -> _KnownFile:
-        if key not in self._files:
-            self._files[key] = copy.deepcopy(self._found(key)) or _KnownFile()
-        known = self._files[key]
+        known = self._files.setdefault(key, _KnownFile())
         self._files.move_to_end(key)
         if len(self._files) > _MOST_FILES:
             self._files.popitem(last=False)
@@ -130,38 +118,57 @@ class Symbolizer:
     def _fetch_file(
         self, module: Module, process: Process, offsets: set[int], look_again: bool
     ) -> None:
-        key, pid = _key(module, process.user_id), process.visible_pid or process.pid
+        key = _key(module, process.user_id)
         known = self._known(key)
         outdated = time.monotonic() - known.looked_at > _LOOK_AGAIN_SECONDS
         if not (look_again and outdated and known.quality < Quality.LINES):
-            offsets = offsets - known.symbols.keys()
-        if not offsets:
+            offsets = offsets.difference(known.symbols)
+        if not (wanted := sorted(offsets | known.unanswered)):
             return
-        answers: list[list[list[Any]]] = [[]] * len(offsets)
-        quality, wanted = known.quality, sorted(offsets)
-        if quality != Quality.UNREADABLE:
-            self.on_reading(module.path)
-            request = Request(*key, module.first_offset, pid, self._debug_folders, wanted)
-            quality, answers = self._ask(request)
-        if known.symbols and known.quality < quality < Quality.UNREADABLE:
-            # A better file has turned up, so the earlier answers are asked for again.
-            earlier, known.symbols, known.quality = set(known.symbols), {}, quality
-            self._fetch_file(module, process, earlier - offsets, look_again=False)
+        self.on_reading(module.path)
+        thread = live_thread(process.visible_pid or process.pid)
+        reply = self._ask(
+            known, Request(*key, module.first_offset, thread, self._debug_folders, wanted)
+        )
+        if not reply:
+            # Until the retry, these are shown by module and offset.
+            known.unanswered.update(offsets.difference(known.symbols))
+            known.symbols.update(dict.fromkeys(known.unanswered, ()))
+            return
+        quality, answers = reply
+        is_better = quality > known.quality
+        earlier = known.symbols.keys() - wanted if is_better else set()
         for offset, answer in zip(wanted, answers, strict=True):
-            known.symbols.setdefault(offset, tuple(Symbol(*symbol) for symbol in answer))
+            if is_better or not known.symbols.get(offset):
+                known.symbols[offset] = answer
         known.quality, known.looked_at = max(known.quality, quality), time.monotonic()
+        known.unanswered = set()
+        if earlier:
+            # They came from a worse file than the one that has now been found.
+            for offset in earlier:
+                del known.symbols[offset]
+            self._fetch_file(module, process, earlier, look_again=False)
 
     def fetch(self, process: Process, *, look_again: bool = False) -> None:
-        offsets: dict[int, set[int]] = defaultdict(set)
-        for location in process.locations:
-            if location.module is not None and location.offset is not None:
-                offsets[location.module].add(location.offset)
-        for index, wanted in offsets.items():
-            if _has_file(process.modules[index]):
-                self._fetch_file(process.modules[index], process, wanted, look_again)
+        """With `look_again`, also searches for debug files for the modules that had none."""
+        for module, offsets in _offsets_by_module(process):
+            self._fetch_file(module, process, offsets, look_again)
+
+    def is_retry_due(self) -> bool:
+        """Whether a file on which the worker died may now be tried again."""
+        return time.monotonic() >= self._next_retry_at
+
+    def begin_retries(self) -> None:
+        """Call it before fetching every process that awaits a retry. That sets the next time."""
+        self._next_retry_at = math.inf
+
+    def awaits_retry(self, process: Process) -> bool:
+        """Whether one of the process's files failed, and has yet to be read."""
+        files = (self._files.get(_key(module, process.user_id)) for module in process.modules)
+        return any(known and known.unanswered for known in files)
 
     def learn(self, process: Process) -> None:
-        """Takes the names that an earlier daemon found: their files may be gone by now."""
+        """Caches the symbols that an earlier daemon found, since their files may be gone by now."""
         for module, offset, symbols in process.locations:
             if symbols and offset is not None and module is not None:
                 known = self._known(_key(process.modules[module], process.user_id))
@@ -170,11 +177,13 @@ class Symbolizer:
                 known.quality = max(known.quality, quality)
 
     def annotate(self, process: Process) -> Process:
-        files = [self._found(_key(module, process.user_id)) for module in process.modules]
+        """The process with the cached symbols. A location that was never fetched gets None."""
+        files = [self._files.get(_key(module, process.user_id)) for module in process.modules]
+        has_file = list(map(_has_file, process.modules))
 
         def named(location: Location) -> Location:
             module, offset, _ = location
-            if module is None or offset is None or not _has_file(process.modules[module]):
+            if module is None or offset is None or not has_file[module]:
                 return Location(module, offset, ())
             known = files[module]
             return Location(module, offset, known.symbols.get(offset) if known else None)
@@ -182,7 +191,7 @@ class Symbolizer:
         return process._replace(locations=tuple(map(named, process.locations)))
 
     def close(self) -> None:
-        """From any thread. A fetch under way ends at once, with the names that it has."""
+        """Ends the worker. Any thread may call it, and a `fetch` under way then returns at once."""
         self._closed = True
         if worker := self._worker:
-            worker.kill()
+            worker.stop()

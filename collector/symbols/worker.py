@@ -1,4 +1,5 @@
-"""The process that parses binaries: answers requests on stdin until that closes."""
+"""The symbol worker: a separate process that parses binaries, so that a bad one cannot crash the
+daemon. It reads requests from stdin and writes replies to stdout, until stdin closes."""
 
 import ctypes
 import io
@@ -7,7 +8,7 @@ from collections import OrderedDict
 
 import msgpack
 
-from collector.symbols.confinement import confine, give_way, is_privileged
+from collector.symbols.confinement import confine, die_with, is_privileged, lower_priority
 from collector.symbols.files import NO_FILE, SymbolFile, best_file, placed
 from collector.symbols.opener import fork_opener, open_binary
 from collector.symbols.request import Request
@@ -16,7 +17,8 @@ _MOST_FILES = 64
 
 
 def main() -> None:
-    give_way()
+    die_with(lifeline=int(sys.argv[1]))
+    lower_priority()
     opener = fork_opener() if is_privileged() else open_binary
     confine()
     # A parsed file keeps answering after it is deleted or replaced on disk.

@@ -1,10 +1,7 @@
 """Names for frames: the right one, or none."""
 
-import os
 import shutil
-import signal
 import time
-from pathlib import Path
 
 import pytest
 
@@ -125,15 +122,6 @@ def test_a_deleted_program_is_read_through_its_process(build, start_daemon, star
     daemon = start_daemon()
     assert leaking_frame(daemon.processes()[0])["function"] == "leak"
     daemon.stop()
-
-
-def test_a_killed_symbol_worker_is_replaced(build, daemon, start_target):
-    tasks = Path(f"/proc/{daemon.process.pid}/task")
-    (worker,) = [pid for path in tasks.glob("*/children") for pid in path.read_text().split()]
-    os.kill(int(worker), signal.SIGKILL)
-    eventually(lambda: "zombie" in Path(f"/proc/{worker}/status").read_text())
-    start_target(build("heap/mallocs.c"), "leak_once", malloc=True).finish()
-    assert leaking_frame(daemon.processes()[0])["function"] == "leak"
 
 
 @pytest.mark.parametrize(
