@@ -1,10 +1,10 @@
-"""The names in /dev/shm that one daemon and its targets share.
+"""A namespace: the files in /dev/shm that one daemon and its targets share.
 
-    NAMESPACE.daemon      locked by the daemon; says who it is
-    NAMESPACE.PID-ID.new  a segment being made
-    NAMESPACE.PID-ID.seg  a segment, locked by its process
+    NAMESPACE.daemon      locked by the daemon while it runs; holds its PID and address as JSON
+    NAMESPACE.PID-ID.new  a segment that a process is still setting up
+    NAMESPACE.PID-ID.seg  a segment, locked by its process while that runs
 
-agent/shm_folder.c is the agent's side of the same names.
+agent/segment/shm_folder.c is the agent's side of the same names.
 """
 
 import contextlib
@@ -25,9 +25,24 @@ DEFAULT = "itt-collector"
 _LONGEST = 64
 _RUN_DIGITS = 12
 _PRIVATE_LOCK = re.compile(rf"(.+\.run-[0-9a-f]{{{_RUN_DIGITS}}})\.daemon")
-# An agent that asks whether a daemon lives holds the lock for a moment itself.
+# An agent tests for a daemon by taking the lock for a moment, so a new daemon retries this long.
 _LOCK_PATIENCE_SECONDS = 0.3
+# How long `serve --take-over` waits for the daemon that it displaces to stop.
 _DEPARTURE_SECONDS = 4
+
+
+def shm_free_bytes() -> int | None:
+    """None if /dev/shm has no size limit. Mounted with size=0, it reports 0 bytes free of 0."""
+    room = os.statvfs(SHM_FOLDER)
+    return room.f_bavail * room.f_frsize if room.f_blocks else None
+
+
+def is_shm_full() -> bool:
+    """Whether /dev/shm lacks the bytes or the inode for one more segment."""
+    room, free = os.statvfs(SHM_FOLDER), shm_free_bytes()
+    return (free is not None and free < SMALLEST_SEGMENT) or bool(
+        room.f_files and not room.f_favail
+    )
 
 
 def is_locked(descriptor: int) -> bool:
@@ -40,7 +55,7 @@ def is_locked(descriptor: int) -> bool:
 
 
 def exclusive_lockers(inode: int) -> list[int]:
-    """Of a file in /dev/shm. The kernel gives these PIDs as our namespace sees them."""
+    """The PIDs, in our PID namespace, that hold an exclusive lock on this file in /dev/shm."""
     with contextlib.suppress(OSError):
         device = SHM_FOLDER.stat().st_dev
         file = f"{os.major(device):02x}:{os.minor(device):02x}:{inode}"
@@ -58,7 +73,7 @@ def _user_of(pid: int) -> int | None:
 
 @contextlib.contextmanager
 def opened(file_name: str, access: int = os.O_RDONLY) -> Iterator[int]:
-    # Any user can put a link or a pipe under one of our names.
+    # Any user can put a link or a pipe under one of our names, so neither follow nor wait.
     descriptor = os.open(SHM_FOLDER / file_name, access | os.O_NOFOLLOW | os.O_NONBLOCK)
     try:
         yield descriptor
@@ -72,7 +87,7 @@ def remove(file_name: str) -> None:
 
 
 def made_at_if_abandoned(file_name: str) -> float | None:
-    """When the file was made, if nobody holds its lock."""
+    """When the file was made, if its process has ended (nobody holds its lock). Otherwise None."""
     with contextlib.suppress(OSError), opened(file_name) as descriptor:
         return None if is_locked(descriptor) else os.fstat(descriptor).st_ctime
     return None
@@ -114,11 +129,12 @@ class Namespace:
         return Namespace(self._run_prefix + os.urandom(_RUN_DIGITS // 2).hex())
 
     def of_runs(self) -> list["Namespace"]:
+        """The private namespaces that were made from this one."""
         locks = SHM_FOLDER.glob(f"{self._run_prefix}{'[0-9a-f]' * _RUN_DIGITS}.daemon")
         return [Namespace(lock.stem) for lock in locks]
 
     def segment_files(self) -> dict[str, str]:
-        """Each segment's file name, unfinished ones too, with its process's id."""
+        """Maps the file name of each segment, finished or not, to its process's id."""
         matches = map(self._segment.fullmatch, os.listdir(SHM_FOLDER))
         return {match[0]: match[1] for match in matches if match}
 
@@ -127,7 +143,7 @@ class Namespace:
             remove(file_name)
 
     def daemon(self) -> dict[str, object] | None:
-        """What the running daemon says of itself, or None if there is none."""
+        """The running daemon's description from the lock file, or None if there is no daemon."""
         with contextlib.suppress(OSError), opened(self._lock_path.name) as descriptor:
             if is_locked(descriptor):
                 with contextlib.suppress(ValueError, TypeError):
@@ -162,17 +178,20 @@ class Namespace:
         return None
 
     def may_be_taken_over(self) -> bool:
-        """Any user can make or lock the file, and so keep a service from starting."""
+        """True unless root or our own user holds the lock.
+
+        Any user can create or lock the file, and could otherwise keep the service from starting.
+        """
         try:
             status = self._lock_path.lstat()
         except FileNotFoundError:
             return True
-        # A holder in another PID namespace is not listed, and the file's owner stands for it.
+        # A holder in another PID namespace is not listed, so assume that it is the file's owner.
         users = set(map(_user_of, exclusive_lockers(status.st_ino))) or {status.st_uid}
         return self.daemon() is None or not users & {0, os.geteuid()}
 
     def _replace_lock(self) -> int:
-        """In one step, or another user could slip a new one in."""
+        """Renames a locked file over the old one, leaving no moment for another user to lock it."""
         draft = f"{self._lock_path}.{os.urandom(8).hex()}"
         descriptor = os.open(draft, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
         try:
@@ -189,7 +208,10 @@ class Namespace:
         return descriptor
 
     def _displace(self) -> int:
-        """A real daemon notices and stops. A mere holder of the lock is not waited for long."""
+        """Takes the lock from its holder, and waits a little for that process to let go.
+
+        A daemon notices that it was displaced and stops. Any other holder is left to itself.
+        """
         with contextlib.ExitStack() as stack:
             earlier = None
             with contextlib.suppress(OSError):
@@ -208,11 +230,11 @@ class Namespace:
             os.pwrite(descriptor, json.dumps(about).encode(), 0)
 
     def is_displaced(self) -> bool:
-        """Whether another daemon holds the namespace that we took. Both would drain its lanes."""
+        """Whether another daemon has taken our namespace over. Two must not read one segment."""
         with contextlib.suppress(OSError):
             status = self._lock_path.lstat()
             if self._held_file and not os.path.samestat(status, self._held_file):
-                # A service yields to nobody: were its file removed, anyone could make another.
+                # A daemon that took over never yields: any user could make the new lock file.
                 return not self._took_over and bool((self.daemon() or {}).get("took_over"))
         return False
 
@@ -245,12 +267,12 @@ class Namespace:
 
 
 def remove_abandoned_runs() -> None:
-    """Clears up after any `run` that was killed."""
+    """Removes the segments and lock files of each `run` that was killed."""
     with contextlib.suppress(OSError):
         for match in filter(None, map(_PRIVATE_LOCK.fullmatch, os.listdir(SHM_FOLDER))):
             with contextlib.suppress(UserError, FileNotFoundError):
                 namespace = Namespace(match[1])
-                # An empty one belongs to a run that is just starting.
+                # An empty lock file belongs to a run that is just starting.
                 if (SHM_FOLDER / match[0]).stat().st_size and namespace.daemon() is None:
                     namespace.remove_segments()
                     remove(match[0])

@@ -1,14 +1,13 @@
-"""What the daemon measures of itself."""
+"""The daemon's metrics about itself, and its warning that /dev/shm is full."""
 
 import os
-import shutil
 
 from collector.base.errors import RecurringFailure
 from collector.daemon.budget import Budget
 from collector.daemon.tracker import Tracker
 from collector.metrics.series import Series
 from collector.model import Process
-from collector.namespace import SHM_FOLDER, SMALLEST_SEGMENT
+from collector.namespace import SHM_FOLDER, is_shm_full, shm_free_bytes
 from collector.reading.procfs import resident_bytes
 from collector.storage.post_mortems import ExitArchive
 
@@ -20,12 +19,12 @@ class Health:
         self.scrape_seconds: float | None = None
 
     def drain_lag(self) -> float:
-        """Ask before a snapshot, which drains too."""
+        """The age of the oldest unread event, in seconds. Ask before a snapshot reads them all."""
         return max((t.segment.engine.reader.lag() for t in self._tracker.targets), default=0)
 
     def watch_shm(self) -> None:
-        """A process that finds no room for a segment has no way to tell anyone."""
-        if shutil.disk_usage(SHM_FOLDER).free >= SMALLEST_SEGMENT:
+        """Logs when /dev/shm fills up, since new processes then go unseen."""
+        if not is_shm_full():
             self._full_shm.is_over()
             return
         self._full_shm.happened(
@@ -41,7 +40,7 @@ class Health:
             "rejected_segments_total": counts["rejected"],
             "resident_bytes": resident_bytes(os.getpid()),
             "memory_limit_bytes": self._budget.memory_bytes,
-            "shm_free_bytes": shutil.disk_usage(SHM_FOLDER).free,
+            "shm_free_bytes": shm_free_bytes(),
             "scrape_duration_seconds": self.scrape_seconds,
         }
         series: Series = {f"itt_collector_{k}": {(): v} for k, v in values.items() if v is not None}

@@ -1,9 +1,10 @@
-"""Finds a segment's process in /proc, where its own PID may name another or none."""
+"""What /proc says of a segment's process."""
 
 import contextlib
 import os
 from pathlib import Path
 
+from collector.base.threads import live_folder, live_thread
 from collector.namespace import exclusive_lockers
 from collector.ring import Segment
 
@@ -12,12 +13,13 @@ _PAGE_BYTES = os.sysconf("SC_PAGESIZE")
 
 def _maps_segment(pid: int, segment: Segment) -> bool:
     inode, name = f" {segment.inode} ".encode(), segment.file_name.encode()
-    with contextlib.suppress(OSError), Path(f"/proc/{pid}/maps").open("rb") as maps:
+    with contextlib.suppress(OSError), (live_folder(pid) / "maps").open("rb") as maps:
         return any(inode in line and name in line for line in maps)
     return False
 
 
 def visible_pid(segment: Segment) -> int | None:
+    """The process's PID as we see it. In a container, the PID in its header is a different one."""
     pid: int = segment.header.pid
     if _maps_segment(pid, segment):
         return pid
@@ -26,7 +28,7 @@ def visible_pid(segment: Segment) -> int | None:
 
 
 def parent_of(pid: int) -> int | None:
-    """As the kernel has it, where a segment's header only claims it."""
+    """The parent's PID from the kernel. The one in a segment's header could be forged."""
     with contextlib.suppress(OSError, IndexError):
         return int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1])
     return None
@@ -34,7 +36,7 @@ def parent_of(pid: int) -> int | None:
 
 def resident_bytes(pid: int) -> int | None:
     try:
-        with open(f"/proc/{pid}/statm", "rb", buffering=0) as file:
+        with open(f"/proc/{live_thread(pid)}/statm", "rb", buffering=0) as file:
             return int(file.read(256).split()[1]) * _PAGE_BYTES or None
     except (OSError, IndexError):
         return None

@@ -2,14 +2,13 @@
 
 import os
 import re
-import shutil
 from collections.abc import Iterator
 
 from collector.base.text import counted, size
 from collector.commands.check.endings import Ending
 from collector.commands.run import diagnosis
 from collector.model import Process
-from collector.namespace import SHM_FOLDER, SMALLEST_SEGMENT
+from collector.namespace import SHM_FOLDER, is_shm_full
 
 _DELIBERATE = {
     "paused": "{} paused collection. What it allocated meanwhile is not checked.",
@@ -43,7 +42,7 @@ def losses(judged: list[Process]) -> Iterator[str]:
                 yield f"{process.program} {_LOSSES.get(reason, f'is incomplete: {reason}')}"
         if process.sample_bytes:
             yield f"{process.program} was sampled, since the command set ITT_COLLECTOR_SAMPLE_BYTES"
-    if shutil.disk_usage(SHM_FOLDER).free < SMALLEST_SEGMENT:
+    if is_shm_full():
         yield f"{SHM_FOLDER} is full, so some processes may not have been seen"
 
 

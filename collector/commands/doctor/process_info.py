@@ -5,10 +5,10 @@ import functools
 import os
 import re
 import struct
-from pathlib import Path
 
 from collector.base.errors import UserError
 from collector.base.text import decode
+from collector.base.threads import live_folder
 
 _DELETED = " (deleted)"
 _SEGMENT = re.compile(r".*/(?P<space>[\w.-]+)\.(?P<id>[0-9]+-[0-9a-f]+)\.(?:seg|new)")
@@ -20,7 +20,7 @@ class ProcessInfo:
 
     def __init__(self, pid: int) -> None:
         try:
-            lines = decode(Path(f"/proc/{pid}/status").read_bytes()).split("\n")
+            lines = decode((live_folder(pid) / "status").read_bytes()).split("\n")
         except OSError as error:
             raise UserError(
                 f"no process has the PID {pid}; for one that ends quickly, "
@@ -29,7 +29,7 @@ class ProcessInfo:
         self.status = {k: v.strip() for k, _, v in (line.partition(":") for line in lines)}
         self.pid = int(self.status["Tgid"])  # `pid` may be a thread's
         self.name = self.status["Name"]
-        self.folder = Path(f"/proc/{self.pid}")
+        self.folder = live_folder(self.pid)
         self.users = [int(user) for user in self.status["Uid"].split()]  # real, effective, ...
         self.groups = [int(group) for group in self.status["Gid"].split()]
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from collector.base import install_paths
 from collector.base.install_paths import under
+from collector.base.threads import live_folder
 
 # In order of precedence.
 _UNIT_FOLDERS = (
@@ -96,7 +97,7 @@ def processes_naming_the_agent() -> Iterator[str]:
     for folder in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
             # A process that sets its title overwrites the first of these.
-            views = (folder / name for name in ("environ", "maps"))
+            views = (live_folder(int(folder.name)) / name for name in ("environ", "maps"))
             if any(bytes(install_paths.AGENT) in view.read_bytes() for view in views):
                 name = (folder / "comm").read_text(errors="replace").strip()
                 yield f"{name} (pid {folder.name})"

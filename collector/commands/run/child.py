@@ -12,6 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from collector.base.errors import UserError, reason
+from collector.base.threads import live_folder
 
 _FORWARDED = {
     signal.SIGHUP,
@@ -146,6 +147,6 @@ def processes_with_variable(name: str, value: str) -> set[int]:
     found = set()
     for pid in filter(str.isdigit, os.listdir("/proc") if Path("/proc").is_dir() else []):
         with contextlib.suppress(OSError):
-            if entry in Path("/proc", pid, "environ").read_bytes():
+            if entry in (live_folder(int(pid)) / "environ").read_bytes():
                 found.add(int(pid))
     return found

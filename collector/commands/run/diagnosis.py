@@ -5,7 +5,7 @@ import re
 import shutil
 
 from collector.model import Process, Report
-from collector.namespace import SHM_FOLDER, SMALLEST_SEGMENT
+from collector.namespace import SHM_FOLDER, is_shm_full
 
 _MOST_INTERPRETERS = 4
 _MOST_WORDS = 20
@@ -68,7 +68,7 @@ def obstacles(commands: list[str], *, malloc: bool) -> list[str]:
 def why_no_events(command: str, *, malloc: bool) -> str:
     if causes := obstacles([command], malloc=malloc):
         return causes[0]
-    if shutil.disk_usage(SHM_FOLDER).free < SMALLEST_SEGMENT:
+    if is_shm_full():
         return f"{SHM_FOLDER} is full"
     return f"{command} made no ITT call that is served" + (" and never called malloc" * malloc)
 
