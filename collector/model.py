@@ -294,6 +294,7 @@ class Report(NamedTuple):
     taken_at: float
     processes: tuple[Process, ...]
     omitted_processes: int = 0  # ended ones, dropped to bound memory
+    hidden_processes: int = 0  # those of other users, which the daemon did not show to this one
 
 
 def without_certainty(process: Process) -> Process:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from collector.base.errors import UserError
+from collector.base.text import counted
 from collector.model import Process, Report
 
 _LISTED = 20
@@ -33,10 +34,26 @@ def _within(process: Process, domain: str) -> Process:
     return narrowed
 
 
-def _none_such(problem: str, known: Iterable[str]) -> UserError:
+def hidden_note(report: Report) -> str:
+    """Says how many processes the daemon kept from this user. It is empty if there are none."""
+    if not report.hidden_processes:
+        return ""
+    hidden = counted(
+        report.hidden_processes, "process of another user is", "processes of other users are"
+    )
+    return f"{hidden} hidden; root and each `serve --reader USER` see all"
+
+
+def _none_such(problem: str, known: Iterable[str], report: Report) -> UserError:
     names = sorted(set(known))
     listed = ", ".join(names[:_LISTED]) + ", ..." * (len(names) > _LISTED)
-    return UserError(problem + f"; there are: {listed}" * bool(names))
+    parts = problem, listed and f"there are: {listed}", hidden_note(report)
+    return UserError("; ".join(filter(None, parts)))
+
+
+def no_known_exit(program: str, report: Report) -> UserError:
+    """The error for a request of a program's last exit, to which `report` was the empty answer."""
+    return _none_such(f"no process of a program named {program} is known to have ended", (), report)
 
 
 class Selection(NamedTuple):
@@ -78,13 +95,13 @@ class Selection(NamedTuple):
         named = Selection(self.program).apply(report).processes
         if not named and self.program is not None:
             programs = (process.program for process in report.processes)
-            raise _none_such(f"no program is named {self.program}", programs)
+            raise _none_such(f"no program is named {self.program}", programs, report)
         numbered = self._replace(domain=None).apply(report).processes
         if not numbered and self.process is not None:
             ids = (f"{process.id} ({process.program})" for process in named)
-            raise _none_such(f"no process has the PID or id {self.process}", ids)
+            raise _none_such(f"no process has the PID or id {self.process}", ids, report)
         domains = (domain or '""' for process in numbered for domain in _domains(process))
-        raise _none_such(f"no domain is named {self.domain}", domains)
+        raise _none_such(f"no domain is named {self.domain}", domains, report)
 
 
 def current(report: Report) -> Report:

@@ -8,6 +8,8 @@ from collections.abc import Iterable
 
 from collector.base.text import printable
 
+USAGE_ERROR = 2  # the exit status for a wrong flag or setting
+
 
 class UserError(Exception):
     """Shown as one line, without a traceback."""

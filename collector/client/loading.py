@@ -10,7 +10,7 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import TypeVar
 
-from collector.analysis.selection import Selection
+from collector.analysis.selection import Selection, no_known_exit
 from collector.base.errors import UserError
 from collector.client.download import download, local_url
 from collector.model import Report
@@ -87,5 +87,5 @@ def load_last_exit(source: str | None, program: str) -> Report:
     else:
         report = capture.load(str(source))
     if not (process := last_exit_among(report.processes, program)):
-        raise UserError(f"no process of a program named {program} is known to have ended")
+        raise no_known_exit(program, report)
     return Report(report.taken_at, (process,))

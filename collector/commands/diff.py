@@ -3,8 +3,8 @@
 import argparse
 
 from collector.analysis.comparison import compare
-from collector.analysis.selection import Selection, current
-from collector.base.errors import UserError
+from collector.analysis.selection import Selection, current, hidden_note
+from collector.base.errors import UserError, say
 from collector.base.output import write_stdout
 from collector.base.progress import Progress
 from collector.client import loading
@@ -15,6 +15,8 @@ from collector.views import difference
 def _load(name: str | None, progress: Progress) -> Report:
     progress.activity = f"reading {name or 'from the daemon'}"
     report = loading.load(name, Selection())
+    if hidden := hidden_note(report):
+        say(f"in {name or 'the daemon'}, {hidden}")
     if not report.processes:
         raise UserError(f"{name or 'the daemon'} has no process, so there is nothing to compare")
     return current(report)

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from collector.analysis.selection import Selection
+from collector.analysis.selection import Selection, hidden_note
 from collector.base.errors import UserError, say
 from collector.base.output import check_writable, write_file, write_stdout
 from collector.base.progress import Progress
@@ -28,7 +28,10 @@ def _load(options: argparse.Namespace) -> Report:
     if options.last_exit:
         return selection.require(loading.load_last_exit(options.source, options.last_exit))
     report = loading.load(options.source, selection)
-    if not report.processes and options.source is None:
+    # The other formats say this themselves.
+    if report.hidden_processes and options.format.startswith(("capture", "memprof")):
+        say(hidden_note(report))
+    if not report.processes and not report.hidden_processes and options.source is None:
         say(loading.HOW_TO_START)
     return report
 

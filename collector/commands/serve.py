@@ -36,27 +36,22 @@ def _access(options: argparse.Namespace) -> Access:
         tls_context(options.tls_cert, options.tls_key) if options.tls_cert else None,
         read_token(options.token_file) if options.token_file else None,
         tuple(options.allow_host),
+        tuple(options.reader),
     )
 
 
-def _doubts(
-    flags: argparse.Namespace, options: argparse.Namespace, access: Access, listener: socket.socket
-) -> Iterator[str]:
-    """Raises UserError where a warning is not enough."""
+def _needed_beyond_loopback(options: argparse.Namespace, access: Access) -> str | None:
+    """The flags that are still missing before the daemon may serve other machines."""
+    guards = {"--tls-cert": access.tls, "--token-file": access.token}
+    lacking = " and ".join(flag for flag, guard in guards.items() if not guard)
+    return f"{lacking}, or --insecure" if lacking and not options.insecure else None
+
+
+def _doubts(access: Access) -> Iterator[str]:
+    """Warnings about settings that are probably mistakes."""
     yield from configuration.misspelt_variables()
     if access.token and len(access.token) < _SHORTEST_SAFE_TOKEN:
         yield f"the token is short enough to guess; use {_SHORTEST_SAFE_TOKEN} characters or more"
-    guards = {"--tls-cert": access.tls, "--token-file": access.token}
-    lacking = " and ".join(flag for flag, guard in guards.items() if not guard)
-    if not lacking or is_loopback(listener) or options.insecure:
-        return
-    # A bare `--listen` has always been enough, and scripts depend on that.
-    if not flags.listen or any(guards.values()):
-        raise UserError(f"{options.listen} is beyond loopback: set {lacking}, or --insecure", 2)
-    yield (
-        f"anyone who can reach {options.listen} can read every figure and name; "
-        f"set {lacking}, or confirm with --insecure"
-    )
 
 
 async def _stop_if_displaced(space: Namespace, stop: asyncio.Event) -> None:
@@ -107,8 +102,9 @@ def main(flags: argparse.Namespace) -> int:
         space.refuse_second_daemon()
     budget = share_out(options.max_memory or usual_memory(share_of_machine=0.25), RETENTION)
     with contextlib.ExitStack() as stack:
-        listener = stack.enter_context(listen(options.listen))
-        doubts = list(_doubts(flags, options, access, listener))
+        needed = _needed_beyond_loopback(options, access)
+        listener = stack.enter_context(listen(options.listen, needed_beyond_loopback=needed))
+        doubts = list(_doubts(access))
         if is_loopback(listener):
             access = access._replace(hosts=(*access.hosts, options.listen.host))
         control = stack.enter_context(listen_for_control())

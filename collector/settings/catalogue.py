@@ -1,7 +1,6 @@
-"""What `serve` can be told. Each setting is a flag, a variable and a key of the TOML file."""
+"""The list of `serve`'s settings. Each is a flag, a variable and a key of the TOML file."""
 
 import argparse
-import pwd
 import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple
 from collector.base import values
 from collector.base.errors import suggestion
 from collector.base.sockets import DEFAULT_ADDRESS
+from collector.settings.readers import Reader, user_id
 
 VARIABLE_PREFIX = "ITT_COLLECTOR_"
 _TRUTHS = {
@@ -34,20 +34,14 @@ def _owner(text: str) -> tuple[str, int]:
     program, _, user = (part.strip() for part in text.rpartition("="))
     if not program:
         raise argparse.ArgumentTypeError(f"{text!r} is not PROGRAM=USER, such as api=www-data")
-    if re.fullmatch(r"[0-9]{1,10}", user):
-        return program, int(user)
-    try:
-        return program, pwd.getpwnam(user).pw_uid
-    except (KeyError, ValueError):
-        hint = suggestion(user, (entry.pw_name for entry in pwd.getpwall()))
-        raise argparse.ArgumentTypeError(f"there is no user {user!r}{hint}") from None
+    return program, user_id(user)
 
 
 class Setting(NamedTuple):
-    key: str
-    metavar: str | None  # None for a switch
+    key: str  # the flag without its dashes, and the key in the file
+    metavar: str | None  # the name of its value in the help; None for a flag that takes none
     parse: Callable[[str], Any]
-    purpose: str
+    purpose: str  # the help text
     default: str | None = None
     is_repeatable: bool = False
 
@@ -91,6 +85,13 @@ SETTINGS = (
     Setting("tls-key", "FILE", values.file_name, "its private key, if that is in another file"),
     Setting("token-file", "FILE", values.file_name, "require the bearer token in this file"),
     Setting(
+        "reader",
+        "USER",
+        Reader.parse,
+        "let this user, or @GROUP, read every user's processes on loopback",
+        is_repeatable=True,
+    ),
+    Setting(
         "allow-host",
         "NAME",
         _host_name,
@@ -102,7 +103,7 @@ SETTINGS = (
         "owner",
         "PROGRAM=USER",
         _owner,
-        "keep this program's name for this user",
+        "reserve this program name for this user's processes",
         is_repeatable=True,
     ),
     Setting("take-over", None, _truth, "displace an ordinary user's daemon; needs root", "false"),

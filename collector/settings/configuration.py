@@ -100,11 +100,14 @@ def named_file() -> str | None:
 
 
 def gather(flags: argparse.Namespace) -> argparse.Namespace:
-    """In `flags`, what was not given is None."""
+    """Combines the flags, the variables and the file. A flag that was not given is None."""
     given = {name: value for name, value in vars(flags).items() if value is not None}
     name = given.get("config") or named_file()
-    lowest = from_file(Path(name).absolute() if name else None)
-    return argparse.Namespace(**vars(lowest) | _from_environment() | given)
+    sources = vars(from_file(Path(name).absolute() if name else None)), _from_environment(), given
+    settings = {key: value for source in sources for key, value in source.items()}
+    # Readers add up, so that those whom the service's unit names do not displace the file's.
+    settings["reader"] = [reader for source in sources for reader in source.get("reader", ())]
+    return argparse.Namespace(**settings)
 
 
 def misspelt_variables() -> Iterator[str]:

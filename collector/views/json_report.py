@@ -285,6 +285,7 @@ def _pieces(report: Report, since: Since) -> Iterator[str]:
         "lifetime_bounds": LIFETIME_BOUNDS,
         "span_bounds": SPAN_BOUNDS,
         "omitted_processes": report.omitted_processes,
+        "hidden_processes": report.hidden_processes,
     }
     yield _with_open_list(opening, "processes")
     for index, process in enumerate(report.processes):

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator
 
+from collector.analysis.selection import hidden_note
 from collector.model import Report
 from collector.views.caveats import caveats
 
 
 def profile_notes(report: Report) -> Iterator[str]:
+    if hidden := hidden_note(report):
+        yield f"{hidden}."
     processes = [process for process in report.processes if process.sites]
     if not processes:
         yield "No allocation was seen, so the profile is empty."

@@ -1,1 +1,4 @@
-"""HTTP. Import it late: aiohttp takes longer to load than most commands take to run."""
+"""The daemon's HTTP server.
+
+Import it only when it is needed: aiohttp takes longer to load than most commands take to run.
+"""

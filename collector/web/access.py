@@ -1,4 +1,4 @@
-"""Who may read: the Host check, the token and TLS."""
+"""The settings that guard HTTP, and the checks for TLS, the Host header and the token."""
 
 import base64
 import contextlib
@@ -11,19 +11,21 @@ from collections.abc import Iterable
 from typing import NamedTuple, NoReturn
 
 from collector.base.errors import UserError, reason
+from collector.settings.readers import Reader
 
 
 class Access(NamedTuple):
     tls: ssl.SSLContext | None = None
     token: str | None = None
-    hosts: tuple[str, ...] = ()  # beside those that are always answered
+    hosts: tuple[str, ...] = ()  # names to answer to, besides localhost and the machine's name
+    readers: tuple[Reader, ...] = ()
 
 
 def tls_context(certificate: str, key: str | None) -> ssl.SSLContext:
     def refuse_to_prompt() -> NoReturn:
         raise UserError(f"the key in {key or certificate} has a passphrase; remove it", 2)
 
-    # OpenSSL would not say which of the two it cannot read.
+    # Open each file first, because OpenSSL's error does not name the one that it cannot read.
     for name in filter(None, (certificate, key)):
         try:
             open(name, "rb").close()
@@ -46,7 +48,12 @@ def answered_hosts(named: Iterable[str]) -> frozenset[str]:
 
 
 def is_answered(host_header: str, hosts: frozenset[str]) -> bool:
-    """DNS rebinding needs a name that its author controls, so any plain address is harmless."""
+    """Whether a request with this Host header may be answered.
+
+    A web page can point its own host name at loopback, and then read the daemon through the
+    user's browser (DNS rebinding). So only known names are answered. A plain address is always
+    safe, since it cannot be pointed elsewhere.
+    """
     if not (found := re.fullmatch(r"(?:\[(.+)\]|([^:]*?)\.?)(?::[0-9]*)?", host_header.lower())):
         return False
     name = found[1] or found[2]
@@ -56,7 +63,11 @@ def is_answered(host_header: str, hosts: frozenset[str]) -> bool:
 
 
 def carries_token(authorization: str, token: str) -> bool:
-    """As a bearer token or, since a browser can send no other, as the password of any user."""
+    """Whether an Authorization header holds the token.
+
+    It may be a bearer token. It may also be the password of Basic authentication, with any user
+    name, because that is the only kind for which a browser prompts.
+    """
     scheme, _, credentials = authorization.strip().partition(" ")
     offered = credentials.strip().encode(errors="replace")
     if scheme.lower() == "basic":

@@ -1,6 +1,7 @@
-"""Accepts connections, and bounds their number and their time.
+"""Accepts HTTP connections, and limits how many are open and how long each may last.
 
-aiohttp has no limit on their number, and does not see one until its TLS handshake is over.
+aiohttp cannot do this: it has no limit on their number, and does not see a connection until the
+TLS handshake is over.
 """
 
 import asyncio
@@ -10,25 +11,30 @@ import ssl
 from collections import Counter
 from collections.abc import Callable
 
+from collector.web.viewers import Viewer
+
 MOST_CONNECTIONS = 256
-FIRST_REQUEST_SECONDS = 10  # with the handshake
+FIRST_REQUEST_SECONDS = 10  # includes the TLS handshake
 IDLE_SECONDS = 75
-# A report may first have to read the symbols of a large program.
-REPLY_SECONDS = 600
-_UNREAD_REPLY_MS = 30_000
-_SHORTAGE_SECONDS = 0.1
+_UNREAD_REPLY_MS = 30_000  # the kernel drops a client that takes no data for this long
+_ACCEPT_RETRY_SECONDS = 0.1
 
 
 class Connection(asyncio.Protocol):
-    """Stands between a transport and the HTTP protocol, and ends the two when time is up."""
+    """One client's connection. It passes all events on to aiohttp, and holds a deadline."""
 
-    def __init__(self, peer: str, http: asyncio.Protocol, deadline: asyncio.Timeout) -> None:
-        self.peer = peer
+    def __init__(
+        self, client: socket.socket, peer: str, http: asyncio.Protocol, deadline: asyncio.Timeout
+    ) -> None:
+        self.socket = client
+        self.peer = peer  # the client's address
+        self.viewer: Viewer | None = None  # set once the kernel has been asked who the client is
         self.is_being_served = False
         self.lost = asyncio.Event()
         self._http, self._deadline = http, deadline
 
-    def allow(self, seconds: float) -> None:
+    def close_after(self, seconds: float) -> None:
+        """Replaces the deadline at which the connection is closed."""
         if not self.lost.is_set() and not self._deadline.expired():
             self._deadline.reschedule(asyncio.get_running_loop().time() + seconds)
 
@@ -50,6 +56,8 @@ class Connection(asyncio.Protocol):
 
 
 class Connections:
+    """The open connections of one listening socket."""
+
     def __init__(
         self, new_http: Callable[[], asyncio.Protocol], tls: ssl.SSLContext | None
     ) -> None:
@@ -58,19 +66,22 @@ class Connections:
         self._tasks: set[asyncio.Task[None]] = set()
 
     def _make_room(self) -> None:
-        """Whoever holds most gives one up, so that nobody can keep the others out."""
+        """Closes a connection of the address that has most, so that none can keep others out.
+
+        It takes the oldest one, and prefers one that is not waiting for a reply.
+        """
         held = Counter(connection.peer for connection in self._open)
         oldest = max(self._open, key=lambda each: (held[each.peer], not each.is_being_served))
         self._open.remove(oldest)
-        oldest.allow(0)
+        oldest.close_after(0)
 
-    async def _converse(self, client: socket.socket, peer: str) -> None:
+    async def _serve(self, client: socket.socket, peer: str) -> None:
         loop = asyncio.get_running_loop()
         with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
             stack.enter_context(client)
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _UNREAD_REPLY_MS)
             async with asyncio.timeout(FIRST_REQUEST_SECONDS) as deadline:
-                connection = Connection(peer, self._new_http(), deadline)
+                connection = Connection(client, peer, self._new_http(), deadline)
                 if len(self._open) >= MOST_CONNECTIONS:
                     self._make_room()
                 self._open.append(connection)
@@ -92,9 +103,9 @@ class Connections:
             try:
                 client, address = await asyncio.get_running_loop().sock_accept(listener)
             except OSError:  # out of descriptors, most likely
-                await asyncio.sleep(_SHORTAGE_SECONDS)
+                await asyncio.sleep(_ACCEPT_RETRY_SECONDS)
                 continue
-            task = asyncio.create_task(self._converse(client, address[0]))
+            task = asyncio.create_task(self._serve(client, address[0]))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
 

@@ -1,4 +1,4 @@
-"""The daemon's HTTP routes. They change nothing, and render off the event loop."""
+"""The daemon's HTTP routes. All are read-only, and render outside the event loop."""
 
 import asyncio
 import contextlib
@@ -7,18 +7,19 @@ from collections.abc import Callable, Iterator
 
 from aiohttp import web
 
-from collector.analysis.selection import Selection, current
+from collector.analysis.selection import Selection, current, no_known_exit
 from collector.base.errors import UserError, say
 from collector.base.text import printable
 from collector.base.times import Since
 from collector.metrics import exposition
 from collector.model import Report
 from collector.server import Daemon
+from collector.settings.configuration import SERVICE_FILE
 from collector.storage import capture
 from collector.views import folded, json_report, page
 from collector.views.text import summary
 from collector.web.dashboard import Dashboard, since_in
-from collector.web.middleware import as_allowed
+from collector.web.viewers import as_allowed, current_visit
 
 _VARIES = {"Vary": "Accept"}
 
@@ -46,6 +47,20 @@ def _live_heap_profile(report: Report) -> bytes:
     return pprof.render(current(report))
 
 
+def _metrics_refusal(user: int | None) -> web.HTTPForbidden:
+    """Metrics add up the processes of all users, so a client gets all of them or none."""
+    if user is None:
+        return web.HTTPForbidden(
+            text="the kernel cannot tell which user this client is, so it may not read /metrics; "
+            "start the daemon with `serve --token-file FILE`, and send that token\n"
+        )
+    return web.HTTPForbidden(
+        text=f"/metrics covers every user's processes, and the user with id {user} may not read "
+        f'them; start the daemon with `serve --reader {user}`, or put reader = ["{user}"] in '
+        f"{SERVICE_FILE} and restart the service\n"
+    )
+
+
 class _Routes:
     def __init__(self, daemon: Daemon) -> None:
         self._daemon = daemon
@@ -66,7 +81,7 @@ class _Routes:
         return await asyncio.to_thread(Selection.of(request.query).apply, report)
 
     async def front_page(self, request: web.Request) -> web.Response:
-        """Programs have read the summary here, and a client that runs no script still finds it."""
+        """The dashboard. A client that does not ask for HTML also finds the text summary in it."""
         accepted, text = request.headers.get("Accept", ""), ""
         if "text/html" not in accepted:
             text = await asyncio.to_thread(summary.render, await self._report(request))
@@ -77,6 +92,8 @@ class _Routes:
         )
 
     async def metrics(self, _: web.Request) -> web.Response:
+        if not (viewer := current_visit.get().viewer).may_scrape:
+            raise _metrics_refusal(viewer.user)
         started = time.monotonic()
         body = await asyncio.to_thread(exposition.render, await self._daemon.series())
         self._daemon.note_scrape(time.monotonic() - started)
@@ -111,6 +128,8 @@ class _Routes:
             return _pprof_error(400, "there are no delta profiles; compare two with -diff_base")
         report = await self._unfiltered(request)
         try:
+            if (program := request.query.get("last_exit")) is not None and not report.processes:
+                raise no_known_exit(program, report)
             report = await asyncio.to_thread(Selection.of(request.query).require, report)
         except UserError as error:
             return _pprof_error(404, str(error))

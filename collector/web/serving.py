@@ -1,4 +1,4 @@
-"""The HTTP server around the routes."""
+"""Starts and stops the HTTP server, which joins the connections, middleware and routes."""
 
 import asyncio
 import contextlib
@@ -13,7 +13,7 @@ from collector.base.sockets import is_loopback
 from collector.server import Daemon
 from collector.web.access import Access
 from collector.web.connections import Connections
-from collector.web.middleware import Middleware, end_turn
+from collector.web.middleware import Middleware, count_hidden_processes, release_reply_slot
 from collector.web.routes import routes_of
 
 # How long a client that has stopped reading can hold up a shutdown.
@@ -22,12 +22,12 @@ _LONGEST_LINE, _MOST_HEADERS = 8190, 64
 
 
 async def _forbid_sniffing(_: web.Request, response: web.StreamResponse) -> None:
-    """Or a browser might run the HTML in a target's names."""
+    """Stops a browser from taking a reply for HTML because a target's name looks like HTML."""
     response.headers["X-Content-Type-Options"] = "nosniff"
 
 
 def _is_our_fault(record: logging.LogRecord) -> bool:
-    """A malformed request is the client's affair, and not worth a traceback in our log."""
+    """A filter for aiohttp's log, which drops the tracebacks that malformed requests cause."""
     return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
 
 
@@ -39,7 +39,9 @@ async def serving(
     application = web.Application(
         middlewares=[Middleware(access, is_loopback(listener)).middleware]
     )
-    application.on_response_prepare.extend([_forbid_sniffing, end_turn])
+    application.on_response_prepare.extend(
+        [_forbid_sniffing, count_hidden_processes, release_reply_slot]
+    )
     application.add_routes(routes_of(daemon))
     logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
     runner = web.AppRunner(

@@ -71,18 +71,22 @@ def test_beyond_loopback_it_wants_tls_and_a_token(start_daemon, product, tmp_pat
     *tls, token = write_secrets(tmp_path)
     assert start_daemon(wide, *tls, token, inside=alone).stop() == ""
     assert start_daemon(wide, "--insecure", inside=alone).stop() == ""
-    earlier_usage = start_daemon(wide, inside=alone)
-    assert "anyone who can reach" in earlier_usage.process.stderr.readline()
-    earlier_usage.stop()
     (tmp_path / "wide.toml").write_text('listen = "0.0.0.0:0"')
     product.command, *inside = (*alone, product.command)
     for flags, lacking in (
+        ([wide], "set --tls-cert and --token-file, or --insecure"),
+        (["--listen=[::]:0"], "or --insecure"),
+        (["--listen=0:0"], "or --insecure"),
         ([wide, token], "set --tls-cert,"),
         ([wide, *tls], "set --token-file,"),
         (["--config=wide.toml"], "set --tls-cert and --token-file,"),
     ):
         done = product(*inside, "serve", *flags, timeout=60)
         assert (done.returncode, lacking in done.stderr) == (2, True)
+    refused = product(*inside, "run", wide, "echo", "ran")
+    assert (refused.returncode, refused.stdout) == (2, "")
+    assert "set --insecure" in refused.stderr
+    assert product(*inside, "run", wide, "--insecure", "echo", "ran").stdout == "ran\n"
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,9 @@ def add(parser: argparse.ArgumentParser) -> None:
         "--listen", metavar="ADDR", type=values.address, help="serve HTTP meanwhile"
     )
     parser.add_argument(
+        "--insecure", action="store_true", help="let --listen go beyond loopback, open to anyone"
+    )
+    parser.add_argument(
         "--trace", metavar="FILE", type=values.file_name, help="write a timeline for Perfetto"
     )
     parser.add_argument(

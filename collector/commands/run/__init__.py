@@ -20,7 +20,10 @@ def main(options: argparse.Namespace) -> int:
         if options.trace and os.path.realpath(options.trace) == os.path.realpath(options.output):
             raise UserError("the trace and the capture need a file each", exit_status=2)
     with contextlib.ExitStack() as stack:
-        listener = stack.enter_context(listen(options.listen)) if options.listen else None
+        listener = None
+        if options.listen:
+            needed = None if options.insecure else "--insecure to allow that"
+            listener = stack.enter_context(listen(options.listen, needed_beyond_loopback=needed))
         trace = TraceFile(options.trace) if options.trace else None
         child, space, control = stack.enter_context(
             launched(

@@ -183,6 +183,8 @@ class Top(App[None]):
         running = sum(process.running for process in self._overview.processes)
         ended = len(self._overview.processes) - running
         line = f"{fit(self._feed.title, 32)}  {moment}  {running} running, {ended} ended"
+        if hidden := self._overview.hidden_processes:
+            line += f", {hidden} of other users hidden"
         for trouble in self._troubles.values():
             line = f"STALE since {moment}: {printable(trouble)}"
         banner = self.query_one("#source", Static)

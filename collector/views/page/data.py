@@ -4,6 +4,7 @@ import base64
 import heapq
 from collections.abc import Mapping
 
+from collector.analysis.selection import hidden_note
 from collector.analysis.site_table import SiteTable
 from collector.analysis.stacks import Stacks, is_library_helper, short_function
 from collector.analysis.trends import Trends, held_at
@@ -37,6 +38,8 @@ def overview(report: Report) -> Object:
     return {
         "taken_at": report.taken_at,
         "omitted_processes": report.omitted_processes,
+        "hidden_processes": report.hidden_processes,
+        "hidden_note": hidden_note(report),
         "processes": list(map(_listed, report.processes)),
         "bounds": {"size": SIZE_BOUNDS, "lifetime": LIFETIME_BOUNDS, "span": SPAN_BOUNDS},
     }

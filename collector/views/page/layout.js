@@ -165,5 +165,6 @@ function wholePage(chosen, context, width) {
       hasProcesses ? processList(chosen) : h("span"),
       h("main",
         h("div", { role: "alert" }, trouble && h("p.caveat", trouble)),
+        overview?.hidden_processes > 0 && h("p.caveat", `${overview.hidden_note}.`),
         !overview ? null : !hasProcesses ? nobody() : context ? processView(context, width) : missing)));
 }

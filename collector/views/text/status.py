@@ -1,5 +1,6 @@
 """A line per process. It needs no sites."""
 
+from collector.analysis.selection import hidden_note
 from collector.base.text import age, counted, fit, printable, size, table
 from collector.model import Process, Report
 
@@ -73,4 +74,6 @@ def render(report: Report, most_ended: int | None) -> str:
         lines.append(
             f"and {counted(hidden, 'more process', 'more processes')} that ended; see --all"
         )
+    if note := hidden_note(report):
+        lines.append(note)
     return "\n".join(lines) + "\n"

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from collector.analysis.ranking import Domain, Group, MergedSite, groups_by_interest, largest
+from collector.analysis.selection import hidden_note
 from collector.analysis.stacks import Stacks, short_function
 from collector.base.text import counted, fit, pad, size
 from collector.base.times import AFTER_WARM_UP, Since
@@ -236,6 +237,8 @@ def render(report: Report, detail: Detail = USUAL_DETAIL) -> str:
     if report.omitted_processes:
         omitted = counted(report.omitted_processes, "earlier process", "earlier processes")
         sections.append([f"Not shown: {omitted}."])
+    if hidden := hidden_note(report):
+        sections.append([f"{hidden}."])
     if not sections:
         sections.append(["No process was seen."])
     return "\n\n\n".join(map("\n".join, sections)) + "\n"
