@@ -198,6 +198,7 @@ class Module(NamedTuple):
     # The link-time range of its code.
     code_start: int = 0
     code_end: int = 0
+    code_file_offset: int = 0  # where that range starts in the file; 0 also if it is not known
 
 
 class Symbol(NamedTuple):

@@ -41,10 +41,14 @@ class _Builder:
     def _mapping(self, module: Module) -> Any:
         key = module.path, module.build_id
         if key not in self._mappings:
+            # pprof finds an address in the file as address - memory_start + file_offset. With
+            # lld the code's address is not its offset, so the mapping must be the code's own.
+            start = module.code_start if module.code_file_offset else module.first_offset
             self._mappings[key] = self.profile.mapping.add(
                 id=len(self._mappings) + 1,
-                memory_start=module.first_offset,
-                memory_limit=max(module.first_offset, module.code_end),
+                memory_start=start,
+                memory_limit=max(start, module.code_end),
+                file_offset=module.code_file_offset,
                 filename=self.string(module.path),
                 build_id=self.string(module.build_id or ""),
                 # Or pprof would ask the server for symbols, by a route that we do not have.

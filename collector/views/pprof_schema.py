@@ -13,6 +13,7 @@ _MESSAGES = {
         1: "id uint64",
         2: "memory_start uint64",
         3: "memory_limit uint64",
+        4: "file_offset uint64",
         5: "filename int64",
         6: "build_id int64",
         7: "has_functions bool",
