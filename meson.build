@@ -37,6 +37,7 @@ endif
 shared_module(
   'agent',
   'collector/agent.so.c',
+  'collector/agent/address_space.c',
   'collector/agent/arena.c',
   'collector/agent/clock.c',
   'collector/agent/control.c',

@@ -15,7 +15,6 @@ from collector.base.errors import UserError, reason
 ITT_VARIABLE = "INTEL_LIBITTNOTIFY64"
 START_PAUSED = "ITT_COLLECTOR_START_PAUSED"
 SAMPLE_BYTES = "ITT_COLLECTOR_SAMPLE_BYTES"
-USUAL_SAMPLE_BYTES = 512 << 10
 _AGENT = Path(__file__).absolute().with_name("agent.so")
 # LD_PRELOAD has no quoting, and `env $(...)` splits and expands what it is given.
 _PLAIN_PATH = re.compile(r"[^\s:$*?\[\\\"']+")

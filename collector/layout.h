@@ -26,6 +26,8 @@ enum {
     MAX_LANES = 8192,
     MAX_SAMPLES = 1 << 20,
     MAX_SAMPLE_BYTES = 1 << 30,
+    USUAL_SAMPLE_BYTES = 512 << 10,
+    DEFAULT_MAX_WAIT_MS = 100,
     MAX_STACK_DEPTH = 128,
     MAX_BUILD_ID = 32,
     LANE_RINGS = 4,
@@ -62,6 +64,11 @@ enum segment_flag {
     SEGMENT_DETACHED = 1 << 6,
     SEGMENT_MAY_UNDO_DETACH = 1 << 7,
     SEGMENT_COMPILED_ACCESSES = 1 << 8,
+    /* The variable of this name had a value that the agent could not use. */
+    SEGMENT_BAD_SAMPLE_BYTES = 1 << 9,
+    SEGMENT_BAD_MAX_WAIT_MS = 1 << 10,
+    /* Recording has stopped for good, since seccomp does not let the agent read the clock. */
+    SEGMENT_STOPPED_BY_SECCOMP = 1 << 11,
 };
 /* A mask of these is ITT's. */
 enum record_kind { RECORD_LEAKS, RECORD_GROWTH, RECORD_KINDS };
@@ -127,6 +134,23 @@ struct segment_header {
     _Atomic uint64_t unnamed_threads;
     _Atomic uint64_t span_anomalies[SPAN_ANOMALIES];
     _Atomic uint64_t refused_bins;
+    /* How often the agent went without memory, or without a look at a stack or a module, because
+     * the program's own seccomp filter forbids the system call. */
+    _Atomic uint64_t forbidden_calls;
+};
+
+/* Why a process that had events has no segment. */
+enum unobserved_cause {
+    UNOBSERVED_NO_ROOM,  /* its segment would have left less than half of /dev/shm free */
+    UNOBSERVED_CONFINED, /* a chroot, a resource limit or a seccomp filter kept it from making one
+                          */
+    UNOBSERVED_REMOVED,  /* it ended while no daemon ran, and its segment made way for newer ones */
+    UNOBSERVED_CAUSES,
+};
+
+/* The content of NAMESPACE.unobserved-UID, a file that all of one user's processes share. */
+struct unobserved_counts {
+    _Atomic uint64_t processes[UNOBSERVED_CAUSES];
 };
 
 enum event_kind {

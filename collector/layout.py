@@ -9,6 +9,8 @@ MAX_TABLES = 24
 MAX_STACK_DEPTH = 128
 MAX_BUILD_ID = 32
 MAX_SAMPLE_BYTES = 1 << 30
+USUAL_SAMPLE_BYTES = 512 << 10
+DEFAULT_MAX_WAIT_MS = 100
 SAMPLE_COUNT_SHIFT = 32
 NAME_UNIT = 8
 CELL_VALUES = 7
@@ -21,6 +23,8 @@ STAMP_MONOTONIC_NS, STAMP_TSC = 1, 2
 SEGMENT_FORKED, SEGMENT_SHIM, SEGMENT_SHIM_BYPASSED = 1, 2, 4
 SEGMENT_OBEYS_PAUSE, SEGMENT_SKIPPED_PAUSE, SEGMENT_SKIPPED_THREAD = 1 << 3, 1 << 4, 1 << 5
 SEGMENT_DETACHED, SEGMENT_MAY_UNDO_DETACH, SEGMENT_COMPILED_ACCESSES = 1 << 6, 1 << 7, 1 << 8
+SEGMENT_BAD_SAMPLE_BYTES, SEGMENT_BAD_MAX_WAIT_MS = 1 << 9, 1 << 10
+SEGMENT_STOPPED_BY_SECCOMP = 1 << 11
 RECORD_LEAKS, RECORD_GROWTH, RECORD_KINDS = range(3)
 READER_GONE = 2
 CELL_HEAP, CELL_COUNTER, CELL_THREAD, CELL_CONTEXT, CELL_HISTOGRAM, CELL_BIN = range(1, 7)
@@ -108,6 +112,12 @@ class Source(IntEnum):
     ITT = 1
 
 
+class Unobserved(IntEnum):
+    NO_ROOM = 0
+    CONFINED = 1
+    REMOVED = 2
+
+
 class TableHeader(Structure):
     _fields_ = (
         ("offset", c_uint64),
@@ -150,7 +160,13 @@ class SegmentHeader(Structure):
         ("unnamed_threads", c_uint64),
         ("span_anomalies", c_uint64 * SPAN_ANOMALIES),
         ("refused_bins", c_uint64),
+        ("forbidden_calls", c_uint64),
+        ("_rest_of_last_line", c_uint64 * 7),
     )
+
+
+class UnobservedCounts(Structure):
+    _fields_ = (("processes", c_uint64 * len(Unobserved)),)
 
 
 class EventRecord(Structure):

@@ -1,9 +1,13 @@
 #include "arena.h"
 
 #include <string.h>
-#include <sys/mman.h>
 
-enum { CHUNK_BYTES = 128 << 10, ALIGNMENT = 16 };
+#include "settings.h"
+
+/* A new chunk holds the piece that was asked for, and spare room for later ones. The spare room
+ * grows with the arena, so that a small arena takes little address space and a large one few
+ * system calls. */
+enum { LEAST_SPARE_BYTES = 16 << 10, MOST_SPARE_BYTES = 128 << 10, ALIGNMENT = 16 };
 
 struct arena_chunk {
     struct arena_chunk *older;
@@ -11,9 +15,9 @@ struct arena_chunk {
     _Atomic size_t used;
 };
 
-void *map_private(size_t size) {
-    return mapping_or_null(
-        sys(mmap, NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+static size_t spare_bytes(struct arena *arena) {
+    size_t bytes = LEAST_SPARE_BYTES + load_relaxed(&arena->mapped) / 2;
+    return bytes < MOST_SPARE_BYTES ? bytes : MOST_SPARE_BYTES;
 }
 
 void *arena_take(struct arena *arena, size_t size) {
@@ -26,7 +30,7 @@ void *arena_take(struct arena *arena, size_t size) {
             size_t offset = add_relaxed(&newest->used, size);
             if (offset + size <= newest->size) return (char *)newest + offset;
         }
-        size_t bytes = round_up(header + size, CHUNK_BYTES);
+        size_t bytes = round_up(header + size + spare_bytes(arena), settings.page_size);
         if (load_relaxed(&arena->mapped) + bytes > arena->limit) return NULL;
         struct arena_chunk *chunk = map_private(bytes);
         if (!chunk) return NULL;
@@ -37,7 +41,7 @@ void *arena_take(struct arena *arena, size_t size) {
             add_relaxed(&arena->mapped, bytes);
             return (char *)chunk + header;
         }
-        sys(munmap, chunk, bytes);
+        unmap_private(chunk, bytes);
     }
 }
 
@@ -51,6 +55,6 @@ void arena_discard(struct arena *arena) {
     for (struct arena_chunk *chunk = atomic_exchange(&arena->newest, NULL), *older; chunk;
          chunk = older) {
         older = chunk->older;
-        sys(munmap, chunk, chunk->size);
+        unmap_private(chunk, chunk->size);
     }
 }

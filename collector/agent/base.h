@@ -25,6 +25,14 @@
 #define store_release(place, value) atomic_store_explicit(place, value, memory_order_release)
 #define add_relaxed(place, value) atomic_fetch_add_explicit(place, value, memory_order_relaxed)
 
+/* Keeps the loads that follow from running ahead of the stores before. Two threads that each store
+ * a word, pass this fence and then load the other's word cannot both miss the other's store. */
+static inline void store_load_fence(void) {
+#ifndef __SANITIZE_THREAD__ /* which supports no fences */
+    atomic_thread_fence(memory_order_seq_cst);
+#endif
+}
+
 /* Returns -errno on failure. Unlike libc's named wrappers it leaves errno alone, is no
  * cancellation point, and does not run whatever the target has interposed on them. */
 static inline long raw_syscall(long number, long a, long b, long c, long d, long e, long f) {

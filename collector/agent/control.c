@@ -9,12 +9,23 @@ static void hold_fast_path(struct writer *writer, bool held) {
     if (state && state->cell) store_relaxed(&state->cell->values[HEAP_HELD], held);
 }
 
+/* Returns the segment flag that says why the thread must skip allocations, or 0. */
+static uint32_t reason_to_skip(struct segment_header *header, const struct writer *writer) {
+    if (writer && writer->is_ignored) return SEGMENT_SKIPPED_THREAD;
+    return load_relaxed(&header->paused) ? SEGMENT_SKIPPED_PAUSE : 0;
+}
+
 bool control_skips_slowly(struct session *session, struct writer *writer) {
     struct segment_header *header = session->segment.header;
-    uint32_t flag = writer && writer->is_ignored    ? SEGMENT_SKIPPED_THREAD
-                    : load_relaxed(&header->paused) ? SEGMENT_SKIPPED_PAUSE
-                                                    : 0;
-    if (writer) hold_fast_path(writer, writer->is_held = flag);
+    uint32_t flag = reason_to_skip(header, writer);
+    if (writer && !flag) {
+        /* A pause may arrive just now, and this store may overwrite its hold. So look again. */
+        hold_fast_path(writer, false);
+        store_load_fence(); /* pairs with the one in pause_session */
+        flag = reason_to_skip(header, writer);
+    }
+    if (writer) writer->is_held = flag;
+    if (writer && flag) hold_fast_path(writer, true);
     if (flag && load_relaxed(&session->skipped_since) != ~0u)
         store_relaxed(&session->skipped_since, ~0u);
     if (flag && !(load_relaxed(&header->flags) & flag)) {
@@ -37,6 +48,7 @@ static void hold_every_fast_path(struct session *session) {
 
 static void pause_session(struct session *session) {
     store_relaxed(&session->segment.header->paused, true);
+    store_load_fence(); /* pairs with the one in control_skips_slowly */
     if (settings.sample_bytes) hold_every_fast_path(session);
 }
 

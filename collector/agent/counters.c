@@ -136,7 +136,9 @@ static void take_place(struct writer *writer, struct counter *counter, struct ce
     if (!place->cell) place->cell = cell;
     /* Pairs with counter_add_fast, in a signal handler. */
     atomic_signal_fence(memory_order_release);
-    if (place->cell == cell) store_relaxed(&place->counter, counter);
+    if (place->cell != cell || load_relaxed(&place->counter) == counter) return;
+    store_relaxed(&place->counter, counter);
+    if (session_was_detached_meanwhile()) store_relaxed(&place->counter, NULL);
 }
 
 static struct cell_record *add_cell(const struct access *access) {

@@ -11,25 +11,32 @@
 
 enum { SESSION_ARENA_BYTES = 512 << 20 };
 
-/* A child goes on from its parent's last fast, so the one that its first thread still points to
- * stays empty. */
-enum { FAST_STATES = MAX_LANES + MAX_LANES / 2 };
+/* Fast states are mapped a block at a time, as threads come.
+ *
+ * After a fork, the child's one thread still points to its old fast state, which the kernel has
+ * wiped. That one must stay empty, so the child goes on taking states where its parent left off.
+ * There are more states than lanes, so it never comes round to that one. */
+enum {
+    FAST_STATES_PER_BLOCK = (16 << 10) / sizeof(struct fast_state),
+    FAST_STATE_BLOCKS = (MAX_LANES + MAX_LANES / 2) / FAST_STATES_PER_BLOCK,
+};
 
-/* The memory that fork wipes. Only what is touched takes room. */
-struct unshared {
+/* Memory that the kernel fills with zeros in a forked child (MADV_WIPEONFORK). That works however
+ * the child was made, even by a raw clone that runs no fork handler. */
+struct wiped_on_fork {
     struct status {
-        /* The same, except that `session` is NULL while the process is detached. */
-        _Atomic(struct session *) own, session;
-        _Atomic bool failed;
+        _Atomic(struct session *) own;
+        _Atomic(struct session *) session; /* `own`, or NULL while the process is detached */
+        _Atomic bool failed;               /* no session could be made, and none will be tried */
     } status;
-    struct fast_state fast_states[FAST_STATES];
+    struct fast_state first_fast_states[FAST_STATES_PER_BLOCK];
     _Atomic uint8_t sample_filter[SAMPLE_FILTER_SIZE]; /* not mapped in exact mode */
 };
 
 static struct status before_preparation = {.failed = true};
 static struct status *status = &before_preparation;
 _Atomic(struct session *) *session_slot = &before_preparation.session;
-static struct fast_state *fast_states;
+static _Atomic(struct fast_state *) fast_state_blocks[FAST_STATE_BLOCKS];
 struct fast_state no_fast_state;
 
 _Thread_local struct thread_state this_thread
@@ -71,15 +78,34 @@ static void in_forked_child(void) {
     }
 }
 
-struct fast_state *session_take_fast_state(void) {
-    return &fast_states[add_relaxed(&fast_states_taken, 1) % FAST_STATES];
+static void *map_wiped_on_fork(size_t size) {
+    void *memory = map_private(size);
+    if (!memory || sys(madvise, memory, size, MADV_WIPEONFORK) == 0) return memory;
+    unmap_private(memory, size);
+    return NULL;
 }
 
-static struct unshared *map_unshared(void) {
-    size_t size =
-        settings.sample_bytes ? sizeof(struct unshared) : offsetof(struct unshared, sample_filter);
-    struct unshared *unshared = map_private(size);
-    return unshared && sys(madvise, unshared, size, MADV_WIPEONFORK) == 0 ? unshared : NULL;
+/* Maps the block that holds the fast state of this number, unless it is there. NULL on failure. */
+static struct fast_state *fast_state_block(uint32_t number) {
+    const size_t size = FAST_STATES_PER_BLOCK * sizeof(struct fast_state);
+    _Atomic(struct fast_state *) *place =
+        &fast_state_blocks[number / FAST_STATES_PER_BLOCK % FAST_STATE_BLOCKS];
+    /* Pairs with the exchange below. */
+    struct fast_state *block = load_acquire(place);
+    if (block) return block;
+    struct fast_state *fresh = map_wiped_on_fork(size);
+    if (!fresh || atomic_compare_exchange_strong(place, &block, fresh)) return fresh;
+    unmap_private(fresh, size);
+    return block;
+}
+
+struct fast_state *session_take_fast_state(void) {
+    uint32_t number = load_relaxed(&fast_states_taken);
+    struct fast_state *block;
+    do {
+        if (!(block = fast_state_block(number))) return NULL;
+    } while (!atomic_compare_exchange_weak(&fast_states_taken, &number, number + 1));
+    return &block[number % FAST_STATES_PER_BLOCK];
 }
 
 void session_prepare(void) {
@@ -87,18 +113,22 @@ void session_prepare(void) {
     if (prepared) return;
     prepared = true;
     int saved = errno;
-    struct unshared *unshared = settings_read() ? map_unshared() : NULL;
-    if (unshared) {
+    struct wiped_on_fork *wiped = NULL;
+    if (settings_read())
+        wiped = map_wiped_on_fork(
+            settings.sample_bytes ? sizeof *wiped : offsetof(struct wiped_on_fork, sample_filter));
+    if (wiped) {
         first_pid = (int)sys(getpid);
+        atomic_fetch_or(&lasting_flags, settings.complaints);
         clock_choose();
         stack_window_prepare();
         /* These two may call malloc. Until `status` is in place, the shim records nothing. */
         loader_prepare();
         store_relaxed(&starts_paused, settings.starts_paused);
         pthread_atfork(before_fork, NULL, in_forked_child);
-        fast_states = unshared->fast_states;
-        sample_filter = unshared->sample_filter;
-        status = &unshared->status;
+        store_relaxed(&fast_state_blocks[0], wiped->first_fast_states);
+        sample_filter = wiped->sample_filter;
+        status = &wiped->status;
         session_slot = &status->session;
     }
     errno = saved;
@@ -106,7 +136,7 @@ void session_prepare(void) {
 
 static void discard(struct session *session) {
     arena_discard(&session->arena);
-    sys(munmap, session, sizeof *session);
+    unmap_private(session, sizeof *session);
 }
 
 static struct session *create(void) {
@@ -115,6 +145,7 @@ static struct session *create(void) {
         if (settings.max_wait_ns == WAIT_FOREVER) return NULL;
         shm_trim_ended();
     }
+    address_space_read_limit();
     struct session *session = map_private(sizeof *session);
     if (!session) return NULL;
     session->generation = add_relaxed(&latest_generation, 1) + 1;
@@ -144,6 +175,12 @@ void session_detach(struct session *session) {
     writers_detach(session);
 }
 
+bool session_was_detached_meanwhile(void) {
+    /* Pairs with the fence in writers_detach: one of the two threads sees the other's store. */
+    store_load_fence();
+    return load_relaxed(&is_detached);
+}
+
 void session_undo_detach(void) {
     if (!(load_relaxed(&lasting_flags) & SEGMENT_MAY_UNDO_DETACH) ||
         !atomic_exchange(&is_detached, false))
@@ -162,7 +199,10 @@ struct session *session_start(void) {
     struct session *winner = own_session();
     if (atomic_load(&is_detached)) {
         if (winner && !load_relaxed(&winner->segment.header->paused)) session_undo_detach();
-        return atomic_load(&is_detached) ? NULL : winner;
+        if (!atomic_load(&is_detached)) return winner;
+        /* The shim may have opened this thread's fast path again: see writers_detach. */
+        if (this_thread.fast->cell) this_thread.fast->cell = NULL;
+        return NULL;
     }
     if (winner || load_relaxed(&status->failed)) return own_session();
     struct session *session = create();

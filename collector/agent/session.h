@@ -38,6 +38,10 @@ struct session *session_start(void);
 /* Pairs with the release store in session_start. */
 INLINE struct session *session_if_started(void) { return load_acquire(session_slot); }
 
+/* A thread calls this after it has opened a fast path. If it returns true, another thread has
+ * detached the process and may have closed the fast paths too early to close this one. */
+bool session_was_detached_meanwhile(void);
+
 enum { CACHED_COUNTER_BITS = 5 };
 
 /* What a thread reaches in one step. Each writer has one, in memory that fork wipes. */
@@ -58,6 +62,7 @@ struct fast_state {
 
 /* The fast state of every thread that has no writer. Never written. */
 SHARED struct fast_state no_fast_state;
+/* Returns an unused fast state, or NULL if there is no memory for one. */
 struct fast_state *session_take_fast_state(void);
 
 /* All the agent's thread-local storage. Dynamic TLS can call malloc, and a library that is loaded

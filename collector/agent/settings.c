@@ -6,15 +6,19 @@
 
 #include "../layout.h"
 
-enum { DEFAULT_MAX_WAIT_MS = 100, NS_PER_MS = 1000000, MOST_DIGITS = 10 };
-enum { USUAL_SAMPLE_BYTES = 512 << 10 };
+enum { NS_PER_MS = 1000000, MOST_DIGITS = 13 };
 
 extern void *__libc_stack_end;
 
 struct settings settings;
 
-/* getenv will not do: shells replace it, and a preinit function allocates before libc has set
- * `environ`. The initial stack holds argc, the arguments, NULL and the environment. */
+static const char decimal_digits[] = "0123456789";
+
+/* Returns an environment variable's value, or NULL if it is unset or empty.
+ *
+ * getenv will not do. Shells replace it with their own, and a program's preinit function can
+ * allocate before libc has set `environ`. In that case the environment is found on the initial
+ * stack, which holds argc, the arguments, a NULL, and then the environment. */
 static const char *variable(const char *name) {
     char **initial = __libc_stack_end;
     char **entry = environ ? environ : initial + 1 + (uintptr_t)initial[0] + 1;
@@ -35,43 +39,77 @@ static bool read_namespace(void) {
     return true;
 }
 
-/* A file of variables may have left a carriage return. */
-static const char *after_blanks(const char *text) { return text + strspn(text, " \t\r"); }
+/* A value from a file with CRLF line ends still has its carriage return. */
+static const char *after_blanks(const char *text) { return text + strspn(text, " \t\r\n\v\f"); }
 
-/* Returns what follows the number, or NULL if there is none. */
+/* Reads a whole number, and returns the text that follows it. Returns NULL if there is none. */
 static const char *read_number(const char *text, uint64_t *number) {
-    text = after_blanks(text);
-    size_t digits = strspn(text, "0123456789");
+    size_t digits = strspn(text, decimal_digits);
     if (!digits || digits > MOST_DIGITS) return NULL;
     for (*number = 0; digits--; text++) *number = *number * 10 + (uint64_t)(*text - '0');
-    return after_blanks(text);
+    return text;
 }
 
 static uint64_t read_max_wait_ns(void) {
-    const char *text = variable("ITT_COLLECTOR_MAX_WAIT_MS") ?: "";
+    const char *text = after_blanks(variable("ITT_COLLECTOR_MAX_WAIT_MS") ?: "");
     if (strcmp(text, "forever") == 0) return WAIT_FOREVER;
     uint64_t milliseconds;
     const char *rest = read_number(text, &milliseconds);
-    return (rest && !*rest ? milliseconds : DEFAULT_MAX_WAIT_MS) * NS_PER_MS;
+    if (rest && !*after_blanks(rest)) return milliseconds * NS_PER_MS;
+    if (*text) settings.complaints |= SEGMENT_BAD_MAX_WAIT_MS;
+    return (uint64_t)DEFAULT_MAX_WAIT_MS * NS_PER_MS;
 }
 
-/* Whoever mistypes a size wanted sampling, and must not get the cost of exact mode. */
+/* Multiplies `unit` by the decimal fraction 0.DIGITS, and rounds up. This is long multiplication,
+ * since floating point could change the target's exception flags. */
+static uint64_t fraction_of(uint64_t unit, const char *digits, size_t count) {
+    uint64_t carry = 0;
+    bool has_remainder = false;
+    while (count--) {
+        carry += (uint64_t)(digits[count] - '0') * unit;
+        has_remainder |= carry % 10 != 0;
+        carry /= 10;
+    }
+    return carry + has_remainder;
+}
+
+/* Reads a size such as 4096, 512k, 1.5M or "2 MiB", as `size` in collector/base/values.py does for
+ * flags. Returns false if the text is no size. */
+static bool read_size(const char *text, uint64_t *bytes) {
+    static const char prefixes[] = "kKmMgGtT";
+    uint64_t whole, unit = 1;
+    if (!(text = read_number(text, &whole))) return false;
+    const char *fraction = text + (*text == '.');
+    size_t fraction_digits = strspn(fraction, decimal_digits);
+    if (*text == '.' && !fraction_digits) return false;
+    text = after_blanks(fraction + fraction_digits);
+    const char *prefix = *text ? strchr(prefixes, *text) : NULL;
+    if (prefix) {
+        unit <<= 10 * (1 + (prefix - prefixes) / 2);
+        text += text[1] == 'i' || text[1] == 'I' ? 2 : 1;
+    }
+    if (*text == 'b' || *text == 'B') text++;
+    if (__builtin_mul_overflow(whole, unit, bytes) ||
+        __builtin_add_overflow(*bytes, fraction_of(unit, fraction, fraction_digits), bytes))
+        *bytes = UINT64_MAX;
+    return !*after_blanks(text);
+}
+
+/* Whoever mistypes the size still wanted sampling, and must not get the cost of exact mode. */
 static uint64_t read_sample_bytes(void) {
-    static const char units[] = "kKmMgG";
     uint64_t bytes;
-    const char *rest = read_number(variable("ITT_COLLECTOR_SAMPLE_BYTES") ?: "0", &bytes);
-    if (!rest) return USUAL_SAMPLE_BYTES;
-    const char *unit = *rest ? strchr(units, *rest) : NULL;
-    if (unit) bytes <<= 10 * (1 + (unit - units) / 2), rest++;
-    if (*after_blanks(rest + strspn(rest, "iIbB"))) return USUAL_SAMPLE_BYTES;
-    return bytes < MAX_SAMPLE_BYTES ? bytes : MAX_SAMPLE_BYTES;
+    bool is_size = read_size(after_blanks(variable("ITT_COLLECTOR_SAMPLE_BYTES") ?: "0"), &bytes);
+    if (is_size && bytes <= MAX_SAMPLE_BYTES) return bytes;
+    settings.complaints |= SEGMENT_BAD_SAMPLE_BYTES;
+    return is_size ? MAX_SAMPLE_BYTES : USUAL_SAMPLE_BYTES;
 }
 
 static void read_executable(void) {
     static const char deleted[] = " (deleted)";
     const long suffix = sizeof deleted - 1;
     char *path = settings.executable;
-    /* Without an interpreter's base, the loader was run as a command and is /proc/self/exe. */
+    /* AT_BASE is 0 if the program was started as `ld.so PROGRAM`. /proc/self/exe is then the
+     * loader, and only AT_EXECFN names the program. */
     long length =
         getauxval(AT_BASE) ? sys(readlinkat, AT_FDCWD, "/proc/self/exe", path, MAX_PATH - 1) : 0;
     if (length <= 0) strncpy(path, (const char *)getauxval(AT_EXECFN) ?: "unknown", MAX_PATH - 1);
@@ -79,15 +117,15 @@ static void read_executable(void) {
 }
 
 bool settings_read(void) {
+    settings.page_size = getauxval(AT_PAGESZ);
     /* A set-user-ID program must not act on its caller's variables. */
     if (getauxval(AT_SECURE) || !read_namespace()) return false;
-    settings.page_size = getauxval(AT_PAGESZ);
     settings.max_wait_ns = read_max_wait_ns();
     settings.announces = settings.max_wait_ns == WAIT_FOREVER && variable("ITT_COLLECTOR_ANNOUNCE");
     settings.sample_bytes = read_sample_bytes();
     settings.portable = *(variable("ITT_COLLECTOR_PORTABLE") ?: "") == '1';
     settings.starts_paused = *(variable("ITT_COLLECTOR_START_PAUSED") ?: "") == '1';
-    /* A timeline needs a daemon that is waited for. */
+    /* A timeline must lose no event, so it is only made when the daemon is always waited for. */
     settings.traces = settings.max_wait_ns == WAIT_FOREVER && variable("ITT_COLLECTOR_TRACE");
     read_executable();
     const char *slash = strrchr(settings.executable, '/');

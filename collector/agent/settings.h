@@ -1,29 +1,33 @@
-/* What the agent learns once about its surroundings. Forked children inherit it. */
+/* What the agent reads once, at its start, from its environment variables and from the kernel.
+ * A forked child inherits it. */
 #pragma once
 
 #include "base.h"
 
 enum { MAX_NAMESPACE = 64, MAX_NAME = 256, MAX_PATH = 4096 };
 
-/* ITT_COLLECTOR_MAX_WAIT_MS=forever: the process belongs to one daemon, and waits while it lives.
- */
+/* ITT_COLLECTOR_MAX_WAIT_MS=forever, which `run` and `check` set. The process then belongs to one
+ * daemon, and waits for it for as long as that daemon lives. */
 #define WAIT_FOREVER UINT64_MAX
 
 struct settings {
     char namespace[MAX_NAMESPACE + 1];
     char program[MAX_NAME + 1];
     char executable[MAX_PATH];
-    bool announces; /* has a segment from its start, even if it never has an event */
-    uint64_t max_wait_ns;
-    uint64_t sample_bytes; /* 0: exact */
+    bool announces;        /* make a segment at the start, even if no event ever comes */
+    uint64_t max_wait_ns;  /* how long a thread with a full lane waits for a stalled daemon */
+    uint64_t sample_bytes; /* the mean interval between samples; 0 in exact mode */
     size_t page_size;
     /* Take every fallback, as on another processor with an old glibc and kernel. */
     bool portable;
     bool starts_paused;
-    bool traces;
+    bool traces; /* send spans through the lanes, for `run --trace` */
+    /* Segment flags that name the variables with bad values. The agent may not write to the
+     * target's stderr, so it leaves the complaining to the daemon. */
+    uint32_t complaints;
 };
 
 SHARED struct settings settings;
 
-/* False if the agent must stay off. */
+/* Fills in `settings`. Returns false if the agent must stay off. */
 bool settings_read(void);

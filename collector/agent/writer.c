@@ -6,17 +6,23 @@
 #include "stacks/known_stacks.h"
 
 enum { MOST_NESTED_WRITERS = 8, EVENTS_PER_CLAIM_ATTEMPT = 4096 };
-enum { UNOWNED = 0, OWNED_FOR_GOOD = -1 };
 
-/* Pairs with the exchange in create. */
+/* What a writer's `owner` can be, apart from a thread's id. */
+enum {
+    UNOWNED = 0,
+    OWNED_FOR_GOOD = -1, /* by a thread of which the kernel cannot tell us when it ends */
+    UNFINISHED = -2,     /* it has no owner, and lacks its lane or its fast state */
+};
+
+/* Pairs with the exchange in add_empty_writer. */
 static struct writer *newest_writer(struct session *session) {
     return load_acquire(&session->writers);
 }
 
-static struct writer *take_unowned(struct session *session, int thread) {
+static struct writer *take(struct session *session, int old_owner, int thread) {
     for (struct writer *writer = newest_writer(session); writer; writer = writer->older) {
         int owner = load_relaxed(&writer->owner);
-        if (owner == UNOWNED && atomic_compare_exchange_strong(&writer->owner, &owner, thread))
+        if (owner == old_owner && atomic_compare_exchange_strong(&writer->owner, &owner, thread))
             return writer;
     }
     return NULL;
@@ -38,17 +44,10 @@ static void sweep(struct session *session) {
     store_relaxed(&session->writers_at_next_sweep, living + living / 4);
 }
 
-static struct writer *create(struct session *session, int thread) {
-    struct lane lane = {0};
-    if (!lane_create(&lane, &session->segment)) return NULL;
+static struct writer *add_empty_writer(struct session *session, int thread) {
     struct writer *writer = arena_take(&session->arena, sizeof *writer);
     if (!writer) return NULL;
     writer->session = session;
-    writer->lane = lane;
-    writer->fast = session_take_fast_state();
-    writer->random = hash_word(hash_word(clock_stamp(), (uint64_t)session->pid), lane.id);
-    *writer->fast = (struct fast_state){
-        .until_sample = poisson_gap(&writer->random, settings.sample_bytes), .writer = writer};
     store_relaxed(&writer->owner, thread);
     writer->older = load_relaxed(&session->writers);
     while (!atomic_compare_exchange_weak(&session->writers, &writer->older, writer)) {}
@@ -56,17 +55,35 @@ static struct writer *create(struct session *session, int thread) {
     return writer;
 }
 
+/* A writer needs memory, a lane, a ring and a fast state, and none of these can be given back. So
+ * when one is refused, the writer keeps the others, and the next attempt goes on from there. */
+static struct writer *create(struct session *session, int thread) {
+    struct writer *writer = take(session, UNFINISHED, thread) ?: add_empty_writer(session, thread);
+    if (!writer) return NULL;
+    struct fast_state *fast =
+        lane_create(&writer->lane, &session->segment) ? session_take_fast_state() : NULL;
+    if (!fast) {
+        store_release(&writer->owner, UNFINISHED); /* pairs with the exchange in take */
+        return NULL;
+    }
+    writer->random = hash_word(hash_word(clock_stamp(), (uint64_t)session->pid), writer->lane.id);
+    *fast = (struct fast_state){.until_sample = poisson_gap(&writer->random, settings.sample_bytes),
+                                .writer = writer};
+    __atomic_store_n(&writer->fast, fast, __ATOMIC_RELEASE); /* pairs with writers_detach */
+    return writer;
+}
+
 static struct writer *find_or_create(struct session *session) {
     /* A child of vfork runs on its parent's thread state, which outlives the child's id. */
-    if (sys(getpid) != session->pid) return create(session, OWNED_FOR_GOOD);
-    int thread = (int)sys(gettid);
-    struct writer *writer = take_unowned(session, thread);
+    int thread = sys(getpid) == session->pid ? (int)sys(gettid) : 0;
+    if (thread <= 0) return create(session, OWNED_FOR_GOOD);
+    struct writer *writer = take(session, UNOWNED, thread);
     if (!writer &&
         load_relaxed(&session->writer_count) < load_relaxed(&session->writers_at_next_sweep))
         writer = create(session, thread);
     if (writer) return writer;
     sweep(session);
-    return take_unowned(session, thread) ?: create(session, thread);
+    return take(session, UNOWNED, thread) ?: create(session, thread);
 }
 
 static struct writer *claim(struct session *session) {
@@ -111,11 +128,23 @@ struct writer *writer_enter_slowly(struct session *session) {
     return NULL;
 }
 
+/* The shim closes a thread's fast path around some calls of the next allocator, and opens it again
+ * afterwards, which would undo our closing. A change of `serial` during such a call sends the
+ * thread to session_start, where it closes its own fast path. */
+static void close_fast_paths(struct fast_state *fast) {
+    __atomic_fetch_add(&fast->serial, 1, __ATOMIC_SEQ_CST);
+    __atomic_store_n(&fast->cell, NULL, __ATOMIC_SEQ_CST);
+    __atomic_fetch_add(&fast->serial, 1, __ATOMIC_SEQ_CST);
+    for (size_t i = 0; i < LENGTH(fast->counters); i++)
+        store_relaxed(&fast->counters[i].counter, NULL);
+}
+
 void writers_detach(struct session *session) {
+    store_load_fence(); /* pairs with session_was_detached_meanwhile */
     for (struct writer *writer = newest_writer(session); writer; writer = writer->older) {
-        __atomic_store_n(&writer->fast->cell, NULL, __ATOMIC_RELAXED);
-        for (size_t i = 0; i < LENGTH(writer->fast->counters); i++)
-            store_relaxed(&writer->fast->counters[i].counter, NULL);
+        /* Pairs with the release store in create. */
+        struct fast_state *fast = __atomic_load_n(&writer->fast, __ATOMIC_ACQUIRE);
+        if (fast) close_fast_paths(fast);
         __atomic_store_n(&writer->task, 0, __ATOMIC_RELAXED);
     }
 }

@@ -6,10 +6,10 @@ import os
 from collector.environment import (
     SAMPLE_BYTES,
     START_PAUSED,
-    USUAL_SAMPLE_BYTES,
     agent_variables,
     memprof_library_path,
 )
+from collector.layout import USUAL_SAMPLE_BYTES
 from collector.namespace import Namespace
 
 

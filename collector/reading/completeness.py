@@ -29,6 +29,7 @@ def _shim_is_bypassed(header: SegmentHeader, ledger: Ledger) -> bool:
 
 
 def incomplete_reasons(header: SegmentHeader, ledger: Ledger, damaged: bool) -> tuple[str, ...]:
+    is_stopped = header.flags & layout.SEGMENT_STOPPED_BY_SECCOMP
     from_events = {
         "events_lost": ledger.lost_events,
         "daemon_restarted": ledger.resumed,
@@ -38,7 +39,8 @@ def incomplete_reasons(header: SegmentHeader, ledger: Ledger, damaged: bool) -> 
     reasons = (from_samples if header.sample_bytes else from_events) | {
         "paused": header.flags & layout.SEGMENT_SKIPPED_PAUSE,
         "thread_ignored": header.flags & layout.SEGMENT_SKIPPED_THREAD,
-        "detached": header.detachments[0],
+        "detached": header.detachments[0] and not is_stopped,
+        "seccomp": is_stopped,
         "shim_bypassed": _shim_is_bypassed(header, ledger),
         "segment_damaged": damaged,
     }
@@ -61,6 +63,9 @@ def overflows(header: SegmentHeader, ledger: Ledger) -> dict[str, int]:
         "daemon_accesses": ledger.refused_accesses,
         "thread_names": header.unnamed_threads,
         "histogram_bins": header.refused_bins,
+        "seccomp": header.forbidden_calls,
+        "sample_bytes_variable": int(bool(header.flags & layout.SEGMENT_BAD_SAMPLE_BYTES)),
+        "max_wait_variable": int(bool(header.flags & layout.SEGMENT_BAD_MAX_WAIT_MS)),
     }
     return {limit: count for limit, count in counts.items() if count}
 

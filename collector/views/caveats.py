@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from collector import layout
 from collector.base.text import counted, fit, size
 from collector.model import Process
 
@@ -18,6 +19,10 @@ _INCOMPLETE = {
     "paused": "Collection was paused. Allocations made meanwhile are in no figure.",
     "thread_ignored": "A thread asked to be ignored. Its allocations are in no figure.",
     "detached": f"The process detached, and its calls went unseen. {_AFTER_A_GAP}",
+    "seccomp": (
+        "The process entered a seccomp mode that forbids reading the clock, so recording stopped. "
+        + _AFTER_A_GAP
+    ),
     "sample_limit": "There was no room for some samples. Unfreed bytes are too low.",
     "shim_bypassed": (
         "Some code frees without the shim (RTLD_DEEPBIND, or an allocator's own functions). "
@@ -27,7 +32,14 @@ _INCOMPLETE = {
 _OVERFLOWS = {
     "name_length": "long names were cut",
     "stack_depth": "deep stacks lost their outer frames",
-    "shared_memory": "/dev/shm, or the process's share of it, had no more room",
+    "shared_memory": (
+        "the process had no more room in shared memory (half of /dev/shm is left free, and most "
+        "of RLIMIT_AS)"
+    ),
+    "seccomp": (
+        "the program's seccomp filter forbade a system call of the agent, so stacks may be cut "
+        "short or lack their modules"
+    ),
     "threads": "a thread found no room for a lane",
     "lanes": "there were too many threads",
     "sites": "there were too many sites, so later stacks are cut short or under 'other'",
@@ -39,6 +51,17 @@ _OVERFLOWS = {
     "daemon_accesses": "the daemon had no memory to count accesses",
     "daemon_blocks": "the daemon had no memory for more blocks",
     "daemon_sites": "the daemon had no memory for more sites, which are under 'other'",
+}
+# These are counted with the overflows, but each gets a sentence of its own.
+_BAD_VARIABLES = {
+    "sample_bytes_variable": (
+        "ITT_COLLECTOR_SAMPLE_BYTES must be a size such as 4096, 512K or 1.5M, and at most "
+        f"{size(layout.MAX_SAMPLE_BYTES)}. Its value was not, so another interval was used."
+    ),
+    "max_wait_variable": (
+        "ITT_COLLECTOR_MAX_WAIT_MS must be a whole number of milliseconds. Its value was not, so "
+        f"{layout.DEFAULT_MAX_WAIT_MS} was used."
+    ),
 }
 _OUTSIDE = "code, stacks, fragmentation, raw mmap, other allocators"
 
@@ -67,6 +90,7 @@ def _sampling(processes: list[Process]) -> Iterator[str]:
 
 def _limits(processes: list[Process]) -> Iterator[str]:
     overflows = sum((Counter(process.overflows) for process in processes), Counter())
+    yield from (text for name, text in _BAD_VARIABLES.items() if overflows.pop(name, 0))
     effects = [
         _OVERFLOWS.get(limit, f"the table of {fit(limit, 20)} filled up, and the rest is 'other'")
         + f" ({counted(count, 'time')})"

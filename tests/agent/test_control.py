@@ -11,6 +11,7 @@ import msgpack
 import pytest
 
 from collector.daemon import control
+from support.builder import PLUGIN
 from support.product import COMMAND, Target, leaked_under, one, pick, segments
 
 MODES = pytest.mark.parametrize("sample_bytes", [0, 1], ids=["exact", "sampled"])
@@ -49,6 +50,29 @@ def test_a_pause_reaches_the_shims_fast_path(program, product):
     process = product.run(program, "pausing_mallocs", flags=["--sample-bytes=1G"]).process
     (exact,) = product.run(program, "pausing_mallocs").process["heaps"]
     assert process["heaps"][0]["allocated_bytes"] == exact["allocated_bytes"] < 70_000
+
+
+def test_a_pause_holds_a_thread_whose_first_call_is_a_free(program, product):
+    process = product.run(program, "thread_starts_in_a_pause", flags=["--sample-bytes=1G"]).process
+    assert process["heaps"][0]["allocations"] < 20
+    assert process["incomplete_reasons"] == ["paused"]
+
+
+def test_a_thread_that_notices_a_resume_cannot_undo_the_next_pause(program, product):
+    process = product.run(program, "pauses_again_at_once", flags=["--sample-bytes=1G"]).process
+    (heap,) = process["heaps"]
+    assert heap["allocated_bytes"] - heap["allocations"] < 1 << 20
+
+
+def test_a_detach_stops_a_thread_that_is_inside_the_allocator(build, program, product):
+    allocator = build("hazards/calls_back.c", *PLUGIN, name="calls_back.so")
+    variables = {"LD_PRELOAD": str(allocator)}
+    process = product.run(
+        program, "detaches_inside_calloc", flags=["--sample-bytes=1G"], variables=variables
+    ).process
+    heap = heap_of(process, "malloc")
+    assert (heap["allocations"] >= 1000, heap["allocated_bytes"] < 100_000) == (True, True)
+    assert heap["frees"] < 20
 
 
 @pytest.mark.parametrize("sample_bytes", [0, 1, "1G"])

@@ -1,5 +1,6 @@
 """Sampled mode: unbiased estimates, exact totals, and a live heap that needs no daemon."""
 
+import argparse
 import ctypes
 import math
 import signal
@@ -7,6 +8,7 @@ import statistics
 
 import pytest
 
+from collector.base import values
 from support import REPOSITORY
 from support.builder import PLUGIN
 from support.outside import require_library
@@ -250,21 +252,29 @@ def test_lifetimes_and_temporaries_are_estimated(loads, product):
     assert site["allocations"] == site["temporary_allocations"] == sum(site["lifetime_histogram"])
 
 
-@pytest.mark.parametrize(
-    ("text", "interval"),
-    [
-        ("4096", 4096),
-        ("64k", 65536),
-        (" 2 MiB\r", 2 << 20),
-        ("9G", 1 << 30),
-        ("lots", 512 << 10),
-        ("", 0),
-    ],
-)
-def test_the_agent_reads_sizes_as_people_write_them(mallocs, daemon, start_target, text, interval):
-    variables = {"ITT_COLLECTOR_SAMPLE_BYTES": text}
-    start_target(mallocs, "leak_once", malloc=True, variables=variables).finish()
-    assert one(daemon.processes())["sample_bytes"] == interval
+def test_the_variable_and_the_flag_read_sizes_alike(mallocs, daemon, start_target):
+    texts = ["4096", "64k", " 2 MiB\r", "1.5M", "0.1k", "0.5", "1.000001 Gb", "0.0001T", "1G", "7B"]
+    texts += ["0.0", "0000000000512KiB", "9G", "9999999999999T", "lots", "1.M", ".5M", "1iB", "-1"]
+    for number, text in enumerate(texts):
+        variables = {"ITT_COLLECTOR_SAMPLE_BYTES": text, "ITT_COLLECTOR_PROGRAM": str(number)}
+        start_target(mallocs, "leak_once", malloc=True, variables=variables).finish()
+    processes = daemon.processes()
+    for number, text in enumerate(texts):
+        try:
+            size = values.size(text)
+            expected = min(size, 1 << 30), size > 1 << 30
+        except argparse.ArgumentTypeError:
+            expected = 512 << 10, True
+        process = one(processes, program=str(number))
+        complained = "sample_bytes_variable" in process["overflows"]
+        assert (process["sample_bytes"], complained) == expected, text
+
+
+@pytest.mark.parametrize("variable", ["ITT_COLLECTOR_SAMPLE_BYTES", "ITT_COLLECTOR_MAX_WAIT_MS"])
+def test_a_value_that_the_agent_cannot_read_is_reported(mallocs, product, variable):
+    assert (
+        f"{variable} must be" in product.run("env", f"{variable}=1s", mallocs, "leak_once").stderr
+    )
 
 
 def test_samples_past_the_limit_are_counted(loads, product):

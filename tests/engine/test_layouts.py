@@ -21,7 +21,7 @@ def python_side():
     for name, value in vars(layout).items():
         if name.isupper():
             yield name, f"{value}ULL"
-        elif name in ("Table", "Event", "Counter", "Source", "Span"):
+        elif name in ("Table", "Event", "Counter", "Source", "Span", "Unobserved"):
             yield from ((f"{name.upper()}_{member.name}", member.value) for member in value)
         elif isinstance(value, type) and value.__base__ is ctypes.Structure:
             snake = re.sub(r"(?<=.)([A-Z])", r"_\1", name).lower()

@@ -223,3 +223,9 @@ def test_a_child_forked_by_a_signal_handler_survives_the_interrupted_call(scenar
 def test_a_new_thread_inherits_no_calls_with_its_lane(scenarios, product):
     process = product.run(scenarios, "taken_over", flags=ITT_ONLY).process
     assert pick(one(process["heaps"], domain="pool"), "frees", "live_bytes") == (3, 0)
+
+
+def test_neighbouring_calls_on_many_heaps_keep_their_own_sites(build, product):
+    process = product.run(build("itt/many_heaps.c", *build.itt), flags=["--no-malloc"]).process
+    assert process["complete"]
+    assert [site["allocations"] for site in process["sites"]] == [20 * 64] * (2 * 64)

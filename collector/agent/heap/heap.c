@@ -23,6 +23,7 @@ COLD static uint32_t add_record(struct session *session, struct heap *heap) {
 
 static void open_fast_path(struct writer *writer, const struct thread_heap *malloc_state) {
     writer->fast->cell = settings.sample_bytes && malloc_state ? malloc_state->cell : NULL;
+    if (session_was_detached_meanwhile()) writer->fast->cell = NULL;
 }
 
 /* An annotation cannot be relied on to end, so its thread leaves the fast path for good. */
@@ -33,7 +34,11 @@ static void close_fast_path(const struct heap_call *call) {
 COLD static struct thread_heap *add_state(struct writer *writer, uint32_t heap) {
     struct thread_heap *state = arena_take(&writer->session->arena, sizeof *state);
     if (state) state->cell = writer_add_cell(writer, CELL_HEAP, heap);
-    if (state && heap == MALLOC_HEAP) open_fast_path(writer, state);
+    if (state && state->cell && heap == MALLOC_HEAP) {
+        /* The process may be paused already. The thread's first allocation will find out. */
+        store_relaxed(&state->cell->values[HEAP_HELD], true);
+        open_fast_path(writer, state);
+    }
     return writer->heaps[heap] = state;
 }
 

@@ -52,7 +52,7 @@ struct draft_file *draft_open(const char *path) {
     draft->room = limit.rlim_cur;
     strcpy(draft->destination, path);
     if (create(draft)) return draft;
-    sys(munmap, draft, sizeof *draft);
+    unmap_private(draft, sizeof *draft);
     return NULL;
 }
 
@@ -77,6 +77,6 @@ bool draft_finish(struct draft_file *draft) {
     bool whole = sys(close, draft->descriptor) == 0 && !draft->failed &&
                  sys(renameat2, AT_FDCWD, draft->path, AT_FDCWD, draft->destination, 0) == 0;
     if (!whole) sys(unlinkat, AT_FDCWD, draft->path, 0);
-    sys(munmap, draft, sizeof *draft);
+    unmap_private(draft, sizeof *draft);
     return whole;
 }

@@ -36,11 +36,12 @@ static bool add_ring(struct lane *lane, struct event *events, uint32_t start) {
 }
 
 bool lane_create(struct lane *lane, struct segment *segment) {
-    void *events = NULL;
     lane->segment = segment;
+    if (!lane->id) lane->id = table_append(segment, TABLE_LANES, 1, (void **)&lane->shared);
+    if (!lane->id || lane->rings) return lane->id;
+    void *events = NULL;
     uint32_t start = table_append(segment, TABLE_EVENTS, ring_capacities[0], &events);
-    if (start) lane->id = table_append(segment, TABLE_LANES, 1, (void **)&lane->shared);
-    return lane->id && add_ring(lane, events, start);
+    return add_ring(lane, events, start);
 }
 
 /* Half of the table is kept for the first rings of threads yet to come. */

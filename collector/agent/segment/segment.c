@@ -8,6 +8,7 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 
+#include "../address_space.h"
 #include "../clock.h"
 
 #ifndef MADV_POPULATE_WRITE
@@ -80,6 +81,8 @@ static char *map_by_name(struct segment *segment, uint64_t offset, size_t size) 
  * Emulators do not know that trick. */
 static char *map_again(struct segment *segment, struct table *table, size_t size) {
     char *first = load_relaxed(&table->views[0]);
+    /* A copy of a locked mapping would be locked too. */
+    unlock_mapping(first, view_size(0));
     return mapping_or_null(sys(mremap, first, 0, size, MREMAP_MAYMOVE))
                ?: map_by_name(segment, table->offset, size);
 }
@@ -88,9 +91,15 @@ static char *view_covering(struct segment *segment, struct table *table, uint64_
     unsigned level = level_covering(end);
     char *view = load_relaxed(&table->views[level]);
     if (view) return view;
-    char *fresh = map_again(segment, table, view_size(level));
-    if (!fresh || atomic_compare_exchange_strong(&table->views[level], &view, fresh)) return fresh;
-    sys(munmap, fresh, view_size(level));
+    size_t size = view_size(level);
+    if (load_relaxed(&segment->mapped_bytes) + size > address_space_share()) return NULL;
+    char *fresh = map_again(segment, table, size);
+    if (!fresh) return NULL;
+    if (atomic_compare_exchange_strong(&table->views[level], &view, fresh)) {
+        add_relaxed(&segment->mapped_bytes, size);
+        return fresh;
+    }
+    sys(munmap, fresh, size);
     return view;
 }
 

@@ -24,6 +24,7 @@ struct segment {
     struct table tables[TABLE_COUNT];
     /* After a vain wait: the daemon's progress at which lanes will wait for it again. */
     _Atomic uint64_t wait_from_progress;
+    _Atomic uint64_t mapped_bytes; /* in the views that were added as tables grew */
     char stem[32];
     uint64_t inode;
     _Alignas(64) _Atomic(struct stamper *) sole_writer;

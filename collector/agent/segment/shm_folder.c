@@ -108,5 +108,5 @@ void shm_trim_ended(void) {
     struct trim *trim = map_private(sizeof *trim);
     if (!trim) return;
     if (!holds_little() || each_segment(trim, NULL) > MOST_UNTRIMMED) each_segment(trim, consider);
-    sys(munmap, trim, sizeof *trim);
+    unmap_private(trim, sizeof *trim);
 }

@@ -62,7 +62,10 @@ INLINE uint32_t known_site(const struct known_stack *stack) {
 /* The site; or 0, and then `key` is where the stack belongs. */
 INLINE uint32_t known_stacks_find(struct known_stacks *known, const struct caller *caller,
                                   uint64_t scope, uint64_t *key) {
-    uint64_t start = hash_word(address_key(caller->sp) + scope, caller->return_address);
+    /* Each of the three is scrambled before the next joins it. Otherwise a small difference between
+     * two heaps' ids could cancel a small difference between two return addresses. */
+    uint64_t start =
+        address_key(address_key(address_key(caller->sp) + scope) ^ caller->return_address);
     const struct known_stack *stack = known->latest;
     if (start == known->latest_start && !known_difference(stack, caller)) {
         *key = stack->key;

@@ -12,7 +12,8 @@ from collector.base.errors import UserError, say, suggestion
 from collector.base.install_paths import under
 from collector.commands.install_service import existing, units
 from collector.commands.install_service.changes import Changes
-from collector.environment import USUAL_SAMPLE_BYTES, packaged_agent
+from collector.environment import packaged_agent
+from collector.layout import USUAL_SAMPLE_BYTES
 from collector.namespace import VARIABLE, Namespace
 from collector.settings import configuration
 

@@ -1,4 +1,7 @@
 /* Scenarios for pausing, detaching and ITT's thread calls. */
+#include <dlfcn.h>
+#include <sched.h>
+#include <stdatomic.h>
 #include <sys/wait.h>
 
 #include "../annotate.h"
@@ -65,6 +68,57 @@ static void pausing_mallocs(NO_ARGUMENTS) {
     batch(400);
 }
 
+static void *free_and_then_allocate(void *block) {
+    free(block);
+    return batch(200);
+}
+
+static void thread_starts_in_a_pause(NO_ARGUMENTS) {
+    void *block = used(malloc(8));
+    pthread_t thread;
+    __itt_pause();
+    pthread_create(&thread, NULL, free_and_then_allocate, block);
+    pthread_join(thread, NULL);
+    __itt_resume();
+}
+
+enum { TINY = 1, LARGE = 1 << 26 };
+static _Atomic size_t ordered_size = TINY;
+
+static void *allocate_as_ordered(void *unused) {
+    for (size_t size; (size = ordered_size);) {
+        free(used(malloc(size)));
+        if (size == LARGE) ordered_size = TINY;
+    }
+    return unused;
+}
+
+/* The other thread allocates a large block only while the process is paused. */
+static void pauses_again_at_once(NO_ARGUMENTS) {
+    pthread_t thread;
+    pthread_create(&thread, NULL, allocate_as_ordered, NULL);
+    for (time_t round = 0, end = time(NULL) + 2; time(NULL) < end; round++) {
+        __itt_resume();
+        for (volatile int delay = 0; delay < round % 64; delay++) {}
+        __itt_pause();
+        for (ordered_size = LARGE; ordered_size == LARGE;) sched_yield();
+    }
+    ordered_size = 0;
+    pthread_join(thread, NULL);
+}
+
+static void detach(void) { __itt_detach(); }
+
+/* Needs hazards/calls_back.c as its allocator. */
+static void detaches_inside_calloc(NO_ARGUMENTS) {
+    prepare();
+    void *blocks[1000];
+    for (int i = 0; i < 1000; i++) blocks[i] = used(malloc(8));
+    *(void (**)(void))dlsym(RTLD_DEFAULT, "during_calloc") = detach;
+    used(calloc(1, 100000));
+    for (int i = 0; i < 1000; i++) free(blocks[i]);
+}
+
 static void detaches(char **attachable) {
     prepare();
     allocated(pool, 0x100, 100);
@@ -114,4 +168,5 @@ static void threads(NO_ARGUMENTS) {
 }
 
 SCENARIOS(SCENARIO(pauses), SCENARIO(steps_of_mallocs), SCENARIO(pausing_mallocs),
-          SCENARIO(detaches), SCENARIO(threads))
+          SCENARIO(thread_starts_in_a_pause), SCENARIO(pauses_again_at_once),
+          SCENARIO(detaches_inside_calloc), SCENARIO(detaches), SCENARIO(threads))
