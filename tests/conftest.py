@@ -1,3 +1,5 @@
+"""Options, the order of the tests, and the fixtures that tests in every folder use."""
+
 import contextlib
 import os
 import secrets
@@ -15,16 +17,25 @@ def pytest_addoption(parser):
     parser.addoption("--stress", action="store_true", help="run only the heavy tests, at full size")
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: takes many seconds, and so is started first")
+    # The tests start Python thousands of times. Without cached bytecode, each start would compile
+    # every module again.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+
 def pytest_collection_modifyitems(config, items):
     if config.getoption("stress"):
         items[:] = [item for item in items if "scaled" in item.fixturenames]
         for item in items:
             item.add_marker(pytest.mark.timeout(3600))
+    # A slow test that started last would keep one worker busy after the others had finished.
+    items.sort(key=lambda item: item.get_closest_marker("slow") is None)
 
 
 @pytest.fixture(autouse=True)
 def namespace(monkeypatch):
-    """Keeps each test apart from the others, and from any real daemon on the machine."""
+    """Gives each test its own namespace, so that no other daemon sees its segments."""
     name = f"itt-test-{secrets.token_hex(4)}"
     monkeypatch.setenv("ITT_COLLECTOR_NAMESPACE", name)
     yield name
@@ -34,59 +45,69 @@ def namespace(monkeypatch):
 
 @pytest.fixture(scope="session")
 def build():
+    """Compiles a program from tests/programs, as in `build("heap/mallocs.c", "-O0")`."""
     return Builder()
 
 
 @pytest.fixture
 def mallocs(build):
+    """A program with a scenario for each way to use malloc."""
     return build("heap/mallocs.c")
 
 
 @pytest.fixture
 def scenarios(build):
+    """A program with a scenario for each way to use ITT's heap calls."""
     return build("itt/itt_heap.cc", *build.itt)
 
 
 @pytest.fixture
 def spans(build):
+    """A program with a scenario for each way to use ITT's tasks, frames and other spans."""
     return build("itt/itt_spans.c", *build.itt)
 
 
 @pytest.fixture
 def leaky_service(build):
+    """The service of the demo, which runs until it is killed."""
     return build(str(REPOSITORY / "examples/leaky_service.c"), *build.itt, name="leaky_service")
 
 
 @pytest.fixture
 def loads(build):
+    """A program whose scenarios make very many blocks, threads or processes."""
     return build("heap/loads.c", "-lm")
 
 
 @pytest.fixture
 def hazards(build):
+    """A program whose scenarios could crash or hang a careless agent."""
     return build("hazards/hazards.c", *build.itt)
 
 
 @pytest.fixture(scope="session")
 def scaled(pytestconfig):
-    """Picks a test's small size, or its full one under `make stress`."""
+    """`scaled(small, full)` gives `full` under --stress, which runs only the tests that use it."""
     return lambda small, full: full if pytestconfig.getoption("stress") else small
 
 
 @pytest.fixture
 def product(tmp_path):
+    """Runs `itt-collector` in the test's temporary folder."""
     return Product(tmp_path)
 
 
 @pytest.fixture
 def spawn(namespace):
-    """Starts a process that ends with the test at the latest."""
+    """Starts a process in the background. It is killed when the test ends."""
     with contextlib.ExitStack() as stack:
         yield lambda *command, **options: stack.enter_context(background(*command, **options))
 
 
 @pytest.fixture
 def start_daemon(spawn):
+    """Starts `serve` on a free port. `inside` is a command to run it under, such as unshare."""
+
     def start(*flags, inside=(), **options):
         command = (*inside, COMMAND, "serve", "--listen", "127.0.0.1:0", *flags)
         return Daemon(spawn(*command, stderr=subprocess.PIPE, **options))
@@ -96,6 +117,7 @@ def start_daemon(spawn):
 
 @pytest.fixture
 def daemon(start_daemon):
+    """A daemon with the default settings. The test fails if the daemon does not stop cleanly."""
     started = start_daemon()
     yield started
     if started.process.returncode is None:
@@ -104,8 +126,11 @@ def daemon(start_daemon):
 
 @pytest.fixture
 def start_target(spawn, product):
+    """Starts a program that reports to the test's daemon. A variable set to None is left out."""
+
     def start(*command, malloc=False, sample_bytes=0, variables=None):
-        # A test machine may be too busy for the default patience.
+        # By default the agent waits only briefly for room in a full lane, and then drops events.
+        # On a busy machine the daemon may need longer.
         settings = {"ITT_COLLECTOR_MAX_WAIT_MS": "10000"}
         settings |= product.variables(*["--malloc"] * malloc, f"--sample-bytes={sample_bytes}")
         settings = {k: v for k, v in (settings | (variables or {})).items() if v is not None}

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from support import REPOSITORY
+from support import REPOSITORY, repository_files
 from support.builder import AGENT_SOURCES, PLUGIN
 from support.outside import eventually, output_of
 from support.product import functions, one, pick, segments, status_bytes
@@ -33,7 +33,7 @@ def call_numbers(names):
 
 
 def test_every_system_call_in_the_source_is_documented():
-    sources = (*AGENT_SOURCES, *REPOSITORY.glob("collector/agent/**/*.h"))
+    sources = (*AGENT_SOURCES, *repository_files("collector/agent/**/*.h"))
     made = {name for path in sources for name in re.findall(r"\bsys\((\w+)", path.read_text())}
     documented = {name for names in documented_calls().values() for name in names}
     assert made == documented - {"clock_gettime", "getcpu"}

@@ -1,15 +1,18 @@
-"""The demo, and the manual's lists."""
+"""The demo works, and the manual lists exactly the metrics, flags and ITT calls that exist."""
 
 import os
 import re
 import signal
 import subprocess
 import sys
+from collections import defaultdict
 from pathlib import Path
 
 from collector.metrics.catalogue import METRICS
-from support import REPOSITORY
+from support import REPOSITORY, repository_files
 from support.product import fetch
+
+FLAG = re.compile(r"(?<![\w-])--[a-z][a-z0-9-]*")
 
 
 def test_the_demo_shows_a_growing_leak_and_stops_on_ctrl_c(leaky_service, spawn, namespace):
@@ -29,15 +32,39 @@ def test_the_demo_shows_a_growing_leak_and_stops_on_ctrl_c(leaky_service, spawn,
     assert not list(Path("/dev/shm").glob(f"{namespace}.*"))
 
 
-def test_the_reference_lists_every_metric_and_flag(product):
+def test_the_reference_lists_every_metric():
     metrics = (REPOSITORY / "docs/metrics.md").read_text()
-    manual = "".join(page.read_text() for page in REPOSITORY.glob("docs/*.md"))
     assert set(re.findall(r"^\| `(itt_\w+)`", metrics, re.MULTILINE)) == set(METRICS)
-    for command in ("run", "check", "serve", "env", "report", "top", "status", "diff"):
-        flags = set(re.findall(r"--[a-z-]+", product(command, "--help").stdout)) - {"--help"}
-        section = manual.split(f"\n## {command}\n")[1].split("\n## ")[0]
-        assert flags
-        assert {flag for flag in flags if flag not in section} == set()
+
+
+def sections_of_the_manual():
+    """The text under each second-level heading. "## pause, resume" counts for both names."""
+    sections = defaultdict(str)
+    for page in repository_files("docs/*.md"):
+        for section in page.read_text().split("\n## ")[1:]:
+            heading, _, text = section.partition("\n")
+            for name in heading.split(", "):
+                sections[name] += text
+    return sections
+
+
+def test_the_reference_has_every_command_with_exactly_its_flags(product):
+    commands = re.findall(r"^    ([a-z-]+)\s", product("--help").stdout, re.MULTILINE)
+    assert {"run", "resume", "install-service"} <= set(commands)
+    sections = sections_of_the_manual()
+    assert [command for command in commands if command not in sections] == []
+    undocumented, invented = [], []
+    for command in commands:
+        # In the help, each flag starts an indented line, perhaps after its short form.
+        help_text = product(command, "--help").stdout
+        declarations = re.findall(r"^  (-\S.*?)(?:  |$)", help_text, re.MULTILINE)
+        flags = set(FLAG.findall(" ".join(declarations)))
+        assert "--help" in flags
+        mentioned = {"--help", *FLAG.findall(sections[command])}
+        undocumented += [f"{command} {flag}" for flag in flags - mentioned]
+        first_cells = re.findall(r"^\| (`-[^|]+)", sections[command], re.MULTILINE)
+        invented += [f"{command} {flag}" for flag in {*FLAG.findall(" ".join(first_cells))} - flags]
+    assert (undocumented, invented) == ([], [])
 
 
 def test_every_served_call_is_in_the_manual_and_in_a_test_program():
@@ -50,5 +77,5 @@ def test_every_served_call_is_in_the_manual_and_in_a_test_program():
         r"^\| (`[^|]+)", (REPOSITORY / "docs/itt.md").read_text(), re.MULTILINE
     )
     assert set(re.findall(r"`(\w+)`", "".join(first_cells))) == served
-    programs = "".join(path.read_text() for path in REPOSITORY.glob("tests/programs/**/*.*"))
+    programs = "".join(path.read_text() for path in repository_files("tests/programs/**/*.*"))
     assert served - set(re.findall(r"__itt_(\w+)\(", programs)) == set()

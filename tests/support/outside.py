@@ -1,4 +1,4 @@
-"""Programs and libraries that the project does not install."""
+"""Finds and runs the outside programs that tests need, such as compilers and other profilers."""
 
 import os
 import shutil
@@ -13,23 +13,25 @@ from support.cache import cached_folder
 
 
 def missing(what):
+    """Skips the test for lack of `what`. In CI, where nothing may be skipped, fails it."""
     if os.environ.get("CI") == "true":
         pytest.fail(f"{what} is missing, and CI must run every test")
     pytest.skip(f"{what} is not installed")
 
 
 def require(*names):
-    """The path of the first of these programs that exists."""
+    """The path of the first of these programs that is installed. Without any, see `missing`."""
     return next(filter(None, map(shutil.which, names)), None) or missing(names[0])
 
 
 def require_library(name):
+    """The path of a library that gcc can find. Without it, see `missing`."""
     path = output_of("gcc", f"-print-file-name={name}").strip()
     return os.path.normpath(path) if os.path.isabs(path) else missing(name)
 
 
 def require_namespaces(*kinds):
-    """The start of a command that runs in new namespaces of these kinds, as their root."""
+    """A command prefix that runs a program as root in new kernel namespaces, such as "--mount"."""
     command = (require("unshare"), "--user", "--map-root-user", *kinds)
     if subprocess.run([*command, "true"], capture_output=True).returncode:
         missing("the right to make namespaces")
@@ -47,20 +49,21 @@ def conda_package(*packages):
 
 
 def output_of(*command, **options):
+    """Runs a command, which must succeed, and returns its standard output."""
     done = subprocess.run(command, capture_output=True, text=True, **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
 
 def run_tests_again(tests, folder, variables):
-    """In a pytest of their own, with these variables."""
+    """Runs some of the tests in a second pytest, with these variables in its environment."""
     pytest_command = (sys.executable, "-P", "-m", "pytest", "-x", "-p", "no:cacheprovider")
     output_of(
         *pytest_command, f"--basetemp={folder}/again", *tests, cwd=TESTS, env=os.environ | variables
     )
 
 
-def eventually(probe, seconds=30):
+def eventually(probe, seconds=60):
     """Polls until the probe gives something true, and returns that."""
     deadline = time.monotonic() + seconds
     while not (result := probe()):

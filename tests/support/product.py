@@ -1,4 +1,4 @@
-"""Drives the installed command, as a user would."""
+"""Runs the installed `itt-collector` as a user would, and picks figures out of its JSON report."""
 
 import contextlib
 import json
@@ -6,24 +6,28 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
 import urllib.request
 from pathlib import Path
 from typing import NamedTuple
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from collector.commands import flags as command_flags
+from collector.commands import report as report_command
 from support.outside import output_of
 
 COMMAND = Path(sys.executable).with_name("itt-collector")
-_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+_WITHOUT_PROXY = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def fetch(url):
-    with _DIRECT.open(url, timeout=60) as reply:
+    with _WITHOUT_PROXY.open(url, timeout=60) as reply:
         return reply.read().decode()
 
 
 def one(items, **fields):
+    """The one dictionary in `items` that has these values. Fails if there is none, or several."""
     (found,) = [item for item in items if fields.items() <= item.items()]
     return found
 
@@ -33,6 +37,7 @@ def pick(item, *keys):
 
 
 def functions(site):
+    """The names of the functions on a site's stack, innermost first."""
     return [frame["function"] for frame in site["frames"]]
 
 
@@ -42,6 +47,7 @@ def sites_in(process, function):
 
 
 def leaked_under(process, function):
+    """The live bytes of all sites that have this function anywhere on their stack."""
     return sum(site["live_bytes"] for site in process["sites"] if function in functions(site))
 
 
@@ -50,10 +56,12 @@ def span_counts(process):
 
 
 def segments():
+    """The segment files in the running test's namespace."""
     return sorted(Path("/dev/shm").glob(f"{os.environ['ITT_COLLECTOR_NAMESPACE']}.*.seg"))
 
 
 def totals_of(metrics):
+    """The counters and histograms among `Daemon.metrics()`, which must never go down."""
     return {
         k: v for k, v in metrics.items() if k[0].endswith(("_total", "_bucket", "_count", "_sum"))
     }
@@ -65,6 +73,8 @@ def status_bytes(pid, field):
 
 
 class Outcome(NamedTuple):
+    """What `itt-collector run` printed, and the processes in its capture, as JSON."""
+
     stdout: str
     stderr: str
     processes: list
@@ -77,6 +87,8 @@ class Outcome(NamedTuple):
 
 
 class Product:
+    """The `product` fixture. A call runs `itt-collector` with the given arguments."""
+
     def __init__(self, folder, command=COMMAND):
         self.folder = folder
         self.command = command
@@ -93,13 +105,25 @@ class Product:
         )
 
     def run(self, *command, flags=(), status=0, **options):
+        """Runs `itt-collector run FLAGS -- COMMAND`, which must exit with `status`."""
         capture = self.folder / "capture"
         done = self("run", "-o", capture, *flags, "--", *command, **options)
         assert done.returncode == status, done.stdout + done.stderr
-        report = json.loads(output_of(self.command, "report", capture, "--format", "json"))
-        return Outcome(done.stdout, done.stderr, report["processes"], capture)
+        return Outcome(done.stdout, done.stderr, self._json_report(capture)["processes"], capture)
+
+    def _json_report(self, capture):
+        arguments = ["report", str(capture), "--format=json"]
+        if self.command != COMMAND:
+            return json.loads(output_of(self.command, *arguments))
+        # Hundreds of tests come here. The command's code is installed in this interpreter too, and
+        # calling it saves starting another.
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "report.json")
+            assert report_command.main(command_flags.parse([*arguments, f"--output={path}"])) == 0
+            return json.loads(path.read_text())
 
     def variables(self, *flags):
+        """What `itt-collector env FLAGS` prints, as a dictionary."""
         if flags not in self._variables:
             lines = output_of(self.command, "env", *flags).splitlines()
             self._variables[flags] = dict(line.split("=", 1) for line in lines)
@@ -107,6 +131,8 @@ class Product:
 
 
 class Daemon:
+    """A running `itt-collector serve`, and a client for it."""
+
     def __init__(self, process):
         self.process = process
         self.early_log = ""
@@ -137,7 +163,7 @@ class Daemon:
         assert "Traceback" not in self.process.communicate()[1]
 
     def stop(self):
-        """Returns what it logged."""
+        """Stops the daemon, checks that it ended cleanly, and returns its log."""
         self.process.terminate()
         log = self.process.communicate(timeout=60)[1]
         assert self.process.returncode == 0, log
@@ -146,27 +172,31 @@ class Daemon:
 
 
 class Target:
-    """A program that calls `checkpoint` from programs/common.h."""
+    """A running test program, which stops at each call of `checkpoint` (programs/common.h)."""
 
     def __init__(self, process):
         self.process = process
 
     def reached(self):
+        """Waits until the program is at its next checkpoint, and returns that checkpoint's name."""
         line = self.process.stdout.readline()
         assert line, f"the target ended with {self.process.wait()}"
         return line.strip()
 
     def proceed(self):
+        """Lets the program go on from the checkpoint at which it waits."""
         self.process.stdin.write("\n")
         self.process.stdin.flush()
 
     def finish(self):
+        """Lets the program run past all remaining checkpoints, and checks that it succeeds."""
         self.process.communicate(timeout=60)
         assert self.process.returncode == 0
 
 
 @contextlib.contextmanager
 def background(*command, variables=None, **options):
+    """Runs a command until the end of the `with` block, with `variables` in its environment."""
     options = {"text": True, "env": os.environ | (variables or {})} | options
     with subprocess.Popen(command, **options) as process:
         try:

@@ -1,10 +1,15 @@
 """Histories, growth since a time, and leak suspects."""
 
+import array
+import bisect
 import itertools
 import json
 import math
 import random
+import statistics
 import struct
+import time
+from datetime import datetime
 
 import pytest
 
@@ -150,11 +155,18 @@ def with_points(daemon, count, program="growing"):
     )[0]
 
 
+def step_times(log, least):
+    """When each step of growing.c began, once it has begun `least` steps. Each leaks one block."""
+    eventually(lambda: log.exists() and log.stat().st_size >= 8 * least)
+    return array.array("d", log.read_bytes())
+
+
 def test_every_view_finds_the_leak_beside_a_cache_in_both_modes_and_after_a_restart(
     build, start_daemon, start_target, product, tmp_path
 ):
     daemon = start_daemon("--state-dir", tmp_path / "state")
-    start_target(build("heap/growing.c"), malloc=True)
+    log = tmp_path / "step-times"
+    start_target(build("heap/growing.c"), log, malloc=True)
     start_target(
         build("heap/growing.c"),
         malloc=True,
@@ -165,11 +177,22 @@ def test_every_view_finds_the_leak_beside_a_cache_in_both_modes_and_after_a_rest
     daemon.stop()
     daemon = start_daemon("--state-dir", tmp_path / "state")
     assert len(one(daemon.processes(), program="growing")["history"]) >= 5
+    # The pool is full after 150 steps. That must be well before the last 3 s, which are used below.
+    pool_filled_at = step_times(log, 151)[150]
+    eventually(lambda: time.time() > pool_filled_at + 6)
     process = with_points(daemon, 11)
     assert suspects_of(process) == suspects_of(with_points(daemon, 11, "sampled")) == ["leak"]
     (leak,), (cache,) = sites_in(process, "leak"), sites_in(process, "refresh_cache")
-    assert leak["mean_age_seconds"] == pytest.approx(leak["oldest_age_seconds"] / 2, rel=0.3)
-    assert cache["oldest_age_seconds"] < leak["oldest_age_seconds"] / 2
+    # A block was allocated between the start of its own step and the start of the next.
+    blocks = leak["live_blocks"]
+    steps = step_times(log, blocks + 1)
+    mean_after_first = leak["oldest_age_seconds"] - leak["mean_age_seconds"]
+    least = statistics.fmean(steps[:blocks]) - steps[1]
+    most = statistics.fmean(steps[1 : blocks + 1]) - steps[0]
+    assert least - 0.1 < mean_after_first < most + 0.1
+    # The cache replaces every entry within 100 steps.
+    cache_after_first = leak["oldest_age_seconds"] - cache["oldest_age_seconds"]
+    assert cache_after_first > steps[blocks - 102] - steps[1] - 0.1
 
     saved = tmp_path / "saved.capture"
     assert (
@@ -184,7 +207,13 @@ def test_every_view_finds_the_leak_beside_a_cache_in_both_modes_and_after_a_rest
     ]
     assert sites_in(process, "fill_pool")[0]["growth_bytes"] == 0
     grown = sites_in(process, "leak")[0]["growth_bytes"]
-    assert grown % 256 == 0 < grown < sites_in(process, "leak")[0]["live_bytes"] / 2
+    assert grown % 256 == 0 < grown
+    # The blocks that do not count as growth are those of the steps before the baseline. On a busy
+    # machine, the daemon may have read the figures some time before or after it read the clock.
+    earlier = (sites_in(process, "leak")[0]["live_bytes"] - grown) // 256
+    steps, since = step_times(log, earlier), datetime.fromisoformat(process["growth_since"])
+    least, most = (bisect.bisect(steps, since.timestamp() + slack) for slack in (-1, 1))
+    assert least - 1 <= earlier <= most
     folded = product(
         "report",
         saved,

@@ -1,5 +1,12 @@
 /* A slow leak beside a far larger cache that fills at once and turns over, a pool that fills and
- * stays, and a queue that is emptied again and again. */
+ * stays, and a queue that is emptied again and again.
+ *
+ * A busy machine runs the steps at an uneven pace. So that a test can still tell each block's true
+ * age, the Unix time at which each step begins is appended, as a double, to the file named by the
+ * first argument, if there is one. */
+#include <fcntl.h>
+#include <time.h>
+
 #include "../common.h"
 
 enum { CACHED = 2000, QUEUED = 150, STEP_MICROSECONDS = 10000 };
@@ -20,8 +27,17 @@ KEEP static void enqueue(unsigned step) {
     queue[step % QUEUED] = used(malloc(8192));
 }
 
-int main(void) {
+static void log_time(int file) {
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    double seconds = (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+    CHECK(write(file, &seconds, sizeof seconds) == sizeof seconds);
+}
+
+int main(int count, char **arguments) {
+    int times = open(count > 1 ? arguments[1] : "/dev/null", O_WRONLY | O_CREAT | O_APPEND, 0600);
     for (unsigned step = 0;; step++) {
+        log_time(times);
         leak();
         for (unsigned i = 0; i < 20; i++) refresh_cache(20 * step + i);
         if (step < 150) fill_pool();

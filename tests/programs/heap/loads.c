@@ -18,6 +18,7 @@ SITE(mixed)
 SITE(kept)
 SITE(dropped)
 SITE(passing)
+SITE(left_behind)
 
 static void churn(long pairs) {
     for (long i = 0; i < pairs; i++) free(passing(100));
@@ -145,18 +146,22 @@ static void floating_point_untouched(NO_ARGUMENTS) {
 
 /* Blocks change hands, and reallocations give up addresses that other threads take at once. */
 static _Atomic(void *) handed_over[4];
-static long rounds;
+static long rounds, blocks_to_leave;
 
 static void *hand_over(void *number) {
     for (long i = 0; i < rounds; i++) {
         void *block = atomic_exchange(&handed_over[(i + (long)number) % 4], kept(2000));
         free(i % 2 ? used(realloc(block, 2000 + 2000 * (size_t)(i % 3))) : block);
     }
+    for (long i = 0; i < blocks_to_leave; i++) left_behind(2000);
     return NULL;
 }
 
+/* The arguments are each thread's number of rounds and, optionally, of blocks that it then leaks.
+ */
 static void across_threads(char **arguments) {
     rounds = atol(arguments[0]);
+    blocks_to_leave = arguments[1] ? atol(arguments[1]) : 0;
     in_threads(4, hand_over);
 }
 
