@@ -162,6 +162,14 @@ void heap_freeing_malloc_block(const void *block) {
     call_leave(&call);
 }
 
+void heap_freeing_one_of(const void *const *addresses, size_t count) {
+    struct heap_call call;
+    if (!call_enter(&call, &malloc_heap)) return;
+    tally(&call, HEAP_FREES, 1);
+    for (size_t i = 0; i < count; i++) publish(&call, EVENT_FREE_AGAIN, addresses[i], 0, NULL);
+    call_leave(&call);
+}
+
 void heap_free_begin(struct heap *heap, const void *block, const struct caller *caller) {
     struct heap_call call;
     if (!block || !call_enter(&call, heap)) return;

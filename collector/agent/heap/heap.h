@@ -63,6 +63,10 @@ void heap_allocated(struct heap *heap, uint32_t mark, const void *block, size_t 
 /* The malloc shim's free, which contains no other and takes no stack. */
 void heap_freeing_malloc_block(const void *block);
 
+/* The same for a block whose address is known only to be one of these. No other live block may
+ * start at any of them. */
+void heap_freeing_one_of(const void *const *addresses, size_t count);
+
 /* `caller` may be NULL: a release's stack only serves as the example of an anomaly. */
 void heap_free_begin(struct heap *heap, const void *block, const struct caller *caller);
 void heap_free_end(struct heap *heap);

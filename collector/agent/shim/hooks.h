@@ -6,6 +6,7 @@
 #pragma once
 
 #include "../base.h"
+#include "allocator_hooks.h"
 
 /* free and malloc come first, because looking up the others may call them. */
 #define LIBC_HOOKS(X)                                                                              \
@@ -51,7 +52,8 @@
     X(_ZdlPvSt11align_val_tRKSt9nothrow_t)                                                         \
     X(_ZdaPvSt11align_val_tRKSt9nothrow_t)
 
-#define ALL_HOOKS(X) LIBC_HOOKS(X) SIZED_FREE_HOOKS(X) NEW_HOOKS(X) DELETE_HOOKS(X)
+#define ALL_HOOKS(X)                                                                               \
+    LIBC_HOOKS(X) SIZED_FREE_HOOKS(X) NEW_HOOKS(X) DELETE_HOOKS(X) ALLOCATOR_HOOKS(X)
 
 #define HOOK_ID(name, ...) HOOK_##name,
 enum hook_id { ALL_HOOKS(HOOK_ID) HOOK_COUNT };

@@ -1,6 +1,8 @@
 /* Starts the shim, at the program's first call of a hooked function. */
 #include "shim.h"
 
+#include <dlfcn.h>
+
 #include "recording.h"
 
 enum shim_state shim_state;
@@ -23,9 +25,20 @@ void shim_start(void) {
         session_add_flags(SEGMENT_SHIM);
         accesses_prepare(next_definitions[HOOK_malloc]);
         shim_start_watching_dlclose();
+        shim_rebind_allocators();
         shim_state = SHIM_RECORDING;
     }
     errno = saved;
+}
+
+/* A program may call only an allocator's own functions, whose hooks get no calls until the shim
+ * has started. The test of valloc tells whether the agent was preloaded: programs seldom define
+ * that function or take its address, either of which would change dlsym's answer. */
+__attribute__((constructor)) static void start_unless_started(void) {
+    if (shim_state == SHIM_NOT_STARTED &&
+        dlsym(RTLD_DEFAULT, "valloc") == hooks[HOOK_valloc].replacement &&
+        shim_has_allocator_to_rebind())
+        shim_start();
 }
 
 /* AddressSanitizer refuses to start if another library's malloc comes before its own. Ours only

@@ -17,6 +17,21 @@ void shim_start(void);
 void shim_start_malloc(void);
 void shim_start_operators(void);
 void shim_start_watching_dlclose(void);
+void shim_rebind_allocators(void);
+
+/* Whether the program has jemalloc, tcmalloc or mimalloc as a shared library. */
+bool shim_has_allocator_to_rebind(void);
+
+/* The functions of mimalloc that its hooks call. Each is NULL if this version lacks it. */
+struct mimalloc_queries {
+    bool (*is_in_heap_region)(const void *block);
+    void *(*backing_heap)(void);
+    bool (*visit_blocks)(const void *heap, bool visit_all,
+                         bool (*visit)(const void *heap, const void *area, void *block, size_t size,
+                                       void *context),
+                         void *context);
+};
+SHARED struct mimalloc_queries mimalloc_queries;
 
 /* Every hook calls this first. It returns false if the hook must only pass the call on, as for the
  * allocations that shim_start itself causes.
