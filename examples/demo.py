@@ -73,7 +73,7 @@ def open_in_browser(url: str) -> None:
 def main(service: str) -> None:
     os.environ.setdefault("ITT_COLLECTOR_NAMESPACE", f"itt-demo-{os.getpid()}")
     signal.pthread_sigmask(signal.SIG_BLOCK, STOPPING)
-    serve = [COMMAND, "serve", "--listen", f"127.0.0.1:{free_port()}"]
+    serve = [COMMAND, "serve", "--no-state", "--listen", f"127.0.0.1:{free_port()}"]
     with started(serve, stderr=subprocess.PIPE) as daemon:
         greeting = daemon.stderr.readline() if daemon.stderr else ""
         if not (url := re.search(r"serving (\S+)", greeting)):

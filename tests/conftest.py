@@ -34,6 +34,12 @@ def pytest_collection_modifyitems(config, items):
 
 
 @pytest.fixture(autouse=True)
+def state_home(monkeypatch, tmp_path_factory):
+    """Keeps a daemon's default state directory out of the real home folder."""
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+
+
+@pytest.fixture(autouse=True)
 def namespace(monkeypatch):
     """Gives each test its own namespace, so that no other daemon sees its segments."""
     name = f"itt-test-{secrets.token_hex(4)}"
@@ -105,12 +111,16 @@ def spawn(namespace):
 
 
 @pytest.fixture
-def start_daemon(spawn):
-    """Starts `serve` on a free port. `inside` is a command to run it under, such as unshare."""
+def start_daemon(spawn, tmp_path_factory):
+    """Starts `serve` on a free port. `inside` is a command to run it under, such as unshare.
 
-    def start(*flags, inside=(), **options):
+    Each daemon gets a new default state directory, so it inherits state only through --state-dir.
+    """
+
+    def start(*flags, inside=(), variables=None, **options):
         command = (*inside, COMMAND, "serve", "--listen", "127.0.0.1:0", *flags)
-        return Daemon(spawn(*command, stderr=subprocess.PIPE, **options))
+        variables = {"XDG_STATE_HOME": str(tmp_path_factory.mktemp("state"))} | (variables or {})
+        return Daemon(spawn(*command, stderr=subprocess.PIPE, variables=variables, **options))
 
     return start
 

@@ -14,8 +14,10 @@ from collector.analysis.selection import Selection, no_known_exit
 from collector.base.errors import UserError
 from collector.client.download import download, local_url
 from collector.model import Report
+from collector.namespace import Namespace
 from collector.storage import capture
 from collector.storage.post_mortems import last_exit_among, last_exit_in
+from collector.storage.state_folder import default_state_folder
 
 Result = TypeVar("Result")
 
@@ -78,7 +80,15 @@ def load(source: str | None, selection: Selection) -> Report:
     return selection.require(report)
 
 
+def _state_of_stopped_daemon() -> str | None:
+    """The namespace's default state directory, if it has one and no daemon runs."""
+    space = Namespace.from_environment()
+    folder = default_state_folder(space.name)
+    return str(folder) if folder and os.path.isdir(folder) and space.daemon() is None else None
+
+
 def load_last_exit(source: str | None, program: str) -> Report:
+    source = source or _state_of_stopped_daemon()
     if url := daemon_url(source):
         report = ask(url, {"last_exit": program})
     elif os.path.isdir(str(source)):

@@ -64,8 +64,10 @@ SETTINGS = (
         "state-dir",
         "DIR",
         str,
-        "keep the figures over a restart, and captures of ended processes, here",
+        "keep the figures over a restart, and captures of ended processes, here "
+        "(default: itt-collector/NAMESPACE in $XDG_STATE_HOME, or in ~/.local/state)",
     ),
+    Setting("no-state", None, _truth, "keep nothing on disk", "false"),
     Setting("exits-size", "SIZE", values.size, "keep this much of those captures", "256M"),
     Setting("exits-age", "TIME", values.duration, "keep them for this long", "30d"),
     Setting(

@@ -107,6 +107,12 @@ def gather(flags: argparse.Namespace) -> argparse.Namespace:
     settings = {key: value for source in sources for key, value in source.items()}
     # Readers add up, so that those whom the service's unit names do not displace the file's.
     settings["reader"] = [reader for source in sources for reader in source.get("reader", ())]
+    # --state-dir and --no-state answer one question, so the highest source with either decides.
+    for source in sources:
+        if source.get("no_state") and source.get("state_dir"):
+            raise UserError("--no-state and --state-dir cannot both be set", _BAD_USAGE)
+        if source.get("state_dir") or "no_state" in source:
+            settings["no_state"] = bool(source.get("no_state"))
     return argparse.Namespace(**settings)
 
 

@@ -79,7 +79,8 @@ class ExitArchive:
         self._failure = RecurringFailure()
         self._ours: set[Path] = set()
         try:
-            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._folder.mkdir(mode=0o700, exist_ok=True)
             remove_drafts(self._folder, "*")
             self._kept = _oldest_first(self._folder)
         except OSError as error:
