@@ -3,10 +3,13 @@ BIN := .venv/bin
 ITTAPI := build/ittapi
 PACKAGE := pyproject.toml meson.build meson.options $(shell find collector deploy -type f ! -name '*.pyc')
 C_SOURCES := $(shell find collector examples tests -name '*.[ch]' -o -name '*.cc')
+WEB_SOURCES := $(shell find collector tests -name '*.js' -o -name '*.css')
+# npm keeps the package in its own cache, so nothing is installed in this folder.
+BIOME := npm exec --yes --prefer-offline -- @biomejs/biome@2.6.12
 BENCHMARKS := peers always_on itt_calls engine scaling many_sites
 WARNINGS := -Wall -Wextra -Werror
 
-.PHONY: install demo test test-torch stress fuzz check format bench clean
+.PHONY: install demo test test-torch stress fuzz check check-js format bench clean
 
 install: .venv/installed
 
@@ -17,8 +20,9 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet .
 	@touch $@
 
+# This build is also the check that the C code compiles without a warning.
 .venv/installed-for-tests: $(PACKAGE) | $(BIN)/python
-	$(BIN)/python -m pip install --quiet '.[test]'
+	$(BIN)/python -m pip install --quiet --config-settings=setup-args=-Dwerror=true '.[test]'
 	@touch $@ .venv/installed
 
 $(ITTAPI): | $(BIN)/python
@@ -33,14 +37,26 @@ build/leaky_service: examples/leaky_service.c build/ittnotify_static.o
 demo: .venv/installed build/leaky_service
 	@exec $(BIN)/python examples/demo.py build/leaky_service
 
-check: .venv/installed-for-tests
+# The dashboard's scripts as one, which is how a browser gets them. app.js runs last.
+build/page.js: $(wildcard collector/views/page/*.js)
+	@mkdir -p build
+	cat $(filter-out %/app.js,$(sort $^)) collector/views/page/app.js > $@
+
+check-js: build/page.js
+ifneq ($(shell command -v npm),)
+	$(BIOME) check --error-on-warnings $(WEB_SOURCES) $<
+else ifeq ($(CI),true)
+	$(error npm is missing, and CI must lint the JavaScript)
+else
+	@echo "The JavaScript is not linted, because npm is not installed."
+endif
+
+check: .venv/installed-for-tests check-js
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache --no-logo
 	@$(BIN)/clang-format --dry-run --Werror $(C_SOURCES)
-	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir build/checked \
-	    --config-settings=setup-args=-Dwerror=true .
 
 test: check build/leaky_service
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile
@@ -58,8 +74,9 @@ fuzz: .venv/installed-for-tests
 format: .venv/installed-for-tests
 	$(BIN)/ruff format
 	@$(BIN)/clang-format -i $(C_SOURCES)
+	$(if $(shell command -v npm),$(BIOME) format --write $(WEB_SOURCES))
 
-# All of them run, also after one has missed a target.
+# Every benchmark runs, even if an earlier one has missed its target.
 bench: .venv/installed-for-tests | $(ITTAPI)
 	$(BIN)/python -m pip install --quiet memray
 	@status=0; for benchmark in $(BENCHMARKS); do \

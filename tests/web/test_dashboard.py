@@ -159,7 +159,7 @@ def test_a_capture_from_the_first_release_opens(browser, product):
     product("report", TESTS / "fixtures/version-1.capture", "--format", "html", "-o", "page.html")
     browser.open(url := (product.folder / "page.html").as_uri())
     assert "no history" in browser.shows("#figures")
-    assert "itt/known_figures.c" in visit_every_tab(browser)["Sites"]
+    assert "known_figures.c" in visit_every_tab(browser)["Sites"]
     assert_quiet(browser, url)
 
 

@@ -1,23 +1,50 @@
-// The page's state, which lives in its URL, and where its figures come from.
+// Starts the dashboard, holds its state, and loads its figures.
+//
+// The scripts in this folder are joined into one, in the order that __init__.py gives, so they
+// share their top-level names. A live page polls the daemon for its figures. A page that was saved
+// as a file finds them in JSON elements inside itself. What the user has chosen is kept in the URL,
+// so that a view can be shared and the Back button works.
 
-const POLL_MS = 1500, REST_PER_WAIT = 4, CARD_INSET = 34;
+const POLL_MS = 1500;
+// After a poll, the page pauses for at least this many times as long as the poll took.
+const PAUSE_PER_POLL_TIME = 4;
+// The pixels that a card's padding and border take from its width (.card in style.css).
+const CARD_INSET = 34;
 
-const island = (id) => JSON.parse(document.getElementById(id)?.textContent ?? "null");
-let overview = island("overview");
+const embeddedJson = (id) => JSON.parse(document.getElementById(id)?.textContent ?? "null");
+// The list of processes, with a few figures for each.
+let overview = embeddedJson("overview");
 const isLive = !overview;
-let view = {}, profile = null, siteDetails, trouble = null, isFrozen = false;
-let timer, latestRefresh = 0;
+// The parameters in the URL's fragment, such as the process, the tab and the search text.
+let view = {};
+// The Profile of the process whose details were loaded last.
+let profile = null;
+// The details of the open site: undefined while they load, and null if there are none.
+let siteDetails;
+// Why the latest request to the daemon failed, as a message for the user.
+let daemonProblem = null;
+// Whether the user has stopped the updates with the Freeze button.
+let isFrozen = false;
+let pollTimer;
+// Each refresh takes a number, so that a slow reply cannot replace a newer one.
+let latestRefresh = 0;
 
+// The URL fragment for the present view with some parameters changed. Null removes a parameter. So
+// does "", except for the domain, whose name may be empty.
 function addressOf(changes) {
-  const kept = Object.entries({ ...view, ...changes }).filter(([key, value]) => value != null && (value !== "" || key === "domain"));
+  const kept = Object.entries({ ...view, ...changes }).filter(
+    ([key, value]) => value != null && (value !== "" || key === "domain"),
+  );
   return `#${new URLSearchParams(kept)}`;
 }
 
-function go(changes, { replaces = false } = {}) {
+// Changes the view. With `replaces`, the change adds no step for the Back button.
+function changeView(changes, { replaces = false } = {}) {
   history[replaces ? "replaceState" : "pushState"](null, "", addressOf(changes));
   followAddress();
 }
 
+// Shows the view that the URL describes, and loads the figures that it lacks.
 function followAddress() {
   const before = view;
   view = Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
@@ -27,38 +54,61 @@ function followAddress() {
   if (changed.length) refresh();
 }
 
-// Unless the URL names one: the running process that has grown most. After a restart, a URL's
-// process has gone, and its program stands in.
+// The process to show, which is the one that the URL names. If that has gone, as after a restart,
+// it is another process of the same program. If the URL names none, it is the running process that
+// has grown most.
 function chosenProcess() {
-  const all = overview?.processes ?? [], named = all.find((process) => process.id === view.process);
-  const some = view.program != null ? all.filter((process) => process.program === view.program) : view.process ? [] : all;
+  const all = overview?.processes ?? [],
+    wanted = all.find((process) => process.id === view.process);
+  const some =
+    view.program != null
+      ? all.filter((process) => process.program === view.program)
+      : view.process
+        ? []
+        : all;
   const weight = (p) => (p.running ? p.growth_bytes : p.live_bytes) ?? 0;
-  return named ?? [...some].sort((a, b) => b.running - a.running || weight(b) - weight(a))[0];
+  return wanted ?? [...some].sort((a, b) => b.running - a.running || weight(b) - weight(a))[0];
 }
 
+// What every panel needs: the process, and the chosen domain, growth window and search text. It is
+// null while the process's details have not been loaded.
 function contextOf(chosen) {
   if (!profile || profile.process.id !== chosen?.id) return null;
-  const { process } = profile, heaps = [...process.heaps].sort((a, b) => b.live_bytes - a.live_bytes);
+  const { process } = profile,
+    heaps = [...process.heaps].sort((a, b) => b.live_bytes - a.live_bytes);
   return {
-    profile, process,
+    profile,
+    process,
     domain: (heaps.find((heap) => heap.domain === view.domain) ?? heaps[0])?.domain,
-    window: new Map(Object.entries(process.windows)).get(view.since ?? "") ?? Object.values(process.windows)[0],
+    growthWindow:
+      new Map(Object.entries(process.windows)).get(view.since ?? "") ??
+      Object.values(process.windows)[0],
     search: (view.search ?? "").trim().toLowerCase(),
   };
 }
 
 function render() {
-  const chosen = chosenProcess(), context = contextOf(chosen), main = document.querySelector("main");
+  const chosen = chosenProcess(),
+    context = contextOf(chosen),
+    main = document.querySelector("main");
   const width = (main?.clientWidth ?? 0) - CARD_INSET;
   patch(document.getElementById("app"), wholePage(chosen, context, Math.max(240, width)));
+  // Drawing can change the width, as when a scroll bar appears. The charts are then drawn again.
   if (context && document.querySelector("main").clientWidth - CARD_INSET !== width)
-    patch(document.getElementById("app"), wholePage(chosen, context, Math.max(240, document.querySelector("main").clientWidth - CARD_INSET)));
+    patch(
+      document.getElementById("app"),
+      wholePage(
+        chosen,
+        context,
+        Math.max(240, document.querySelector("main").clientWidth - CARD_INSET),
+      ),
+    );
   document.title = chosen ? `${printable(chosen.program)} · itt-collector` : "itt-collector";
   const dialog = document.getElementById("site");
   if (dialog.hasChildNodes() !== dialog.open) dialog.open ? dialog.close() : dialog.showModal();
 }
 
-async function ask(route, query = {}) {
+async function fetchFromDaemon(route, query = {}) {
   const reply = await fetch(`page/${route}?${new URLSearchParams(query)}`);
   if (!reply.ok) throw new Error((await reply.text()).slice(0, 200));
   return reply.json();
@@ -67,44 +117,63 @@ async function ask(route, query = {}) {
 function loadSaved() {
   const chosen = chosenProcess();
   if (profile?.process.id !== chosen?.id) {
-    const process = island(`process-${overview.processes.indexOf(chosen)}`);
+    const process = embeddedJson(`process-${overview.processes.indexOf(chosen)}`);
     profile = process && new Profile(process);
   }
   siteDetails = profile?.process.site_details[Number(view.site)] ?? null;
 }
 
 async function loadLive(isCurrent) {
-  const listed = await ask("processes");
+  const listed = await fetchFromDaemon("processes");
   if (!isCurrent()) return;
   overview = listed;
   const chosen = chosenProcess();
   if (!chosen) return;
-  // So that the view does not jump to another process, and its URL can be shared.
-  if (view.process !== chosen.id) return go({ process: chosen.id, program: chosen.program, site: null }, { replaces: true });
+  // Put the process into the URL, so that the page does not jump to another one at the next poll.
+  if (view.process !== chosen.id)
+    return changeView(
+      { process: chosen.id, program: chosen.program, site: null },
+      { replaces: true },
+    );
   const [process, site] = await Promise.all([
-    ask("process", { id: chosen.id, since: view.since ?? "" }),
-    view.site && ask("site", { id: chosen.id, slot: view.site }),
+    fetchFromDaemon("process", { id: chosen.id, since: view.since ?? "" }),
+    view.site && fetchFromDaemon("site", { id: chosen.id, slot: view.site }),
   ]);
-  if (isCurrent()) (profile = process && new Profile(process)), (siteDetails = site);
+  if (!isCurrent()) return;
+  profile = process && new Profile(process);
+  siteDetails = site;
 }
 
+// Loads the figures and draws them. On a live page, it also schedules the next poll.
 async function refresh({ isPoll = false } = {}) {
-  if (!isLive) return loadSaved(), render();
-  clearTimeout(timer);
-  const number = ++latestRefresh, isCurrent = () => number === latestRefresh, began = performance.now();
+  if (!isLive) {
+    loadSaved();
+    render();
+    return;
+  }
+  clearTimeout(pollTimer);
+  const number = ++latestRefresh,
+    isCurrent = () => number === latestRefresh,
+    began = performance.now();
   if (!isPoll || !(isFrozen || document.hidden)) {
     try {
       await loadLive(isCurrent);
-      trouble = null;
+      daemonProblem = null;
     } catch (error) {
-      trouble = error instanceof TypeError ? "The daemon does not answer. These are its last figures; the page keeps trying."
-        : `The daemon says: ${error.message.trim()}`;
+      daemonProblem =
+        error instanceof TypeError
+          ? "The daemon does not answer. These are its last figures; the page keeps trying."
+          : `The daemon says: ${error.message.trim()}`;
     }
     if (!isCurrent()) return;
     render();
   }
-  // A large process is asked for less often, so that the page costs the daemon little.
-  timer = setTimeout(refresh, Math.max(POLL_MS, REST_PER_WAIT * (performance.now() - began)), { isPoll: true });
+  // A large process takes the daemon longer to describe, and so is polled less often.
+  pollTimer = setTimeout(
+    refresh,
+    Math.max(POLL_MS, PAUSE_PER_POLL_TIME * (performance.now() - began)),
+    { isPoll: true },
+  );
 }
 
 function isDark() {
@@ -112,7 +181,8 @@ function isDark() {
   return chosen ? chosen === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
 }
 
-// A browser may refuse storage, as for a file.
+// Calls `use` with localStorage. A browser may refuse access to that, as for a page opened from a
+// file, and the result is then null.
 function withStorage(use) {
   try {
     return use(localStorage);
@@ -122,21 +192,23 @@ function withStorage(use) {
 }
 
 function switchTheme() {
-  const theme = (document.documentElement.dataset.theme = isDark() ? "light" : "dark");
+  const theme = isDark() ? "light" : "dark";
+  document.documentElement.dataset.theme = theme;
   withStorage((storage) => storage.setItem("itt-collector-theme", theme));
   render();
 }
 
 function onKey(event) {
   if (event.ctrlKey || event.metaKey || event.altKey) return;
-  const isTyping = event.target.matches("input, select"), menu = document.querySelector("details[open]");
+  const isTyping = event.target.matches("input, select"),
+    menu = document.querySelector("details[open]");
   if (event.key === "/" && !isTyping) {
     event.preventDefault();
     document.getElementById("search")?.focus();
   } else if (event.key === "Escape" && !isTyping) {
     event.preventDefault();
     if (menu) menu.open = false;
-    else if (view.site) go({ site: null });
+    else if (view.site) changeView({ site: null });
     else if (view.zoom) zoomTo(zoomPath().slice(0, -1));
   }
 }
@@ -146,7 +218,7 @@ if (savedTheme) document.documentElement.dataset.theme = savedTheme;
 addEventListener("keydown", onKey);
 addEventListener("hashchange", followAddress);
 addEventListener("resize", render);
-addEventListener("close", () => view.site && go({ site: null }), true);
+addEventListener("close", () => view.site && changeView({ site: null }), true);
 view = Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
 render();
 refresh();

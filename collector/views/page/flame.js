@@ -1,10 +1,24 @@
-// The flame graph: callers above callees, merged by function. Only what is wide enough is built.
+// The flame graph. Each box is a function, as wide as the bytes that were allocated under it, and
+// the functions that it calls are in the row below.
+//
+// A process can have millions of nodes in its call tree. So a box's children are worked out only
+// when the box is wide enough to be drawn.
 
-const FLAME_ROW = 22, NARROWEST_PIXELS = 3, MOST_BOXES = 4000;
-const MEASURES = [["live", "Live"], ["peak", "At peak"], ["allocated", "Allocated"], ["growth", "Growth"]];
-let pointedBox = null;
+const FLAME_ROW_PIXELS = 22;
+const NARROWEST_PIXELS = 3;
+const MOST_BOXES = 4000;
+const MEASURES = [
+  ["live", "Live"],
+  ["peak", "At peak"],
+  ["allocated", "Allocated"],
+  ["growth", "Growth"],
+];
+// The path of the box under the pointer or with the focus, which the caption describes. A path is
+// the list of function names from the root down to a box.
+let pointedPath = null;
 
 class Flame {
+  // Adds up `values` (a column of the sites) for the given rows, from each node to its callers.
   constructor(profile, rows, values) {
     const size = profile.nodeCount;
     this.profile = profile;
@@ -22,10 +36,17 @@ class Flame {
     }
     this.root = { name: "all", value: this.totals[0], cursors: [[0, 0]], path: [] };
     if (stackless)
-      this.children(this.root).push({ name: "(no stack)", value: stackless, cursors: [], path: ["(no stack)"] });
+      this.children(this.root).push({
+        name: "(no stack)",
+        value: stackless,
+        cursors: [],
+        path: ["(no stack)"],
+      });
   }
 
-  // A cursor is a node of the call tree, and which of the functions inlined there is meant.
+  // The boxes below a box, one for each function name. A box can stand for several places in the
+  // call tree, which are its `cursors`. Each is a pair: a node, and an index into the frames at
+  // that node. Inlining gives a node several frames, of which 0 is the innermost.
   children(box) {
     if (box.children) return box.children;
     const byName = new Map();
@@ -33,7 +54,13 @@ class Flame {
       const frame = this.profile.framesAt(node)[inlined];
       if (!frame) return;
       if (!byName.has(frame.name))
-        byName.set(frame.name, { name: frame.name, frame, value: 0, cursors: [], path: [...box.path, frame.name] });
+        byName.set(frame.name, {
+          name: frame.name,
+          frame,
+          value: 0,
+          cursors: [],
+          path: [...box.path, frame.name],
+        });
       byName.get(frame.name).value += this.totals[node];
       byName.get(frame.name).cursors.push([node, inlined]);
     };
@@ -42,11 +69,12 @@ class Flame {
       else
         for (let callee = this.firstCallee[node]; callee; callee = this.nextSibling[callee])
           add(callee, this.profile.framesAt(callee).length - 1);
-    // By name, so that boxes keep their places from one update to the next.
-    return (box.children = [...byName.values()].sort((a, b) => (a.name < b.name ? -1 : 1)));
+    // They are sorted by name, not by size, so that they keep their order when the figures change.
+    box.children = [...byName.values()].sort((a, b) => (a.name < b.name ? -1 : 1));
+    return box.children;
   }
 
-  // From the root, for as far as the path still exists.
+  // The boxes along a path, starting at the root. It stops early if the rest no longer exists.
   trail(path) {
     const trail = [this.root];
     for (const name of path) {
@@ -57,28 +85,42 @@ class Flame {
     return trail;
   }
 
+  // The boxes to draw when zoomed to `path`, row by row. `left` and `width` are shares of the whole
+  // width.
   layOut(path, pixels) {
-    const trail = this.trail(path), zoomed = trail.at(-1);
-    const placed = trail.map((box, depth) => ({ box, depth, left: 0, width: 1, isAbove: box !== zoomed }));
+    const trail = this.trail(path),
+      zoomed = trail.at(-1);
+    const placed = trail.map((box, depth) => ({
+      box,
+      depth,
+      left: 0,
+      width: 1,
+      isAbove: box !== zoomed,
+    }));
     for (let i = placed.length - 1; i < placed.length && placed.length < MOST_BOXES; i++) {
       let { box, depth, left } = placed[i];
       for (const child of this.children(box)) {
         const width = child.value / zoomed.value;
-        if (width * pixels >= NARROWEST_PIXELS) placed.push({ box: child, depth: depth + 1, left, width });
+        if (width * pixels >= NARROWEST_PIXELS)
+          placed.push({ box: child, depth: depth + 1, left, width });
         left += width;
       }
     }
     return placed;
   }
 
-  // The line at which most of its bytes pass through its function.
+  // A box merges all calls from its function. This gives the frame, and so the source line, with
+  // the most bytes.
   heaviestFrame(box) {
     if (!box.frame) return null;
-    const [node, inlined] = box.cursors.reduce((a, b) => (this.totals[b[0]] > this.totals[a[0]] ? b : a));
+    const [node, inlined] = box.cursors.reduce((a, b) =>
+      this.totals[b[0]] > this.totals[a[0]] ? b : a,
+    );
     return this.profile.framesAt(node)[inlined];
   }
 }
 
+// The path of the box that is zoomed to. It comes from the URL, and so may be malformed.
 function zoomPath() {
   try {
     return [JSON.parse(view.zoom ?? "[]")].flat();
@@ -88,18 +130,26 @@ function zoomPath() {
 }
 
 function zoomTo(path) {
-  go({ zoom: path.length ? JSON.stringify(path) : null });
+  changeView({ zoom: path.length ? JSON.stringify(path) : null });
 }
 
+// A hue between red and yellow that depends only on the name, so that a function keeps its colour.
 function hue(name) {
-  return [...name.slice(0, 40)].reduce((sum, c) => (sum * 31 + c.charCodeAt(0)) % 9973, 7) % 32 + 6;
+  return (
+    ([...name.slice(0, 40)].reduce((sum, c) => (sum * 31 + c.charCodeAt(0)) % 9973, 7) % 32) + 6
+  );
 }
 
+// Moves the focus to a neighbouring box when an arrow key is pressed.
 function moveInFlame(event, placed) {
-  const buttons = [...event.target.parentNode.children], at = buttons.indexOf(event.target), here = placed[at];
+  const buttons = [...event.target.parentNode.children],
+    at = buttons.indexOf(event.target),
+    here = placed[at];
   if (!here) return;
-  const overlaps = (other) => other.left < here.left + here.width - 1e-9 && here.left < other.left + other.width - 1e-9;
-  const level = (step) => placed.filter((other) => other.depth === here.depth + step && overlaps(other));
+  const overlaps = (other) =>
+    other.left < here.left + here.width - 1e-9 && here.left < other.left + other.width - 1e-9;
+  const level = (step) =>
+    placed.filter((other) => other.depth === here.depth + step && overlaps(other));
   const beside = (step) => placed[at + step]?.depth === here.depth && placed[at + step];
   const targets = {
     ArrowUp: level(-1)[0],
@@ -112,69 +162,148 @@ function moveInFlame(event, placed) {
   if (targets[event.key]) buttons[placed.indexOf(targets[event.key])].focus();
 }
 
-function flameCaption(flame, box, process, spell) {
+function flameCaption(flame, box, process, format) {
   const frame = flame.heaviestFrame(box);
-  return h("p.caption", { "aria-live": "off" },
-    h("code", frame?.title ?? box.name), h("span.place", frame ? place(frame) : ""),
-    h("b", `${about(process, spell(box.value))} (${percent(box.value / flame.root.value)})`));
+  return h(
+    "p.caption",
+    { "aria-live": "off" },
+    h("code", frame?.title ?? box.name),
+    h("span.place", frame ? sourcePlace(frame) : ""),
+    h(
+      "b",
+      `${markEstimate(process, format(box.value))} (${formatPercent(box.value / flame.root.value)})`,
+    ),
+  );
 }
 
-function nothingMeasured(measure, { process, window }) {
+// The notice that says why the flame graph is empty.
+function emptyFlameNotice(measure, { process, growthWindow }) {
   if (measure === "growth")
-    return window.baseline_seconds == null
-      ? empty("Growth is unknown", "There is no history yet, or none since the last gap.")
-      : empty("No site has grown in this time", "Try a longer time above. If RSS rises, look at the untracked band.");
+    return growthWindow.baseline_seconds == null
+      ? emptyNotice("Growth is unknown", "There is no history yet, or none since the last gap.")
+      : emptyNotice(
+          "No site has grown in this time",
+          "Try a longer time above. If RSS rises, look at the untracked band.",
+        );
   if (measure === "peak" && !process.has_peak_shares)
-    return empty("The shares of the peak are unknown", "No daemon saw some of the samples.");
-  return empty("Nothing to show", process.estimated
-    ? `No block has been sampled. A site shows once it holds about ${bytes(process.sample_bytes)}.`
-    : "No block counts for this measure. Try Allocated.");
+    return emptyNotice("The shares of the peak are unknown", "No daemon saw some of the samples.");
+  return emptyNotice(
+    "Nothing to show",
+    process.estimated
+      ? `No block has been sampled. A site shows once it holds about ${formatBytes(process.sample_bytes)}.`
+      : "No block counts for this measure. Try Allocated.",
+  );
 }
 
 function flameBoxes(flame, placed, width, search) {
   const zoomed = placed.find((entry) => !entry.isAbove);
   const point = (box) => {
-    if (pointedBox?.join("\n") !== box.path.join("\n")) (pointedBox = box.path), render();
+    if (pointedPath?.join("\n") === box.path.join("\n")) return;
+    pointedPath = box.path;
+    render();
   };
   const boxes = placed.map((entry) => {
-    const { box } = entry, isMatch = search && box.frame && frameHas(flame.heaviestFrame(box), search);
-    const look = isMatch ? "match" : entry.isAbove || search ? "faded" : !box.frame || box.frame.isHelper ? "helper" : "";
-    return h(`button.box.${look}`, {
-      type: "button", tabindex: entry === zoomed ? 0 : -1, "aria-label": printable(`${box.name}, ${bytes(box.value)}`),
-      style: `left:${100 * entry.left}%;width:${100 * entry.width}%;top:${FLAME_ROW * entry.depth}px;--hue:${hue(box.name)}`,
-      onclick: () => {
-        zoomTo(box.path);
-        document.querySelector(".box[tabindex='0']")?.focus({ preventScroll: true });
+    const { box } = entry,
+      isMatch = search && box.frame && frameHas(flame.heaviestFrame(box), search);
+    const look = isMatch
+      ? "match"
+      : entry.isAbove || search
+        ? "faded"
+        : !box.frame || box.frame.isHelper
+          ? "helper"
+          : "";
+    return h(
+      `button.box.${look}`,
+      {
+        type: "button",
+        tabindex: entry === zoomed ? 0 : -1,
+        "aria-label": printable(`${box.name}, ${formatBytes(box.value)}`),
+        style: `left:${100 * entry.left}%;width:${100 * entry.width}%;top:${FLAME_ROW_PIXELS * entry.depth}px;--hue:${hue(box.name)}`,
+        onclick: () => {
+          zoomTo(box.path);
+          document.querySelector(".box[tabindex='0']")?.focus({ preventScroll: true });
+        },
+        onpointermove: () => point(box),
+        onfocusin: () => point(box),
       },
-      onpointermove: () => point(box), onfocusin: () => point(box),
-    }, entry.width * width > 24 ? box.name : "");
+      entry.width * width > 24 ? box.name : "",
+    );
   });
-  return h("div.flame", {
-    role: "group", "aria-label": "Flame graph", style: `height:${FLAME_ROW * (placed.at(-1).depth + 1)}px`,
-    onkeydown: (event) => moveInFlame(event, placed),
-  }, boxes);
+  return h(
+    "div.flame",
+    {
+      role: "group",
+      "aria-label": "Flame graph",
+      style: `height:${FLAME_ROW_PIXELS * (placed.at(-1).depth + 1)}px`,
+      onkeydown: (event) => moveInFlame(event, placed),
+    },
+    boxes,
+  );
 }
 
 function flamePanel(context, width) {
-  const { profile, process, domain, window, search } = context, { sites } = profile;
+  const { profile, process, domain, growthWindow, search } = context,
+    { sites } = profile;
   const measure = MEASURES.some(([key]) => key === view.measure) ? view.measure : "live";
-  const values = { live: sites.live_bytes, peak: process.has_peak_shares ? sites.peak_bytes : [], allocated: sites.allocated_bytes, growth: window.growth }[measure];
-  const flame = profile.memo("flame", [domain, measure, view.since].join("\n"), () => new Flame(profile, profile.rowsIn(domain), values));
-  const spell = measure === "growth" ? signedBytes : bytes, path = zoomPath();
-  const toolbar = h("div.toolbar",
-    h("div.segments", { role: "group", "aria-label": "Measure" }, MEASURES.map(([key, text]) =>
-      h("button", { type: "button", "aria-pressed": String(key === measure), onclick: () => go({ measure: key }) }, text))),
+  const values = {
+    live: sites.live_bytes,
+    peak: process.has_peak_shares ? sites.peak_bytes : [],
+    allocated: sites.allocated_bytes,
+    growth: growthWindow.growth,
+  }[measure];
+  const flame = profile.memo(
+    "flame",
+    [domain, measure, view.since].join("\n"),
+    () => new Flame(profile, profile.rowsIn(domain), values),
+  );
+  const format = measure === "growth" ? formatSignedBytes : formatBytes,
+    path = zoomPath();
+  const toolbar = h(
+    "div.toolbar",
+    h(
+      "div.segments",
+      { role: "group", "aria-label": "Measure" },
+      MEASURES.map(([key, text]) =>
+        h(
+          "button",
+          {
+            type: "button",
+            "aria-pressed": String(key === measure),
+            onclick: () => changeView({ measure: key }),
+          },
+          text,
+        ),
+      ),
+    ),
     searchBox(),
-    h("button.plain", { type: "button", disabled: !path.length, onclick: () => zoomTo([]) }, "Reset zoom"));
-  if (!flame.root.value) return [toolbar, nothingMeasured(measure, context)];
-  const matched = search && profile.rowsWith(domain, search).reduce((sum, row) => sum + Math.max(0, values[row] ?? 0), 0);
+    h(
+      "button.plain",
+      { type: "button", disabled: !path.length, onclick: () => zoomTo([]) },
+      "Reset zoom",
+    ),
+  );
+  if (!flame.root.value) return [toolbar, emptyFlameNotice(measure, context)];
+  const matched =
+    search &&
+    profile.rowsWith(domain, search).reduce((sum, row) => sum + Math.max(0, values[row] ?? 0), 0);
   return [
     toolbar,
-    flameCaption(flame, flame.trail(pointedBox ?? path).at(-1), process, spell),
-    h("div.flame-scroller", { onpointerleave: () => ((pointedBox = null), render()) },
-      flameBoxes(flame, flame.layOut(path, width), width, search)),
-    h("p.hint", search
-      ? `${about(process, spell(matched))} (${percent(matched / flame.root.value)}) is under frames that match.`
-      : "Click or Enter zooms, the arrow keys move, Esc zooms out and / searches."),
+    flameCaption(flame, flame.trail(pointedPath ?? path).at(-1), process, format),
+    h(
+      "div.flame-scroller",
+      {
+        onpointerleave: () => {
+          pointedPath = null;
+          render();
+        },
+      },
+      flameBoxes(flame, flame.layOut(path, width), width, search),
+    ),
+    h(
+      "p.hint",
+      search
+        ? `${markEstimate(process, format(matched))} (${formatPercent(matched / flame.root.value)}) is under frames that match.`
+        : "Click or Enter zooms, the arrow keys move, Esc zooms out and / searches.",
+    ),
   ];
 }

@@ -1,8 +1,8 @@
-// Figures as text. What is unknown is a dash, never a zero.
+// Turns figures into text. An unknown figure (null or undefined) becomes a dash, never a zero.
 
 const UNKNOWN = "–";
 
-function bytes(number) {
+function formatBytes(number) {
   if (number == null) return UNKNOWN;
   const units = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
   let power = 0;
@@ -10,41 +10,51 @@ function bytes(number) {
   return `${number.toFixed(power ? 1 : 0)} ${units[power]}`.replace("-", "−");
 }
 
-function signedBytes(number) {
-  return (number > 0 ? "+" : "") + bytes(number);
+function formatSignedBytes(number) {
+  return (number > 0 ? "+" : "") + formatBytes(number);
 }
 
-function count(number) {
+function formatCount(number) {
   return number == null ? UNKNOWN : number.toLocaleString("en-US", { maximumFractionDigits: 6 });
 }
 
-function counted(number, noun, plural = `${noun}s`) {
-  return `${count(number)} ${number === 1 ? noun : plural}`;
+// A number with its noun, such as "1 block" or "2,000 blocks".
+function countWithNoun(number, noun, plural = `${noun}s`) {
+  return `${formatCount(number)} ${number === 1 ? noun : plural}`;
 }
 
-function duration(seconds) {
+function formatDuration(seconds) {
   if (seconds == null) return UNKNOWN;
-  const units = [["d", 86400], ["h", 3600], ["min", 60], ["s", 1], ["ms", 1e-3], ["µs", 1e-6]];
+  const units = [
+    ["d", 86400],
+    ["h", 3600],
+    ["min", 60],
+    ["s", 1],
+    ["ms", 1e-3],
+    ["µs", 1e-6],
+  ];
   const [unit, length] = units.find(([, length]) => seconds >= length) ?? ["ns", 1e-9];
   const number = Math.max(0, seconds) / length;
   return `${Number(number.toFixed(number < 10 ? 1 : 0))} ${unit}`;
 }
 
-function percent(share) {
+function formatPercent(share) {
   return `${(100 * share).toFixed(share < 0.1 ? 1 : 0)}%`;
 }
 
-function clock(unixSeconds, { withDay = false, withSeconds = true } = {}) {
+function formatTime(unixSeconds, { withDay = false, withSeconds = true } = {}) {
   const date = new Date(unixSeconds * 1000);
-  const day = withDay ? `${date.toLocaleDateString("en-US", { month: "short", day: "numeric" })} ` : "";
+  const day = withDay
+    ? `${date.toLocaleDateString("en-US", { month: "short", day: "numeric" })} `
+    : "";
   return day + date.toTimeString().slice(0, withSeconds ? 8 : 5);
 }
 
-// Marks a figure of a sampled process.
-function about(process, text) {
+// Puts "~" before the text of a figure if the process is sampled, which makes it an estimate.
+function markEstimate(process, text) {
   return process.estimated && text !== UNKNOWN ? `~${text}` : text;
 }
 
-function named(text) {
+function displayName(text) {
   return text || "(unnamed)";
 }

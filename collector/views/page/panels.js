@@ -1,4 +1,4 @@
-// The tabs that are plain tables.
+// The tabs that are plain tables: tasks, spans, counters, modules, records and anomalies.
 
 const MOST_ROWS = 500;
 const ANOMALIES = {
@@ -13,101 +13,243 @@ const ANOMALIES = {
   impossible_time: "Spans whose timestamps give no duration",
 };
 
-// `texts` gives what the search looks at.
+// A search box above a table of the items that match. For an item, `texts` gives the strings to
+// search in, and `cells` gives the contents of its row.
 function searchableTable(search, headings, items, texts, cells) {
   const found = items.filter((item) => texts(item).join("\n").toLowerCase().includes(search));
   return [
-    h("div.toolbar", searchBox(), h("span.quiet", found.length > MOST_ROWS ? `The first ${MOST_ROWS} of ${count(found.length)}` : counted(found.length, "row"))),
+    h(
+      "div.toolbar",
+      searchBox(),
+      h(
+        "span.quiet",
+        found.length > MOST_ROWS
+          ? `The first ${MOST_ROWS} of ${formatCount(found.length)}`
+          : countWithNoun(found.length, "row"),
+      ),
+    ),
     table(headings, found.slice(0, MOST_ROWS).map(cells)),
   ];
 }
 
-function tasksPanel({ profile, process, domain, window, search }) {
-  const { sites } = profile, columns = [sites.live_bytes, window.growth, sites.peak_bytes, sites.allocations, sites.allocated_bytes];
+function tasksPanel({ profile, process, domain, growthWindow, search }) {
+  const { sites } = profile,
+    columns = [
+      sites.live_bytes,
+      growthWindow.growth,
+      sites.peak_bytes,
+      sites.allocations,
+      sites.allocated_bytes,
+    ];
   const byTask = new Map();
   for (const row of profile.rowsIn(domain)) {
-    if (!byTask.has(sites.tasks[row])) byTask.set(sites.tasks[row], columns.map(() => 0));
+    if (!byTask.has(sites.tasks[row]))
+      byTask.set(
+        sites.tasks[row],
+        columns.map(() => 0),
+      );
     const sums = byTask.get(sites.tasks[row]);
-    columns.forEach((column, i) => (sums[i] += column[row] ?? 0));
+    for (const [i, column] of columns.entries()) sums[i] += column[row] ?? 0;
   }
   if (![...byTask.keys()].some((task) => task != null))
-    return empty("No memory was allocated inside a task", "Put ", h("code", "__itt_task_begin"), " and ", h("code", "__itt_task_end"), " around the phases of your work.");
-  const tasks = [...byTask].sort((a, b) => b[1][0] - a[1][0] || b[1][4] - a[1][4]), most = tasks[0][1][0];
-  return searchableTable(search, ["Task", "", ">Live", ">Growth", ">At peak", ">Allocations", ">Allocated"], tasks,
+    return emptyNotice(
+      "No memory was allocated inside a task",
+      "Put ",
+      h("code", "__itt_task_begin"),
+      " and ",
+      h("code", "__itt_task_end"),
+      " around the phases of your work.",
+    );
+  const tasks = [...byTask].sort((a, b) => b[1][0] - a[1][0] || b[1][4] - a[1][4]),
+    most = tasks[0][1][0];
+  return searchableTable(
+    search,
+    ["Task", "", ">Live", ">Growth", ">At peak", ">Allocations", ">Allocated"],
+    tasks,
     ([task]) => [task ?? ""],
     ([task, [live, grown, peak, allocations, allocated]]) => [
-      task == null ? h("span.quiet", "(outside any task)") : link("a", { tab: "sites", search: task }, named(task)),
+      task == null
+        ? h("span.quiet", "(outside any task)")
+        : link("a", { tab: "sites", search: task }, displayName(task)),
       meter(live / most),
-      ...[bytes(live), signedBytes(window.baseline_seconds == null ? null : grown), bytes(process.has_peak_shares ? peak : null), count(allocations), bytes(allocated)]
-        .map((text) => about(process, text)),
-    ]);
+      ...[
+        formatBytes(live),
+        formatSignedBytes(growthWindow.baseline_seconds == null ? null : grown),
+        formatBytes(process.has_peak_shares ? peak : null),
+        formatCount(allocations),
+        formatBytes(allocated),
+      ].map((text) => markEstimate(process, text)),
+    ],
+  );
 }
 
+// An upper bound on a quantile of a span's durations. Only a histogram is kept, so the exact value
+// is not known.
 function quantileBound(span, share) {
   let seen = 0;
-  const bucket = span.duration_histogram.findIndex((number) => (seen += number) >= share * span.count);
-  return `≤ ${duration(Math.min(overview.bounds.span[bucket] ?? Infinity, span.longest_seconds))}`;
+  const bucket = span.duration_histogram.findIndex((number) => {
+    seen += number;
+    return seen >= share * span.count;
+  });
+  return `≤ ${formatDuration(Math.min(overview.bounds.span[bucket] ?? Infinity, span.longest_seconds))}`;
 }
 
 function spansPanel({ process, search }) {
   if (!process.spans.length)
-    return empty("No spans", "ITT's tasks, frames, regions, events, waits and markers show here. PyTorch sends them under ", h("code", "emit_itt()"), ".");
+    return emptyNotice(
+      "No spans",
+      "ITT's tasks, frames, regions, events, waits and markers show here. PyTorch sends them under ",
+      h("code", "emit_itt()"),
+      ".",
+    );
   const spans = [...process.spans].sort((a, b) => b.seconds - a.seconds);
-  const times = (span) => span.kind === "marker" || !span.count ? Array(5).fill(UNKNOWN)
-    : [duration(span.seconds), duration(span.seconds / span.count), quantileBound(span, 0.5), quantileBound(span, 0.99), duration(span.longest_seconds)];
-  return searchableTable(search, ["Name", "Kind", "Domain", ">Count", ">Total", ">Mean", ">Median", ">99%", ">Longest", ">Open"], spans,
+  const times = (span) =>
+    span.kind === "marker" || !span.count
+      ? Array(5).fill(UNKNOWN)
+      : [
+          formatDuration(span.seconds),
+          formatDuration(span.seconds / span.count),
+          quantileBound(span, 0.5),
+          quantileBound(span, 0.99),
+          formatDuration(span.longest_seconds),
+        ];
+  return searchableTable(
+    search,
+    ["Name", "Kind", "Domain", ">Count", ">Total", ">Mean", ">Median", ">99%", ">Longest", ">Open"],
+    spans,
     (span) => [span.name, span.kind, span.domain],
-    (span) => [span.name || UNKNOWN, span.kind, span.domain, count(span.count), ...times(span), count(span.open)]);
+    (span) => [
+      span.name || UNKNOWN,
+      span.kind,
+      span.domain,
+      formatCount(span.count),
+      ...times(span),
+      formatCount(span.open),
+    ],
+  );
 }
 
 function countersPanel({ process, search }) {
   if (!process.counters.length && !process.histograms.length)
-    return empty("No counters", "Make one with ", h("code", "__itt_counter_create"), ".");
-  const counters = process.counters.map((counter, i) => ({ ...counter, text: process.counter_values[i] }));
-  const notes = (c) => [...Object.entries(c.context).map((pair) => pair.join(": ")), ...(c.destroyed ? ["destroyed"] : [])].join(", ");
+    return emptyNotice("No counters", "Make one with ", h("code", "__itt_counter_create"), ".");
+  const counters = process.counters.map((counter, i) => ({
+    ...counter,
+    text: process.counter_values[i],
+  }));
+  const notes = (c) =>
+    [
+      ...Object.entries(c.context).map((pair) => pair.join(": ")),
+      ...(c.destroyed ? ["destroyed"] : []),
+    ].join(", ");
   return [
-    searchableTable(search, ["Name", "Domain", "Type", ">Value", ">Added", ">Taken", "Notes"], counters,
-      (c) => [c.name, c.domain], (c) => [named(c.name), c.domain, c.type, c.text, count(c.increments), count(c.decrements), notes(c)]),
-    process.histograms.slice(0, 20).map(({ domain, name, submissions, bins }) => [
-      h("h3", `Histogram ${domain}/${name} (${counted(submissions, "submission")}${bins.length > 64 ? "; its first 64 bins" : ""})`),
-      bars(bins.slice(0, 64).map((bin) => [count(bin.x), bin.y])),
-    ]),
+    searchableTable(
+      search,
+      ["Name", "Domain", "Type", ">Value", ">Added", ">Taken", "Notes"],
+      counters,
+      (c) => [c.name, c.domain],
+      (c) => [
+        displayName(c.name),
+        c.domain,
+        c.type,
+        c.text,
+        formatCount(c.increments),
+        formatCount(c.decrements),
+        notes(c),
+      ],
+    ),
+    process.histograms
+      .slice(0, 20)
+      .map(({ domain, name, submissions, bins }) => [
+        h(
+          "h3",
+          `Histogram ${domain}/${name} (${countWithNoun(submissions, "submission")}${bins.length > 64 ? "; its first 64 bins" : ""})`,
+        ),
+        bars(bins.slice(0, 64).map((bin) => [formatCount(bin.x), bin.y])),
+      ]),
   ];
 }
 
 function modulesPanel({ process, search }) {
-  if (!process.modules.length) return empty("No modules", "They are listed from the process's next allocation on.");
-  return searchableTable(search, ["Path", "Source", "State", ">Loads", "Build id"], process.modules,
+  if (!process.modules.length)
+    return emptyNotice("No modules", "They are listed from the process's next allocation on.");
+  return searchableTable(
+    search,
+    ["Path", "Source", "State", ">Loads", "Build id"],
+    process.modules,
     (module) => [module.path, module.build_id],
-    (module) => [h("code", named(module.path)), module.source, module.loaded ? "loaded" : "unloaded", count(module.loads), h("code", { title: module.build_id }, module.build_id?.slice(0, 12) ?? UNKNOWN)]);
+    (module) => [
+      h("code", displayName(module.path)),
+      module.source,
+      module.loaded ? "loaded" : "unloaded",
+      formatCount(module.loads),
+      h("code", { title: module.build_id }, module.build_id?.slice(0, 12) ?? UNKNOWN),
+    ],
+  );
 }
 
 function recordsPanel({ profile, process }) {
   if (!process.records.length)
-    return empty("No records", "A program asks for one with ", h("code", "__itt_heap_record"), ". The suspects above need none.");
-  const amount = (blocks, size) => `${about(process, bytes(size))} in ${counted(blocks, "block")}`;
+    return emptyNotice(
+      "No records",
+      "A program asks for one with ",
+      h("code", "__itt_heap_record"),
+      ". The suspects above need none.",
+    );
+  const amount = (blocks, size) =>
+    `${markEstimate(process, formatBytes(size))} in ${countWithNoun(blocks, "block")}`;
   return [...process.records].reverse().map((record) => [
-    h("h3", `${record.kind === "leaks" ? "Leaks" : "Growth"} at ${duration(record.seconds)}, since ${record.baseline_seconds ? duration(record.baseline_seconds) : "the start"}`),
-    !record.complete && h("p.caveat", "Incomplete: some allocations or frees since its baseline were not seen."),
-    h("p", record.heaps.map(([domain, sums]) => `${amount(...sums)} unfreed in ${named(domain)}`).join("; ") || (record.complete ? "Nothing unfreed." : "")),
-    record.parts.length > 0 && table(["Largest sites", "Place", "Domain", ">Unfreed"], record.parts.map((part) => [
-      h("code", siteName(profile, part.stack)), profile.tellingFrames(part.stack).map(place).join(" ‹ "), named(part.domain), amount(part.blocks, part.bytes),
-    ])),
+    h(
+      "h3",
+      `${record.kind === "leaks" ? "Leaks" : "Growth"} at ${formatDuration(record.seconds)}, since ${record.baseline_seconds ? formatDuration(record.baseline_seconds) : "the start"}`,
+    ),
+    !record.complete &&
+      h("p.caveat", "Incomplete: some allocations or frees since its baseline were not seen."),
+    h(
+      "p",
+      record.heaps
+        .map(([domain, sums]) => `${amount(...sums)} unfreed in ${displayName(domain)}`)
+        .join("; ") || (record.complete ? "Nothing unfreed." : ""),
+    ),
+    record.parts.length > 0 &&
+      table(
+        ["Largest sites", "Place", "Domain", ">Unfreed"],
+        record.parts.map((part) => [
+          h("code", siteName(profile, part.stack)),
+          profile.namingFrames(part.stack).map(sourcePlace).join(" ‹ "),
+          displayName(part.domain),
+          amount(part.blocks, part.bytes),
+        ]),
+      ),
   ]);
 }
 
 function anomalyCounts(process) {
   const failed = process.heaps.reduce((sum, heap) => sum + heap.failed_allocations, 0);
-  return Object.entries({ ...process.anomalies, failed, ...process.span_anomalies }).filter(([, number]) => number);
+  return Object.entries({ ...process.anomalies, failed, ...process.span_anomalies }).filter(
+    ([, number]) => number,
+  );
 }
 
 function anomaliesPanel({ process }) {
-  const sampled = process.estimated ? "Sampling cannot see wrong frees; `itt-collector run` can." : "";
-  if (!anomalyCounts(process).length) return empty("No anomalies were seen", sampled || "Every free and every end fitted.");
-  const asFrame = (f) => ({ ...f, name: f.function ?? `${f.module}+${f.offset}`, title: f.function });
+  const sampled = process.estimated
+    ? "Sampling cannot see wrong frees; `itt-collector run` can."
+    : "";
+  if (!anomalyCounts(process).length)
+    return emptyNotice("No anomalies were seen", sampled || "Every free and every end fitted.");
+  const asFrame = (f) => ({
+    ...f,
+    name: f.function ?? `${f.module}+${f.offset}`,
+    title: f.function,
+  });
   return [
-    table(["Kind", ">Count"], anomalyCounts(process).map(([kind, number]) => [ANOMALIES[kind], count(number)])),
+    table(
+      ["Kind", ">Count"],
+      anomalyCounts(process).map(([kind, number]) => [ANOMALIES[kind], formatCount(number)]),
+    ),
     h("p.hint", sampled),
-    process.anomaly_examples.map(({ kind, domain, frames }) => [h("h3", `${ANOMALIES[kind]}: one in ${named(domain)}`), stackList(frames.map(asFrame))]),
+    process.anomaly_examples.map(({ kind, domain, frames }) => [
+      h("h3", `${ANOMALIES[kind]}: one in ${displayName(domain)}`),
+      stackList(frames.map(asFrame)),
+    ]),
   ];
 }
