@@ -13,6 +13,7 @@ import urllib.parse
 import pytest
 import yaml
 
+from collector.base.times import parse_duration
 from support import REPOSITORY
 from support.guarded import TOKEN, ask, write_secrets
 from support.outside import conda_package, eventually, require
@@ -97,6 +98,19 @@ def test_every_query_of_the_dashboard_has_data_from_the_demo(service, spawn, sta
     finally:
         demo.send_signal(signal.SIGINT)
         demo.communicate(timeout=60)
+
+
+def test_each_rate_in_the_dashboard_spans_four_of_the_slowest_shipped_scrapes():
+    """Grafana makes $__rate_interval at least four times a query's "Min step", its `interval`.
+
+    Without one it assumes a scrape every 15 s, and the window then holds a single sample.
+    """
+    scrapes = [shipped(f"prometheus/{name}.yml")["global"] for name in ("prometheus", "fleet")]
+    slowest = max(parse_duration(settings["scrape_interval"]) for settings in scrapes)
+    panels = json.loads((DEPLOY / "grafana/dashboard.json").read_text())["panels"]
+    queries = [query for panel in panels for query in panel.get("targets", ())]
+    steps = [q.get("interval", "15s") for q in queries if "$__rate_interval" in q["expr"]]
+    assert min(map(parse_duration, steps)) >= slowest
 
 
 def test_one_query_in_the_central_store_finds_the_leaking_instance(
