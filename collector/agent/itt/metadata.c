@@ -1,12 +1,11 @@
 /* ITT's metadata. It shows only in a timeline, so these calls are bound only for one. */
-#include <stdarg.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "../counters.h"
 #include "../spans/nesting.h"
 #include "../spans/overlapping.h"
 #include "../spans/trace.h"
+#include "formatting.h"
 
 enum { LONGEST_KEY = 128, LONGEST_VALUE = 1024, SCOPE_TASK = 4 };
 
@@ -66,21 +65,6 @@ static void add_text(const struct itt_domain *domain, const struct itt_id *id,
             strnlen(text, length && length < LONGEST_VALUE ? length : LONGEST_VALUE));
 }
 
-/* printf calls malloc for long numbers, wide texts and positional arguments. */
-static bool needs_no_malloc(const char *format) {
-    while ((format = strchr(format, '%'))) {
-        size_t length = strspn(++format, "-+ #0123456789.*hlzjt");
-        char conversion = format[length];
-        if (!conversion || !strchr("diouxXeEfFgGaAcsp%", conversion)) return false;
-        for (size_t i = 0; i < length; i++)
-            if (strspn(format + i, "0123456789") > 3 ||
-                format[i] == (strchr("cs", conversion) ? 'l' : '*'))
-                return false;
-        format += length + 1;
-    }
-    return true;
-}
-
 /* When this is a host's first call, its static part passes on none of the arguments that the format
  * names. So the format is left unread until a span has begun since the latest handshake. */
 static void add_formatted(const struct itt_domain *domain, const struct itt_id *id,
@@ -91,12 +75,10 @@ static void add_formatted(const struct itt_domain *domain, const struct itt_id *
                      token_of(writer, domain, id);
     writer_end(writer);
     if (!is_wanted) return;
-    if (!needs_no_malloc(format->text)) return add_text(domain, id, NULL, format->text, 0);
     struct metadata metadata;
     char *value = start_with_key(&metadata, "metadata");
-    int saved = errno, length = vsnprintf(value, LONGEST_VALUE, format->text, arguments);
-    errno = saved;
-    if (length < 0) return;
+    if (!format_text(value, LONGEST_VALUE, format->text, arguments))
+        return add_text(domain, id, NULL, format->text, 0);
     metadata.size += strlen(value);
     send(domain, id, 0, &metadata);
 }

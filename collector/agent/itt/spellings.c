@@ -2,20 +2,13 @@
  * exported, for code that is shared with those. W takes UTF-32, as wchar_t is here. */
 #include "spellings.h"
 
-#include <wchar.h>
-
 #include "../arena.h"
+#include "formatting.h"
 
 /* NULL for NULL, and without memory. */
 static const char *narrow(struct arena *arena, const wchar_t *wide) {
-    char *text = wide ? arena_take(arena, 4 * wcslen(wide) + 1) : NULL;
-    for (char *out = text; text && *wide; wide++) {
-        uint32_t code = (uint32_t)*wide;
-        if (code > 0x10ffff || (code >= 0xd800 && code < 0xe000)) code = 0xfffd;
-        int more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-        *out++ = (char)((more ? 0xff80 >> more : 0) | code >> 6 * more);
-        while (more--) *out++ = (char)(0x80 | (code >> 6 * more & 0x3f));
-    }
+    char *text = wide ? arena_take(arena, LONGEST_UTF8_CHARACTER * wcslen(wide) + 1) : NULL;
+    for (char *out = text; text && *wide; wide++) out = append_utf8(out, *wide);
     return text;
 }
 

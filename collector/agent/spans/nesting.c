@@ -29,6 +29,10 @@ COLD static bool make_room(struct writer *writer, struct span_stack *stack, uint
 void nesting_begin(struct writer *writer, enum stack_kind kind, uint64_t group, uint64_t id,
                    uint32_t span, struct moment start) {
     struct span_stack *stack = &writer->spans->stacks[kind];
+    /* An event need not have an end. Those that have none would fill the stack and push out the
+     * ones that do, so on a full stack an event takes the place of its own previous start. */
+    if (unlikely(kind == STACK_EVENTS && stack->depth == deepest[kind]))
+        nesting_end(writer, kind, group, NOW, ENDING_UNFINISHED);
     if (unlikely(stack->depth == stack->capacity) && !make_room(writer, stack, deepest[kind]))
         return table_refuse(&writer->session->segment, TABLE_SPANS);
     struct open_span *open = entry_at(stack, stack->depth++);

@@ -43,8 +43,12 @@ void overlapping_begin(enum span_kind kind, const struct itt_domain *domain,
     if (!writer) return;
     struct open_span open = {.id = id_hash(id)}, earlier;
     uint64_t key = key_of(writer, kind, domain, open.id);
-    /* ITT ignores a second beginning of a frame or region. */
-    if (kind != SPAN_TASK && slots_peek(open_spans(writer), key, &earlier)) {
+    /* Intel's manual has two rules for a beginning while the span is open. A frame without an id
+     * ends where the next one begins. With an id, the second beginning is ignored. */
+    if (kind == SPAN_FRAME && !open.id) {
+        if (slots_take(open_spans(writer), key, ANY_TAG, &earlier))
+            span_end(writer, &earlier, start, ENDING_CROSSED);
+    } else if (kind != SPAN_TASK && slots_peek(open_spans(writer), key, &earlier)) {
         if (!spans_are_skipped(writer)) span_count_anomaly(writer, SPAN_REPEATED_BEGIN);
         return writer_end(writer);
     }
