@@ -56,6 +56,7 @@ shared_module(
   'collector/agent/itt/control.c',
   'collector/agent/itt/counters.c',
   'collector/agent/itt/draft_file.c',
+  'collector/agent/itt/formatting.c',
   'collector/agent/itt/heap.c',
   'collector/agent/itt/histograms.c',
   'collector/agent/itt/metadata.c',

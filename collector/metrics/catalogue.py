@@ -47,6 +47,7 @@ METRICS: dict[str, tuple[Labels, str]] = {
     "itt_heap_record_complete": ((*_PROGRAM, "kind"), "0 if a latest record is incomplete."),
     "itt_paused_processes": (_PROGRAM, "Running processes that are paused or detached."),
     "itt_heap_complete": (_PROGRAM, "0 if a process's heap figures are incomplete, otherwise 1."),
+    "itt_heap_frees_unseen": (_PROGRAM, "1 if malloc's live bytes may include freed blocks."),
     "itt_heap_sample_interval_bytes": (_PROGRAM, "Mean bytes between samples; 0 is exact."),
     "itt_events_lost_total": (_PROGRAM, "Heap events that the agent had to drop."),
     "itt_resident_bytes": (_PROGRAM, "Resident memory of the running processes."),

@@ -222,6 +222,8 @@ def _process_gauges(program: Program, processes: list[Process]) -> Iterator[Samp
     yield "itt_processes", (), len(processes)
     yield "itt_paused_processes", (), sum(process.collection != "on" for process in processes)
     yield "itt_heap_complete", (), all(complete)
+    bypassed = any("shim_bypassed" in process.incomplete_reasons for process in processes)
+    yield "itt_heap_frees_unseen", (), bypassed
     yield "itt_heap_sample_interval_bytes", (), max(sample_bytes)
     resident = [process.resident_bytes for process in processes if process.resident_bytes]
     if resident and len(resident) == len(processes):

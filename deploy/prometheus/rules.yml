@@ -30,6 +30,10 @@ groups:
           - instance_program:itt_untracked_bytes:min30m offset 3h
       - record: instance_program:itt_processes:growth3h
         expr: min_over_time(itt_processes[30m]) - min_over_time(itt_processes[30m] offset 3h)
+      # Blocks that are freed without the shim pile up as if they leaked. A daemon that does not
+      # say whether that happens is trusted only while its figures are complete.
+      - record: instance_program:itt_heap_frees_unseen:max3h
+        expr: max_over_time(itt_heap_frees_unseen[3h]) or (1 - itt_heap_complete)
       # The standard error of a sampled figure; 0 for an exact one.
       - record: instance_program_domain:itt_heap_live_bytes:error
         expr: |
@@ -47,6 +51,10 @@ groups:
           unless instance_program_domain:itt_heap_live_bytes:growth3h
             < 2 * instance_program_domain:itt_heap_live_bytes:error
           unless ignoring (domain) instance_program:itt_processes:growth3h > 0
+          unless (
+            itt_heap_live_bytes{domain="malloc"}
+            and ignoring (domain) instance_program:itt_heap_frees_unseen:max3h > 0
+          )
         for: 1h
         labels:
           severity: warning

@@ -35,6 +35,23 @@ def values(events, name):
     ]
 
 
+def test_formatted_metadata_reads_as_printf_would_print_it(traced):
+    assert list(one(traced("formats"), name="formats")["args"].values()) == [
+        "file wïde size 3",
+        "x   |   é|(null)",
+        "  -7 0.50 10000000000 1 c te 100%",
+        f"{1:999}{2:999}"[:1023],
+        "%2$d %1$d",
+        "%n and %",
+    ]
+
+
+def test_an_event_without_an_end_is_an_instant(traced):
+    events = traced("without_ends")
+    phases = Counter(pick(e, "name", "ph") for e in events if e["name"] in ("tick", "around"))
+    assert phases == {("tick", "i"): 5000, ("around", "b"): 1, ("around", "e"): 1}
+
+
 def test_it_holds_metadata_threads_counters_and_heaps_up_to_a_crash(traced):
     events = traced("timeline", status=137)
     assert one(events, name='with "metadata"\n\\xff', ph="X", cat="app")["args"] == {

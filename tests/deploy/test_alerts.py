@@ -69,7 +69,14 @@ def test_growth_alerts_fire_on_leaks_and_never_on_caches(tmp_path):
     inputs += program("leak_with_overhead", GROWING["leak"], lambda t: 5 * t, interval=MIB // 2)
     inputs += program("more_workers", GROWING["leak"], GROWING["leak"], lambda t: 10 + t)
     inputs += program("within_sampling_error", lambda t: 8000 + 2 * t, interval=MIB // 2)
-    expected = [("IttHeapGrowsSteadily", name) for name in (*GROWING, "leak_with_overhead")]
+    for name, unseen in (("frees_unseen", 1), ("once_paused", 0)):
+        inputs += program(name, GROWING["leak"])
+        inputs.append(series("itt_heap_complete", lambda t: 0, program=name))
+        inputs.append(
+            series("itt_heap_frees_unseen", lambda t, unseen=unseen: unseen, program=name)
+        )
+    leaking = (*GROWING, "leak_with_overhead", "once_paused")
+    expected = [("IttHeapGrowsSteadily", name) for name in leaking]
     expected += [("IttMemoryGrowsOutsideHeap", f"raw_{name}") for name in GROWING]
     assert_only_these_ever_fire(tmp_path, inputs, "program", expected)
 

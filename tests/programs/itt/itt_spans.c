@@ -96,6 +96,28 @@ static void other_kinds(NO_ARGUMENTS) {
     CHECK(__itt_event_start(event + 1000) != 0);
 }
 
+/* Intel's manual allows an event to have no end, and a frame to end where the next one begins. */
+static void without_ends(NO_ARGUMENTS) {
+    __itt_event tick = __itt_event_create("tick", 4), around = __itt_event_create("around", 6);
+    __itt_event_start(around);
+    for (int i = 0; i < 5000; i++) __itt_event_start(tick);
+    __itt_event_end(around);
+    for (int i = 0; i < 50; i++) __itt_frame_begin_v3(app, NULL);
+    __itt_frame_end_v3(app, NULL);
+}
+
+static void formats(NO_ARGUMENTS) {
+    BEGIN("formats");
+    __itt_formatted_metadata_add(app, NAMED("file %ls size %d"), L"w\u00efde", 3);
+    __itt_formatted_metadata_add(app, NAMED("%-4lc|%5.3ls|%ls"), L'x', L"\u00e9\u00e9", NULL);
+    __itt_formatted_metadata_add(app, NAMED("%*d %.2f %llx %hhd %c %.*s 100%%"), 4, -7, 0.5,
+                                 1ULL << 40, 257, 'c', 2, "text");
+    __itt_formatted_metadata_add(app, NAMED("%999d%999d"), 1, 2);
+    __itt_formatted_metadata_add(app, NAMED("%2$d %1$d"), 1, 2);
+    __itt_formatted_metadata_add(app, NAMED("%n and %"), &(int){0});
+    END();
+}
+
 static void waits(NO_ARGUMENTS) {
     static int lock, old, older;
     __itt_sync_create(&lock, "mutex", "queue", __itt_attr_mutex);
@@ -357,4 +379,4 @@ SCENARIOS(SCENARIO(tasks), SCENARIO(short_tasks), SCENARIO(other_kinds), SCENARI
           SCENARIO(unbalanced), SCENARIO(forgotten_ends), SCENARIO(many_open),
           SCENARIO(look_alikes), SCENARIO(pauses), SCENARIO(detachment), SCENARIO(busy),
           SCENARIO(new_names), SCENARIO(memory), SCENARIO(task_after_many_stacks), SCENARIO(forks),
-          SCENARIO(statistics), SCENARIO(timeline))
+          SCENARIO(statistics), SCENARIO(timeline), SCENARIO(without_ends), SCENARIO(formats))

@@ -114,14 +114,15 @@ class Timeline:
         arguments = self._arguments.pop(token, None)
         if span not in self._spans or ending == layout.ENDING_UNTIMED:
             return ""
-        if ending in _NOTES:
-            arguments = (arguments or {}) | {_NOTES[ending]: True}
         (kind, fields), at = self._spans[span], self._microseconds(start)
+        is_instant = kind == "marker" or (kind == "event" and ending == layout.ENDING_UNFINISHED)
+        if ending in _NOTES and not is_instant:
+            arguments = (arguments or {}) | {_NOTES[ending]: True}
         rest = f'{fields},"tid":{thread}'
         told = f'{rest},"args":{_dump(arguments)}' if arguments else rest
         if kind in _NESTING_KINDS and ending in (layout.ENDING_NESTED, layout.ENDING_UNFINISHED):
             return f'{{"ph":"X","ts":{at:.3f},"dur":{duration / 1000:.3f},{told}}}'
-        if kind == "marker":
+        if is_instant:
             return f'{{"ph":"i","s":"t","ts":{at:.3f},{told}}}'
         id_ = f'"id":"{self._track:x}.{token:x}"'
         end = at + duration / 1000
