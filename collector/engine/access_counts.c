@@ -1,3 +1,4 @@
+/* Counts accesses by address and adds them up by block, as access_counts.h describes. */
 #include "access_counts.h"
 
 #include <stdlib.h>
@@ -6,6 +7,7 @@
 
 enum { GRAIN = 4, PAGE_GRAINS = 256, PAGE_BYTES = PAGE_GRAINS * sizeof(uint64_t) };
 
+/* Creates the tables on first use, since few programs report accesses. */
 static bool prepare(struct access_counts *counts) {
     if (counts->in_use) return true;
     if (blocks_create(&counts->pages) && blocks_create(&counts->corrections))
@@ -29,7 +31,7 @@ static struct block *add_entry(struct blocks *table, uint8_t heap, uint64_t key)
     return entry;
 }
 
-/* A key may not be 0. */
+/* Keys start at 1, because the table takes an address of 0 for an empty slot. */
 static uint64_t page_key(uint64_t grain) { return grain / PAGE_GRAINS + 1; }
 
 static struct block *add_page(struct blocks *pages, uint64_t key) {
@@ -53,7 +55,7 @@ bool access_counts_add(struct access_counts *counts, uint64_t address, uint64_t 
     return true;
 }
 
-/* Of the page's grains from `first` to `last`. */
+/* The sum of those of a page's counters whose grains are from `first` to `last`, inclusive. */
 static uint64_t sum_in(const struct block *page, uint64_t first, uint64_t last) {
     if (!page || !page->address) return 0;
     uint64_t start = (page->address - 1) * PAGE_GRAINS, end = start + PAGE_GRAINS - 1, sum = 0;
@@ -63,6 +65,8 @@ static uint64_t sum_in(const struct block *page, uint64_t first, uint64_t last) 
     return sum;
 }
 
+/* The sum over a block's grains. It looks up each page that the block covers, or goes through all
+ * existing pages if those are fewer, so that a huge block takes no longer than that. */
 static uint64_t sum_over(struct blocks *pages, const struct block *block) {
     uint64_t last_byte, sum = 0;
     if (!pages->count || !block->size) return 0;

@@ -1,4 +1,4 @@
-/* Records that lie end to end, as they pass to and from Python. */
+/* An array of records in one buffer, which is how the engine passes them to and from Python. */
 #pragma once
 
 #include <stdbool.h>
@@ -10,12 +10,14 @@ struct array {
     size_t bytes;
 };
 
-/* An empty array with room for so many bytes. The caller frees `items`. */
+/* Makes an empty array with room for `bytes`, or returns false for lack of memory. The caller frees
+ * `items`. */
 static inline bool array_reserve(struct array *array, size_t bytes) {
     *array = (struct array){malloc(bytes ?: 1), 0};
     return array->items;
 }
 
+/* The array does not grow: the caller must have reserved enough room. */
 static inline void array_append(struct array *array, const void *item, size_t bytes) {
     memcpy((char *)array->items + array->bytes, item, bytes);
     array->bytes += bytes;
@@ -24,7 +26,7 @@ static inline void array_append(struct array *array, const void *item, size_t by
 #define APPEND(array, item) array_append(array, item, sizeof *(item))
 #define COUNT(array, type) ((array).bytes / sizeof(type))
 
-/* A copy, since Python's bytes need not be aligned. */
+/* A copy of one item. It is not read in place, because a buffer from Python may be misaligned. */
 #define ITEM(array, type, index)                                                                   \
     (*(type *)memcpy(&(type){0}, (const char *)(array).items + (index) * sizeof(type),             \
                      sizeof(type)))

@@ -1,8 +1,11 @@
-/* The live blocks of one process, by heap and address.
+/* A hash table of one process's live blocks, keyed by heap and address.
  *
- * Open addressing with linear probing, in shards that grow one at a time: growing never stops the
- * drain for long, and never holds two copies of more than one shard. Only the address is hashed,
- * so the blocks that different heaps have at one address lie in the same run of slots. */
+ * It uses open addressing with linear probing. The hash of an address gives a home slot, and a
+ * search goes on from there to the first empty slot. Only the address is hashed, so blocks that
+ * different heaps have at the same address are found by one such search.
+ *
+ * The table is split into shards, which grow one at a time. Growing therefore never holds up the
+ * target's events for long, and needs extra memory for only one shard. */
 #pragma once
 
 #include <stdbool.h>
@@ -17,7 +20,7 @@ struct block {
     uint64_t address; /* 0: an empty slot */
     uint64_t size;
     uint64_t stamp;
-    uint32_t site : 20, cpu : 12; /* the ledger's slot, and the CPU that allocated it */
+    uint32_t site : 20, cpu : 12; /* its site's slot in the ledger; the allocating CPU */
     uint16_t mover;               /* the lane that is reallocating the block, or 0 */
     uint8_t heap, unused;
 };
@@ -27,6 +30,7 @@ struct shard {
     uint32_t capacity, count, grow_at;
 };
 
+/* `share` is what the table has taken of the daemon's allowance of memory for blocks. */
 struct blocks {
     struct shard shards[SHARDS];
     uint64_t count;
@@ -38,13 +42,16 @@ bool blocks_create(struct blocks *blocks);
 void blocks_destroy(struct blocks *blocks);
 void blocks_clear(struct blocks *blocks);
 
-/* A shard that may not grow fills up further. */
+/* Tries to grow a shard, and returns whether it can take another block. A shard that cannot grow,
+ * for lack of memory or of allowance, is allowed to fill up to four fifths. */
 bool shard_make_room(struct blocks *blocks, struct shard *shard);
 
-/* Halves one shard, in turn, if it is large and nearly empty. */
+/* Gives memory back. Each call looks at the next shard, and halves it if it is large and nearly
+ * empty. */
 void blocks_trim(struct blocks *blocks);
 
-/* Secret, or a segment's writer could put all its blocks in one run and stall the drain. */
+/* A random seed for the hash. If it were known, a forged segment could give all its blocks the same
+ * home slot, and make the daemon too slow to serve other processes. */
 extern uint64_t address_seed __attribute__((visibility("hidden")));
 
 static inline uint64_t address_hash(uint64_t address) {
@@ -56,6 +63,7 @@ static inline struct shard *shard_of(struct blocks *blocks, uint64_t address) {
     return &blocks->shards[address_hash(address) >> (64 - SHARD_BITS)];
 }
 
+/* The slot at which the search for an address begins. */
 static inline struct block *shard_home(const struct shard *shard, uint64_t address) {
     uint64_t bits = (uint32_t)(address_hash(address) >> (32 - SHARD_BITS));
     return shard->slots + (bits * shard->capacity >> 32);
@@ -65,7 +73,7 @@ static inline struct block *shard_next(const struct shard *shard, struct block *
     return slot + 1 == shard->slots + shard->capacity ? shard->slots : slot + 1;
 }
 
-/* The block, or the empty slot where it would go. */
+/* The slot of the block, or else the empty slot where it would go. */
 static inline struct block *shard_find(const struct shard *shard, uint8_t heap, uint64_t address) {
     struct block *slot = shard_home(shard, address);
     while (slot->address && (slot->address != address || slot->heap != heap))
@@ -73,12 +81,15 @@ static inline struct block *shard_find(const struct shard *shard, uint8_t heap, 
     return slot;
 }
 
-/* Later blocks of the run move up into the hole, so there are no tombstones. */
+/* Removes the block in the slot `hole`. An empty slot would end the search for the blocks after it,
+ * so those are moved back to close the gap. The table thus needs no markers for deleted blocks. */
 static inline void blocks_remove(struct blocks *blocks, struct shard *shard, struct block *hole) {
     for (struct block *slot = shard_next(shard, hole); slot->address;
          slot = shard_next(shard, slot)) {
         struct block *home = shard_home(shard, slot->address);
-        /* Unsigned distances back from `slot` order the same way as distances around the ring. */
+        /* A block may move into the hole only if the hole lies between its home and its slot. A
+         * distance that wraps around the shard's end becomes a huge unsigned number, which keeps
+         * the comparison right. */
         if ((size_t)(slot - home) >= (size_t)(slot - hole)) {
             *hole = *slot;
             hole = slot;

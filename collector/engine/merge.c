@@ -1,3 +1,4 @@
+/* The passes over a segment's lanes. merge.h explains the order in which they apply events. */
 #include "merge.h"
 
 #include <linux/futex.h>
@@ -16,15 +17,18 @@ enum {
     MANY_BLOCKS = 1 << 16
 };
 
+/* Stops all reading of the segment, and keeps the first reason. Returns false, for the caller to
+ * pass on. */
 static bool reject(struct merge *merge, const char *damage) {
     if (!merge->damage) merge->damage = damage;
     return false;
 }
 
-static bool under_guard(struct merge *merge, void (*action)(void *), void *argument) {
+static bool run_guarded(struct merge *merge, void (*action)(void *), void *argument) {
     return guarded(action, argument) || reject(merge, "it was truncated while being read");
 }
 
+/* Adds a cursor for each lane that the agent has made since the last call. */
 static bool find_new_lanes(struct merge *merge) {
     uint64_t count = published_count(merge, TABLE_LANES);
     if (count <= merge->lane_count) return true;
@@ -65,6 +69,8 @@ static bool select_ring(struct merge *merge, struct cursor *cursor, uint64_t num
     return reject(merge, "a lane has no valid ring");
 }
 
+/* The stamp of an event in the current ring. It is never NO_STAMP, which the tournament takes to
+ * mean that the lane is empty. */
 static uint64_t stamp_at(const struct cursor *cursor, uint64_t number) {
     uint64_t stamp = *(const volatile uint64_t *)&cursor->ring[number & cursor->mask].stamp;
     return stamp - (stamp == NO_STAMP);
@@ -78,8 +84,9 @@ static bool has_events(struct merge *merge, struct cursor *cursor) {
     return cursor->head != cursor->tail;
 }
 
-/* The first look. False if no lane has an event. Stamps need not rise within a lane, so the
- * oldest event counts too: that way every pass folds at least one. */
+/* The first look: finds the newest stamp, or returns false if no lane has an event. Stamps need not
+ * rise within a lane, so each lane's oldest event counts as well as its newest. That way every pass
+ * applies at least one event. */
 static bool find_watermark(struct merge *merge, uint64_t *watermark) {
     bool found = false;
     for (uint32_t id = 1; id < merge->lane_count; id++) {
@@ -95,7 +102,8 @@ static bool find_watermark(struct merge *merge, uint64_t *watermark) {
     return found;
 }
 
-/* The second look. */
+/* The second look: reads the heads again, and enters each lane that has events into the
+ * tournament. */
 static void queue_lanes(struct merge *merge) {
     if (!find_new_lanes(merge)) return;
     uint64_t backlog = 0;
@@ -108,11 +116,14 @@ static void queue_lanes(struct merge *merge) {
         }
         backlog += cursor->head - cursor->tail;
     }
-    /* Or lanes that share one tiny ring could keep a pass going for an hour. */
+    /* Honest lanes never share memory. Forged ones could all point at one tiny ring, claim millions
+     * of events each, and keep this pass going for an hour. */
     if (backlog > merge->events.capacity) reject(merge, "its lanes claim more than it holds");
     tournament_begin(&merge->tournament);
 }
 
+/* Gives an event to the ledger, or to the spool if it belongs to a timeline. Returns false if it is
+ * malformed. */
 INLINE bool apply_event(struct merge *merge, struct cursor *cursor, const struct event *event) {
     if (likely(event->kind < EVENT_TRACE_THREAD || event->kind > EVENT_TRACE_TEXT))
         return ledger_apply(merge->ledger, &cursor->memory, event);
@@ -121,22 +132,24 @@ INLINE bool apply_event(struct merge *merge, struct cursor *cursor, const struct
     return true;
 }
 
-/* Together, so that their misses of the TLB overlap. */
+/* Starts to load the hash table's slots for events that are about to be applied. Doing several at
+ * once lets their cache and TLB misses overlap. */
 INLINE void prefetch_blocks(struct ledger *ledger, const struct event *events) {
     const struct block *homes[PREFETCH_BLOCKS];
     for (int i = 0; i < PREFETCH_BLOCKS; i++) {
         homes[i] = shard_home(shard_of(&ledger->blocks, events[i].address), events[i].address);
         __builtin_prefetch(homes[i]);
     }
-    /* Runs are long in a large table. */
+    /* A large table is kept fuller, so a search there usually goes on into the next cache lines. */
     for (int i = 0; ledger->blocks.count > MANY_BLOCKS && i < PREFETCH_BLOCKS; i++) {
         __builtin_prefetch(homes[i] + 2);
         __builtin_prefetch(homes[i] + 4);
     }
 }
 
-/* Folds at least one event, and then those up to the stamp `until`. Returns the first that it did
- * not, or NULL for a malformed one. */
+/* Applies the event at `next`, and the following ones while they lie before `end` and are stamped
+ * no later than `until`. Returns the first event that it did not apply, or NULL if one was
+ * malformed. */
 INLINE const struct event *apply_events(struct merge *merge, struct cursor *cursor,
                                         const struct event *next, const struct event *end,
                                         const struct event *published_end, uint64_t until) {
@@ -144,9 +157,11 @@ INLINE const struct event *apply_events(struct merge *merge, struct cursor *curs
     bool is_plain = ledger_is_plain(ledger);
     do {
         struct event event = *next;
-        /* The checks and the uses must all see this one copy. */
+        /* Stops the compiler from reading the segment again in place of the copy. The target could
+         * change the event between a check and a use. */
         __asm__ volatile("" : "+m"(event));
-        /* Not past the head, where the thread is writing. */
+        /* Prefetching past the head would take away the cache line to which the thread is
+         * writing. */
         if (published_end - next > PREFETCH_EVENTS) __builtin_prefetch(next + PREFETCH_EVENTS);
         if ((uintptr_t)next / sizeof *next % PREFETCH_BLOCKS == 0 &&
             published_end - next >= 2 * PREFETCH_BLOCKS)
@@ -158,13 +173,15 @@ INLINE const struct event *apply_events(struct merge *merge, struct cursor *curs
     return next;
 }
 
-/* Folds the earliest lane's events for as long as it stays the earliest. */
+/* Applies events of the lane with the earliest stamp, until another lane has an earlier one.
+ * Returns how many it applied. */
 static uint64_t apply_run(struct merge *merge, uint64_t watermark) {
     struct tournament *tournament = &merge->tournament;
     struct cursor *cursor = merge->entered[tournament->nodes[1].leaf - tournament->count];
     uint64_t until = tournament_runner_up(tournament);
     if (until > watermark) until = watermark;
-    /* As many as lie end to end. */
+    /* Take only events that are adjacent in memory: stop where the ring wraps or the next ring
+     * begins. */
     uint64_t first = cursor->tail, count = cursor->mask + 1 - (first & cursor->mask);
     if (count > cursor->head - first) count = cursor->head - first;
     if (count > cursor->ring_end - first) count = cursor->ring_end - first;
@@ -183,7 +200,8 @@ static uint64_t apply_run(struct merge *merge, uint64_t watermark) {
     return cursor->tail - first;
 }
 
-/* Relaxed: nothing else is read on the strength of it. It always rises, even on a coarse clock. */
+/* Writes the time to the header's `progress`, and makes sure that the value rises even on a coarse
+ * clock. The store is relaxed because the agent reads no other data on the strength of it. */
 static void show_progress(void *argument) {
     struct merge *merge = argument;
     uint64_t nanoseconds = monotonic_ns();
@@ -191,7 +209,8 @@ static void show_progress(void *argument) {
     store_relaxed(&header_of(merge)->progress, merge->progress);
 }
 
-/* Only once half of the ring is free, or the thread would be back after a few events. */
+/* Wakes the threads that wait for room in a full lane. It does so only once half of the ring is
+ * free, because a thread that was woken earlier would have to wait again after a few events. */
 static void wake_waiting_lanes(struct merge *merge) {
     for (uint32_t id = 1; id < merge->lane_count; id++) {
         struct cursor *cursor = &merge->cursors[id];
@@ -204,17 +223,18 @@ static void wake_waiting_lanes(struct merge *merge) {
 }
 
 static void apply_until(struct merge *merge, uint64_t watermark, uint64_t budget) {
-    uint64_t folded = 0, shown = 0;
-    while (folded < budget && !merge->damage &&
+    uint64_t applied = 0, applied_when_shown = 0;
+    while (applied < budget && !merge->damage &&
            tournament_earliest(&merge->tournament) <= watermark) {
-        folded += apply_run(merge, watermark);
-        if (folded - shown < EVENTS_PER_TAIL_UPDATE) continue;
+        applied += apply_run(merge, watermark);
+        if (applied - applied_when_shown < EVENTS_PER_TAIL_UPDATE) continue;
         show_progress(merge);
-        shown = folded;
+        applied_when_shown = applied;
     }
-    if (folded > shown) show_progress(merge);
+    if (applied > applied_when_shown) show_progress(merge);
 }
 
+/* Events that the agent had to drop, and the stamps of the first and the last of them. */
 struct loss {
     uint64_t events, first_stamp, last_stamp;
 };
@@ -229,8 +249,8 @@ static void add_loss(struct loss *sum, struct loss_cell *cell) {
     if (last > sum->last_stamp) sum->last_stamp = last;
 }
 
-/* Read after the heads, so that it covers every loss that came before an event about to be folded.
- */
+/* Adds up the losses of all lanes. Call it after reading the heads, so that it includes every loss
+ * that came before an event that this pass will apply. */
 static struct loss read_loss(struct merge *merge) {
     struct loss sum = {.first_stamp = UINT64_MAX};
     add_loss(&sum, &header_of(merge)->laneless_loss);
@@ -239,7 +259,9 @@ static struct loss read_loss(struct merge *merge) {
     return sum;
 }
 
-static void leave_holdings(struct merge *merge) {
+/* Writes how much each heap holds into the segment. If this daemon is killed, these totals are all
+ * that the next one can know of the blocks. */
+static void publish_heap_totals(struct merge *merge) {
     for (uint64_t id = 0, count = records_in(merge, TABLE_HEAPS, &merge->heaps); id < count; id++) {
         const struct heap *heap = merge->ledger->heaps[id];
         if (!heap) continue;
@@ -250,7 +272,8 @@ static void leave_holdings(struct merge *merge) {
     }
 }
 
-static void inherit_holdings(struct merge *merge) {
+/* Reads the totals that an earlier daemon left with publish_heap_totals. */
+static void inherit_heap_totals(struct merge *merge) {
     for (uint64_t id = 0, count = records_in(merge, TABLE_HEAPS, &merge->heaps); id < count; id++) {
         struct heap_record *record = record_at(merge, &merge->heaps, id);
         ledger_inherit(merge->ledger, (uint8_t)id, load_relaxed(&record->held_blocks),
@@ -275,7 +298,8 @@ static void drain(void *argument) {
     uint64_t lost_events = loss.events;
     add_loss(&loss, &header_of(merge)->detachments);
     if (loss.events > account->lost_events + account->detachments) {
-        /* What came before the first loss is whole, and still shows the true peak and anomalies. */
+        /* No event is missing before the first loss. Apply those first, while they can still show
+         * the true peak and real anomalies. */
         if (!account->lost_events && !account->detachments)
             apply_until(merge, loss.first_stamp < watermark ? loss.first_stamp : watermark,
                         UINT64_MAX);
@@ -287,16 +311,16 @@ static void drain(void *argument) {
     wake_waiting_lanes(merge);
     if (tournament_earliest(&merge->tournament) > watermark)
         store_relaxed(&merge->caught_up_ns, began_ns);
-    if (merge->ledger->account.events != before) leave_holdings(merge);
+    if (merge->ledger->account.events != before) publish_heap_totals(merge);
     if (merge->ledger->blocks.share.taken) blocks_trim(&merge->ledger->blocks);
 }
 
 uint64_t merge_drain(struct merge *merge, uint64_t budget) {
     if (!merge->segment || merge->damage) return 0;
     uint64_t before = merge->ledger->account.events;
-    under_guard(merge, drain, &(struct pass){merge, budget});
+    run_guarded(merge, drain, &(struct pass){merge, budget});
     spool_flush(merge->trace);
-    /* Frees will go unseen from here on. */
+    /* A damaged segment is read no further, so any live block may be freed without our knowing. */
     if (merge->damage) ledger_mark_gap(merge->ledger, 0);
     return merge->ledger->account.events - before;
 }
@@ -305,6 +329,7 @@ void merge_show_progress(struct merge *merge) {
     if (merge->segment && !merge->damage) guarded(show_progress, merge);
 }
 
+/* A tail that has moved shows that an earlier daemon took events which this one will never see. */
 static void announce_reader(void *argument) {
     struct merge *merge = argument;
     merge->progress = load_relaxed(&header_of(merge)->progress);
@@ -314,19 +339,21 @@ static void announce_reader(void *argument) {
         merge->ledger->account.resumed |= merge->cursors[id].tail != 0;
     if (merge->ledger->account.resumed) {
         ledger_mark_gap(merge->ledger, 0);
-        inherit_holdings(merge);
+        inherit_heap_totals(merge);
     }
     store_relaxed(&merge->caught_up_ns, monotonic_ns());
     atomic_store(&header_of(merge)->reader, READER_PRESENT);
 }
 
-static void say_gone(void *argument) { atomic_store(&header_of(argument)->reader, READER_GONE); }
+static void announce_departure(void *argument) {
+    atomic_store(&header_of(argument)->reader, READER_GONE);
+}
 
-void merge_open(struct merge *merge) { under_guard(merge, announce_reader, merge); }
+void merge_open(struct merge *merge) { run_guarded(merge, announce_reader, merge); }
 
 void merge_close(struct merge *merge) {
     if (!merge->segment) return;
-    guarded(say_gone, merge);
+    guarded(announce_departure, merge);
     munmap(merge->segment, merge->size);
     merge->segment = NULL;
     free(merge->cursors);

@@ -1,3 +1,4 @@
+/* The set of sites' parts, and the ring of finished records. records.h says what they are for. */
 #include "records.h"
 
 #include "ledger.h"
@@ -24,7 +25,8 @@ void parts_add(struct parts *parts, struct part part) {
         parts->items[*position].blocks += part.blocks;
         parts->items[*position].bytes += part.bytes;
     } else {
-        parts->items[ *position = parts->count++] = part;
+        *position = parts->count++;
+        parts->items[*position] = part;
     }
 }
 
@@ -56,7 +58,8 @@ static int larger_first(const void *left, const void *right) {
     return (a < b) - (a > b);
 }
 
-/* The smallest parts become their heaps' `other` sites. */
+/* Brings a record within MOST_PARTS_IN_ONE. The largest parts are kept, and the rest are added up
+ * under site 0 ("other") of their heaps, so that the totals stay right. */
 static void shorten(struct record *record) {
     struct part others[MAX_HEAPS] = {0};
     qsort(record->parts, record->part_count, sizeof(struct part), larger_first);

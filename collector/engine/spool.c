@@ -1,3 +1,4 @@
+/* Writes batches of a timeline's events to the spool. spool.h has the format. */
 #include "spool.h"
 
 #include <errno.h>
@@ -8,6 +9,7 @@
 
 _Atomic int spool_file = -1, spool_error;
 
+/* A batch may take several writes, and another thread's batch must not come between them. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 void spool_flush(struct spool_batch *batch) {
