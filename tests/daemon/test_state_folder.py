@@ -52,8 +52,9 @@ def test_no_state_and_a_state_directory_contradict_each_other(product):
 
 def test_a_daemon_whose_default_folder_is_unusable_serves_and_says_so(start_daemon):
     daemon = start_daemon(variables={"XDG_STATE_HOME": "/dev/null"})
+    assert "nothing is kept over a restart" in daemon.process.stderr.readline()
     assert daemon.processes() == []
-    assert "nothing is kept over a restart" in daemon.stop()
+    daemon.stop()
 
 
 def test_the_default_folder_follows_the_xdg_rules(monkeypatch, tmp_path):
