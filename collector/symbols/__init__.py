@@ -1,1 +1,1 @@
-"""Names for code addresses: client.py asks, and worker.py answers from another process."""
+"""Turns code addresses into functions, files and lines, with the help of a worker process."""

@@ -1,7 +1,9 @@
 """The daemon's cache of symbols. It asks the symbol worker for those that it lacks."""
 
+import itertools
 import math
 import os
+import sys
 import time
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator
@@ -10,12 +12,10 @@ from dataclasses import dataclass, field
 from collector.base.errors import Level, say
 from collector.base.threads import live_thread
 from collector.model import Location, Module, Process, Symbol
-from collector.symbols.request import Quality, Request
+from collector.symbols.request import LOOK_AGAIN_SECONDS, Quality, Request
 from collector.symbols.worker_process import WorkerDiedError, WorkerProcess
 
 _MOST_FILES = 2048
-# How often to search for a better debug file, since one may be installed while a process runs.
-_LOOK_AGAIN_SECONDS = 5
 # A worker that dies may have been killed from outside, or by the file that it was reading. We
 # cannot tell which (the OOM killer can be either), so the file is tried again after each of these
 # waits in turn, and then repeatedly after the last.
@@ -43,6 +43,11 @@ def _key(module: Module, user: int | None) -> FileKey:
 
 def _has_file(module: Module) -> bool:
     return module.source == "loader" or bool(module.file_size)
+
+
+def _symbol(function: str | None, file: str | None, line: int | None) -> Symbol:
+    """Thousands of symbols name the same few functions and files, so they share the strings."""
+    return Symbol(function and sys.intern(function), file and sys.intern(file), line)
 
 
 def _offsets_by_module(process: Process) -> Iterator[tuple[Module, set[int]]]:
@@ -92,7 +97,7 @@ class Symbolizer:
                 self._postpone(known, request, has_hung=isinstance(error, TimeoutError))
             else:
                 known.failures = 0
-                return quality, [tuple(map(Symbol._make, answer)) for answer in answers]
+                return quality, [tuple(itertools.starmap(_symbol, answer)) for answer in answers]
         self._next_retry_at = min(self._next_retry_at, known.retry_at)
         return None
 
@@ -120,7 +125,7 @@ class Symbolizer:
     ) -> None:
         key = _key(module, process.user_id)
         known = self._known(key)
-        outdated = time.monotonic() - known.looked_at > _LOOK_AGAIN_SECONDS
+        outdated = time.monotonic() - known.looked_at > LOOK_AGAIN_SECONDS
         if not (look_again and outdated and known.quality < Quality.LINES):
             offsets = offsets.difference(known.symbols)
         if not (wanted := sorted(offsets | known.unanswered)):

@@ -1,6 +1,7 @@
-"""Lines for the functions that symbolic leaves out.
+"""Finds the file and line of an address for which the symbolic library has none.
 
-GCC describes one that it merged with an identical function in the line table only.
+symbolic knows only the functions that have an entry in .debug_info. When GCC merges identical
+functions, one of them appears only in the line table, so that table is read here.
 """
 
 import contextlib
@@ -16,19 +17,20 @@ from typing import Any, BinaryIO
 from elftools.common.exceptions import DWARFError, ELFError
 from elftools.dwarf.aranges import ARanges
 from elftools.dwarf.structs import DWARFStructs
-from elftools.elf.elffile import ELFFile
 
+from collector.base.elf import Elf
 from collector.base.text import decode
 
+# pyelftools loads all of a file's DWARF into memory, so larger files go without these lines.
 _MOST_SLOW_DWARF_BYTES = 64 << 20
-# DWARF's opcodes.
+# The opcodes of DWARF's line-number programs.
 _EXTENDED, _COPY, _ADVANCE_PC, _ADVANCE_LINE, _SET_FILE = range(5)
 _CONST_ADD_PC, _FIXED_ADVANCE_PC = 8, 9
 _END_SEQUENCE, _SET_ADDRESS = 1, 2
 
 
 def _number(code: Iterator[int], *, signed: bool = False) -> int:
-    """In LEB128."""
+    """Reads one number in LEB128, DWARF's variable-length encoding."""
     value = shift = 0
     for byte in code:
         value |= (byte & 0x7F) << shift
@@ -39,7 +41,10 @@ def _number(code: Iterator[int], *, signed: bool = False) -> int:
 
 
 def _rows(program: bytes, header: Any) -> Iterator[tuple[int, int, int, bool]]:
-    """Address, file, line, and whether it ends a sequence. pyelftools takes ten times as long."""
+    """Runs a line-number program, ten times as fast as pyelftools does.
+
+    Each row is an address, a file's number, a line, and whether the row ends a sequence.
+    """
     first_special, line_base, line_range = header.opcode_base, header.line_base, header.line_range
     step, code = header.minimum_instruction_length, iter(program)
     address, file, line = 0, 1, 1
@@ -63,7 +68,7 @@ def _rows(program: bytes, header: Any) -> Iterator[tuple[int, int, int, bool]]:
 
 
 def _advance(opcode: int, code: Iterator[int], header: Any) -> int:
-    """By how much one of the remaining standard opcodes moves the address."""
+    """Reads the operands of any other standard opcode, and returns how far it moves the address."""
     step: int = header.minimum_instruction_length
     if opcode == _ADVANCE_PC:
         return _number(code) * step
@@ -79,9 +84,9 @@ def _advance(opcode: int, code: Iterator[int], header: Any) -> int:
 class FallbackLines:
     def __init__(self, file: BinaryIO) -> None:
         self._file = os.fdopen(os.dup(file.fileno()), "rb")
-        self._file.seek(0)  # the copy shares the first one's position
+        self._file.seek(0)  # a duplicated descriptor shares the original's position
         weakref.finalize(self, self._file.close)
-        self._elf = ELFFile(self._file)
+        self._elf = Elf(self._file)
         self._modified_ns = os.fstat(self._file.fileno()).st_mtime_ns
 
     @functools.cached_property

@@ -1,4 +1,8 @@
-"""Finds the best file for a module's symbols, among those that are provably the module's."""
+"""Finds the file with the best symbols for a module: the module itself, or a separate debug file.
+
+A file is used only if it has the module's build id or, where there is none, the module's size and
+modification time. Otherwise a binary that was upgraded on disk would give wrong names.
+"""
 
 import contextlib
 import mmap
@@ -8,11 +12,11 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from elftools.common.exceptions import ELFError
-from elftools.elf.elffile import ELFFile
 from symbolic._lowlevel import ffi
 from symbolic.debuginfo import Archive
 from symbolic.exceptions import SymbolicError
 
+from collector.base.elf import Elf
 from collector.symbols.opener import Opener
 from collector.symbols.placement import place_of_range
 from collector.symbols.request import Quality, Request
@@ -35,9 +39,11 @@ def _is_unchanged(file: BinaryIO, request: Request) -> bool:
 
 
 def _better_file(file: BinaryIO, request: Request, best: SymbolFile) -> SymbolFile | None:
+    """The parsed file, if it belongs to the module and tells more than `best`."""
     if not request.build_id and not _is_unchanged(file, request):
         return None
-    # Not by its name, which we may have no right to open. The archive only borrows these bytes.
+    # symbolic gets a mapping and not a path, since the worker may have no right to open the path.
+    # It does not copy the bytes, so `image` must outlive the archive.
     image = ffi.from_buffer("uint8_t[]", mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ))
     for contents in Archive.from_bytes(image).iter_objects():
         quality = Quality.LINES if "debug" in contents.features else Quality.FUNCTIONS
@@ -49,7 +55,7 @@ def _better_file(file: BinaryIO, request: Request, best: SymbolFile) -> SymbolFi
 def _real_path_and_debug_link(path: Path, open_binary: Opener) -> tuple[Path, str | None]:
     with contextlib.suppress(OSError, ValueError, ELFError), open_binary(path) as file:
         path = Path(f"/proc/self/fd/{file.fileno()}").readlink()
-        if section := ELFFile(file).get_section_by_name(".gnu_debuglink"):
+        if section := Elf(file).get_section_by_name(".gnu_debuglink"):
             return path, os.fsdecode(section.data().partition(b"\0")[0])
     return Path(os.path.realpath(path)) if "\0" not in str(path) else Path(), None
 
@@ -58,7 +64,7 @@ def _candidates(request: Request, open_binary: Opener) -> Iterator[Path]:
     path = Path(os.fsdecode(request.path))
     process = Path(f"/proc/{request.pid}")
     folders = [Path(folder) for folder in (*request.debug_folders, SYSTEM_DEBUG_FOLDER)]
-    # The last two reach a file in a container, and a program that was deleted or replaced.
+    # The process's root reaches a file in a container, and its exe one that was deleted.
     yield from (path, process / "root" / str(path).lstrip("/"), process / "exe")
     if not request.build_id:
         return
@@ -73,14 +79,17 @@ def _candidates(request: Request, open_binary: Opener) -> Iterator[Path]:
 
 
 def placed(request: Request, open_binary: Opener) -> Request:
-    """For a range that an ITT host reported: the same request, as the loader would have put it."""
+    """Turns a request about a range that was reported through ITT into an ordinary one.
+
+    If the range's file cannot be found, the result matches no file.
+    """
     for path in _candidates(request, open_binary):
         with (
             contextlib.suppress(OSError, ValueError, ELFError, StopIteration),
             open_binary(path) as file,
         ):
             if _is_unchanged(file, request):
-                place = place_of_range(ELFFile(file), request.span)
+                place = place_of_range(Elf(file), request.span)
                 offsets = [place.start + offset for offset in request.offsets]
                 return request._replace(
                     build_id=place.build_id,
@@ -92,7 +101,7 @@ def placed(request: Request, open_binary: Opener) -> Request:
 
 
 def best_file(request: Request, best: SymbolFile, open_binary: Opener) -> SymbolFile:
-    """`best` is what an earlier search found."""
+    """Searches for a file that tells more than `best`, which an earlier search found."""
     candidates = _candidates(request, open_binary)
     while best.quality < Quality.LINES and (path := next(candidates, None)):
         with (

@@ -1,4 +1,4 @@
-"""From linker symbols to the names in the source."""
+"""Turns a linker's symbol into the function's name as it is written in the source."""
 
 import contextlib
 import ctypes
@@ -8,7 +8,8 @@ from collections.abc import Callable
 
 import pycxxfilt
 
-# Compilers add these to the copies and pieces of a function. They change from build to build.
+# Compilers add these suffixes to specialised copies and split-off parts of a function. They are
+# removed, because they change from build to build.
 _CLONE_SUFFIXES = re.compile(
     r"(?:\.(?:cold|isra|constprop|part|lto_priv|llvm|localalias|__uniq)(?:\.\w*\d\w*)*)+$"
 )
@@ -57,10 +58,12 @@ def _demangled(symbol: str) -> str:
     return symbol
 
 
+# A large function holds many of the addresses that are looked up, and those come in order.
+@functools.lru_cache(maxsize=4096)
 def source_name(symbol: str) -> str:
     name = _CLONE_SUFFIXES.sub("", symbol.partition("@")[0]) or symbol
     name = name.removeprefix("__GI_")  # glibc's alias for calls within itself
-    # A demangler would take a plain name for a type: `f` for float.
+    # Only mangled names go to the demangler, which would read a function named `f` as `float`.
     if name.startswith(("_Z", "_R")):
         name = _demangled(name)
     # Rust's older scheme looks like C++, with a hash at the end and its own escapes.

@@ -1,4 +1,8 @@
-"""Opens binaries for the worker, so that the process that parses them needs no privilege."""
+"""Opens binaries for the symbol worker.
+
+Other users' binaries may be readable only with the daemon's privileges, which the worker gives up.
+So it first forks a small helper that keeps them, opens files on request, and parses nothing.
+"""
 
 import contextlib
 import os
@@ -14,18 +18,21 @@ _LONGEST_PATH = 4096
 
 
 def open_binary(path: Path) -> BinaryIO:
-    """The path is a target's. It may be a device, which must not be opened, or a secret."""
+    """Opens a regular ELF file, and raises OSError for anything else.
+
+    A target chooses the path. It could name a device, which must not be opened, or a secret.
+    """
     pin = os.open(path, os.O_PATH)
     try:
         if not stat.S_ISREG(os.fstat(pin).st_mode):
             raise OSError("not a regular file")
-        # Without the flag, the file's owner could hold us up with a lease.
+        # Without O_NONBLOCK, the file's owner could make us wait by holding a lease on it.
         descriptor = os.open(f"/proc/self/fd/{pin}", os.O_RDONLY | os.O_NONBLOCK)
     finally:
         os.close(pin)
     with contextlib.ExitStack() as stack:
         file = stack.enter_context(open(descriptor, "rb"))
-        # The size first: to read a file of /proc, which has none, can be to consume it.
+        # Check the size first. Files in /proc have size 0, and reading one can consume its data.
         if not os.fstat(descriptor).st_size or os.pread(descriptor, 4, 0) != _ELF_MAGIC:
             raise OSError("not an ELF file")
         stack.pop_all()
@@ -34,7 +41,7 @@ def open_binary(path: Path) -> BinaryIO:
 
 def _answer(worker: socket.socket) -> NoReturn:
     try:
-        # The daemon learns of the worker's death when these close.
+        # The daemon sees the worker's death as the closing of its pipes, so do not keep them open.
         os.closerange(0, 2)
         while path := worker.recv(_LONGEST_PATH + 1):
             try:
@@ -47,7 +54,7 @@ def _answer(worker: socket.socket) -> NoReturn:
 
 
 def fork_opener() -> Opener:
-    """The child keeps our present privileges, and ends when we do."""
+    """Forks the helper, which keeps our present privileges and ends when we do."""
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     if os.fork() == 0:
         ours.close()

@@ -1,25 +1,28 @@
-"""Tells which part of a file an ITT host means by a range of addresses, from the range's length.
+"""Works out which part of a file a program means when it reports a module through ITT.
 
-Hosts report the whole image, the file mapped as it is, each segment by itself, or only .text.
+`__itt_module_load` gives only a path and a range of addresses. Programs differ in what that range
+covers: the whole loaded image, the file mapped as it is, one segment, or only .text. The range's
+length tells which, and so how its addresses map to the file's.
 """
 
 import os
 from typing import NamedTuple
 
 from elftools.elf.constants import P_FLAGS
-from elftools.elf.elffile import ELFFile
 from elftools.elf.segments import NoteSegment
+
+from collector.base.elf import Elf
 
 _PAGE = os.sysconf("SC_PAGESIZE")
 
 
 class Place(NamedTuple):
     start: int  # the link-time address of the range's first byte
-    first_offset: int  # and of the file's
+    first_offset: int  # the link-time address of the file's first loaded byte
     build_id: str | None
 
 
-def _build_id(elf: ELFFile) -> str | None:
+def _build_id(elf: Elf) -> str | None:
     segments = (segment for segment in elf.iter_segments() if isinstance(segment, NoteSegment))
     notes = (note for segment in segments for note in segment.iter_notes())
     return next((note["n_desc"] for note in notes if note["n_type"] == "NT_GNU_BUILD_ID"), None)
@@ -33,14 +36,14 @@ def _up(address: int) -> int:
     return _down(address + _PAGE - 1)
 
 
-def place_of_range(elf: ELFFile, length: int) -> Place:
+def place_of_range(elf: Elf, length: int) -> Place:
     """Raises StopIteration for a file without code, and ValueError if no part has that length."""
     loads = list(elf.iter_segments("PT_LOAD"))
     code = next(segment for segment in loads if segment["p_flags"] & P_FLAGS.PF_X)
     start, end = code["p_vaddr"], code["p_vaddr"] + code["p_memsz"]
     first, last = loads[0]["p_vaddr"], loads[-1]["p_vaddr"] + loads[-1]["p_memsz"]
     text = elf.get_section_by_name(".text")
-    # By length. Of equal ones, the later is the more likely.
+    # Each candidate's start, by its length. Of two with one length, the later and likelier wins.
     starts = {
         **({text["sh_size"]: text["sh_addr"]} if text else {}),
         **dict.fromkeys((elf.stream_len, _up(elf.stream_len)), start - code["p_offset"]),
@@ -48,7 +51,7 @@ def place_of_range(elf: ELFFile, length: int) -> Place:
         **dict.fromkeys((end - _down(start), _up(end) - _down(start)), _down(start)),
         end - start: start,
     }
-    # The end may be given as the last byte.
+    # A program may give the range's last byte as its end, which makes the length one short.
     found = starts.get(length, starts.get(length + 1))
     if found is None and length + 1 < end - first:
         raise ValueError("the range is not the whole image, nor its code")

@@ -3,6 +3,9 @@
 from enum import IntEnum
 from typing import NamedTuple
 
+# How often to search again for a module's debug file, which may be installed while a process runs.
+LOOK_AGAIN_SECONDS = 5
+
 
 class Quality(IntEnum):
     """How much the best file found for a module can tell."""

@@ -15,12 +15,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from elftools.common.exceptions import ELFError
-from elftools.elf.elffile import ELFFile
 
+from collector.base.elf import Elf
 from collector.model import Module
 
-_ELF_SYMBOL = struct.Struct("<IBxHQQ")  # name, type and binding, section, address, size
-_TYPE_MASK, _FUNCTION = 0xF, 2
 # Version 1, with a sorted table of 32-bit offsets from the header: what every linker writes.
 _USUAL_EH_FRAME_HEADER = bytes([1, 0x1B, 0x03, 0x3B])
 _X86_JUMP = re.compile(rb"(?=\xe9(....)|\xeb(.))", re.DOTALL)
@@ -28,7 +26,7 @@ _ARM_BRANCH, _ARM_OFFSET_BITS = 0b000101, 26
 _MOST_JUMPS_IN_A_ROW = 3
 
 
-def _function_starts(elf: ELFFile) -> list[int]:
+def _function_starts(elf: Elf) -> list[int]:
     for segment in elf.iter_segments("PT_GNU_EH_FRAME"):
         if (data := segment.data()).startswith(_USUAL_EH_FRAME_HEADER):
             (count,) = struct.unpack_from("<I", data, 8)
@@ -37,12 +35,10 @@ def _function_starts(elf: ELFFile) -> list[int]:
     return []
 
 
-def _exported(elf: ELFFile) -> Iterator[tuple[str, int]]:
-    for table in elf.iter_sections("SHT_DYNSYM"):
-        names = elf.get_section(table["sh_link"]).data()
-        for name, kind, section, start, _ in _ELF_SYMBOL.iter_unpack(table.data()):
-            if section and kind & _TYPE_MASK == _FUNCTION:
-                yield names[name : names.find(b"\0", name)].decode("ascii", "replace"), start
+def _exported(elf: Elf) -> Iterator[tuple[str, int]]:
+    for symbol in elf.defined_symbols("SHT_DYNSYM"):
+        if symbol.is_function:
+            yield symbol.name.decode("ascii", "replace"), symbol.address
 
 
 def _jump_targets(machine: str, code: bytes, start: int) -> Iterator[int]:
@@ -69,9 +65,9 @@ class Exports:
             status = os.stat(module.raw_path)
             if (status.st_size, status.st_mtime_ns) == (module.file_size, module.file_mtime_ns):
                 with open(module.raw_path, "rb") as file:
-                    self._read(ELFFile(file), wanted)
+                    self._read(Elf(file), wanted)
 
-    def _read(self, elf: ELFFile, wanted: re.Pattern[str]) -> None:
+    def _read(self, elf: Elf, wanted: re.Pattern[str]) -> None:
         if not (section := elf.get_section_by_name(".text")):
             return
         self._starts, text, first = _function_starts(elf), section.data(), section["sh_addr"]

@@ -8,9 +8,8 @@ import stat
 from typing import NamedTuple
 
 from elftools.common.exceptions import ELFError
-from elftools.elf.elffile import ELFFile
-from elftools.elf.sections import SymbolTableSection
 
+from collector.base.elf import Elf
 from collector.environment import ITT_VARIABLE
 
 _SANITIZER = re.compile(rb"\0(?:__[atm]san_init|liblsan\.so)")
@@ -64,16 +63,11 @@ def privileged(name: str) -> Obstacle:
     )
 
 
-def _defines_malloc(elf: ELFFile) -> bool:
-    return any(
-        symbol["st_shndx"] != "SHN_UNDEF"
-        for table in elf.iter_sections()
-        if isinstance(table, SymbolTableSection)
-        for symbol in table.get_symbol_by_name("malloc") or ()
-    )
+def _defines_malloc(elf: Elf) -> bool:
+    return any(s.name == b"malloc" for s in elf.defined_symbols("SHT_DYNSYM", "SHT_SYMTAB"))
 
 
-def _in_format(elf: ELFFile, name: str) -> Obstacle | None:
+def _in_format(elf: Elf, name: str) -> Obstacle | None:
     loaders = [segment.data() for segment in elf.iter_segments("PT_INTERP")]
     if elf.elfclass != 64:
         return Obstacle(
@@ -89,7 +83,7 @@ def _in_format(elf: ELFFile, name: str) -> Obstacle | None:
     return None
 
 
-def _in_allocator(elf: ELFFile, path: str, name: str) -> Obstacle | None:
+def _in_allocator(elf: Elf, path: str, name: str) -> Obstacle | None:
     if _holds(path, _SANITIZER):
         return Obstacle(
             f"{name} is built with a sanitizer, whose malloc the shim leaves alone",
@@ -109,13 +103,13 @@ def is_go(path: str) -> bool:
 
 def obstacle_to_loading(path: str, name: str) -> Obstacle | None:
     with contextlib.suppress(OSError, ValueError, ELFError), open(path, "rb") as file:
-        return _in_format(ELFFile(file), name)
+        return _in_format(Elf(file), name)
     return None
 
 
 def obstacle_to_the_shim(path: str, name: str) -> Obstacle | None:
     with contextlib.suppress(OSError, ValueError, ELFError), open(path, "rb") as file:
-        return _in_allocator(ELFFile(file), path, name)
+        return _in_allocator(Elf(file), path, name)
     return None
 
 
