@@ -15,8 +15,11 @@ from collector.base.errors import UserError, reason
 ITT_VARIABLE = "INTEL_LIBITTNOTIFY64"
 START_PAUSED = "ITT_COLLECTOR_START_PAUSED"
 SAMPLE_BYTES = "ITT_COLLECTOR_SAMPLE_BYTES"
+# Under a lower limit on file sizes (ulimit -f), a process has no room for its segment.
+LEAST_FILE_SIZE_LIMIT = 300 << 10
 _AGENT = Path(__file__).absolute().with_name("agent.so")
-# LD_PRELOAD has no quoting, and `env $(...)` splits and expands what it is given.
+# A path that is safe in LD_PRELOAD, which has no quoting, and in `env $(...)`, where the shell
+# splits it at spaces and expands wildcards.
 _PLAIN_PATH = re.compile(r"[^\s:$*?\[\\\"']+")
 
 
@@ -27,6 +30,7 @@ def _built(library: Path) -> Path:
 
 
 def _plain_path(library: Path) -> str:
+    """The library's path or, if that has special characters, a link to it in the user's cache."""
     if _PLAIN_PATH.fullmatch(str(library)):
         return str(library)
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
@@ -47,7 +51,11 @@ def packaged_agent() -> Path:
 
 
 def agent_path() -> str:
-    """The service's copy, if it is ours: every user can read it, and it outlives the package."""
+    """The path under which targets should load the agent.
+
+    The copy that `install-service` made is preferred if it is the same release, because every
+    user can read it, and it stays when the package is moved or removed.
+    """
     with contextlib.suppress(OSError):
         if install_paths.AGENT.read_bytes() == packaged_agent().read_bytes():
             return str(install_paths.AGENT)
@@ -58,11 +66,18 @@ def memprof_library_path() -> str:
     return _plain_path(_built(_AGENT.with_name("memprof_runtime.so")))
 
 
+def split_preloads(value: str) -> list[str]:
+    """The paths in a value of LD_PRELOAD. The loader separates them at spaces and colons."""
+    return [path for path in re.split("[ :]", value) if path]
+
+
+def preloads(environment: Mapping[str, str]) -> list[str]:
+    return split_preloads(environment.get("LD_PRELOAD", ""))
+
+
 def _other_preloads(environment: Mapping[str, str]) -> list[str]:
-    agents = {"", str(_AGENT), str(install_paths.AGENT), environment.get(ITT_VARIABLE)}
-    return [
-        path for path in re.split("[ :]", environment.get("LD_PRELOAD", "")) if path not in agents
-    ]
+    agents = {str(_AGENT), str(install_paths.AGENT), environment.get(ITT_VARIABLE)}
+    return [path for path in preloads(environment) if path not in agents]
 
 
 def agent_variables(
@@ -70,7 +85,7 @@ def agent_variables(
 ) -> dict[str, str]:
     variables = {ITT_VARIABLE: agent_path()}
     if malloc:
-        # First, so that it stands in front of a preloaded allocator.
+        # The agent must come first, or a preloaded allocator would get the calls of malloc.
         variables["LD_PRELOAD"] = ":".join([agent_path(), *_other_preloads(inherited)])
     if space.name != namespace.DEFAULT:
         variables[namespace.VARIABLE] = space.name
@@ -85,7 +100,10 @@ def without_agent(environment: Mapping[str, str]) -> dict[str, str]:
 
 
 def callers_environment() -> dict[str, str]:
-    """As we received it: at start-up Python may add LC_CTYPE, which changes what programs do."""
+    """The environment exactly as this process received it.
+
+    os.environ may differ: Python can add LC_CTYPE at start-up, which changes what programs do.
+    """
     try:
         entries = Path("/proc/self/environ").read_bytes().split(b"\0")
     except OSError:
@@ -95,9 +113,12 @@ def callers_environment() -> dict[str, str]:
 
 
 def restart_unobserved(space: namespace.Namespace) -> None:
-    """If a shell exported the variables to the daemon too, replaces it by one without the agent."""
+    """Executes this command again without the agent, if the agent is preloaded into it.
+
+    That happens in a shell that has exported what `env` prints. The daemon must not observe itself.
+    """
     cleaned = without_agent(os.environ)
-    if cleaned.get("LD_PRELOAD", "") == os.environ.get("LD_PRELOAD", "").replace(" ", ":"):
+    if preloads(cleaned) == preloads(os.environ):
         return
     with contextlib.suppress(OSError):
         mappings = Path("/proc/self/maps").read_text(errors="replace")

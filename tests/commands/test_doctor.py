@@ -87,6 +87,30 @@ def test_variables_that_are_unset_stale_or_not_enough(daemon, waiting, problems,
     only(problems(variables={ITT: "/old/agent.so"}), "stale")
 
 
+def test_a_server_that_writes_its_title_over_its_environment(
+    daemon, start_target, build, problems, product
+):
+    def titled(*arguments, malloc=False, **variables):
+        program = build("commands/titled.c")
+        target = start_target(program, *arguments, malloc=malloc, variables=variables)
+        target.reached()
+        return target.process.pid
+
+    only(problems(titled()), "no ITT annotations.*--malloc")
+    only(problems(titled(**{ITT: None})), "no ITT annotations.*--malloc")
+    only(problems(titled(LD_PRELOAD="/old/agent.so")), "stale: /old/agent.so does not exist")
+    assert problems(titled(malloc=True)) + problems(titled("cleared", malloc=True)) == ""
+    told = product("doctor", str(titled("cleared"))).stdout
+    assert "written its title over its environment" in told
+    assert "is not set" not in told
+
+
+def test_an_agent_on_a_noexec_mount(daemon, waiting, problems, agent):
+    setup = f'mount --bind -o noexec {agent} {agent} && LD_PRELOAD={agent} exec "$@"'
+    inside = (*require_namespaces("--mount"), "sh", "-c", setup, "sh")
+    only(problems(waiting(*inside, malloc=False)), "mounted noexec.*install-service --target")
+
+
 def test_a_static_program_and_replaced_allocators(daemon, waiting, problems, build, agent):
     only(
         problems(waiting(program=build("commands/gated.c", "-static"))),

@@ -5,7 +5,8 @@ import shutil
 
 import pytest
 
-from support import REPOSITORY
+from collector.commands.install_service.sandbox import AGENT_SYSTEM_CALLS
+from support import REPOSITORY, repository_files
 from support.outside import output_of, require
 
 AGENT = "/usr/local/lib/itt-collector/agent.so"
@@ -88,13 +89,79 @@ def test_a_services_own_allocator_stays_preloaded(install, root):
         ("Environment=LD_PRELOAD=/a.so", "outranks ours"),
         ("EnvironmentFile=-/etc/variables", "outranks ours"),
         ("RootDirectory=/srv", "inside its root"),
+        ("Environment=", "outranks ours"),
+        ("UnsetEnvironment=A LD_PRELOAD", "in UnsetEnvironment"),
+        ("ExecStart=/usr/bin/env -i /bin/true", "in ExecStart"),
+        ("ExecStart=-/usr/bin/docker run api", "starts a container"),
+        ("ExecStart=/static", "statically linked"),
+        ("LimitFSIZE=0", "LimitFSIZE=0 leaves no room"),
     ],
 )
-def test_what_would_keep_the_agent_out_is_named(install, root, line, warning):
+def test_what_would_keep_the_agent_out_is_named(install, root, build, line, warning):
+    shutil.copy(build("commands/gated.c", "-static"), root / "static")
     (root / "etc/variables").write_text("LD_PRELOAD=/a.so\n")
     (root / UNITS / "api.service.d").mkdir()
     (root / UNITS / "api.service.d/override.conf").write_text(f"[Service]\n{line}\n")
     assert warning in install("--target=api").stderr
+
+
+@pytest.mark.parametrize(
+    ("lines", "cause"),
+    [
+        ("InaccessibleDirectories=-/usr/local", "InaccessiblePaths=/usr/local hides the agent"),
+        ("InaccessiblePaths=/dev/shm", "hides the machine's /dev/shm"),
+        ("TemporaryFileSystem=/dev/shm:size=1M", "remove it, or add BindPaths=-/dev/shm"),
+        ("BindReadOnlyPaths=/opt/own:/usr/local", "mounts something else over the agent"),
+        ("ReadOnlyPaths=/dev/shm", "does not let it write in /dev/shm"),
+        ("RootImage=/api.raw", "its RootImage lacks the agent"),
+        ("RestrictFileSystems=ext4", "allow tmpfs"),
+        ("ExecPaths=\nNoExecPaths=/", "clears ExecPaths"),
+    ],
+)
+def test_a_sandbox_that_no_drop_in_can_open_is_refused(product, root, lines, cause):
+    (root / UNITS / "api.service.d").mkdir()
+    (root / UNITS / "api.service.d/override.conf").write_text(f"[Service]\n{lines}\n")
+    before = files(root)
+    done = product("install-service", f"--root={root}", "--target=api")
+    assert (done.returncode, cause in done.stderr, files(root)) == (1, True, before)
+
+
+def test_an_upgrade_fits_the_drop_in_to_the_sandbox_under_any_of_its_names(install, root):
+    (root / UNITS / "web-api.service").symlink_to(f"/{UNITS}/api.service")
+    install("--target=web-api", "--sample-bytes=1M")
+    plain = drop_in(root, "web-api")
+    for name in ("api.service", "web-.service", "service"):
+        (root / UNITS / f"{name}.d").mkdir()
+        (hardening := root / UNITS / f"{name}.d/a.conf").write_text("[Service]\nNoExecPaths=/\n")
+        assert "because of NoExecPaths=/" in install().stderr
+        assert drop_in(root, "web-api").startswith(plain)
+        assert drop_in(root, "web-api").endswith("ExecPaths=-/usr/local/lib/itt-collector\n")
+        hardening.unlink()
+        install()
+        assert drop_in(root, "web-api") == plain
+
+
+def test_the_list_of_system_calls_has_all_that_the_agent_makes():
+    sources = (*repository_files("collector/agent/**/*.[ch]"), REPOSITORY / "collector/agent.so.c")
+    made = {name for path in sources for name in re.findall(r"\bsys\((\w+)", path.read_text())}
+    assert len(made) > 20
+    assert made - AGENT_SYSTEM_CALLS == set()
+
+
+def test_each_user_who_ran_sudo_stays_a_reader(install, root):
+    settings = root / "etc/itt-collector/config.toml"
+    install(variables={"SUDO_USER": "root"})
+    settings.write_text('reader = ["@adm"]')
+    for variables in (
+        {"SUDO_USER": "nobody"},
+        {"SUDO_USER": "DOMAIN\\name $x", "SUDO_UID": "61001"},
+        {"SUDO_USER": "nobody"},
+        {"SUDO_USER": ""},
+    ):
+        install(variables=variables)
+    unit = (root / UNITS / "itt-collector.service").read_text()
+    assert re.findall(r"--reader=(\S+)", unit) == ["nobody?", "61001?"]
+    assert settings.read_text() == 'reader = ["@adm"]'
 
 
 def test_the_agent_stays_while_any_service_names_it(install, root):

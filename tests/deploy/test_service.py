@@ -4,17 +4,19 @@ import json
 import re
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 
 from support.machine import booted
-from support.outside import eventually
+from support.outside import eventually, require
 from support.product import COMMAND, leaked_under, pick, sites_in
 
 SERVICE = "itt-collector.service"
 UNIT = f"/etc/systemd/system/{SERVICE}"
 AGENT = "/usr/local/lib/itt-collector/agent.so"
-# Its program lies in its own /tmp, where only its user can read it. Each line of input moves it on.
+# A service whose program lies in its private /tmp, where only its user can read it. The program
+# goes on to its next phase when a line is written to /run/api/in.
 TARGET = """
 [Service]
 User=daemon
@@ -24,7 +26,7 @@ RuntimeDirectory=api
 ExecStart=/bin/sh -c "cp /opt/api /tmp; mkfifo /run/api/in; \\
     exec /tmp/api two_phases 100 1000 <>/run/api/in"
 """
-# Stops one thread until the daemon dies. The pump is the first that the daemon starts.
+# Stops the daemon's pump, which is the first thread that it starts, until the daemon dies.
 FREEZE_PUMP = """
 import ctypes, os, sys
 pump = sorted(map(int, os.listdir(f"/proc/{sys.argv[1]}/task")))[1]
@@ -45,7 +47,7 @@ def machine(tmp_path, loads):
 
 
 def api_holding(machine, dropped):
-    """Its process, once the daemon answers and the site `dropped` holds that much."""
+    """Waits until the function `dropped` of the service holds this many bytes. Returns its JSON."""
 
     def probe():
         report = json.loads(machine.attempt(COMMAND, "report", "--format=json").stdout or "{}")
@@ -83,7 +85,7 @@ def test_it_collects_another_user_through_an_upgrade_and_is_removed(machine):
     assert machine("systemd-analyze", "verify", "--recursive-errors=no", UNIT) == ""
     machine("systemd-analyze", "security", "--offline=true", "--threshold=30", UNIT)
 
-    # So that the installed agent, which the target has mapped, is not the package's.
+    # Make the installed agent differ from the package's, as it would after an upgrade.
     agent = machine.root / AGENT[1:]
     with agent.open("ab") as earlier_release:
         earlier_release.write(b"earlier")
@@ -109,6 +111,77 @@ def test_it_collects_another_user_through_an_upgrade_and_is_removed(machine):
         "active",
         "",
     )
+
+
+def seen(machine):
+    """The names of the running programs that report."""
+    report = json.loads(machine(COMMAND, "report", "--format=json"))
+    return {process["program"] for process in report["processes"] if process["running"]}
+
+
+def test_debians_hardened_redis_reports(machine):
+    require("redis-server")
+    unit = Path("/lib/systemd/system/redis-server.service").read_text()
+    assert "NoExecPaths=/\n" in unit
+    machine.write("/etc/systemd/system/redis-server.service", unit)
+    machine("install", "--directory", "--owner=redis", "/var/lib/redis", "/var/log/redis")
+    machine("sh", "-c", "echo 'port 0\nunixsocket /run/redis/socket' >> /etc/redis/redis.conf")
+    machine(COMMAND, "install-service", "--target=redis-server")
+    machine("systemctl", "restart", "redis-server")
+    machine("redis-cli", "-s", "/run/redis/socket", "setrange", "key", "40000000", "x")
+    (redis,) = json.loads(machine(COMMAND, "report", "--format=json"))["processes"]
+    assert str(redis["pid"]) == machine.show("redis-server", "MainPID")
+    assert redis["heaps"][0]["live_bytes"] > 40_000_000
+    machine(COMMAND, "doctor", redis["pid"])
+
+    # Without the exception, doctor finds the cause, although redis overwrites its environment.
+    drop_in = "/etc/systemd/system/redis-server.service.d/itt-collector.conf"
+    machine("sed", "-i", "/^ExecPaths/d", drop_in)
+    machine("systemctl", "daemon-reload")
+    machine("systemctl", "restart", "redis-server")
+    pid = machine.show("redis-server", "MainPID")
+    assert "NoExecPaths" in machine.attempt(COMMAND, "doctor", pid).stdout
+
+
+SANDBOXES = {
+    "read-only": "ReadOnlyPaths=/",
+    "no-local": "TemporaryFileSystem=/usr/local:ro\nNoExecPaths=/\nExecPaths=/opt /usr/lib",
+    "empty-root": "TemporaryFileSystem=/:ro\nBindReadOnlyPaths=/opt /usr/lib /lib -/lib64",
+    "chroot": (
+        "RootDirectory=/srv\nBindReadOnlyPaths=/opt /usr/lib /lib -/lib64\nPrivateDevices=yes\n"
+        "NoExecPaths=+/\nExecPaths=+/opt +/usr/lib +/lib -+/lib64"
+    ),
+    "denied-calls": "SystemCallFilter=~@ipc @chown flock fchmod",
+    "listed-calls": "SystemCallFilter=@basic-io @file-system",
+    "dynamic": "DynamicUser=yes\nPrivateUsers=yes\nPrivateDevices=yes\nPrivateIPC=yes",
+}
+
+
+def test_services_in_other_sandboxes_report(machine):
+    (machine.root / "srv").mkdir(exist_ok=True)
+    machine("mkfifo", "/run/never")
+    for name, sandbox in SANDBOXES.items():
+        user = "" if "DynamicUser" in sandbox else "User=daemon"
+        machine.write(
+            f"/etc/systemd/system/{name}.service",
+            f"[Service]\nExecStart=/opt/api two_phases 100 1000\n{user}\n{sandbox}\n"
+            "StandardInput=file:/run/never\nStandardOutput=journal\n"
+            f"Environment=ITT_COLLECTOR_PROGRAM={name}\n",
+        )
+    machine(COMMAND, "install-service", *(f"--target={name}" for name in SANDBOXES))
+    # While this end is open and silent, the programs wait in their first phase.
+    with (machine.root / "run/never").open("r+b", buffering=0):
+        machine("systemctl", "start", *SANDBOXES)
+        eventually(lambda: seen(machine) == set(SANDBOXES))
+
+
+def test_the_user_who_ran_sudo_reads_everything_and_others_do_not(machine):
+    machine("env", "SUDO_USER=deleted", COMMAND, "install-service")
+    machine("env", "SUDO_USER=bin", COMMAND, "install-service")
+    start_api(machine, "--sample-bytes=0")
+    fetch = r"exec 3<>/dev/tcp/127.0.0.1/10770; printf 'GET /metrics HTTP/1.0\r\n\r\n' >&3; cat <&3"
+    assert 'program="api"' in machine("setpriv", "--reuid=bin", "bash", "-c", fetch)
+    assert " 403 Forbidden" in machine("setpriv", "--reuid=nobody", "bash", "-c", fetch)
 
 
 def test_it_comes_back_after_a_kill_and_after_a_hang(machine):

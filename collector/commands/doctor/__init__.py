@@ -1,4 +1,4 @@
-"""`doctor`: why a process is not seen, and the fix."""
+"""`doctor`: finds out why the daemon does not see a process, and says how to fix that."""
 
 import argparse
 

@@ -1,15 +1,19 @@
-"""Without a PID: the installation, this shell, /dev/shm, the daemon, and who is missing."""
+"""`doctor` without a PID: checks the installation, this shell, /dev/shm and the daemon.
+
+It also lists the processes that have our variables but that the daemon does not see.
+"""
 
 import contextlib
 import os
 
 from collector import namespace
+from collector.analysis.selection import hidden_note
 from collector.base.errors import UserError
 from collector.base.text import counted
 from collector.commands.doctor import variables
 from collector.commands.doctor.findings import RESTART, Findings, fine, note, problem
 from collector.commands.doctor.process_info import ProcessInfo
-from collector.commands.doctor.surroundings import shared_memory, visit_daemon
+from collector.commands.doctor.surroundings import ask_daemon, shared_memory
 from collector.environment import agent_path
 from collector.model import Report
 from collector.namespace import SHM_FOLDER, Namespace
@@ -18,6 +22,7 @@ _LISTED = 10
 
 
 def _meant_to_report(space: Namespace) -> list[ProcessInfo]:
+    """The processes whose variables name the agent and this namespace."""
     found = []
     for pid in sorted(map(int, filter(str.isdigit, os.listdir("/proc")))):
         with contextlib.suppress(OSError, UserError):
@@ -34,6 +39,8 @@ def _processes(space: Namespace, report: Report) -> Findings:
         yield fine(f"it sees {counted(len(running), 'running process', 'running processes')}")
     else:
         yield note("it sees no running process", f"start one: {RESTART}")
+    if hidden := hidden_note(report):
+        yield note(hidden)
     known: set[object] = {process.visible_pid or process.pid for process in running}
     known |= {os.getpid(), (space.daemon() or {}).get("pid")}
     for target in [each for each in _meant_to_report(space) if each.pid not in known][:_LISTED]:
@@ -53,7 +60,7 @@ def checkup(space: Namespace) -> Findings:
     yield from shared_memory(str(SHM_FOLDER))
     if SHM_FOLDER.is_dir() and not SHM_FOLDER.stat().st_mode & 0o002:
         yield note(f"not every user may write in {SHM_FOLDER}", f"chmod 1777 {SHM_FOLDER}")
-    visit = visit_daemon(space)
-    yield visit.finding
-    if visit.report:
-        yield from _processes(space, visit.report)
+    daemon = ask_daemon(space)
+    yield daemon.finding
+    if daemon.report:
+        yield from _processes(space, daemon.report)

@@ -1,4 +1,8 @@
-"""Follows the way from a process to the daemon, and names each place where it breaks."""
+"""`doctor PID`: checks each step between one process and the daemon, and reports what fails.
+
+The steps are: the program can load the agent, it has loaded it, the agent has made a segment in
+the daemon's /dev/shm, a daemon serves that namespace, and the daemon lists the process.
+"""
 
 import os
 import re
@@ -9,21 +13,26 @@ from collector.base.text import counted, size
 from collector.commands.doctor import variables
 from collector.commands.doctor.findings import RESTART, Findings, fine, note, problem, user_name
 from collector.commands.doctor.process_info import ProcessInfo
-from collector.commands.doctor.surroundings import Visit, serve_command, shared_memory, visit_daemon
+from collector.commands.doctor.surroundings import (
+    DaemonStatus,
+    ask_daemon,
+    serve_command,
+    shared_memory,
+)
 from collector.commands.run import program_file
-from collector.environment import ITT_VARIABLE
+from collector.environment import ITT_VARIABLE, LEAST_FILE_SIZE_LIMIT, preloads
 from collector.model import Process
 from collector.namespace import SHM_FOLDER, Namespace
 from collector.views.caveats import caveats
 
-_LEAST_FILE_SIZE_LIMIT = 300 << 10
 _WITH_SHIM = f"restart it with the malloc shim: {RESTART}"
 
 
 def _agent_of(target: ProcessInfo) -> str | None:
+    """The path of the agent that the process has loaded, if any."""
     named = map(os.path.basename, variables.named_agents(target.environment))
     names = {variables.AGENT_NAME, *named}
-    for path in target.mapped_files:
+    for path in target.loaded_files:
         # After an upgrade the mapped file is gone, and only its name can tell.
         if PurePath(path).name in names and (
             path.endswith(f"/collector/{variables.AGENT_NAME}")
@@ -33,8 +42,17 @@ def _agent_of(target: ProcessInfo) -> str | None:
     return None
 
 
+def _are_variables_lost(target: ProcessInfo) -> bool:
+    """Whether we cannot tell if it was started with our variables."""
+    return target.has_overwritten_environment and not variables.named_agents(target.environment)
+
+
 def _has_shim(target: ProcessInfo) -> bool:
-    paths = variables.preloads(target.environment)
+    """Whether the agent was preloaded, which is what makes it see malloc."""
+    if _are_variables_lost(target):
+        # Only LD_PRELOAD can have loaded the agent into a program without ITT annotations.
+        return bool(_agent_of(target)) and not _has_itt(target)
+    paths = preloads(target.environment)
     return any(variables.is_meant_as_agent(path, target.environment) for path in paths)
 
 
@@ -57,15 +75,37 @@ def _unreadable_agent(target: ProcessInfo) -> Findings:
                 return
 
 
+def _unexecutable_agent(target: ProcessInfo) -> Findings:
+    for path in variables.named_agents(target.environment):
+        if os.path.exists(at := target.sees(path)) and os.statvfs(at).f_flag & os.ST_NOEXEC:
+            yield problem(
+                f"it may not run code from {path}: for this process, that is mounted noexec",
+                "if systemd's NoExecPaths does that, run `itt-collector install-service --target "
+                "SERVICE`; otherwise install the agent elsewhere; then restart the program",
+            )
+
+
 def _why_not_loaded(target: ProcessInfo) -> Findings:
     environment = target.environment
-    if not variables.named_agents(environment):
+    if _are_variables_lost(target):
+        cause = "has loaded no ITT library" if _has_itt(target) else "has no ITT annotations"
+        yield problem(f"it {cause}, and the malloc shim is not preloaded", _WITH_SHIM)
+        yield note(
+            "it has written its title over its environment, so doctor cannot check the variables "
+            "that it was started with",
+            "compare them with `itt-collector env --malloc`, and look at the start of its stderr",
+        )
+    elif not variables.named_agents(environment):
         yield problem(
             f"{ITT_VARIABLE} is not set in it, and LD_PRELOAD does not name the agent",
             f"restart it with them: {RESTART} (sudo, systemd and Docker do not pass on a shell's "
             "variables)",
         )
-    elif found := [*variables.stale_paths(environment, target.sees), *_unreadable_agent(target)]:
+    elif found := [
+        *variables.stale_paths(environment, target.sees),
+        *_unreadable_agent(target),
+        *_unexecutable_agent(target),
+    ]:
         yield from found
     elif _has_shim(target):
         yield problem(
@@ -82,7 +122,7 @@ def _why_not_loaded(target: ProcessInfo) -> Findings:
 
 
 def _allocator(target: ProcessInfo) -> Findings:
-    """What would keep the shim from seeing its heap."""
+    """Allocators that take the calls of malloc before the shim can see them."""
     yield from variables.allocator_in_front(target.environment)
     program = f"{target.folder}/exe"
     if obstacle := program_file.obstacle_to_the_shim(program, target.executable):
@@ -107,9 +147,9 @@ def _its_shared_memory(target: ProcessInfo) -> Findings:
 
 
 def _why_no_segment(target: ProcessInfo) -> Findings:
-    """For a process that has the agent, and for which no other cause was found."""
+    """The remaining causes for a process that has loaded the agent but has no segment."""
     limit = target.file_size_limit
-    if limit is not None and limit < _LEAST_FILE_SIZE_LIMIT:
+    if limit is not None and limit < LEAST_FILE_SIZE_LIMIT:
         yield problem(
             f"its limit on file sizes, {size(limit)}, leaves no room for shared memory",
             "raise it (ulimit -f; systemd's LimitFSIZE), and restart the program",
@@ -127,7 +167,8 @@ def _why_no_segment(target: ProcessInfo) -> Findings:
         )
 
 
-def _why_not_listed(segment: re.Match[str], visit: Visit) -> Findings:
+def _why_not_listed(segment: re.Match[str], daemon: DaemonStatus) -> Findings:
+    """Why a daemon that answers does not list a process that has a segment."""
     try:
         owner = os.stat(SHM_FOLDER / PurePath(segment[0]).name).st_uid
     except FileNotFoundError:
@@ -136,15 +177,20 @@ def _why_not_listed(segment: re.Match[str], visit: Visit) -> Findings:
             "restart the program; if it recurs at logout, set RemoveIPC=no in logind.conf",
         )
         return
-    if visit.user not in (None, 0, owner):
+    if daemon.report and daemon.report.hidden_processes and owner != os.geteuid():
         yield problem(
-            f"the daemon runs as {user_name(visit.user or 0)}, and has no permission to read the "
+            f"its figures belong to {user_name(owner)}, and the daemon hides them from you",
+            "ask as root, or have the daemon started with `--reader` and your user name",
+        )
+    elif daemon.user not in (None, 0, owner):
+        yield problem(
+            f"the daemon runs as {user_name(daemon.user or 0)}, and has no permission to read the "
             f"shared memory of {user_name(owner)}",
             "run the daemon as root" + f", or as {user_name(owner)}" * bool(owner),
         )
     else:
         yield problem(
-            f"the daemon has not taken up {segment[0]}",
+            f"the daemon has not opened {segment[0]}",
             "see its log: the agent may be of a newer release, or the daemon at a limit",
         )
 
@@ -168,6 +214,7 @@ def _what_is_seen(target: ProcessInfo, process: Process) -> Findings:
 
 
 def _daemon(target: ProcessInfo, ours: Namespace, *, is_reachable: bool) -> Findings:
+    """Checks the daemon's side. `is_reachable` says that the process can use its /dev/shm."""
     segment = target.segment
     name = segment["space"] if segment else target.environment.get(namespace.VARIABLE)
     is_set_up = segment or variables.named_agents(target.environment)
@@ -187,11 +234,13 @@ def _daemon(target: ProcessInfo, ours: Namespace, *, is_reachable: bool) -> Find
             else f"restart it with {namespace.VARIABLE}={ours.name}; or {serve_command(space)}",
         )
         return
-    visit = visit_daemon(space)
-    yield visit.finding
-    if segment and visit.report and is_reachable:
-        listed = [process for process in visit.report.processes if process.id == segment["id"]]
-        yield from (_what_is_seen(target, listed[0]) if listed else _why_not_listed(segment, visit))
+    daemon = ask_daemon(space)
+    yield daemon.finding
+    if segment and daemon.report and is_reachable:
+        listed = [process for process in daemon.report.processes if process.id == segment["id"]]
+        yield from (
+            _what_is_seen(target, listed[0]) if listed else _why_not_listed(segment, daemon)
+        )
 
 
 def _examine(target: ProcessInfo, ours: Namespace) -> Findings:

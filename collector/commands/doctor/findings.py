@@ -1,4 +1,4 @@
-"""What an examination finds, and how that is shown."""
+"""The lines that `doctor` prints: each is an "ok", a "note" or a "PROBLEM", and may have a fix."""
 
 import pwd
 from collections.abc import Iterable, Iterator

@@ -1,4 +1,4 @@
-"""A running process, as /proc shows it. Nothing here touches the process."""
+"""A running process, as /proc shows it. Nothing here stops or changes the process."""
 
 import contextlib
 import functools
@@ -9,14 +9,15 @@ import struct
 from collector.base.errors import UserError
 from collector.base.text import decode
 from collector.base.threads import live_folder
+from collector.commands.doctor import moved_environment
 
 _DELETED = " (deleted)"
 _SEGMENT = re.compile(r".*/(?P<space>[\w.-]+)\.(?P<id>[0-9]+-[0-9a-f]+)\.(?:seg|new)")
-_AT_SECURE = 23
+_AT_SECURE = 23  # the entry of the auxiliary vector that marks a privileged program
 
 
 class ProcessInfo:
-    """The properties raise OSError if they are not ours to read, or the process has gone."""
+    """One process. Its properties raise OSError if we may not read them, or if it has ended."""
 
     def __init__(self, pid: int) -> None:
         try:
@@ -34,17 +35,38 @@ class ProcessInfo:
         self.groups = [int(group) for group in self.status["Gid"].split()]
 
     @functools.cached_property
+    def _environment_block(self) -> bytes:
+        return (self.folder / "environ").read_bytes()
+
+    @property
+    def has_overwritten_environment(self) -> bool:
+        """If so, a variable that `environment` lacks may still have been set at its start."""
+        return moved_environment.is_overwritten(self._environment_block)
+
+    @functools.cached_property
     def environment(self) -> dict[str, str]:
-        """As it was at the start, unless the process has written its title over it."""
-        entries = (self.folder / "environ").read_bytes().split(b"\0")
+        """Its variables at its start or, if its title has overwritten those, as they are now."""
+        entries = self._environment_block.split(b"\0")
+        if self.has_overwritten_environment:
+            entries = moved_environment.moved_entries(self.folder) or entries
         pairs = (os.fsdecode(entry).partition("=") for entry in reversed(entries))
         return {name: value for name, equals, value in pairs if equals}
 
     @functools.cached_property
+    def _mappings(self) -> list[tuple[str, str]]:
+        """The permissions and the path of each mapping of a file."""
+        lines = os.fsdecode((self.folder / "maps").read_bytes()).split("\n")
+        rows = (line.split(maxsplit=5) for line in lines if " /" in line)
+        return [(row[1], row[-1].removesuffix(_DELETED)) for row in rows]
+
+    @property
     def mapped_files(self) -> list[str]:
-        lines = (self.folder / "maps").read_bytes().split(b"\n")
-        names = (os.fsdecode(line.split(maxsplit=5)[-1]) for line in lines if b" /" in line)
-        return list(dict.fromkeys(name.removesuffix(_DELETED) for name in names))
+        return list(dict.fromkeys(path for _, path in self._mappings))
+
+    @property
+    def loaded_files(self) -> list[str]:
+        """The files whose code it can run. One that failed to load may stay mapped, as data."""
+        return list(dict.fromkeys(path for rights, path in self._mappings if "x" in rights))
 
     @property
     def executable(self) -> str:
@@ -52,11 +74,12 @@ class ProcessInfo:
 
     @property
     def segment(self) -> re.Match[str] | None:
+        """The path of its mapped segment, with the groups `space` (the namespace) and `id`."""
         return next(filter(None, map(_SEGMENT.fullmatch, self.mapped_files)), None)
 
     @property
     def is_privileged(self) -> bool:
-        """Whether its loader ignored the caller's variables."""
+        """Whether it is setuid or the like, in which case its loader ignored our variables."""
         try:
             vector = (self.folder / "auxv").read_bytes()
         except PermissionError:
@@ -71,11 +94,11 @@ class ProcessInfo:
         return int(found[1]) if found else None
 
     def sees(self, path: str) -> str:
-        """Our name for what the process calls `path`."""
+        """A path by which we can open what the process calls `path`, also in a container."""
         return f"{self.folder}/root{path}" if path.startswith("/") else f"{self.folder}/cwd/{path}"
 
     def may(self, status: os.stat_result, access: int) -> bool:
-        """By the file's mode. `access` is made of os.R_OK and its kin."""
+        """Whether a file's mode gives the process `access`, a sum of os.R_OK, W_OK and X_OK."""
         groups = {self.groups[-1], *map(int, self.status.get("Groups", "").split())}
         shift = 6 if status.st_uid == self.users[-1] else 3 if status.st_gid in groups else 0
         return self.users[-1] == 0 or status.st_mode >> shift & access == access

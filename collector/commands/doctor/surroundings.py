@@ -1,4 +1,4 @@
-"""What every process needs: room in /dev/shm, and a daemon."""
+"""Checks the two things that every process needs: room in /dev/shm, and a daemon."""
 
 import contextlib
 import os
@@ -15,7 +15,7 @@ from collector.namespace import SHM_FOLDER, SMALLEST_SEGMENT, Namespace
 
 
 def shared_memory(path: str) -> Findings:
-    """`path` is our name for some process's /dev/shm."""
+    """Checks a /dev/shm. `path` leads to ours, or to the one that some process sees."""
     try:
         room = os.statvfs(path)
     except OSError as error:
@@ -54,35 +54,37 @@ def serve_command(space: Namespace) -> str:
     return f"{setting}itt-collector serve"
 
 
-class Visit(NamedTuple):
+class DaemonStatus(NamedTuple):
+    """The result of asking a namespace's daemon for its list of processes."""
+
     finding: Finding
-    report: Report | None = None
-    user: int | None = None
+    report: Report | None = None  # None if it did not answer
+    user: int | None = None  # the daemon's, if known
 
 
 def _daemon_process(about: dict[str, object]) -> ProcessInfo | None:
-    """None if its PID is of another PID namespace."""
+    """The process that a daemon's lock file names, or None if it is in another PID namespace."""
     with contextlib.suppress(UserError, OSError, ValueError):
         process = ProcessInfo(int(str(about.get("pid"))))
         return process if b"serve" in (process.folder / "cmdline").read_bytes() else None
     return None
 
 
-def visit_daemon(space: Namespace) -> Visit:
+def ask_daemon(space: Namespace) -> DaemonStatus:
     if (about := space.daemon()) is None:
         fix = f"start one: {serve_command(space)}"
         if others := served_namespaces()[:8]:
             fix += f"; or set {namespace.VARIABLE} to one that is served: {', '.join(others)}"
-        return Visit(problem(f"no daemon serves the namespace {space.name}", fix))
+        return DaemonStatus(problem(f"no daemon serves the namespace {space.name}", fix))
     process, url = _daemon_process(about), str(about.get("url"))
     if process and process.status["State"][:1] in "Tt":
-        return Visit(
+        return DaemonStatus(
             problem(f"the daemon is stopped (pid {process.pid})", f"kill -CONT {process.pid}")
         )
     user = process.users[-1] if process else None
     try:
         report = loading.load_brief(url)
     except UserError as error:
-        fix = "if that names none, see the daemon's log; in a container, run doctor beside it"
-        return Visit(problem(f"a daemon holds the namespace, but {error}", fix), None, user)
-    return Visit(fine(f"a daemon serves the namespace {space.name} at {url}"), report, user)
+        fix = "see the daemon's log; if it is in a container, run doctor in that container"
+        return DaemonStatus(problem(f"a daemon holds the namespace, but {error}", fix), None, user)
+    return DaemonStatus(fine(f"a daemon serves the namespace {space.name} at {url}"), report, user)

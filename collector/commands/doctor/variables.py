@@ -1,4 +1,4 @@
-"""Why the variables of a process, or of this shell, would not load the agent."""
+"""Finds faults in the variables of a process, or of this shell, that keep the agent out."""
 
 import os
 import re
@@ -8,7 +8,7 @@ from pathlib import PurePath
 from collector import namespace
 from collector.commands.doctor.findings import RESTART, Findings, problem
 from collector.commands.run.program_file import is_agent
-from collector.environment import ITT_VARIABLE
+from collector.environment import ITT_VARIABLE, preloads
 
 AGENT_NAME = "agent.so"
 ALLOCATOR = re.compile(r"lib(?:jemalloc|tcmalloc|mimalloc|tbbmalloc|snmalloc|scudo|hoard|[atl]san)")
@@ -17,21 +17,18 @@ ALLOCATOR = re.compile(r"lib(?:jemalloc|tcmalloc|mimalloc|tbbmalloc|snmalloc|scu
 Locator = Callable[[str], str]
 
 
-def preloads(environment: Mapping[str, str]) -> list[str]:
-    return [path for path in re.split("[ :]", environment.get("LD_PRELOAD", "")) if path]
-
-
 def is_meant_as_agent(path: str, environment: Mapping[str, str]) -> bool:
     return AGENT_NAME in PurePath(path).name or path == environment.get(ITT_VARIABLE)
 
 
 def named_agents(environment: Mapping[str, str]) -> dict[str, str]:
-    """Each path, with the variable that names it."""
+    """The paths that are meant to be the agent, each with the variable that names it."""
     paths = {p: "LD_PRELOAD" for p in preloads(environment) if is_meant_as_agent(p, environment)}
     return paths | ({path: ITT_VARIABLE} if (path := environment.get(ITT_VARIABLE)) else {})
 
 
 def stale_paths(environment: Mapping[str, str], locate: Locator) -> Findings:
+    """A problem for each path of the agent at which the process does not find the agent."""
     for path, variable in named_agents(environment).items():
         bare = path.strip(" \t\r\"'")
         if os.path.exists(locate(path)):

@@ -8,10 +8,11 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from collector.base import install_paths
-from collector.base.errors import UserError, say, suggestion
+from collector.base.errors import USAGE_ERROR, UserError, say, suggestion
 from collector.base.install_paths import under
-from collector.commands.install_service import existing, units
+from collector.commands.install_service import existing, sandbox, units
 from collector.commands.install_service.changes import Changes
+from collector.commands.install_service.hindrances import hindrances
 from collector.environment import packaged_agent
 from collector.layout import USUAL_SAMPLE_BYTES
 from collector.namespace import VARIABLE, Namespace
@@ -21,7 +22,7 @@ _MOST_NAMED = 5
 
 
 def _examples() -> dict[Path, Path]:
-    """Each one's place, with the file in the package."""
+    """For each file of deploy/: where it is installed, and where it lies in the package."""
     files = sorted(path for path in install_paths.SHIPPED.rglob("*") if path.is_file())
     return {
         install_paths.EXAMPLES / path.relative_to(install_paths.SHIPPED): path for path in files
@@ -29,13 +30,13 @@ def _examples() -> dict[Path, Path]:
 
 
 def _like(target: str, services: Iterable[str]) -> str:
-    """Without the ending, which makes any two names look alike."""
+    """Suggests a service for a mistyped name. ".service" is cut off: it makes all names alike."""
     stems = (service.removesuffix(".service") for service in services)
     return suggestion(target.removesuffix(".service"), stems)
 
 
 def _check_targets(changes: Changes, targets: list[str]) -> None:
-    """In an image, the service may be added later."""
+    """Refuses an unknown service. For an image it only warns, since the service may come later."""
     known = existing.services(changes.root)
     for target in targets:
         if not {target, existing.template_of(target)} & known.keys():
@@ -46,6 +47,7 @@ def _check_targets(changes: Changes, targets: list[str]) -> None:
 
 
 def _check_installation() -> None:
+    """Checks that the service can import the package, and warns if others can change it."""
     if subprocess.run(
         [sys.executable, "-I", "-c", "import collector"], capture_output=True
     ).returncode:
@@ -59,22 +61,70 @@ def _check_installation() -> None:
             say(f"another user can change {folder}, and so gain the service's access to all files")
 
 
-def _write_drop_ins(changes: Changes, space: Namespace, options: argparse.Namespace) -> None:
-    root, malloc, sample_bytes = changes.root, not options.no_malloc, options.sample_bytes
+def _services_with_drop_ins(root: Path) -> list[str]:
+    found = under(root, install_paths.UNITS).glob(f"*.service.d/{install_paths.DROP_IN_NAME}")
+    return sorted(path.parent.name.removesuffix(".d") for path in found)
+
+
+def _new_drop_in(
+    service: existing.Service, space: Namespace, options: argparse.Namespace
+) -> tuple[bytes, list[str]]:
+    """The drop-in for a --target, and what the user must be told about it."""
+    allowances, refusals = sandbox.examine(service)
+    # Without its library, a program with ITT annotations can crash. So nothing is written.
+    if refusals:
+        causes = "; also, ".join(refusal.cause for refusal in refusals)
+        raise UserError(f"{service.name} cannot report, so nothing was changed: {causes}")
+    malloc, sample_bytes = not options.no_malloc, options.sample_bytes
     if sample_bytes is None:
         sample_bytes = USUAL_SAMPLE_BYTES * malloc
-    for target in options.target:
-        text = units.drop_in(root, target, space, malloc=malloc, sample_bytes=sample_bytes)
-        changes.write(install_paths.drop_in(target), text, show=True)
-        for obstacle in dict.fromkeys(units.obstacles(root, target, malloc=malloc)):
-            say(obstacle)
+    text = units.drop_in(service, space, malloc=malloc, sample_bytes=sample_bytes)
+    notes = [f"the drop-in of {service.name} {each.purpose}" for each in allowances]
+    notes += [f"{service.name} may not report: {why}" for why in hindrances(service, malloc=malloc)]
+    return units.with_allowances(text, allowances), notes
+
+
+def _upgraded_drop_in(service: existing.Service) -> tuple[bytes, list[str]]:
+    """An installed drop-in, with the exceptions that today's agent and sandbox call for."""
+    allowances, refusals = sandbox.examine(service)
+    text = existing.text_of(under(service.root, install_paths.drop_in(service.name)))
+    upgraded = units.with_allowances(text, allowances)
+    notes = [f"{service.name} cannot report: {refusal.cause}" for refusal in refusals]
+    if upgraded != os.fsencode(text):
+        notes += [f"the drop-in of {service.name} {each.purpose}" for each in allowances]
+    return upgraded, notes
+
+
+def _plan_drop_ins(
+    root: Path, space: Namespace, options: argparse.Namespace
+) -> dict[str, tuple[bytes, list[str]]]:
+    """Each service's drop-in and notes. It changes nothing, so that a refusal comes first."""
+    upgraded = {
+        name: _upgraded_drop_in(existing.Service(root, name))
+        for name in _services_with_drop_ins(root)
+        # A link is not ours. It may be one to /dev/null, which switches the drop-in off.
+        if not under(root, install_paths.drop_in(name)).is_symlink()
+    }
+    return upgraded | {
+        name: _new_drop_in(existing.Service(root, name), space, options) for name in options.target
+    }
+
+
+def _readers(root: Path) -> list[str]:
+    """The users whom the unit makes readers: those of earlier runs, and whoever ran sudo."""
+    readers = units.installed_readers(root)
+    if (user := units.sudo_user()) and user not in readers:
+        print(f"The service lets {user}, who ran sudo, read every user's processes.")
+        readers.append(user)
+    return readers
 
 
 def _install(changes: Changes, options: argparse.Namespace) -> None:
     root = changes.root
     space = Namespace(os.environ.get(VARIABLE) or units.installed_namespace(root))
-    unit = units.daemon_unit(space)
     _check_targets(changes, options.target)
+    drop_ins = _plan_drop_ins(root, space, options)
+    unit = units.daemon_unit(space, _readers(root))
     _check_installation()
     if under(root, install_paths.UNIT).is_symlink():
         raise UserError(f"{install_paths.UNIT} is masked, or a link; remove it first")
@@ -83,14 +133,18 @@ def _install(changes: Changes, options: argparse.Namespace) -> None:
             configuration.SERVICE_FILE, (install_paths.SHIPPED / "config.toml").read_bytes()
         )
     elif changes.has_systemd:
-        configuration.from_file(configuration.SERVICE_FILE)  # before a working daemon is stopped
-    # Before anything names it.
+        # Bad settings must be found now, before a working daemon is stopped.
+        configuration.from_file(configuration.SERVICE_FILE)
+    # The agent goes first, so that no drop-in ever names a file that is missing.
     changes.write(install_paths.AGENT, packaged_agent().read_bytes())
     for place, source in _examples().items():
         changes.write(place, source.read_bytes())
     changes.write(install_paths.UNIT, unit, show=True)
     changes.link(install_paths.ENABLING_LINK, install_paths.UNIT)
-    _write_drop_ins(changes, space, options)
+    for service, (text, notes) in drop_ins.items():
+        changes.write(install_paths.drop_in(service), text, show=True)
+        for note in notes:
+            say(note)
     changes.systemctl("daemon-reload")
     changes.systemctl("restart", install_paths.SERVICE)
     if changes.is_dry_run:
@@ -107,7 +161,11 @@ def _remove_drop_ins(changes: Changes, services: list[str]) -> None:
 
 
 def _remove_agent(changes: Changes, removed: list[Path]) -> None:
-    """An ITT program that cannot load the library it was told of frees handles that it uses."""
+    """Removes the agent, unless something still names it.
+
+    If a program with ITT annotations cannot load the library that its variable names, Intel's code
+    frees handles that the program still uses, and the program can crash.
+    """
     if not under(changes.root, install_paths.AGENT).exists():
         return
     gone = {under(changes.root, path) for path in removed}
@@ -127,10 +185,7 @@ def _remove_agent(changes: Changes, removed: list[Path]) -> None:
 
 
 def _remove(changes: Changes, targets: list[str]) -> None:
-    found = under(changes.root, install_paths.UNITS).glob(
-        f"*.service.d/{install_paths.DROP_IN_NAME}"
-    )
-    services = sorted(path.parent.name.removesuffix(".d") for path in found)
+    services = _services_with_drop_ins(changes.root)
     for target in set(targets) - set(services):
         raise UserError(f"{target} has no drop-in of ours{_like(target, services)}")
     _remove_drop_ins(changes, targets or services)
@@ -141,7 +196,7 @@ def _remove(changes: Changes, targets: list[str]) -> None:
         changes.systemctl("stop", install_paths.SERVICE)
     for path in (install_paths.ENABLING_LINK, install_paths.UNIT):
         changes.remove(path)
-    # Until then systemd would start a target with the old variables.
+    # Before the agent goes: until it reloads, systemd starts targets with the old variables.
     changes.systemctl("daemon-reload")
     for path in _examples():
         changes.remove(path, up_to=install_paths.EXAMPLES)
@@ -153,7 +208,7 @@ def _remove(changes: Changes, targets: list[str]) -> None:
 
 def main(options: argparse.Namespace) -> int:
     if (options.no_malloc or options.sample_bytes is not None) and not options.target:
-        raise UserError("--no-malloc and --sample-bytes need a --target", 2)
+        raise UserError("--no-malloc and --sample-bytes need a --target", USAGE_ERROR)
     # Every user's processes must be able to load the agent.
     os.umask(0o022)
     changes = Changes(Path(options.root).resolve(), is_dry_run=options.dry_run)

@@ -1,4 +1,4 @@
-"""Makes each change to the machine and names it; a dry run only names it."""
+"""Makes the changes to the machine, and prints a line for each. A dry run only prints."""
 
 import contextlib
 import os
@@ -15,22 +15,26 @@ from collector.base.text import printable
 class Changes:
     def __init__(self, root: Path, *, is_dry_run: bool) -> None:
         self.root, self.is_dry_run = root, is_dry_run
-        # As sd_booted(3) tells. A folder given as the root has no systemd of its own.
+        # The same test as sd_booted(3). A folder given with --root has no running systemd.
         self.has_systemd = root == Path("/") and Path("/run/systemd/system").is_dir()
 
     @contextlib.contextmanager
     def _step(self, verb: str, what: object) -> Iterator[bool]:
-        """Yields whether to do it."""
+        """Wraps one change: yields False in a dry run, and afterwards prints what was done."""
         try:
             yield not self.is_dry_run
         except OSError as error:
             raise UserError(f"cannot {verb} {what}: {reason(error)}") from error
-        # A reader that has gone, as under `| head`, must not leave the work half done.
+        # If stdout is closed, as by `| head`, the work must still be finished.
         with contextlib.suppress(BrokenPipeError):
             print("would " * self.is_dry_run + printable(f"{verb} {what}"), flush=True)
 
     def write(self, path: Path, data: bytes, *, show: bool = False) -> None:
-        """By a rename: a process that has the old file mapped keeps it, and none finds half."""
+        """Writes a file that differs or is missing. With `show`, a dry run also prints its text.
+
+        The file is replaced by a rename, so a process that has the old one mapped keeps it, and
+        no process sees half of the new one.
+        """
         place = under(self.root, path)
         with contextlib.suppress(OSError):
             if place.read_bytes() == data and place.stat().st_mode & 0o444 == 0o444:
@@ -51,7 +55,7 @@ class Changes:
                     place.symlink_to(target)
 
     def remove(self, path: Path, *, up_to: Path | None = None) -> None:
-        """With the folders that this empties, as far as `up_to`."""
+        """Removes a file, and then the folders that became empty, up to and including `up_to`."""
         if not os.path.lexists(place := under(self.root, path)):
             return
         with self._step("remove", place) as is_real:

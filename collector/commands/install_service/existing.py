@@ -1,4 +1,4 @@
-"""What the machine's own services say, and what still depends on the agent."""
+"""Reads what is already on the machine: its services' settings, and what still uses the agent."""
 
 import contextlib
 import os
@@ -12,28 +12,45 @@ from collector.base import install_paths
 from collector.base.install_paths import under
 from collector.base.threads import live_folder
 
-# In order of precedence.
+# Where systemd looks for units. An earlier folder outranks a later one.
 _UNIT_FOLDERS = (
     *("/etc/systemd/system", "/run/systemd/system", "/run/systemd/generator"),
     *("/usr/local/lib/systemd/system", "/usr/lib/systemd/system", "/lib/systemd/system"),
     "/run/systemd/generator.late",
 )
+# Besides /etc and the units, these can hold settings that name the agent.
 _OTHER_PLACES = ("/run/systemd/transient", "/var/spool/cron")
 _USERS_UNITS = ("root/.config/systemd", "home/*/.config/systemd")
 _LARGEST_SETTINGS = 1 << 20
-
-
-class Assignment(NamedTuple):
-    key: str
-    value: str
-    is_after_ours: bool  # it outranks our drop-in
+# systemd still takes these older names.
+_RENAMED_KEYS = {
+    f"{kind}Directories": f"{kind}Paths" for kind in ("ReadOnly", "ReadWrite", "Inaccessible")
+}
+_MOST_LINKS = 8
 
 
 def text_of(path: Path) -> str:
+    """The text of a settings file. It is empty if the file is missing, unreadable or huge."""
     with contextlib.suppress(OSError):
         if path.is_file() and path.stat().st_size <= _LARGEST_SETTINGS:
             return path.read_text(encoding="utf-8-sig", errors="surrogateescape")
     return ""
+
+
+def resolved(root: Path, path: Path) -> Path:
+    """Follows a symbolic link as the machine under `root` would."""
+    for _ in range(_MOST_LINKS):
+        if os.path.islink(path):
+            target = path.readlink()
+            path = under(root, target) if target.is_absolute() else path.parent / target
+    return path
+
+
+def words_of(value: str) -> list[str]:
+    """Splits a directive's value at spaces outside quotes. A malformed value has no words."""
+    with contextlib.suppress(ValueError):
+        return shlex.split(value)
+    return []
 
 
 def _folders(root: Path) -> list[Path]:
@@ -41,46 +58,98 @@ def _folders(root: Path) -> list[Path]:
 
 
 def services(root: Path) -> dict[str, Path]:
-    return {path.name: path for f in reversed(_folders(root)) for path in f.glob("*.service")}
+    """Each service's name, with its unit file. An alias has the file that it links to."""
+    links = (path for folder in reversed(_folders(root)) for path in folder.glob("*.service"))
+    return {path.name: resolved(root, path) for path in links}
 
 
 def template_of(service: str) -> str:
+    """getty@.service for getty@tty1.service. Any other name comes back unchanged."""
     return re.sub(r"@.+\.service$", "@.service", service)
 
 
-def assignments(root: Path, service: str) -> Iterator[Assignment]:
-    """Of its unit and drop-ins other than ours, in the order in which systemd applies them."""
-    known, names = services(root), ("service", template_of(service), service)
-    drop_ins = {
-        path.name: path
-        for folder in reversed(_folders(root))
-        for name in names
-        for path in (folder / f"{name}.d").glob("*.conf")
-        if path.name != install_paths.DROP_IN_NAME
-    }
-    unit = known.get(service) or known.get(template_of(service))
-    for name, path in [*([("", unit)] if unit else []), *sorted(drop_ins.items())]:
-        text = re.sub(r"(?m)^[ \t]*[#;].*\n?", "", text_of(path)).replace("\\\n", " ")
-        for key, value in re.findall(r"(?m)^[ \t]*(\w+)[ \t]*=(.*)$", text):
-            yield Assignment(key, value.strip(), name > install_paths.DROP_IN_NAME)
+class Assignment(NamedTuple):
+    """One KEY=VALUE line of a unit or a drop-in."""
+
+    key: str
+    value: str
+    file: Path
+    is_after_ours: bool  # systemd reads it after our drop-in, so it wins
 
 
-def preload_in(environment: str) -> str | None:
-    """Given the value of an Environment line. An empty one clears every variable."""
-    with contextlib.suppress(ValueError):
-        for word in reversed(shlex.split(environment)):
-            if word.startswith("LD_PRELOAD="):
-                return word.partition("=")[2]
+def _assignments_in(path: Path, *, is_after_ours: bool) -> Iterator[Assignment]:
+    text = re.sub(r"(?m)^[ \t]*[#;].*\n?", "", text_of(path)).replace("\\\n", " ")
+    for key, value in re.findall(r"(?m)^[ \t]*(\w+)[ \t]*=(.*)$", text):
+        yield Assignment(_RENAMED_KEYS.get(key, key), value.strip(), path, is_after_ours)
+
+
+def _drop_in_names(name: str, aliases: list[str]) -> list[str]:
+    """The NAME of each folder NAME.d whose drop-ins apply, from the most general one.
+
+    a-b.service also gets those of a-.service, and every service those of `service`.
+    """
+    dashes = re.finditer("-", name.partition("@")[0])
+    prefixes = [f"{name[: dash.end()]}.service" for dash in dashes]
+    return ["service", *prefixes, *aliases, template_of(name), name]
+
+
+class Service:
+    """The settings of one service, from its unit and from all drop-ins but ours."""
+
+    def __init__(self, root: Path, name: str) -> None:
+        self.root, self.name = root, name
+        known = services(root)
+        unit = known.get(name) or known.get(template_of(name))
+        aliases = [alias for alias, path in known.items() if unit and path.name == unit.name]
+        drop_ins = {
+            path.name: path
+            for folder in reversed(_folders(root))
+            for each in _drop_in_names(name, aliases)
+            for path in (folder / f"{each}.d").glob("*.conf")
+            if path.name != install_paths.DROP_IN_NAME
+        }
+        # In the order in which systemd applies them.
+        self.assignments = list(_assignments_in(unit, is_after_ours=False)) if unit else []
+        for file_name, path in sorted(drop_ins.items()):
+            is_later = file_name > install_paths.DROP_IN_NAME
+            self.assignments += _assignments_in(resolved(root, path), is_after_ours=is_later)
+
+    def values(self, key: str) -> list[str]:
+        """The values of a directive that can be repeated. An empty one clears those before it."""
+        found: list[str] = []
+        for each in self.assignments:
+            if each.key == key:
+                found = [*found, each.value] if each.value else []
+        return found
+
+    def last(self, key: str) -> str:
+        """The value of a directive that has only one, or "" if it is not set."""
+        return ["", *self.values(key)][-1]
+
+    def is_reset_after_ours(self, key: str) -> bool:
+        return any(a.key == key and a.is_after_ours and not a.value for a in self.assignments)
+
+
+def variable_in(environment: str, variable: str) -> str | None:
+    """What the value of an Environment line sets `variable` to, or None if it leaves it alone.
+
+    An empty line clears every variable.
+    """
+    for word in reversed(words_of(environment)):
+        if word.startswith(f"{variable}="):
+            return word.partition("=")[2]
     return None if environment else ""
 
 
 def environment_file(root: Path, value: str) -> str:
+    """The text of the files that an EnvironmentFile line names. A specifier matches anything."""
     path = value.removeprefix("-")
     files = root.glob(re.sub(r"(%.|\*)+", "*", path).lstrip("/")) if path.strip("/") else ()
     return "\n".join(map(text_of, files))
 
 
 def files_naming_the_agent(root: Path) -> Iterator[Path]:
+    """The settings files that mention the agent, directly or through an EnvironmentFile."""
     folders = [root / "etc", *_folders(root)[1:], *(under(root, Path(p)) for p in _OTHER_PLACES)]
     folders += [folder for pattern in _USERS_UNITS for folder in root.glob(pattern)]
     for top in folders:
@@ -93,10 +162,10 @@ def files_naming_the_agent(root: Path) -> Iterator[Path]:
 
 
 def processes_naming_the_agent() -> Iterator[str]:
-    """One may load it later, or start a child that does."""
+    """The processes that have loaded the agent, or that may yet load it or pass it to a child."""
     for folder in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
-            # A process that sets its title overwrites the first of these.
+            # Both are needed, because a process that sets its title overwrites `environ`.
             views = (live_folder(int(folder.name)) / name for name in ("environ", "maps"))
             if any(bytes(install_paths.AGENT) in view.read_bytes() for view in views):
                 name = (folder / "comm").read_text(errors="replace").strip()
