@@ -1,4 +1,4 @@
-"""Draws the comparison with the peers."""
+"""Draws the SVG bar chart that compares this project's overhead with that of other profilers."""
 
 from html import escape
 
@@ -6,7 +6,10 @@ WIDTH, LABELS, ROW = 720, 230, 20
 
 
 def bars(groups: dict[str, dict[str, float]]) -> str:
-    """Each group has a scale of its own."""
+    """`groups` maps a title to each tool's time, as a multiple of the time with no tool.
+
+    Each group of bars has its own scale.
+    """
     shapes, y = [], 8
     for title, multiples in groups.items():
         y += ROW + 6

@@ -1,4 +1,4 @@
-"""The engine alone, on one core: how fast it folds events, and its memory per live block."""
+"""Measures the engine alone, on one core: events applied a second, and memory per live block."""
 
 import ctypes
 import mmap
@@ -25,7 +25,11 @@ def status_bytes(field: str) -> int:
 
 
 def measure(feeder: ctypes.CDLL, lanes: int, live: int) -> tuple[list[float], float]:
-    """Millions of events a second, by batch; and the most bytes a block, from a million on."""
+    """Times the engine on events from workloads/feed.c, with this many lanes and live blocks.
+
+    Returns the rate of each batch, in millions of events a second. Also returns the highest memory
+    per block, counting only batches after which at least a million blocks are live.
+    """
     header = layout.SegmentHeader(
         layout.SEGMENT_MAGIC, layout.SEGMENT_VERSION, layout.STAMP_MONOTONIC_NS
     )
@@ -44,7 +48,7 @@ def measure(feeder: ctypes.CDLL, lanes: int, live: int) -> tuple[list[float], fl
     rates, timed_events, blocks, most_bytes = [], 0, 0, 0.0
     while timed_events < TIMED_EVENTS:
         feeder.feed()
-        Path("/proc/self/clear_refs").write_text("5")  # the peak starts anew
+        Path("/proc/self/clear_refs").write_text("5")  # resets VmHWM, the peak of RSS
         began = time.thread_time()
         events = engine.reader.drain()
         seconds = time.thread_time() - began

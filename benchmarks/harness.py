@@ -1,4 +1,4 @@
-"""What the benchmarks share."""
+"""What the benchmarks share: building workloads, running the product, and printing results."""
 
 import contextlib
 import json
@@ -40,6 +40,7 @@ class Timing(NamedTuple):
 
 
 def compiled(name: str, scratch: Path, *flags: str, compiler: str = "gcc") -> str:
+    """Compiles workloads/NAME.c, and returns the path of the result."""
     program = tempfile.mkdtemp(dir=scratch) + f"/{name}"
     source = WORKLOADS / f"{name}.c"
     subprocess.run([compiler, "-O2", "-g", "-pthread", source, *flags, "-o", program], check=True)
@@ -47,11 +48,12 @@ def compiled(name: str, scratch: Path, *flags: str, compiler: str = "gcc") -> st
 
 
 def least_shim(scratch: Path) -> str:
-    """The floor under sampled mode's cost."""
+    """Builds the cheapest possible malloc shim, whose cost sampled mode cannot beat."""
     return compiled("least_shim", scratch, "-shared", "-fPIC", "-fno-plt", "-fno-builtin")
 
 
 def variables(*flags: str) -> Environment:
+    """What `itt-collector env FLAGS` prints, as a dictionary."""
     lines = subprocess.check_output([COMMAND, "env", *flags], text=True).splitlines()
     return dict(line.split("=", 1) for line in lines)
 
@@ -76,6 +78,7 @@ def daemon(scratch: Path) -> Iterator[Daemon]:
 
 
 def timed(command: Sequence[str], settings: Environment | None = None) -> Timing:
+    """Runs a command with `settings` added to its environment, and exits if it fails."""
     started = time.perf_counter()
     with subprocess.Popen(
         command,
@@ -103,7 +106,7 @@ def row(
     *,
     least: float | None = None,
 ) -> bool:
-    """Prints a result, and says whether it meets its target."""
+    """Prints a result, and returns whether it is within its target, `most` or `least`."""
     met = (most is None or value <= most) and (least is None or value >= least)
     target = f"at most {most:g}" if most is not None else f"at least {least:g}" if least else ""
     verdict = f"{'met' if met else 'MISSED'}: {target}" if target else ""
@@ -112,7 +115,11 @@ def row(
 
 
 def run(measure: Callable[[Path], list[bool]], *programs: str) -> NoReturn:
-    """In a namespace and a scratch folder of its own. Exits with 1 if a target is missed."""
+    """Runs a benchmark in its own namespace and scratch folder, and exits with 1 on a miss.
+
+    `measure` returns whether each target was met. `programs` are the outside programs that it
+    needs.
+    """
     if missing := [name for name in ("gcc", *programs) if not shutil.which(name)]:
         sys.exit(f"this benchmark needs {' and '.join(missing)}")
     os.environ["ITT_COLLECTOR_NAMESPACE"] = f"itt-bench-{os.getpid()}"

@@ -1,4 +1,4 @@
-"""What ITT calls cost, beside Intel's reference collector in the same run."""
+"""Measures what ITT calls cost with this collector, and with Intel's reference collector."""
 
 import json
 import os
@@ -23,6 +23,7 @@ def compile_with_itt(output: Path, *inputs: Path | str) -> None:
 
 
 def ours(scratch: Path, kind: str, threads: int, repeats: int) -> float:
+    """The nanoseconds that one task or one increment takes under `itt-collector run`."""
     work = [f"{scratch}/work", kind, str(threads), str(repeats)]
     run = [COMMAND, "run", "--no-malloc", "-o", f"{scratch}/capture", "--"]
     nanoseconds = float(subprocess.check_output([*run, *work], stderr=subprocess.DEVNULL))
@@ -35,6 +36,7 @@ def ours(scratch: Path, kind: str, threads: int, repeats: int) -> float:
 
 
 def reference(scratch: Path) -> float:
+    """The nanoseconds that one task takes under Intel's reference collector."""
     with tempfile.TemporaryDirectory() as logs:
         variables = {
             "INTEL_LIBITTNOTIFY64": f"{scratch}/reference.so",

@@ -1,4 +1,8 @@
-"""What ten times the blocks, sites, threads or processes cost `run`, to its finished capture."""
+"""Checks that `run` scales linearly with the number of blocks, sites, threads and processes.
+
+Ten times as many may take at most MOST_RATIO times the time and the memory, up to the moment at
+which the capture is written.
+"""
 
 import statistics
 import sys
@@ -14,11 +18,12 @@ ROUNDS, MOST_RATIO = 3, 12
 
 
 def fault_in(path: str, count: int) -> str | None:
+    """Why a capture shows that the run skipped some of its work, or None if it did all of it."""
     processes = capture.load(path).processes
     live = sum(heap.figures.live_blocks for process in processes for heap in process.heaps)
     if live < count or not all(process.complete for process in processes):
         return f"{live} of {count} blocks were seen, or events were lost"
-    # A lane that may not grow only makes its thread wait sooner.
+    # The limit on shared memory loses nothing: a lane that cannot grow makes its thread wait.
     limits = {limit for process in processes for limit in process.overflows} - {"shared_memory"}
     return f"it met the limits {sorted(limits)}" if limits else None
 
@@ -26,7 +31,8 @@ def fault_in(path: str, count: int) -> str | None:
 def observed(command: list[str], count: int, scratch: Path) -> Timing:
     path = f"{scratch}/capture"
     timing = timed([COMMAND, "run", "-o", path, "--", *command, str(count)])
-    # In another process, since the next command's peak starts from this one's size.
+    # The capture is loaded in another process to keep this one small. A child's peak memory starts
+    # at the size of the process that forked it.
     with ProcessPoolExecutor(1) as reader:
         if fault := reader.submit(fault_in, path, count).result():
             sys.exit(f"{' '.join(command)}: {fault}")

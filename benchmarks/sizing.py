@@ -1,6 +1,8 @@
-"""Measures what one program costs a metrics store, for docs/operations.md. Needs promtool.
+"""Measures the series and the disk space that one program takes in Prometheus. Needs promtool.
 
-python benchmarks/sizing.py build/leaky_service
+    python benchmarks/sizing.py build/leaky_service
+
+The results are in docs/operations.md.
 """
 
 import os
@@ -15,7 +17,7 @@ from pathlib import Path
 import harness
 from harness import Daemon, running, variables
 
-# Stored a minute apart, they fill one of Prometheus's two-hour blocks.
+# The scrapes are stored as if they were a minute apart, so 120 fill one two-hour block.
 SCRAPES, PAUSE_SECONDS = 120, 0.5
 UNMODIFIED = """
 import json, random, re, time
@@ -27,7 +29,7 @@ while not time.sleep(0.005):
 
 
 def scrape(daemon: Daemon) -> dict[str, list[str]]:
-    """Each program's lines."""
+    """The lines of one scrape, by program."""
     lines = defaultdict(list)
     for line in re.findall(r"(?m)^itt_.*", daemon.get("/metrics")):
         program = re.search(r'program="([^"]*)"', line)
@@ -36,6 +38,7 @@ def scrape(daemon: Daemon) -> dict[str, list[str]]:
 
 
 def stored_bytes(scrapes: list[list[str]]) -> int:
+    """The size on disk of a Prometheus block with these scrapes, taken to be a minute apart."""
     lines = [f"{line} {60 * minute}\n" for minute, each in enumerate(scrapes) for line in each]
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "samples").write_text("".join([*lines, "# EOF\n"]))
@@ -56,7 +59,7 @@ def main(scratch: Path) -> list[bool]:
             for _ in range(SCRAPES):
                 time.sleep(PAUSE_SECONDS)
                 scrapes.append(scrape(daemon))
-        scrape(daemon)  # so that it removes their segments
+        scrape(daemon)  # after a last scrape, the daemon removes the ended programs' segments
     for program, lines in scrapes[-1].items():
         own = [each[program] for each in scrapes]
         buckets = sum("_bucket{" in line and "itt_heap" in line for line in lines)

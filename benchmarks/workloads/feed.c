@@ -1,4 +1,5 @@
-/* Writes churn into a segment's lanes, as threads would, for the engine to be timed on. */
+/* Writes allocations and frees into a segment's lanes, as a target's threads would. engine.py loads
+ * it as a library, and times the engine on those events. */
 #include <stdlib.h>
 
 #include "../../collector/layout.h"
@@ -30,8 +31,9 @@ static void publish(uint64_t lane, enum event_kind kind, uint64_t block, uint64_
     atomic_store_explicit(&lanes[lane].head, head + 1, memory_order_release);
 }
 
-/* Fills about half of every ring. Once all blocks are live, a random one is freed and allocated
- * again, on a random lane: the worst case for both the table and the merge. */
+/* Fills about half of every lane. Once the wanted number of blocks is live, each step frees a
+ * random block and allocates it again, on a random lane. That is the worst case both for the table
+ * of blocks and for the merge. */
 void feed(void) {
     for (uint64_t step = 0; step < lane_count * capacity / 4; step++) {
         random_bits ^= random_bits << 13, random_bits ^= random_bits >> 7,

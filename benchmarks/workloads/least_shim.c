@@ -1,5 +1,6 @@
-/* The least that any shim with exact totals must do: forward, look at the result, and add to three
- * tallies of its thread. It samples nothing, and nobody reads it. */
+/* The cheapest malloc shim that could keep exact totals, as a baseline for the cost of sampled
+ * mode. It forwards each call, tests the result, and adds to three thread-local counters. It takes
+ * no samples, and nothing reads the counters. */
 #include <stddef.h>
 
 void *__libc_malloc(size_t size);

@@ -1,4 +1,7 @@
-/* many blocks|threads|processes COUNT: leaves so many blocks live, from one thread or one each. */
+/* many blocks|threads|processes COUNT
+ *
+ * Leaves COUNT blocks live. With `blocks`, one thread allocates them all. Otherwise each comes from
+ * its own thread or process. */
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>

@@ -1,8 +1,11 @@
-/* pairs HELD_MIB: what the shim adds to a malloc and free pair, measured inside one process.
+/* pairs HELD_MIB: measures the time that the shim adds to a malloc and its free.
  *
- * Short bursts through the shim alternate with bursts that call glibc directly, so that both meet
- * the same machine. First it holds that many MiB, whose samples every free must be told from.
- * Prints the median nanoseconds a pair of each, and the pairs that went through the shim. */
+ * Short bursts through the shim alternate with bursts that call glibc directly, so that changes in
+ * the machine's speed affect both alike. Before that, it allocates HELD_MIB and keeps it. Every
+ * free must check whether its block is a sample, and a large heap has more samples to rule out.
+ *
+ * It prints the median nanoseconds of a direct pair, the median that the shim adds, and the number
+ * of pairs that went through the shim. */
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,5 +1,8 @@
-/* sites COUNT: holds a block at each of COUNT call stacks, and then churns at a steady pace. For
- * each line that it reads, it prints the milliseconds of its slowest burst since the last. */
+/* sites COUNT: keeps a block at each of COUNT call stacks, and then allocates and frees in short
+ * bursts at a steady pace.
+ *
+ * For each byte that it reads, it prints the milliseconds of its slowest burst since the previous
+ * one. That shows whether the daemon made it wait. */
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -140,12 +140,19 @@ def test_threads_sharing_a_tiny_pool_leave_exactly_the_live_samples(scenarios, p
 def test_no_sample_outlives_a_block_that_changed_hands(loads, product, scaled, interval):
     rounds = scaled(50_000, 5_000_000)
     process = product.run(
-        loads, "across_threads", str(rounds), flags=[f"--sample-bytes={interval}"]
+        loads, "across_threads", str(rounds), "250", flags=[f"--sample-bytes={interval}"]
     ).process
     assert process["complete"]
     assert sum(site["live_blocks"] for site in sites_in(process, "hand_over")) == 0
-    # Four blocks are left, and at the larger interval a sample stands for up to three.
-    assert leaked_under(process, "kept") in ({8000} if interval == 1 else range(24_001))
+    (site,) = sites_in(process, "kept")
+    assert site["allocations"] == pytest.approx(4 * rounds, rel=0.03)
+    # All but four of those blocks were freed. At the larger interval each of the four is sampled
+    # with a chance of about a half, and its sample then stands for two or three blocks.
+    assert site["live_blocks"] in ({4} if interval == 1 else {0, *range(2, 13)})
+    assert site["live_bytes"] == 2000 * site["live_blocks"]
+    # The threads then left a thousand more, so that finding no live sample at all cannot pass.
+    left = sum(site["live_blocks"] for site in sites_in(process, "left_behind"))
+    assert left == (1000 if interval == 1 else pytest.approx(1000, rel=0.2))
 
 
 def test_a_slab_outlives_its_pools_first_block_but_not_a_mismatched_free(hazards, product):
@@ -233,12 +240,8 @@ def test_estimates_are_labelled_in_every_view(loads, daemon, spawn, product, sta
     )
     text = product("report").stdout
     assert "are estimates" in text
-    assert (
-        one([{"row": line} for line in text.splitlines() if line.startswith("malloc")])[
-            "row"
-        ].count("~")
-        == 3
-    )
+    (row,) = [line for line in text.splitlines() if line.startswith("malloc")]
+    assert row.count("~") == 3
     assert "  1. ~" in text
     assert max(map(len, text.splitlines())) <= 80
 

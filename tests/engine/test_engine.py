@@ -79,7 +79,7 @@ def test_the_engine_equals_the_model(seed):
                 continue
             while not segment.publish(lane, **event):
                 engine.reader.drain(rng.randint(1, 50))
-            model.fold(lane, **event)
+            model.apply(lane, **event)
             if rng.random() < 0.01:
                 engine.reader.drain(rng.randint(1, 50))
             if rng.random() < 0.003:

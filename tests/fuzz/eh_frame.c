@@ -1,4 +1,7 @@
-/* libFuzzer target. The input is a code address, as an offset, and then .eh_frame_hdr onwards. */
+/* Fuzzes the agent's reader of unwind tables, with libFuzzer.
+ *
+ * The first four bytes of an input are the address of some code, as an offset from .eh_frame_hdr.
+ * The rest is that section, followed by .eh_frame. */
 #include "../../collector/agent/stacks/eh_frame.h"
 
 #include <stdlib.h>

@@ -1,7 +1,10 @@
-"""Atheris targets: `python_parsers.py TARGET CORPUS [libFuzzer's options]`.
+"""Fuzzes the Python code that reads segments, captures and saved state, with Atheris.
 
-Each input is either refused in the documented way, or every view can show it. Checksums and
-compression are added here, since a fuzzer would never get past them.
+    python_parsers.py segment|capture|state CORPUS [libFuzzer's options]
+
+Each input must either be refused with the documented error, or give a report that every view can
+show. An input is also tried with a valid checksum or compression around it, since random changes
+would never get past those.
 """
 
 import contextlib
@@ -40,6 +43,7 @@ PIECE = 64
 
 
 def show(report):
+    """Renders a report in each format, none of which may fail."""
     assert summary.render(report)
     assert json.loads(b"".join(json_report.render(report)))["format"] == 1
     with contextlib.suppress(UserError):
@@ -49,13 +53,17 @@ def show(report):
 
 
 def publish(programs, processes):
+    """Renders processes as Prometheus metrics, which must not fail."""
     held = {p.id: SiteNames().holdings(p, SiteTable.of(p), lambda named: named) for p in processes}
     assert isinstance(exposition.render(programs.series(processes, held)), bytes)
 
 
 @functools.cache
 def base_segment(sampled):
-    """The file's size, and where its used pieces lie. An input is just those pieces."""
+    """A stored segment's bytes, and the offsets of those of its pieces that are not all zeros.
+
+    A segment is large and mostly empty, so a fuzzer's input replaces only those pieces.
+    """
     name = "version-1-sampled.segment.gz" if sampled else "version-1.segment.gz"
     data = gzip.decompress((FIXTURES / name).read_bytes())
     return data, [at for at in range(0, len(data), PIECE) if any(data[at : at + PIECE])]

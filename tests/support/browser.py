@@ -1,4 +1,4 @@
-"""A real Chromium."""
+"""Drives a real Chromium through Selenium, for the tests of the dashboard."""
 
 import contextlib
 import json
@@ -47,10 +47,11 @@ class Browser:
         return self.driver.find_element(By.CSS_SELECTOR, selector)
 
     def errors(self):
-        """Since it was last asked, like the next."""
+        """The messages on the browser's console since the previous call."""
         return [entry["message"] for entry in self.driver.get_log("browser")]
 
     def requests(self):
+        """The URLs that the browser has requested since the previous call."""
         events = (json.loads(e["message"])["message"] for e in self.driver.get_log("performance"))
         sent = (event for event in events if event["method"] == "Network.requestWillBeSent")
         return {event["params"]["request"]["url"] for event in sent}
@@ -58,6 +59,7 @@ class Browser:
 
 @contextlib.contextmanager
 def chromium():
+    """Yields a headless Browser that can reach only 127.0.0.1."""
     options = webdriver.ChromeOptions()
     options.binary_location = require("chromium", "chromium-browser")
     for flag in (

@@ -1,4 +1,4 @@
-"""A certificate and a token for a daemon, and a client that has them."""
+"""For daemons that demand TLS and a token: makes both, and sends requests with them."""
 
 import contextlib
 import http.client
@@ -11,7 +11,7 @@ TOKEN = "a-token-for-the-tests"
 
 
 def write_secrets(folder):
-    """Returns the flags that use them."""
+    """Writes a certificate, its key and a token, and returns the flags of `serve` that use them."""
     request = ("req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-noenc")
     name = ("-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1")
     output_of(
@@ -23,7 +23,7 @@ def write_secrets(folder):
 
 
 def ask(url, route, headers=None, *, method="GET", body=None, certificate=None):
-    """Returns the status and the body."""
+    """Sends a request, and returns the status and the body. With `certificate`, it uses TLS."""
     address = urllib.parse.urlsplit(url).netloc
     client = http.client.HTTPConnection(address, timeout=60)
     if certificate:

@@ -1,4 +1,8 @@
-"""What the engine should count, written for plainness: it recomputes where the engine is clever."""
+"""A simple model of the engine's ledger, with which property tests compare the real one.
+
+It is written to be plainly right: it recomputes each figure from all the live blocks, where the
+engine updates figures step by step.
+"""
 
 import bisect
 from collections import Counter, defaultdict
@@ -12,6 +16,8 @@ LIFETIME_BOUNDS_NS = [round(bound * 1e9) for bound in LIFETIME_BOUNDS]
 
 @dataclass
 class Block:
+    """A live block. `mover` is the lane that is reallocating it, if any."""
+
     heap: int
     site: int
     size: int
@@ -21,7 +27,10 @@ class Block:
 
 
 class HeapModel:
-    """Figures are keyed by heap, or by (heap, site)."""
+    """Applies events to a dictionary of live blocks, whose keys are (heap, address).
+
+    Figures are keyed by the heap for a whole heap, and by (heap, site) for one site.
+    """
 
     def __init__(self):
         self.blocks = {}
@@ -43,6 +52,7 @@ class HeapModel:
         ]
 
     def _note_peak(self, heap):
+        """If the heap is at a new peak, remembers what it and each site hold now."""
         if sum(self._held(heap, True)) > self.peaks[heap].get(heap, 0):
             self.peaks[heap] = {key: sum(self._held(key, True)) for key in self.counts}
 
@@ -71,6 +81,7 @@ class HeapModel:
         self._count_size(block, 1)
 
     def _free_unknown(self, heap, address, stamp, lane):
+        """A free of an address that is not live in its heap. It may be live in another one."""
         others = [
             key
             for key in self.blocks
@@ -86,6 +97,7 @@ class HeapModel:
             self._free(owner, stamp, lane)
 
     def _move(self, kind, key, stamp, lane):
+        """One of a reallocation's events: its beginning, its success or its failure."""
         heap, address = key
         block = self.blocks.get(key)
         if kind == Event.MOVE_BEGIN and block:
@@ -102,7 +114,7 @@ class HeapModel:
             del self.moving_unknown[lane]
             self._free_unknown(heap, address, stamp, lane)
 
-    def fold(self, lane, *, kind, heap, address, value, site, stamp):
+    def apply(self, lane, *, kind, heap, address, value, site, stamp):
         key = heap, address
         self.counts[heap]  # a heap exists from its first event
         if kind == Event.ALLOCATE:
@@ -120,6 +132,7 @@ class HeapModel:
         self._note_peak(heap)
 
     def gap(self):
+        """Events were lost, so any block that is live now may have been freed unseen."""
         self.had_gap = True
         for block in self.blocks.values():
             block.verified = False

@@ -1,4 +1,8 @@
-"""A real systemd as PID 1 of new namespaces, on a root whose changes go to memory."""
+"""Boots a real systemd in a small container, for the tests of the installed service.
+
+systemd runs as PID 1 of new namespaces. It sees the host's files through an overlay, so whatever it
+changes goes to memory and is lost afterwards.
+"""
 
 import contextlib
 import json
@@ -13,7 +17,7 @@ from support.outside import eventually, missing, require
 SYSTEMD = "/usr/lib/systemd/systemd"
 _NAMESPACES = ("--pid", "--mount", "--net", "--uts", "--ipc", "--cgroup")
 _CGROUPS = Path("/sys/fs/cgroup")
-# All that it knows: none of the machine's own units is started.
+# These empty targets and the journal are the only units, so none of the host's services starts.
 _OUR_TARGETS = ("sysinit", "basic", "multi-user", "shutdown", "sockets")
 _JOURNAL = {
     "systemd-journald.socket": (
@@ -62,11 +66,14 @@ exec env -i container=test SYSTEMD_UNIT_PATH=/etc/systemd/system:/run/units \
 
 
 class Machine:
+    """A booted container. A call runs a command in it, which must succeed, and gives its output."""
+
     def __init__(self, pid):
         self._enter = (require("nsenter"), f"--target={pid}", *_NAMESPACES, "--root", "--wd")
         self.root = Path(f"/proc/{pid}/root")
 
     def attempt(self, *command, **options):
+        """Runs a command that may fail, and returns the CompletedProcess."""
         path = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin"}
         options = {"capture_output": True, "text": True, "env": path, "timeout": 90} | options
         return subprocess.run([*self._enter, *map(str, command)], **options)
@@ -81,6 +88,7 @@ class Machine:
         place.write_text(text)
 
     def show(self, unit, field):
+        """One property of a systemd unit."""
         return self("systemctl", "show", "--value", f"--property={field}", unit).strip()
 
     def journal(self, unit):
@@ -90,6 +98,7 @@ class Machine:
 
 @contextlib.contextmanager
 def _child_cgroup():
+    """A new cgroup for systemd to manage. It is removed when all its processes have ended."""
     unified = _CGROUPS if (_CGROUPS / "cgroup.procs").exists() else _CGROUPS / "unified"
     own = Path("/proc/self/cgroup").read_text().rpartition("0::/")[2].strip()
     group = unified / own / f"itt-test-{secrets.token_hex(4)}"
@@ -107,7 +116,7 @@ def _child_cgroup():
 
 @contextlib.contextmanager
 def booted(work, shared_folders):
-    """The machine sees `shared_folders`, wherever they are mounted from, and cannot change them."""
+    """Yields a Machine. `work` is an empty folder, and `shared_folders` appear inside read-only."""
     unshare = (require("unshare"), *_NAMESPACES, "--fork", "--kill-child")
     if not os.path.exists(SYSTEMD):
         missing("systemd")
@@ -126,7 +135,8 @@ def booted(work, shared_folders):
             try:
                 children = Path(f"/proc/{outer.pid}/task/{outer.pid}/children")
                 pid = int(eventually(children.read_text))
-                # Until then, a command would run on the real root.
+                # Before systemd starts, the root has not been switched, and a command would run on
+                # the host's own files.
                 eventually(lambda: Path(f"/proc/{pid}/comm").read_text() == "systemd\n")
                 machine = Machine(pid)
                 ready = ("systemctl", "is-active", "multi-user.target")

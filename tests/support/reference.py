@@ -1,4 +1,4 @@
-"""Intel's reference collector, which logs each call that it knows."""
+"""Runs a program under Intel's reference collector, whose log tests compare with our figures."""
 
 import os
 import re
@@ -15,7 +15,7 @@ _SPAN = re.compile(
 
 
 def logged_spans(build, folder, *command):
-    """Its counts of tasks and frames, leaving out those in a pause."""
+    """How many tasks and frames the command begins while not paused, by (kind, domain, name)."""
     includes = (build.itt[0], f"-I{ITTAPI}/src/ittnotify")
     collector = build(str(_SOURCE), *PLUGIN, "-w", *includes, name="reference.so")
     (logs := folder / "logs").mkdir()

@@ -1,4 +1,7 @@
-"""Writes a segment from Python, for event sequences and damage that no real program gives."""
+"""Writes a segment from Python, in place of an agent.
+
+Tests use it for orders of events, and for kinds of damage, that no real program would produce.
+"""
 
 import mmap
 import os
@@ -9,6 +12,7 @@ from collector import layout
 from collector.layout import Table
 
 LANES = 8
+# The size of layout.h's lane_record, and the offsets of its fields.
 LANE_SIZE, LOSS_AT, RINGS_AT, TAIL_AT = 192, 8, 64, 128
 SAMPLE_SIZE = 40
 RING_CAPACITIES = (4, 8, 16, 64)
@@ -30,6 +34,8 @@ _RECORD_SIZES = {
 
 
 class SyntheticSegment:
+    """A segment in anonymous memory, with lanes 1 to LANES."""
+
     def __init__(self):
         self.size = 4096 + len(Table) * _TABLE_BYTES
         self.descriptor = os.memfd_create("segment")
@@ -48,6 +54,7 @@ class SyntheticSegment:
         self._next_event = 1
 
     def lane_at(self, lane):
+        """The offset of a lane's record in the segment."""
         return self.header.tables[Table.LANES].offset + lane * LANE_SIZE
 
     def _add_ring(self, lane, first):
@@ -58,7 +65,7 @@ class SyntheticSegment:
         self._next_event += ring[2]
 
     def publish(self, lane, **fields):
-        """Grows the lane as the agent does. False if it is full."""
+        """Adds an event to a lane, which grows as the agent's would. False if it is full."""
         (head,) = struct.unpack_from("Q", self.memory, self.lane_at(lane))
         (tail,) = struct.unpack_from("Q", self.memory, self.lane_at(lane) + TAIL_AT)
         rings = self._rings[lane]
@@ -74,6 +81,7 @@ class SyntheticSegment:
         return True
 
     def lose(self, lane, stamp):
+        """Records that the lane dropped an event with this stamp."""
         at = self.lane_at(lane) + LOSS_AT
         events, first, _ = struct.unpack_from("3Q", self.memory, at)
         struct.pack_into("3Q", self.memory, at, events + 1, first or stamp, stamp)
