@@ -1,4 +1,5 @@
-/* ITT's pairs of heap calls around no real work: the agent never touches a block. */
+/* Reports allocations, frees and reallocations through ITT's heap calls, without making them. The
+ * agent never touches a block, so the addresses can be invented. */
 #pragma once
 
 #include <ittnotify.h>

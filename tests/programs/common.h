@@ -1,4 +1,8 @@
-/* Shared by the test programs. Nothing here allocates. */
+/* Helpers for the test programs. None of them calls malloc, so they do not change a program's
+ * figures.
+ *
+ * Most programs hold several scenarios, each a function that a test selects by its name, as in
+ * `mallocs leak_once`. */
 #pragma once
 
 #include <pthread.h>
@@ -7,6 +11,7 @@
 #include <string.h>
 #include <unistd.h>
 
+/* Keeps a function as its own frame under its own name: it is not inlined, cloned or merged. */
 #define KEEP __attribute__((noipa))
 
 #define CHECK(condition)                                                                           \
@@ -17,13 +22,15 @@
         }                                                                                          \
     } while (0)
 
-/* Uses the pointer, and keeps the call that made it from being a tail call. */
+/* Makes the compiler believe that the pointer is used, so that the allocation is not removed. It
+ * also keeps the call that gave the pointer from becoming a tail call, which would lose a frame. */
 static inline __attribute__((always_inline)) void *used(void *pointer) {
     __asm__ volatile("" : "+r"(pointer) : : "memory");
     return pointer;
 }
 
-/* Tells the test where the program is, and waits for a line or the end of the input. */
+/* Prints `name`, and waits until the test sends a line or closes the input. The test can look at
+ * the figures meanwhile (see Target in support/product.py). */
 static inline void checkpoint(const char *name) {
     char line[128], reply;
     int length = snprintf(line, sizeof line, "%s\n", name);
@@ -31,6 +38,8 @@ static inline void checkpoint(const char *name) {
     while (read(0, &reply, 1) == 1 && reply != '\n') {}
 }
 
+/* Runs `work` in `count` threads, and waits for them. Each gets its number, from 0, as the
+ * argument. */
 static inline void in_threads(long count, void *(*work)(void *number)) {
     pthread_t threads[count];
     for (long i = 0; i < count; i++) CHECK(pthread_create(&threads[i], NULL, work, (void *)i) == 0);
@@ -42,7 +51,8 @@ struct scenario {
     void (*play)(char **arguments);
 };
 
-/* A main function that plays the scenario named by the first argument. */
+/* SCENARIOS(SCENARIO(a), SCENARIO(b)) defines a main function. It runs the scenario that the first
+ * argument names, and passes it the remaining arguments. */
 #define SCENARIO(name) {#name, name}
 #define SCENARIOS(...)                                                                             \
     int main(int count, char **arguments) {                                                        \

@@ -1,5 +1,7 @@
-/* Two releases of one program. In the second, every line has moved, `handle` keeps more, `cache`
- * keeps less, and `audit` is new. `releases N` keeps a block at each of N more call stacks. */
+/* Two releases of one program, chosen with -DRELEASE, for the tests of `diff`. In the second, every
+ * line has moved, `handle` keeps more, `cache` keeps less, and `audit` is new.
+ *
+ * With an argument N, it also keeps a block at each of N further call stacks. */
 #include "../common.h"
 
 #if RELEASE == 2

@@ -1,5 +1,8 @@
-/* `clean NAME...` uses parts of the C and C++ runtimes as one should. `leaky NAME...` forgets
- * something that they handed over. Without names, each lists its own. */
+/* Uses parts of the C and C++ runtimes that allocate, for the tests of the default suppressions.
+ *
+ * `runtime_blocks clean NAME...` uses the named parts correctly, so whatever stays allocated is the
+ * runtime's own. `runtime_blocks leaky NAME...` forgets to release something that the runtime
+ * handed out. Without names, either lists the names that it knows. */
 #include <dirent.h>
 #include <dlfcn.h>
 #include <execinfo.h>

@@ -1,4 +1,5 @@
-/* Surroundings in which an agent could harm its host. Each annotates a block that it keeps. */
+/* Scenarios in which a careless agent would crash or hang its target. Most also report, through
+ * ITT, a block that they keep, so that the test can check that the figures are still right. */
 #include <dlfcn.h>
 #include <errno.h>
 #include <linux/filter.h>
@@ -15,6 +16,7 @@
 
 static __itt_heap_function pool;
 
+/* The first ITT call makes Intel's static part load the agent. */
 static void shake_hands(void) { pool = __itt_heap_function_create("get", "pool"); }
 
 static void cycles(uintptr_t address, int count) {
@@ -32,8 +34,9 @@ static void *keep_one(void *number) {
 
 static void open_library(char **paths) { CHECK(dlopen(paths[0], RTLD_NOW)); }
 
-/* The second library needs all the static TLS that the first left, so it shows how little that was.
- */
+/* The loader has little spare static TLS for libraries that are loaded late. The first library
+ * takes most of it before the agent is loaded. The second must then fail to load, which proves how
+ * little was left. */
 static void after_other_libraries(char **paths) {
     open_library(paths);
     shake_hands();
@@ -41,7 +44,8 @@ static void after_other_libraries(char **paths) {
     CHECK(!dlopen(paths[1], RTLD_NOW));
 }
 
-/* Each number is a system call. Those listed get one treatment, and all others the other. */
+/* Installs a seccomp filter. The system calls in `numbers` get the action `if_listed`, and all
+ * others get `otherwise`. */
 static void filter(char **numbers, uint32_t if_listed, uint32_t otherwise) {
     struct sock_filter code[256] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr))};
@@ -63,7 +67,8 @@ static void *filtered_thread(void *numbers) {
     _exit(0);
 }
 
-/* The library is mapped first, or the filter would only stop the loader. */
+/* Makes the given system calls fail. The agent's library is loaded before the filter is installed,
+ * or the filter would stop the loader and the agent would never run. */
 static void calls_fail(char **numbers) {
     CHECK(dlopen(getenv("INTEL_LIBITTNOTIFY64"), RTLD_NOW));
     pthread_t thread;
@@ -100,7 +105,8 @@ static void *cycle_for_ever(void *number) {
     return NULL;
 }
 
-/* Each thread spends nearly all its time in the agent, so the signal stops most in mid-event. */
+/* Stops threads for good with a signal. Each spends nearly all its time in the agent, so most are
+ * stopped halfway through an event. Other threads must be able to go on. */
 static void frozen_writers(NO_ARGUMENTS) {
     shake_hands();
     sem_init(&frozen, 0, 0);
@@ -134,7 +140,8 @@ static void *with_cancellation_pending(void *finished) {
     return NULL;
 }
 
-/* In a child, the thread also makes the segment. */
+/* A thread with a pending cancellation must not be cancelled inside the agent. It runs in a forked
+ * child, so that it also has to create the segment. */
 static void cancelled_thread(NO_ARGUMENTS) {
     shake_hands();
     int status;
@@ -160,7 +167,8 @@ static void silent_orphan(NO_ARGUMENTS) {
     _exit(0);
 }
 
-/* As an allocator that holds its lock while it calls the agent. */
+/* An allocator may call the agent with its own lock held, so the agent must not call malloc. These
+ * replacements end the program if it does. */
 extern void *__libc_malloc(size_t), *__libc_calloc(size_t, size_t);
 static _Thread_local bool inside_allocator;
 
@@ -201,7 +209,7 @@ KEEP static void keep_here(void) {
     used(NULL);
 }
 
-/* Its table has an obsolete GNU opcode, which the linker knows and the agent does not. */
+/* A function whose unwind table has an obsolete GNU opcode, which the agent does not know. */
 void unknown_opcode(void (*call)(void));
 __asm__(".text\n.type unknown_opcode, @function\nunknown_opcode:\n.cfi_startproc\nsub $8, %rsp\n"
         ".cfi_escape 0x2f, 3, 1\ncall *%rdi\nadd $8, %rsp\nret\n.cfi_endproc\n"
@@ -221,7 +229,8 @@ static void strange_frames(NO_ARGUMENTS) {
 static void strange_frames(NO_ARGUMENTS) { CHECK(!"x86-64 only"); }
 #endif
 
-/* A pool's first block lies at the address of the slab that another annotated heap gave it. */
+/* A pool takes slabs from another annotated heap, so its first block has the same address as the
+ * slab. Freeing the block must not free the slab. */
 static void nested_domains(NO_ARGUMENTS) {
     shake_hands();
     __itt_heap_function slabs = __itt_heap_function_create("get", "slabs");

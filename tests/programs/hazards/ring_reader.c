@@ -1,4 +1,5 @@
-/* The engine's half of ring_writers.c. Prints how many blocks are left. */
+/* The engine's half of the program in ring_writers.c. It reads the events, and prints how many
+ * blocks are left. */
 #include <stdio.h>
 #include <stdlib.h>
 

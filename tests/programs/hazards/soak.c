@@ -1,5 +1,6 @@
-/* soak FILE SEED: two threads allocate and free at random until SIGTERM, and check their blocks'
- * contents. Each keeps the true figures in FILE, which outlives a SIGKILL. */
+/* soak FILE SEED: two threads allocate and free at random until SIGTERM, and check that their
+ * blocks' contents stay intact. Each thread keeps its true figures in FILE, so that the test has
+ * them even after a SIGKILL. */
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
@@ -23,7 +24,7 @@ KEEP static void *work(void *number) {
     size_t *blocks[PLACES] = {0};
     unsigned random = seed + (unsigned)(long)number;
     while (!stopping) {
-        /* Now and then, more than a lane holds. */
+        /* Now and then, make a burst of more events than a lane holds. */
         for (int steps = rand_r(&random) % 600 ? 30 : 60000; steps--;) {
             size_t **place = &blocks[rand_r(&random) % PLACES];
             size_t size = SMALLEST + (size_t)rand_r(&random) % SIZES,

@@ -1,4 +1,5 @@
-/* An allocator whose functions call each other's public names, so the shim sees each call twice. */
+/* An allocator whose functions call each other by their public names. The shim thus sees each
+ * allocation twice, and must count it once. */
 #include <dlfcn.h>
 #include <malloc.h>
 #include <stdlib.h>
@@ -21,7 +22,7 @@ void *realloc(void *old_block, size_t size) {
 
 /* operator new and the sized operator delete. */
 void *_Znwm(size_t size) {
-    /* Only the C++ runtime's can throw. */
+    /* A huge request must throw, which only the C++ runtime's operator can do. */
     return size < 1 << 30 ? malloc(size) : ((void *(*)(size_t))dlsym(RTLD_NEXT, "_Znwm"))(size);
 }
 

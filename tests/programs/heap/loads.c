@@ -1,4 +1,5 @@
-/* Heaps of a known size, for sampling, restarts and limits. No ITT. */
+/* Scenarios that build heaps of a known size, for the tests of sampling, restarts and limits. The
+ * program makes no ITT calls. */
 #include <fenv.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -8,6 +9,7 @@
 
 #include "../common.h"
 
+/* Defines a function that allocates, so that a test can find the site by that name. */
 #define SITE(name)                                                                                 \
     KEEP static void *name(size_t size) { return used(malloc(size)); }
 SITE(empty)
@@ -28,7 +30,8 @@ static void wait_for_all(void) {
     for (int status; wait(&status) > 0;) CHECK(status == 0);
 }
 
-/* Each child draws its own samples of the same heap. Sizes are in terms of the interval. */
+/* sizes INTERVAL CHILDREN: each child builds the same heap, and draws its own samples of it. The
+ * blocks range from far smaller than the sampling interval to larger than it. */
 static void sizes(char **arguments) {
     size_t interval = (size_t)atol(arguments[0]);
     for (int child = 0; child < atoi(arguments[1]); child++, wait_for_all()) {
@@ -45,7 +48,8 @@ static void empty_blocks(NO_ARGUMENTS) {
     for (int i = 0; i < 1000000; i++) empty(0);
 }
 
-/* Half of its blocks go, between more events than a lane holds. */
+/* two_phases COUNT PAIRS: allocates twice COUNT blocks. After a checkpoint it makes PAIRS
+ * short-lived allocations, which can overflow a lane, and then frees half of the blocks. */
 static void two_phases(char **arguments) {
     long count = atol(arguments[0]), pairs = atol(arguments[1]);
     void **blocks =
@@ -96,7 +100,8 @@ static void *busy_thread(void *unused) {
     return kept(1000) ? unused : NULL;
 }
 
-/* Workers that start, wait for the test, and only then need more shared memory. */
+/* Forks workers that wait until the test proceeds. Only then do they start threads and meet new
+ * stacks, for which their segments must grow. */
 static void busy_workers(char **arguments) {
     int ready[2], go[2];
     char byte;
@@ -125,6 +130,7 @@ static void raw_mapping(NO_ARGUMENTS) {
     checkpoint("grown");
 }
 
+/* Frees large blocks between small ones that stay, so that the memory remains resident. */
 static void fragments(NO_ARGUMENTS) {
     enum { COUNT = 16384, SIZE = 4096 };
     static void *blocks[COUNT];
@@ -144,7 +150,8 @@ static void floating_point_untouched(NO_ARGUMENTS) {
     CHECK(!fetestexcept(FE_ALL_EXCEPT));
 }
 
-/* Blocks change hands, and reallocations give up addresses that other threads take at once. */
+/* Threads swap blocks through these slots, so that each frees or reallocates what another
+ * allocated. An address that a reallocation gives up is at once reused by another thread. */
 static _Atomic(void *) handed_over[4];
 static long rounds, blocks_to_leave;
 
@@ -157,8 +164,7 @@ static void *hand_over(void *number) {
     return NULL;
 }
 
-/* The arguments are each thread's number of rounds and, optionally, of blocks that it then leaks.
- */
+/* across_threads ROUNDS [BLOCKS]: four threads each swap ROUNDS blocks, and then leak BLOCKS. */
 static void across_threads(char **arguments) {
     rounds = atol(arguments[0]);
     blocks_to_leave = arguments[1] ? atol(arguments[1]) : 0;

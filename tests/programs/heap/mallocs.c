@@ -1,4 +1,4 @@
-/* Scenarios for the malloc shim. No ITT. */
+/* Scenarios for the malloc shim and the unwinder. The program makes no ITT calls. */
 #include <dlfcn.h>
 #include <errno.h>
 #include <execinfo.h>
@@ -16,6 +16,8 @@ static volatile size_t too_much = SIZE_MAX;
 
 KEEP static void *leak(size_t size) { return used(malloc(size)); }
 
+/* Leaks a block of a different size through each allocating function, and then checks that failures
+ * and errno behave as they do without the shim. */
 KEEP static void every_function(NO_ARGUMENTS) {
     void *block;
     used(malloc(101));
@@ -53,7 +55,7 @@ static void leak_and_die(NO_ARGUMENTS) {
     raise(SIGKILL);
 }
 
-/* Four workers, of which the first leaves early. */
+/* Forks four workers that each leak 1,000 bytes. One exits between the two checkpoints. */
 static void workers(NO_ARGUMENTS) {
     int ready[2], leave_early[2], leave[2];
     char byte;
@@ -83,6 +85,8 @@ static void *idle(void *unused) {
     return pause() ? unused : NULL;
 }
 
+/* Starts the given number of threads, four at a time, beside 200 idle ones. Each must be able to
+ * reuse the lane of one that has ended. */
 static void short_threads(char **arguments) {
     pthread_t thread;
     for (int i = 0; i < 200; i++) CHECK(pthread_create(&thread, NULL, idle, NULL) == 0);
@@ -121,7 +125,8 @@ static void exit_while_busy(NO_ARGUMENTS) {
     usleep(20 * 1000);
 }
 
-/* Prints the stack that glibc's unwinder finds, as offsets into each module. */
+/* Leaks a block, and prints its size and the stack that glibc's backtrace finds, for the test to
+ * compare with ours. Each frame is an offset into its module. */
 KEEP static void leak_and_trace(size_t size) {
     void *frames[64];
     int depth = backtrace(frames, 64);
@@ -198,7 +203,8 @@ static void run_fiber_on(char *stack) {
     swapcontext(&here, &there);
 }
 
-/* The fiber's stack lies between pages that cannot be read. */
+/* Runs a fiber whose stack lies between unreadable pages, so that the unwinder crashes if it
+ * strays. */
 static void *run_fiber(void *unused) {
     char *memory = mmap(NULL, 3 * FIBER_STACK, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     CHECK(mprotect(memory + FIBER_STACK, FIBER_STACK, PROT_READ | PROT_WRITE) == 0);
@@ -206,7 +212,7 @@ static void *run_fiber(void *unused) {
     return unused;
 }
 
-/* A busy thread remembers its stacks. */
+/* Allocates often enough that the agent gives this thread a cache of known stacks. */
 static void become_busy(void) {
     for (int i = 0; i < 300; i++) free(used(malloc(1)));
 }
@@ -221,7 +227,9 @@ static void *outlive_a_fiber(void *stacks) {
     return NULL;
 }
 
-/* No guard page parts the fibers' stacks from their thread's. */
+/* Runs fibers on two stacks directly below their thread's own, and then makes the upper one
+ * unreadable. No guard page separates them, so the unwinder could mistake all three for one
+ * stack. */
 static void vanishing_fiber(NO_ARGUMENTS) {
     enum { THREAD_STACK = 1 << 20 };
     char *memory = mmap(NULL, 2 * FIBER_STACK + THREAD_STACK, PROT_READ | PROT_WRITE,
@@ -239,7 +247,7 @@ static void fibers(NO_ARGUMENTS) {
     in_threads(1, run_fiber);
 }
 
-/* Its unwind table claims a frame of 256 MiB. */
+/* A function whose unwind table wrongly claims a frame of 256 MiB. */
 #ifdef __x86_64__
 void *lying_frame(size_t size);
 __asm__(".text\n.type lying_frame, @function\nlying_frame:\n.cfi_startproc\nsub $8, %rsp\n"
@@ -281,6 +289,7 @@ static void open_and_close(char **paths) {
 
 static void deep_bind(char **paths) { CHECK(dlopen(paths[0], RTLD_NOW | RTLD_DEEPBIND)); }
 
+/* Frees through glibc's internal name for free, which the shim does not see. */
 static void free_behind_the_shim(NO_ARGUMENTS) {
     extern void __libc_free(void *);
     for (int i = 0; i < 2; i++) __libc_free(leak(50));
@@ -302,6 +311,7 @@ static void *stress_loader(void *number) {
     return NULL;
 }
 
+/* Two threads load and unload plugins, while two allocate with the loader's lock held. */
 static void loader_storm(char **paths) {
     plugin_paths = paths;
     in_threads(4, stress_loader);

@@ -1,4 +1,5 @@
-/* Sites with known sizes, lifetimes, CPUs and accesses. It needs two CPUs, and no ITT. */
+/* memprof_sites CPU CPU: allocates at sites whose sizes, lifetimes, CPUs and numbers of accesses
+ * are known, for the tests of the MemProf fields. It makes no ITT calls. */
 #include <sched.h>
 
 #include <cstdlib>

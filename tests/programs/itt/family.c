@@ -1,4 +1,5 @@
-/* Every way to start another process. Each leaks a size of its own. */
+/* Starts a child process in every possible way. Each process leaks a different size, by which the
+ * test tells them apart. */
 #include <spawn.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>

@@ -1,8 +1,9 @@
-/* Known numbers of ITT's memory accesses, to blocks that lie close together. */
+/* Reports known numbers of memory accesses through ITT. The blocks lie close together, and some
+ * inside others, so that an access that is counted for the wrong one shows. */
 
 #include "../annotate.h"
 
-/* It must come second. */
+/* The legacy header must be included after <ittnotify.h>, which annotate.h includes. */
 #include <legacy/ittnotify.h>
 
 static __itt_heap_function pool, slabs, silent;
@@ -39,7 +40,7 @@ int main(void) {
         __itt_heap_internal_access_begin();
         __itt_heap_internal_access_end();
         __itt_memory_write((void *)BASE, 8);
-        /* Only this thread is inside the allocator. */
+        /* Accesses inside the allocator are not counted, but that holds only for this thread. */
         if (round == 1) in_threads(2, read_shared);
         __itt_heap_internal_access_end();
         freed(pool, BASE);

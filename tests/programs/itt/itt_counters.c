@@ -1,4 +1,4 @@
-/* Every counter call. */
+/* Makes each of ITT's counter calls. */
 #include <math.h>
 
 #include "../annotate.h"

@@ -1,4 +1,4 @@
-/* Scenarios for ITT's heap calls. */
+/* Scenarios for ITT's heap calls, which report allocations, reallocations and frees. */
 #include <signal.h>
 #include <sys/time.h>
 #include <sys/wait.h>
@@ -11,7 +11,8 @@
 
 static __itt_heap_function pool = __itt_heap_function_create("get", "pool");
 
-/* Throws where an allocator that is out of memory would. */
+/* Makes a `_begin` call whose `_end` never comes, as when an allocator throws for lack of
+ * memory. */
 template <typename Begin> static void interrupted(Begin begin) {
     try {
         begin();
@@ -91,7 +92,8 @@ static void annotated_malloc(NO_ARGUMENTS) {
     }
 }
 
-/* The last address freed is the next one taken, and blocks change hands between threads. */
+/* A pool with barely enough blocks for its threads. The address that was freed last is the next one
+ * handed out, and threads free each other's blocks, so any error in the order of events shows. */
 namespace tiny {
 enum { THREADS = 8, ROUNDS = 20000, SIZE = 24 };
 static std::mutex lock;
@@ -157,7 +159,8 @@ static void from_signals(NO_ARGUMENTS) {
     printf("%d\n", handled);
 }
 
-/* The handler draws on the countdown that the interrupted malloc is about to lower. */
+/* Sampling counts down the bytes until a thread's next sample. Here a signal handler lowers that
+ * count while the malloc that it interrupted is about to do the same. */
 static void signals_in_malloc(NO_ARGUMENTS) {
     signal(SIGALRM, [](int) {
         allocated(pool, 0x100, 60000);
@@ -191,7 +194,8 @@ static void fork_in_handler(NO_ARGUMENTS) {
     }
 }
 
-/* The second thread takes over the first one's lane, and repeats its count of events. */
+/* The second thread reuses the lane of the first, which has ended. It makes the same number of
+ * events, so anything that the lane remembers from the first thread could pass for its own. */
 static void taken_over(NO_ARGUMENTS) {
     in_threads(1, [](void *) -> void * {
         allocated(pool, 0x100, 16);
@@ -212,7 +216,8 @@ static void taken_over(NO_ARGUMENTS) {
     });
 }
 
-/* Frees old blocks among more events than a lane holds. */
+/* Makes more events than a lane holds, and then frees old blocks. With no daemon reading, those
+ * frees are lost. */
 static void burst(NO_ARGUMENTS) {
     __itt_counter cycles = __itt_counter_create("cycles", nullptr);
     for (uintptr_t i = 1; i <= 10; i++) allocated(pool, i * 0x1000, 100);

@@ -1,4 +1,5 @@
-/* Three static parts in one process. The first plugin is unloaded before the second comes. */
+/* itt_hosts PLUGIN PLUGIN: the program and both plugins each link their own copy of Intel's static
+ * part. The first plugin is unloaded before the second is loaded. */
 #include <dlfcn.h>
 
 #include "../annotate.h"

@@ -1,4 +1,5 @@
-/* itt_modules LIBRARY HOW: maps a library without the loader, reports it, and calls it. */
+/* itt_modules LIBRARY HOW: maps a library without the dynamic loader, reports it through ITT, and
+ * calls it. HOW chooses the address ranges that are reported, since runtimes differ in that. */
 #include <elf.h>
 #include <fcntl.h>
 #include <sys/mman.h>

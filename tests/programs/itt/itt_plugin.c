@@ -1,4 +1,5 @@
-/* A plugin with a static part of its own, and handles made in its constructor. */
+/* A plugin that links its own copy of Intel's static part, and creates ITT handles in its
+ * constructor. */
 #include "../annotate.h"
 
 #ifndef NAME

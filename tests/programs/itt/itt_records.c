@@ -1,4 +1,5 @@
-/* Scenarios for ITT's leak and growth records. */
+/* Scenarios for ITT's leak and growth records. The comment beside a call gives the bytes that its
+ * record should list. */
 #include "../annotate.h"
 
 static __itt_heap_function pool;
@@ -43,7 +44,7 @@ KEEP static void phases(NO_ARGUMENTS) {
     freed(pool, 0x600);
 }
 
-/* A pair for each request, beside a large heap. */
+/* Makes a growth record for each of many requests, while a large heap is live. */
 static void per_request(NO_ARGUMENTS) {
     pool = __itt_heap_function_create("get", "pool");
     for (uintptr_t i = 1; i <= 300000; i++) at_start(64 * i, 1);

@@ -1,4 +1,4 @@
-/* Tasks, frames, regions, events, waits, markers, metadata and histograms. */
+/* Scenarios for ITT's tasks, frames, regions, events, waits, markers, metadata and histograms. */
 #define INTEL_ITTNOTIFY_API_PRIVATE /* for the overlapped _ex calls */
 #include <ittnotify.h>
 #include <legacy/ittnotify.h>
@@ -18,7 +18,7 @@ static __itt_domain *app, *library;
 static long repeats;
 static void *volatile kept;
 
-/* These are made before the handshake. */
+/* These domains are created before Intel's static part has loaded the agent. */
 __attribute__((constructor)) static void make_domains(void) {
     app = __itt_domain_create("app");
     library = __itt_domain_create("library");
@@ -62,7 +62,8 @@ static void tasks(NO_ARGUMENTS) {
     __itt_marker_ex(app, clock, 2000, __itt_null, NAMED("tick"), __itt_marker_scope_global);
 }
 
-/* Prints what its tasks took by the program's own readings, just inside and just outside them. */
+/* Times short tasks with its own clock readings, both just inside and just outside each task. It
+ * prints both totals, between which the agent's must lie. */
 static void short_tasks(NO_ARGUMENTS) {
     __itt_string_handle *name = NAMED("short");
     unsigned long long inside = 0, outside = 0;

@@ -1,4 +1,5 @@
-/* The A and W spellings, which no Linux static part has. They are taken from the agent itself. */
+/* Makes the ITT calls whose names end in A or W, for narrow and wide strings. Intel's static part
+ * has those only on Windows, so this program looks them up in the agent itself. */
 #include <dlfcn.h>
 #include <wchar.h>
 

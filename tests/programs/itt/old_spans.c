@@ -1,4 +1,5 @@
-/* Uses only calls that every static part has, with handles from before and after the handshake. */
+/* Makes two tasks, using only calls that even old versions of Intel's static part have. One name is
+ * created before the static part has loaded the agent, and one after. */
 #include <ittnotify.h>
 
 int main(void) {

@@ -1,4 +1,5 @@
-/* oneTBB has a static part of an old build inside it. A loop is a task on each thread. */
+/* Runs a parallel loop in oneTBB, which contains an old version of Intel's static part. It reports
+ * the loop as a task on each thread. */
 #include <tbb/parallel_for.h>
 #include <tbb/spin_mutex.h>
 #include <unistd.h>

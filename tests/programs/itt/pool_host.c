@@ -1,4 +1,5 @@
-/* Calls plugins in turn. They allocate from its pool, and make no ITT call of their own. */
+/* Loads, calls and unloads each plugin that is named. The plugins allocate from this program's
+ * annotated pool, and make no ITT call themselves. */
 #include <dlfcn.h>
 
 #include "../annotate.h"

@@ -1,12 +1,17 @@
-/* look_alike_stacks TURNS: allocates again and again by every path of so many turns. All paths
- * reach malloc with one stack pointer, and a block's size spells its path, outermost turn last. */
+/* look_alike_stacks TURNS: tries to make the agent's cache of known stacks confuse one stack with
+ * another.
+ *
+ * Each allocation is made through TURNS calls of `left` or `right`, chosen at random. Every such
+ * path reaches malloc with the same stack pointer. The bits of a block's size give its path, with
+ * the outermost call in the lowest bit, so the test can check each site's stack. */
 #include "../common.h"
 
 enum { VISITS = 40000, PADDING = 256 };
 
 static void descend(size_t size, size_t turns, size_t padding);
 
-/* Frames of varying size move the return addresses about, and leave stale ones between them. */
+/* The frames vary in size. That puts the return addresses in different places for each path, and
+ * leaves those of earlier paths lying between them. */
 #define TURN(name, share)                                                                          \
     KEEP static void name(size_t size, size_t turns, size_t padding) {                             \
         size_t taken = turns < 4 ? padding : turns < 16 ? share : 0;                               \

@@ -1,4 +1,5 @@
-/* Leaks from a function that is named at build time, and whose frame has a size set then too. */
+/* A plugin that leaks a block. -DNAME names the leaking function and -DFRAME sizes its stack frame,
+ * so that two builds can have the same addresses but different names and unwind rules. */
 #include "../common.h"
 
 #ifndef NAME

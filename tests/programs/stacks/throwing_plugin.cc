@@ -1,4 +1,5 @@
-/* The C++ runtime's unwinder asks the loader about each frame, and allocates the exception. */
+/* A plugin that throws and catches an exception. The C++ runtime then allocates, and asks the
+ * dynamic loader about each frame. */
 #include <stdexcept>
 #include <string>
 
