@@ -3,6 +3,7 @@
     NAMESPACE.daemon      locked by the daemon while it runs; holds its PID and address as JSON
     NAMESPACE.PID-ID.new  a segment that a process is still setting up
     NAMESPACE.PID-ID.seg  a segment, locked by its process while that runs
+    NAMESPACE.unobserved-UID  counts of that user's processes that got no segment; they all lock it
 
 agent/segment/shm_folder.c is the agent's side of the same names.
 """
@@ -138,9 +139,22 @@ class Namespace:
         matches = map(self._segment.fullmatch, os.listdir(SHM_FOLDER))
         return {match[0]: match[1] for match in matches if match}
 
+    def unobserved_files(self) -> list[str]:
+        """The names of the files that count the processes without a segment, one for each user."""
+        prefix = f"{self.name}.unobserved-"
+        names = (name for name in os.listdir(SHM_FOLDER) if name.startswith(prefix))
+        return [name for name in names if name.removeprefix(prefix).isdecimal()]
+
     def remove_segments(self) -> None:
-        for file_name in self.segment_files():
+        for file_name in (*self.segment_files(), *self.unobserved_files()):
             remove(file_name)
+
+    def _remove_unused_counts(self) -> None:
+        """A file stays, for the next daemon, while any running process may still add to it."""
+        for file_name in self.unobserved_files():
+            with contextlib.suppress(OSError), opened(file_name) as descriptor:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                remove(file_name)
 
     def daemon(self) -> dict[str, object] | None:
         """The running daemon's description from the lock file, or None if there is no daemon."""
@@ -263,6 +277,7 @@ class Namespace:
         finally:
             if not self.is_displaced():
                 remove(self._lock_path.name)
+                self._remove_unused_counts()
             os.close(descriptor)
 
 

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 
+#include "seccomp/guard.h"
 #include "settings.h"
 
 enum { SHARES_IN_LIMIT = 16, SMALLEST_SHARE = 2 << 20 };
@@ -56,7 +57,9 @@ static void *take_set_aside(size_t size) {
 
 void *map_private(size_t size) {
     size = round_up(size, settings.page_size);
-    return map_from_kernel(size) ?: take_set_aside(size);
+    void *start = map_from_kernel(size) ?: take_set_aside(size);
+    if (!start) guard_note_lack_of_memory();
+    return start;
 }
 
 void unmap_private(void *start, size_t size) {

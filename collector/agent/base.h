@@ -6,6 +6,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -33,19 +34,23 @@ static inline void store_load_fence(void) {
 #endif
 }
 
-/* Returns -errno on failure. Unlike libc's named wrappers it leaves errno alone, is no
+/* `sys` takes the name of a system call and its arguments, and is the only way in which the agent
+ * may make one. It returns -errno on failure, and -EPERM if the program's own seccomp filter
+ * forbids the call (see seccomp/guard.h). Unlike libc's named wrappers it leaves errno alone, is no
  * cancellation point, and does not run whatever the target has interposed on them. */
-static inline long raw_syscall(long number, long a, long b, long c, long d, long e, long f) {
-    int saved = errno;
-    long result = syscall(number, a, b, c, d, e, f);
-    if (result == -1) result = -errno;
-    errno = saved;
-    return result;
-}
-#define SYS_PADDED(number, a, b, c, d, e, f, ...)                                                  \
-    raw_syscall(number, (long)(a), (long)(b), (long)(c), (long)(d), (long)(e), (long)(f))
-#define sys(...) SYS_NAMED(__VA_ARGS__, 0, 0, 0, 0, 0, 0, 0)
-#define SYS_NAMED(name, ...) SYS_PADDED(SYS_##name, __VA_ARGS__)
+#define sys(...) SYS_NAMED(raw_syscall, __VA_ARGS__, 0, 0, 0, 0, 0, 0, 0)
+/* Whether sys would make this call. */
+#define sys_is_allowed(...) SYS_NAMED(syscall_is_allowed, __VA_ARGS__, 0, 0, 0, 0, 0, 0, 0)
+
+#define SYS_NAMED(function, name, a, b, c, d, e, f, ...)                                           \
+    function(SYS_##name, (long)(a), (long)(b), (long)(c), (long)(d), (long)(e), (long)(f))
+long raw_syscall(long number, long a, long b, long c, long d, long e, long f);
+bool syscall_is_allowed(long number, long a, long b, long c, long d, long e, long f);
+
+/* Headers from before Linux 5.14 lack it. */
+#ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_WRITE 23
+#endif
 
 static inline void *mapping_or_null(long result) { return result < 0 ? NULL : (void *)result; }
 

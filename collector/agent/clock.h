@@ -9,6 +9,10 @@
 
 SHARED enum stamp_clock stamp_clock;
 SHARED bool clock_is_coarse;
+/* Whether clock_ns may have to make a system call. */
+SHARED bool clock_needs_kernel;
+/* Set once a seccomp filter forbids getcpu, which libc calls on some machines. */
+SHARED _Atomic bool clock_omits_cpu;
 
 void clock_choose(void);
 

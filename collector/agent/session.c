@@ -1,11 +1,14 @@
 #include "session.h"
 
+#include <linux/futex.h>
 #include <pthread.h>
 #include <sys/mman.h>
 
 #include "clock.h"
 #include "modules/loader.h"
 #include "modules/modules.h"
+#include "seccomp/guard.h"
+#include "segment/unobserved.h"
 #include "stacks/window.h"
 #include "writer.h"
 
@@ -45,7 +48,7 @@ _Thread_local struct thread_state this_thread
 /* These are inherited. */
 static _Atomic uint32_t fast_states_taken;
 static _Atomic uint32_t lasting_flags = SEGMENT_OBEYS_PAUSE;
-static _Atomic bool is_detached, starts_paused;
+static _Atomic bool is_detached, is_stopped, starts_paused;
 static _Atomic(struct session *) latest_session;
 static _Atomic uint32_t latest_generation;
 static int first_pid;
@@ -61,6 +64,7 @@ static void before_fork(void) {
 /* fork may be called by a signal handler that interrupted a write, and the child may return into
  * that write. It must then find memory where the parent's segment and session were. */
 static void in_forked_child(void) {
+    guard_after_fork();
     struct session *inherited = load_relaxed(&latest_session);
     if (!inherited) return;
     /* An emulator may accept MADV_WIPEONFORK, and then not wipe. */
@@ -108,15 +112,32 @@ struct fast_state *session_take_fast_state(void) {
     return &block[number % FAST_STATES_PER_BLOCK];
 }
 
+void session_map_ahead(struct session *session) {
+    enum { PRIVATE_BYTES = 2 << 20, FAST_STATE_BLOCKS_AHEAD = 2 };
+    segment_reserve_ahead(&session->segment);
+    for (uint32_t i = 0; i <= FAST_STATE_BLOCKS_AHEAD; i++)
+        fast_state_block(load_relaxed(&fast_states_taken) + i * FAST_STATES_PER_BLOCK);
+    address_space_set_aside(PRIVATE_BYTES);
+}
+
+/* Returns NULL if the agent must stay off. */
+static struct wiped_on_fork *read_settings_and_map(void) {
+    if (!settings_read()) return NULL;
+    unobserved_prepare();
+    struct wiped_on_fork *wiped = NULL;
+    if (guard_inherited_filter() == INHERITED_NOTHING)
+        wiped = map_wiped_on_fork(
+            settings.sample_bytes ? sizeof *wiped : offsetof(struct wiped_on_fork, sample_filter));
+    if (!wiped) unobserved_count(UNOBSERVED_CONFINED);
+    return wiped;
+}
+
 void session_prepare(void) {
     static bool prepared;
     if (prepared) return;
     prepared = true;
     int saved = errno;
-    struct wiped_on_fork *wiped = NULL;
-    if (settings_read())
-        wiped = map_wiped_on_fork(
-            settings.sample_bytes ? sizeof *wiped : offsetof(struct wiped_on_fork, sample_filter));
+    struct wiped_on_fork *wiped = read_settings_and_map();
     if (wiped) {
         first_pid = (int)sys(getpid);
         atomic_fetch_or(&lasting_flags, settings.complaints);
@@ -139,7 +160,22 @@ static void discard(struct session *session) {
     unmap_private(session, sizeof *session);
 }
 
-static struct session *create(void) {
+/* Under `run` and `check`, a burst of short processes can outpace the daemon. Their segments are
+ * about to be removed, so a short wait lets this process be observed after all. */
+static bool wait_for_room(struct segment *segment) {
+    enum { MOST_NAPS = 500, NAP_NS = 20 * 1000 * 1000 };
+    for (int naps = 0, never_woken = 0; segment_lacks_room(segment); naps++) {
+        if (settings.max_wait_ns != WAIT_FOREVER || naps == MOST_NAPS ||
+            shm_daemon_presence() != PRESENT || !shm_has_ended_segment())
+            return !segment_lacks_room(segment);
+        sys(futex, &never_woken, FUTEX_WAIT, 0, &(struct timespec){.tv_nsec = NAP_NS});
+    }
+    return true;
+}
+
+/* Returns NULL on failure, and then `cause` says why. */
+static struct session *create(enum unobserved_cause *cause) {
+    *cause = UNOBSERVED_CONFINED;
     if (shm_daemon_presence() == ABSENT) {
         /* Nobody else will ever read or remove a segment that was meant for one daemon. */
         if (settings.max_wait_ns == WAIT_FOREVER) return NULL;
@@ -153,14 +189,21 @@ static struct session *create(void) {
     session->arena.limit = SESSION_ARENA_BYTES;
     uint32_t flags =
         load_relaxed(&lasting_flags) | (session->pid == first_pid ? 0 : SEGMENT_FORKED);
-    bool paused = load_relaxed(&starts_paused);
-    if (!segment_create(&session->segment, flags)) {
+    bool paused = load_relaxed(&starts_paused), has_room = wait_for_room(&session->segment);
+    if (!has_room) *cause = UNOBSERVED_NO_ROOM;
+    if (!has_room || session->pid < 0 || !segment_create(&session->segment, flags)) {
         discard(session);
         return NULL;
     }
     store_relaxed(&session->segment.header->paused, paused);
     store_relaxed(&session->segment.header->was_paused, paused);
     return session;
+}
+
+/* This process will have no session. It is counted once, however many of its threads find out. */
+static void give_up(enum unobserved_cause cause) {
+    if (!atomic_exchange(&status->failed, true) && !load_relaxed(&status->own))
+        unobserved_count(cause);
 }
 
 /* Pairs with the exchange in session_start. */
@@ -181,10 +224,8 @@ bool session_was_detached_meanwhile(void) {
     return load_relaxed(&is_detached);
 }
 
-void session_undo_detach(void) {
-    if (!(load_relaxed(&lasting_flags) & SEGMENT_MAY_UNDO_DETACH) ||
-        !atomic_exchange(&is_detached, false))
-        return;
+static void end_detachment(void) {
+    if (!atomic_exchange(&is_detached, false)) return;
     /* A forked child has none yet. */
     struct session *session = own_session();
     if (!session) return;
@@ -192,6 +233,27 @@ void session_undo_detach(void) {
     /* Only now does every free reach us again. */
     count_loss(&session->segment.header->detachments);
     atomic_fetch_and(&session->segment.header->flags, ~(uint32_t)SEGMENT_DETACHED);
+}
+
+void session_undo_detach(void) {
+    if (load_relaxed(&lasting_flags) & SEGMENT_MAY_UNDO_DETACH && !atomic_load(&is_stopped))
+        end_detachment();
+}
+
+bool session_stop(void) {
+    if (atomic_exchange(&is_stopped, true) || atomic_load(&is_detached)) return false;
+    struct session *session = own_session();
+    if (session) {
+        atomic_fetch_or(&session->segment.header->flags, SEGMENT_STOPPED_BY_SECCOMP);
+        session_detach(session);
+    }
+    atomic_store(&is_detached, true);
+    return true;
+}
+
+void session_undo_stop(void) {
+    atomic_store(&is_stopped, false);
+    end_detachment();
 }
 
 /* Threads that race here each make a segment, and all but one throw theirs away: nobody waits. */
@@ -202,12 +264,14 @@ struct session *session_start(void) {
         if (!atomic_load(&is_detached)) return winner;
         /* The shim may have opened this thread's fast path again: see writers_detach. */
         if (this_thread.fast->cell) this_thread.fast->cell = NULL;
+        if (!winner && load_relaxed(&is_stopped)) give_up(UNOBSERVED_CONFINED);
         return NULL;
     }
     if (winner || load_relaxed(&status->failed)) return own_session();
-    struct session *session = create();
+    enum unobserved_cause cause;
+    struct session *session = create(&cause);
     if (!session) {
-        store_relaxed(&status->failed, true);
+        give_up(cause);
         return own_session();
     }
     if (!atomic_compare_exchange_strong(&status->own, &winner, session)) {
@@ -219,8 +283,10 @@ struct session *session_start(void) {
     struct session *inherited = atomic_exchange(&latest_session, session);
     if (inherited) discard(inherited);
     modules_publish_inherited(session);
-    if (!segment_announce(&session->segment))
+    if (!segment_announce(&session->segment)) {
         store_relaxed(&session->segment.header->reader, READER_GONE);
+        unobserved_count(UNOBSERVED_CONFINED);
+    }
     return session;
 }
 

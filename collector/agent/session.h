@@ -103,6 +103,15 @@ INLINE struct session *session_enter(bool start) {
 void session_detach(struct session *session);
 void session_undo_detach(void);
 
+/* Detaches the process and its future children for good, because a seccomp mode is about to forbid
+ * reading the clock. Returns false if it was detached already. session_undo_stop is for when the
+ * kernel then refuses that mode. */
+bool session_stop(void);
+void session_undo_stop(void);
+
+/* Maps memory for the session to grow into, because a seccomp filter is about to forbid mapping. */
+void session_map_ahead(struct session *session);
+
 /* For this process's segment, and those of its children to come. */
 void session_add_flags(uint32_t flags);
 

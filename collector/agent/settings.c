@@ -14,12 +14,10 @@ struct settings settings;
 
 static const char decimal_digits[] = "0123456789";
 
-/* Returns an environment variable's value, or NULL if it is unset or empty.
- *
- * getenv will not do. Shells replace it with their own, and a program's preinit function can
+/* getenv will not do. Shells replace it with their own, and a program's preinit function can
  * allocate before libc has set `environ`. In that case the environment is found on the initial
  * stack, which holds argc, the arguments, a NULL, and then the environment. */
-static const char *variable(const char *name) {
+const char *settings_variable(const char *name) {
     char **initial = __libc_stack_end;
     char **entry = environ ? environ : initial + 1 + (uintptr_t)initial[0] + 1;
     size_t length = strlen(name);
@@ -32,7 +30,7 @@ static const char *variable(const char *name) {
 static bool read_namespace(void) {
     static const char allowed[] =
         "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-";
-    const char *name = variable("ITT_COLLECTOR_NAMESPACE") ?: "itt-collector";
+    const char *name = settings_variable("ITT_COLLECTOR_NAMESPACE") ?: "itt-collector";
     size_t length = strspn(name, allowed);
     if (name[length] || length > MAX_NAMESPACE) return false;
     memcpy(settings.namespace, name, length);
@@ -51,7 +49,7 @@ static const char *read_number(const char *text, uint64_t *number) {
 }
 
 static uint64_t read_max_wait_ns(void) {
-    const char *text = after_blanks(variable("ITT_COLLECTOR_MAX_WAIT_MS") ?: "");
+    const char *text = after_blanks(settings_variable("ITT_COLLECTOR_MAX_WAIT_MS") ?: "");
     if (strcmp(text, "forever") == 0) return WAIT_FOREVER;
     uint64_t milliseconds;
     const char *rest = read_number(text, &milliseconds);
@@ -98,7 +96,8 @@ static bool read_size(const char *text, uint64_t *bytes) {
 /* Whoever mistypes the size still wanted sampling, and must not get the cost of exact mode. */
 static uint64_t read_sample_bytes(void) {
     uint64_t bytes;
-    bool is_size = read_size(after_blanks(variable("ITT_COLLECTOR_SAMPLE_BYTES") ?: "0"), &bytes);
+    bool is_size =
+        read_size(after_blanks(settings_variable("ITT_COLLECTOR_SAMPLE_BYTES") ?: "0"), &bytes);
     if (is_size && bytes <= MAX_SAMPLE_BYTES) return bytes;
     settings.complaints |= SEGMENT_BAD_SAMPLE_BYTES;
     return is_size ? MAX_SAMPLE_BYTES : USUAL_SAMPLE_BYTES;
@@ -121,16 +120,18 @@ bool settings_read(void) {
     /* A set-user-ID program must not act on its caller's variables. */
     if (getauxval(AT_SECURE) || !read_namespace()) return false;
     settings.max_wait_ns = read_max_wait_ns();
-    settings.announces = settings.max_wait_ns == WAIT_FOREVER && variable("ITT_COLLECTOR_ANNOUNCE");
+    settings.announces =
+        settings.max_wait_ns == WAIT_FOREVER && settings_variable("ITT_COLLECTOR_ANNOUNCE");
     settings.sample_bytes = read_sample_bytes();
-    settings.portable = *(variable("ITT_COLLECTOR_PORTABLE") ?: "") == '1';
-    settings.starts_paused = *(variable("ITT_COLLECTOR_START_PAUSED") ?: "") == '1';
+    settings.portable = *(settings_variable("ITT_COLLECTOR_PORTABLE") ?: "") == '1';
+    settings.starts_paused = *(settings_variable("ITT_COLLECTOR_START_PAUSED") ?: "") == '1';
     /* A timeline must lose no event, so it is only made when the daemon is always waited for. */
-    settings.traces = settings.max_wait_ns == WAIT_FOREVER && variable("ITT_COLLECTOR_TRACE");
+    settings.traces =
+        settings.max_wait_ns == WAIT_FOREVER && settings_variable("ITT_COLLECTOR_TRACE");
     read_executable();
     const char *slash = strrchr(settings.executable, '/');
     const char *program =
-        variable("ITT_COLLECTOR_PROGRAM") ?: (slash ? slash + 1 : settings.executable);
+        settings_variable("ITT_COLLECTOR_PROGRAM") ?: (slash ? slash + 1 : settings.executable);
     memcpy(settings.program, program, strnlen(program, MAX_NAME));
     return true;
 }

@@ -31,3 +31,6 @@ SHARED struct settings settings;
 
 /* Fills in `settings`. Returns false if the agent must stay off. */
 bool settings_read(void);
+
+/* Returns an environment variable's value, or NULL if it is unset or empty. */
+const char *settings_variable(const char *name);

@@ -85,3 +85,10 @@ class ProgramNames:
     def restore(self, claims: Mapping[str, Claim]) -> None:
         with self._lock:
             self._claims = {label: claim for label, claim in claims.items() if claim.users}
+
+
+class UnqualifiedNames(ProgramNames):
+    """For `run` and `check`, whose processes all stem from one command, whatever their users."""
+
+    def name_for(self, wanted: str, user: int, is_kin: Callable[[str], bool]) -> str:
+        return wanted

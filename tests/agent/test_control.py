@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import socket
 import subprocess
 import sys
@@ -58,10 +59,10 @@ def test_a_pause_holds_a_thread_whose_first_call_is_a_free(program, product):
     assert process["incomplete_reasons"] == ["paused"]
 
 
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the program has x86-64 code")
 def test_a_thread_that_notices_a_resume_cannot_undo_the_next_pause(program, product):
-    process = product.run(program, "pauses_again_at_once", flags=["--sample-bytes=1G"]).process
-    (heap,) = process["heaps"]
-    assert heap["allocated_bytes"] - heap["allocations"] < 1 << 20
+    process = product.run(program, "pauses_at_every_step", flags=["--sample-bytes=1G"]).process
+    assert 100 < process["heaps"][0]["allocated_bytes"] < 100_000
 
 
 def test_a_detach_stops_a_thread_that_is_inside_the_allocator(build, program, product):

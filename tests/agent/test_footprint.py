@@ -1,12 +1,14 @@
 """The agent leaves the target its address space, its locked memory and half of /dev/shm."""
 
 import os
+import signal
+import subprocess
 
 import pytest
 
 from collector import layout
-from support.outside import require
-from support.product import one, segments, status_bytes
+from support.outside import require, require_namespaces
+from support.product import COMMAND, one, segments, status_bytes
 
 MODES = pytest.mark.parametrize("sample_bytes", [0, "512K"], ids=["exact", "sampled"])
 
@@ -70,3 +72,53 @@ def test_threads_that_get_no_lane_use_up_no_ring(footprint, start_target):
     (tables,) = [header.tables for header in headers if header.tables[layout.Table.LANES].refused]
     lanes, events = tables[layout.Table.LANES], tables[layout.Table.EVENTS]
     assert events.count - 1 == 128 * (lanes.count - 1)
+
+
+def with_own_shm(options):
+    """The start of a command that has a /dev/shm of its own, mounted with these options."""
+    mount = f'mount -t tmpfs -o {options} tmpfs /dev/shm && exec "$@"'
+    return *require_namespaces("--mount"), "sh", "-c", mount, "sh"
+
+
+def beside(daemon):
+    """The start of a command that shares the daemon's /dev/shm."""
+    target = f"--target={daemon.process.pid}"
+    return require("nsenter"), target, "--user", "--mount", "--preserve-credentials"
+
+
+def free_part_of_shm(process):
+    room = os.statvfs(f"/proc/{process.pid}/root/dev/shm")
+    return min(room.f_bavail / room.f_blocks, room.f_favail / room.f_files)
+
+
+@pytest.mark.parametrize("options", ["size=8m", "size=64m,nr_inodes=100"])
+def test_forks_that_outrun_the_daemon_leave_half_of_shm_and_are_counted(
+    footprint, start_daemon, start_target, product, options
+):
+    daemon = start_daemon(inside=with_own_shm(options))
+    daemon.process.send_signal(signal.SIGSTOP)
+    variables = product.variables("--malloc")
+    settings = (f"{name}={value}" for name, value in variables.items())
+    target = start_target(*beside(daemon), "env", *settings, footprint, "forks_and_shares", "300")
+    target.reached()
+    assert 0.5 <= free_part_of_shm(daemon.process) < 0.6
+    target.finish()
+
+
+def test_segments_that_grow_leave_half_of_shm(footprint, start_target):
+    command = (*with_own_shm("size=16m"), footprint, "workers_grow", "12")
+    target = start_target(*command, malloc=True)
+    target.reached()
+    assert 0.5 <= free_part_of_shm(target.process) < 0.6
+
+
+def test_run_waits_for_room_so_that_it_misses_no_process(footprint, spawn):
+    command = (COMMAND, "check", "--max-leaked=1M", "--", footprint, "forks_and_shares", "150")
+    assert spawn(*with_own_shm("size=9m"), *command, stdin=subprocess.DEVNULL).wait() == 0
+
+
+def test_a_shm_without_a_size_has_room(footprint, start_daemon, start_target):
+    daemon = start_daemon(inside=with_own_shm("size=0,nr_inodes=0"))
+    start_target(*beside(daemon), footprint, "grows", "12", malloc=True).finish()
+    process = one(daemon.processes(), program="footprint")
+    assert (process["complete"], process["overflows"]) == (True, {})

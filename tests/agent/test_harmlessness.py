@@ -37,6 +37,8 @@ def test_every_system_call_in_the_source_is_documented():
     made = {name for path in sources for name in re.findall(r"\bsys\((\w+)", path.read_text())}
     documented = {name for names in documented_calls().values() for name in names}
     assert made == documented - {"clock_gettime", "getcpu"}
+    guard = (REPOSITORY / "collector/agent/seccomp/guard.c").read_text()
+    assert made == set(re.findall(r"^ +CALL\(\w+, (\w+)", guard, re.MULTILINE))
 
 
 @BOTH_MODES

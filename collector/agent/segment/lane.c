@@ -51,11 +51,9 @@ static bool grow(struct lane *lane) {
         lane->fills_before_growth--;
         return false;
     }
-    struct table *table = &lane->segment->tables[TABLE_EVENTS];
     uint32_t capacity = ring_capacities[lane->rings], start = 0;
     void *events = NULL;
-    if (load_relaxed(&table->count) + capacity <= table->capacity / 2 &&
-        shm_has_spare(capacity * sizeof(struct event)))
+    if (table_has_room_to_spare(lane->segment, TABLE_EVENTS, capacity * sizeof(struct event)))
         start = table_append(lane->segment, TABLE_EVENTS, capacity, &events);
     else
         add_relaxed(&lane->segment->header->refused_memory, 1);
@@ -69,7 +67,10 @@ static void sleep_until_woken(struct lane *lane, uint64_t most_ns) {
     struct timespec timeout = {.tv_nsec =
                                    most_ns < LONGEST_SLEEP_NS ? (long)most_ns : LONGEST_SLEEP_NS};
     store_relaxed(&lane->shared->waiting, 1);
-    sys(futex, &lane->shared->waiting, FUTEX_WAIT, 1, &timeout);
+    if (sys(futex, &lane->shared->waiting, FUTEX_WAIT, 1, &timeout) != -EPERM) return;
+    /* A seccomp filter forbids sleeping, so the thread can only spin. */
+    uint64_t deadline = clock_ns(CLOCK_MONOTONIC) + (uint64_t)timeout.tv_nsec;
+    while (load_relaxed(&lane->shared->waiting) && clock_ns(CLOCK_MONOTONIC) < deadline) {}
 }
 
 static bool daemon_still_lives(unsigned *unknown_presences) {

@@ -11,10 +11,6 @@
 #include "../address_space.h"
 #include "../clock.h"
 
-#ifndef MADV_POPULATE_WRITE
-#define MADV_POPULATE_WRITE 23
-#endif
-
 enum { SMALLEST_VIEW = 16 << 10, MOST_HALVINGS = 10, REFUSALS_PER_RETRY = 1024 };
 
 static const struct {
@@ -44,16 +40,6 @@ static unsigned level_covering(uint64_t end) {
     unsigned level = 0;
     while (view_size(level) < end) level++;
     return level;
-}
-
-/* Touching a hole in a full tmpfs raises SIGBUS. Asking the kernel to do it gives an error. */
-static bool reserve_pages(char *start, size_t size) {
-    long result = settings.portable ? -EINVAL : sys(madvise, start, size, MADV_POPULATE_WRITE);
-    if (result != -EINVAL) return result == 0;
-    /* Before Linux 5.14: a read by the kernel also backs a tmpfs page, or fails. */
-    for (size_t offset = 0; offset < size; offset += settings.page_size)
-        if (!is_readable(start + offset)) return false;
-    return true;
 }
 
 /* A child that inherited a mapping would keep the lock, and so its dead parent "alive". */
@@ -103,21 +89,82 @@ static char *view_covering(struct segment *segment, struct table *table, uint64_
     return view;
 }
 
-/* Backs the table up to `end`, and returns the view that covers it. Two threads may reserve the
- * same pages, which does no harm. */
+/* Returns how many more bytes of /dev/shm the segment may take.
+ *
+ * A process that has called chroot, or installed a seccomp filter, may no longer be able to ask. It
+ * then lives on an allowance, which is a small part of the room that it last saw. */
+static uint64_t spare_bytes(struct segment *segment, enum shm_purpose purpose) {
+    enum { ALLOWANCES_IN_ROOM = 32 };
+    struct shm_room room;
+    if (shm_measure(purpose, &room) && room.file_system == segment->file_system) {
+        store_relaxed(&segment->allowance, (int64_t)(room.spare_bytes / ALLOWANCES_IN_ROOM));
+        return room.spare_bytes;
+    }
+    int64_t allowance = load_relaxed(&segment->allowance);
+    return allowance > 0 ? (uint64_t)allowance / (purpose == FOR_SPEED ? 2 : 1) : 0;
+}
+
+/* Allocates the table's pages up to `end`, if that leaves enough of /dev/shm free. Other processes
+ * may be taking the same room, so where little is left it goes in steps, and measures before each.
+ * Two threads may allocate the same pages, which does no harm. */
+static bool back_table(struct segment *segment, struct table *table, char *view, uint64_t end) {
+    enum { SMALLEST_STEP = 64 << 10, STEPS_IN_ROOM = 256 };
+    for (uint64_t start; (start = load_relaxed(&table->reserved_bytes)) < end;) {
+        uint64_t spare = spare_bytes(segment, FOR_FIGURES);
+        uint64_t step = round_up(SMALLEST_STEP + spare / STEPS_IN_ROOM, settings.page_size);
+        if (step > end - start) step = end - start;
+        if (end - start > spare || !shm_back_pages(view + start, step)) return false;
+        add_relaxed(&segment->allowance, -(int64_t)step);
+        raise_to(&table->reserved_bytes, start + step);
+    }
+    return true;
+}
+
+static uint64_t table_bytes(const struct table *table) {
+    return (uint64_t)table->capacity * table->record_size;
+}
+
+/* Makes the table's first `end` bytes usable, and returns the view that covers them, or NULL. It
+ * takes a sixteenth more than is needed, so that a large table seldom makes a system call. */
 static char *reserve(struct segment *segment, struct table *table, uint64_t end) {
     char *view = view_covering(segment, table, end);
-    uint64_t reserved = load_relaxed(&table->reserved_bytes);
-    if (!view || end <= reserved) return view;
+    if (!view || end <= load_relaxed(&table->reserved_bytes)) return view;
     uint64_t wanted = round_up(end + end / 16, settings.page_size);
-    uint64_t table_end =
-        round_up((uint64_t)table->capacity * table->record_size, settings.page_size);
+    uint64_t table_end = round_up(table_bytes(table), settings.page_size);
     uint64_t view_end = view_size(level_covering(end));
     if (wanted > view_end) wanted = view_end;
     if (wanted > table_end) wanted = table_end;
-    if (!reserve_pages(view + reserved, wanted - reserved)) return NULL;
-    raise_to(&table->reserved_bytes, wanted);
-    return view;
+    return back_table(segment, table, view, wanted) ? view : NULL;
+}
+
+bool table_has_room_to_spare(struct segment *segment, enum table_id id, uint64_t bytes) {
+    struct table *table = &segment->tables[id];
+    uint64_t end = load_relaxed(&table->count) * table->record_size + bytes;
+    if (end > table_bytes(table) / 2) return false;
+    if (end <= load_relaxed(&table->reserved_bytes)) return true;
+    /* All of a table's views together are less than twice the largest. */
+    return 2 * view_size(level_covering(end)) <= address_space_share() / 2 &&
+           bytes <= spare_bytes(segment, FOR_SPEED);
+}
+
+void segment_reserve_ahead(struct segment *segment) {
+    enum { KIB = 1024 };
+    /* For about 4,000 stacks or samples, and 60 threads. */
+    static const uint32_t ahead[TABLE_COUNT] = {
+        [TABLE_NAMES] = 16 * KIB,   [TABLE_HEAPS] = 4 * KIB,      [TABLE_COUNTERS] = 4 * KIB,
+        [TABLE_MODULES] = 8 * KIB,  [TABLE_LOCATIONS] = 64 * KIB, [TABLE_FRAMES] = 96 * KIB,
+        [TABLE_SITES] = 120 * KIB,  [TABLE_CELLS] = 8 * KIB,      [TABLE_LANES] = 12 * KIB,
+        [TABLE_EVENTS] = 480 * KIB, [TABLE_SAMPLES] = 320 * KIB,  [TABLE_SPANS] = 12 * KIB,
+    };
+    for (int id = 0; id < TABLE_COUNT; id++) {
+        struct table *table = &segment->tables[id];
+        if (!is_in_use(id) || !table_has_room_to_spare(segment, id, ahead[id])) continue;
+        uint64_t end = load_relaxed(&table->count) * table->record_size + ahead[id];
+        /* A record is always reached through the smallest view that covers it. */
+        for (unsigned level = 0; level < level_covering(end); level++)
+            view_covering(segment, table, view_size(level));
+        reserve(segment, table, end);
+    }
 }
 
 /* While /dev/shm is full, a failing system call for each event would slow the target down. */
@@ -187,7 +234,7 @@ uint32_t segment_add_name(struct segment *segment, const char *text, size_t limi
 }
 
 static uint64_t table_span(const struct table *table) {
-    return round_up((uint64_t)table->capacity * table->record_size, view_size(0));
+    return round_up(table_bytes(table), view_size(0));
 }
 
 /* Returns the file's size, or 0 if no useful segment fits. Growing a file past RLIMIT_FSIZE
@@ -212,7 +259,7 @@ static uint64_t plan_tables(struct segment *segment) {
 
 static bool map_tables(struct segment *segment, long file) {
     segment->header = (struct segment_header *)map_shared(file, 0, settings.page_size);
-    if (!segment->header || !reserve_pages((char *)segment->header, settings.page_size))
+    if (!segment->header || !shm_back_pages((char *)segment->header, settings.page_size))
         return false;
     uint64_t offset = settings.page_size;
     for (int id = 0; id < TABLE_COUNT; id++) {
@@ -226,7 +273,8 @@ static bool map_tables(struct segment *segment, long file) {
                                                     (id == TABLE_LOCATIONS || id == TABLE_FRAMES ||
                                                      id == TABLE_SITES || id == TABLE_SAMPLES));
         uint64_t backed = may_stay_empty ? 0 : set_aside;
-        if (!view || !reserve(segment, table, backed * table->record_size)) return false;
+        if (!view || (backed && !shm_back_pages(view, settings.page_size))) return false;
+        store_relaxed(&table->reserved_bytes, backed ? settings.page_size : 0);
         store_relaxed(&table->count, set_aside);
         struct table_header *shared = &segment->header->tables[id];
         shared->offset = table->offset = offset;
@@ -252,9 +300,20 @@ static void fill_header(struct segment *segment, uint32_t pid, uint32_t flags) {
     header->program = segment_add_name(segment, settings.program, MAX_NAME);
 }
 
+bool segment_lacks_room(struct segment *segment) {
+    /* The header, a page of each table, and a second page for the first lane's events. */
+    const uint64_t first_bytes = (TABLE_COUNT + 2) * settings.page_size;
+    struct shm_room room;
+    if (!shm_measure(FOR_NEW_SEGMENT, &room)) return false;
+    segment->file_system = room.file_system;
+    return room.spare_bytes < first_bytes || !room.has_spare_inodes;
+}
+
 bool segment_create(struct segment *segment, uint32_t flags) {
     uint64_t size = plan_tables(segment);
-    if (!size) return false;
+    /* Measuring also sets the allowance. A file that could not be removed must not be made. */
+    if (!size || !spare_bytes(segment, FOR_NEW_SEGMENT) || !sys_is_allowed(unlinkat, AT_FDCWD))
+        return false;
     uint32_t pid = (uint32_t)sys(getpid);
     /* PIDs repeat, over time and across PID namespaces. */
     uint64_t unique = hash_word(clock_ns(CLOCK_REALTIME), (uintptr_t)segment);

@@ -25,10 +25,16 @@ struct segment {
     /* After a vain wait: the daemon's progress at which lanes will wait for it again. */
     _Atomic uint64_t wait_from_progress;
     _Atomic uint64_t mapped_bytes; /* in the views that were added as tables grew */
+    /* Which /dev/shm it lies in, and what it may take there while that cannot be measured. */
+    uint64_t file_system;
+    _Atomic int64_t allowance;
     char stem[32];
     uint64_t inode;
     _Alignas(64) _Atomic(struct stamper *) sole_writer;
 };
+
+/* Whether a new segment would leave too little of /dev/shm free. Call it before segment_create. */
+bool segment_lacks_room(struct segment *segment);
 
 /* Makes a locked segment that no daemon can see until segment_announce. */
 bool segment_create(struct segment *segment, uint32_t flags);
@@ -45,6 +51,13 @@ uint32_t table_append(struct segment *segment, enum table_id id, uint32_t count,
 /* For a table whose records have fixed places: backs the first `count`, and returns record 0. NULL
  * as above. */
 void *table_extend(struct segment *segment, enum table_id id, uint64_t count);
+
+/* Whether the table can take `bytes` more for something that the figures could do without. That
+ * must leave room for what they need: in the table, in /dev/shm, and in the address space. */
+bool table_has_room_to_spare(struct segment *segment, enum table_id id, uint64_t bytes);
+
+/* Maps and allocates more of each table than it needs yet, for when it can no longer grow. */
+void segment_reserve_ahead(struct segment *segment);
 
 static inline void table_refuse(struct segment *segment, enum table_id id) {
     add_relaxed(&segment->header->tables[id].refused, 1);

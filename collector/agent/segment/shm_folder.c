@@ -7,19 +7,28 @@
 #include <sys/stat.h>
 #include <sys/statfs.h>
 
-#include "../arena.h"
+#include "../address_space.h"
+#include "unobserved.h"
 
 #define SHM_FOLDER "/dev/shm"
-/* Trimming waits until there are more than a few too many, since it costs a start several system
- * calls for each segment. */
-enum { KEPT_SEGMENTS = 32, MOST_UNTRIMMED = 40, KEPT_BYTES = 16 << 20, STAT_BLOCK = 512 };
+
+/* While no daemon runs, ended processes' segments are kept for one that may come. They are trimmed
+ * to KEPT_SEGMENTS only once there are more than MOST_UNTRIMMED, since trimming costs a starting
+ * process several system calls for each. */
+enum { KEPT_SEGMENTS = 32, MOST_UNTRIMMED = 40, MOST_KEPT_BYTES = 16 << 20, STAT_BLOCK = 512 };
+
+/* Each margin of `enum shm_purpose` is a part of the size of /dev/shm, or of this if that is less.
+ */
+enum { LARGEST_BASE_OF_MARGINS = 1 << 30 };
+static const unsigned margin_divisors[] = {
+    [FOR_FIGURES] = 64, [FOR_NEW_SEGMENT] = 32, [FOR_SPEED] = 16};
 
 void shm_path(char path[SHM_PATH_SIZE], const char *stem, const char *suffix) {
     char *end = stpcpy(stpcpy(path, SHM_FOLDER "/"), settings.namespace);
     strcpy(stpcpy(stpcpy(end, "."), stem), suffix);
 }
 
-/* Owners hold an exclusive lock on their file for as long as they live. */
+/* A daemon and a target each hold an exclusive lock on their own file for as long as they live. */
 static enum presence owner_presence(long folder, const char *name) {
     long file = sys(openat, folder, name, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
     if (file < 0) return file == -ENOENT ? ABSENT : UNKNOWN;
@@ -36,10 +45,32 @@ enum presence shm_daemon_presence(void) {
     return owner_presence(AT_FDCWD, path);
 }
 
-bool shm_has_spare(size_t bytes) {
+static uint64_t least(uint64_t a, uint64_t b) { return a < b ? a : b; }
+
+/* A tmpfs that is mounted with size=0 or nr_inodes=0 has no such limit, and reports 0 free of 0. */
+bool shm_measure(enum shm_purpose purpose, struct shm_room *room) {
     struct statfs space;
-    if (sys(statfs, SHM_FOLDER, &space) < 0 || space.f_blocks == 0) return true;
-    return space.f_bavail >= space.f_blocks / 2 + bytes / (size_t)space.f_bsize;
+    if (sys(statfs, SHM_FOLDER, &space) < 0) return false;
+    uint64_t size = space.f_blocks * (uint64_t)space.f_bsize,
+             free_bytes = space.f_bavail * (uint64_t)space.f_bsize,
+             kept_free = size / 2 + least(size, LARGEST_BASE_OF_MARGINS) / margin_divisors[purpose];
+    *room = (struct shm_room){
+        .file_system =
+            hash_bytes(hash_word(0, (uint64_t)space.f_type), &space.f_fsid, sizeof space.f_fsid),
+        .spare_bytes = size ? free_bytes - least(free_bytes, kept_free) : UINT64_MAX,
+        .has_spare_inodes = !space.f_files || space.f_ffree > space.f_files / 2,
+    };
+    return true;
+}
+
+bool shm_back_pages(char *start, size_t size) {
+    long result = settings.portable ? -EINVAL : sys(madvise, start, size, MADV_POPULATE_WRITE);
+    if (result != -EINVAL && result != -EPERM) return result == 0;
+    /* The kernel is older than 5.14, or a filter forbids the call. When the kernel reads a tmpfs
+     * page on our behalf, it also allocates the page or returns an error. */
+    for (size_t offset = 0; offset < size; offset += settings.page_size)
+        if (!is_readable(start + offset)) return false;
+    return true;
 }
 
 static bool is_our_segment(const char *name) {
@@ -49,64 +80,84 @@ static bool is_our_segment(const char *name) {
     return strcmp(stem + strspn(stem, "0123456789abcdef-"), ".seg") == 0;
 }
 
-struct trim {
+/* The state of one pass over the folder. It is mapped, since the thread's stack may be small. */
+struct survey {
     _Alignas(struct dirent64) char listing[4096];
+    /* The newest of the ended segments that were met so far. */
     struct ended {
         char name[SHM_PATH_SIZE];
         uint64_t created_ns, bytes;
     } kept[KEPT_SEGMENTS + 1];
-    size_t count, bytes;
+    size_t count, bytes, most_bytes;
 };
 
-static void remove_oldest(struct trim *trim, long folder) {
-    struct ended *oldest = trim->kept;
-    for (size_t i = 1; i < trim->count; i++)
-        if (trim->kept[i].created_ns < oldest->created_ns) oldest = &trim->kept[i];
-    sys(unlinkat, folder, oldest->name, 0);
-    trim->bytes -= oldest->bytes;
-    *oldest = trim->kept[--trim->count];
+static void remove_oldest(struct survey *survey, long folder) {
+    struct ended *oldest = survey->kept;
+    for (size_t i = 1; i < survey->count; i++)
+        if (survey->kept[i].created_ns < oldest->created_ns) oldest = &survey->kept[i];
+    if (sys(unlinkat, folder, oldest->name, 0) == 0) unobserved_count(UNOBSERVED_REMOVED);
+    survey->bytes -= oldest->bytes;
+    *oldest = survey->kept[--survey->count];
 }
 
-static void consider(struct trim *trim, long folder, const char *name) {
+static void keep_or_remove(struct survey *survey, long folder, const char *name) {
     struct stat file;
     if (strlen(name) >= SHM_PATH_SIZE || owner_presence(folder, name) != ABSENT ||
         sys(newfstatat, folder, name, &file, AT_SYMLINK_NOFOLLOW) < 0)
         return;
-    struct ended *ended = &trim->kept[trim->count++];
+    struct ended *ended = &survey->kept[survey->count++];
     strcpy(ended->name, name);
     ended->created_ns = (uint64_t)file.st_ctim.tv_sec * 1000000000 + (uint64_t)file.st_ctim.tv_nsec;
     ended->bytes = (uint64_t)file.st_blocks * STAT_BLOCK;
-    trim->bytes += ended->bytes;
-    while (trim->count > KEPT_SEGMENTS || trim->bytes > KEPT_BYTES) remove_oldest(trim, folder);
+    survey->bytes += ended->bytes;
+    while (survey->count > KEPT_SEGMENTS || survey->bytes > survey->most_bytes)
+        remove_oldest(survey, folder);
 }
 
-/* Returns how many there are. `visit` may be NULL. */
-static size_t each_segment(struct trim *trim, void (*visit)(struct trim *, long, const char *)) {
+static void look_for_ended(struct survey *survey, long folder, const char *name) {
+    if (!survey->count && owner_presence(folder, name) == ABSENT) survey->count = 1;
+}
+
+/* Calls `visit`, which may be NULL, for each segment of the namespace. Returns how many there are.
+ */
+static size_t each_segment(struct survey *survey,
+                           void (*visit)(struct survey *, long folder, const char *name)) {
     long folder = sys(openat, AT_FDCWD, SHM_FOLDER, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (folder < 0) return 0;
     size_t count = 0;
-    for (long size; (size = sys(getdents64, folder, trim->listing, sizeof trim->listing)) > 0;)
+    long size;
+    while ((size = sys(getdents64, folder, survey->listing, sizeof survey->listing)) > 0)
         for (long offset = 0; offset < size;) {
-            struct dirent64 *entry = (struct dirent64 *)(trim->listing + offset);
+            struct dirent64 *entry = (struct dirent64 *)(survey->listing + offset);
             offset += entry->d_reclen;
             if (!is_our_segment(entry->d_name)) continue;
             count++;
-            if (visit) visit(trim, folder, entry->d_name);
+            if (visit) visit(survey, folder, entry->d_name);
         }
     sys(close, folder);
     return count;
 }
 
-static bool holds_little(void) {
+void shm_trim_ended(void) {
     struct statfs space;
-    return sys(statfs, SHM_FOLDER, &space) == 0 && space.f_blocks &&
-           (space.f_blocks - space.f_bfree) * (size_t)space.f_bsize <= KEPT_BYTES;
+    struct survey *survey =
+        sys(statfs, SHM_FOLDER, &space) == 0 ? map_private(sizeof *survey) : NULL;
+    if (!survey) return;
+    /* In a small /dev/shm, ended processes must leave room for the running ones. */
+    uint64_t size = space.f_blocks * (uint64_t)space.f_bsize;
+    survey->most_bytes = size ? least(size / 4, MOST_KEPT_BYTES) : MOST_KEPT_BYTES;
+    bool holds_little =
+        size && size - space.f_bfree * (uint64_t)space.f_bsize <= survey->most_bytes;
+    if (!holds_little || each_segment(survey, NULL) > MOST_UNTRIMMED)
+        each_segment(survey, keep_or_remove);
+    unmap_private(survey, sizeof *survey);
 }
 
-void shm_trim_ended(void) {
-    /* Not on the stack: this may run on a small one. */
-    struct trim *trim = map_private(sizeof *trim);
-    if (!trim) return;
-    if (!holds_little() || each_segment(trim, NULL) > MOST_UNTRIMMED) each_segment(trim, consider);
-    unmap_private(trim, sizeof *trim);
+bool shm_has_ended_segment(void) {
+    struct survey *survey = map_private(sizeof *survey);
+    if (!survey) return false;
+    each_segment(survey, look_for_ended);
+    bool found = survey->count;
+    unmap_private(survey, sizeof *survey);
+    return found;
 }

@@ -20,6 +20,8 @@
     X(memalign)                                                                                    \
     X(valloc)                                                                                      \
     X(pvalloc)                                                                                     \
+    X(prctl)                                                                                       \
+    X(syscall)                                                                                     \
     X(dlopen)                                                                                      \
     X(dlmopen)                                                                                     \
     X(dlclose)

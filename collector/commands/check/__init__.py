@@ -21,6 +21,7 @@ from collector.commands.flags import USAGE_ERROR
 from collector.commands.run.follow import collect, private_daemon
 from collector.commands.run.launch import ANNOUNCE, launched
 from collector.storage import capture
+from collector.views.unobserved import unobserved_notes
 
 _CANNOT_RUN = (126, 127)
 
@@ -49,7 +50,8 @@ def _run(outcome: Outcome, rules: list[Suppression], options: argparse.Namespace
     with launched(options, variables={ANNOUNCE: "1"}) as (child, space, control):
         daemon = private_daemon(space, options)
         watcher = Watcher(daemon, options.warmup, takes_readings=options.max_growth is not None)
-        report = collect(child, daemon, space, control, watcher.watching, options.linger).report
+        collected = collect(child, daemon, space, control, watcher.watching, options.linger)
+    report = collected.report
     outcome.command_status, name = child.wait(), options.command[0]
     if number := child.killed_by():
         outcome.command_failure = f"{name} was ended by a signal: {signal.strsignal(number)}"
@@ -57,6 +59,7 @@ def _run(outcome: Outcome, rules: list[Suppression], options: argparse.Namespace
         outcome.command_failure = f"{name} exited with {outcome.command_status}"
     with Progress("matching suppressions"):
         assess(outcome, report, watcher, rules, options)
+    outcome.doubts += unobserved_notes(collected.unobserved)
     if child.was_interrupted:
         # Without all the symbols, suppressions miss and make leaks out of nothing.
         outcome.error = "the check was interrupted"

@@ -21,10 +21,13 @@ from collector.commands.run import diagnosis
 from collector.commands.run.child import Child, processes_with_variable
 from collector.commands.run.side_tasks import SideTasks
 from collector.daemon.budget import Retention, share_out, usual_memory
+from collector.daemon.program_names import UnqualifiedNames
 from collector.model import Report
+from collector.reading.unobserved import unobserved_processes
 from collector.server import Daemon
 from collector.storage import capture
 from collector.views.text import summary
+from collector.views.unobserved import unobserved_notes
 
 RETENTION = Retention(processes=20_000, records=4_000_000)
 _LINGER_POLL_SECONDS = 0.01
@@ -40,6 +43,7 @@ Alongside = Callable[[Daemon], contextlib.AbstractAsyncContextManager[object]]
 class Collected:
     report: Report
     left_running: int
+    unobserved: tuple[int, ...]
 
 
 def _processes(count: int) -> str:
@@ -65,7 +69,7 @@ async def _linger(
 
 def private_daemon(space: namespace.Namespace, options: argparse.Namespace) -> Daemon:
     budget = share_out(options.max_memory or usual_memory(share_of_machine=0.5), RETENTION)
-    return Daemon(space, budget, options.debug_dir)
+    return Daemon(space, budget, options.debug_dir, names=UnqualifiedNames())
 
 
 async def _collect(
@@ -102,7 +106,7 @@ async def _collect(
 
             daemon.symbolizer.on_reading = on_reading
             report = await daemon.report()
-    return Collected(report, left)
+    return Collected(report, left, unobserved_processes(space))
 
 
 def collect(
@@ -146,7 +150,10 @@ def follow(
     )
     report = collected.report
     _show(report)
-    _explain_absences(report, options, collected.left_running)
+    for note in unobserved_notes(collected.unobserved):
+        say(note)
+    if not any(collected.unobserved):
+        _explain_absences(report, options, collected.left_running)
     if number := child.killed_by():
         hint = " (its seccomp filter may forbid one of the agent's)" * (number == signal.SIGSYS)
         say(f"{options.command[0]} was ended by a signal: {signal.strsignal(number)}{hint}")

@@ -45,5 +45,32 @@ static void simultaneous_threads(char **count) {
     in_threads(atoi(*count), allocate_and_wait);
 }
 
-SCENARIOS(SCENARIO(idle), SCENARIO(grows_while_locked), SCENARIO(grows),
-          SCENARIO(simultaneous_threads))
+/* Many short helpers, and then 4 MiB of shared memory of its own. */
+static void forks_and_shares(char **count) {
+    enum { SIZE = 4 << 20 };
+    for (int i = atoi(*count); i--; wait(NULL))
+        if (!fork()) _exit(!used(malloc(99)));
+    checkpoint("forked");
+    int file = shm_open("/own", O_CREAT | O_RDWR, 0600);
+    CHECK(shm_unlink("/own") == 0 && ftruncate(file, SIZE) == 0);
+    memset(mmap(NULL, SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0), 1, SIZE);
+}
+
+/* Each worker has its segment before any of them grows it. */
+static void workers_grow(char **count) {
+    int start[2];
+    CHECK(pipe(start) == 0);
+    for (int i = atoi(*count); i--;) {
+        if (fork()) continue;
+        close(start[1]);
+        CHECK(read(start[0], used(malloc(1)), 1) == 0);
+        branch(15);
+        _exit(0);
+    }
+    close(start[1]);
+    while (wait(NULL) > 0) {}
+    checkpoint("grown");
+}
+
+SCENARIOS(SCENARIO(forks_and_shares), SCENARIO(workers_grow), SCENARIO(idle),
+          SCENARIO(grows_while_locked), SCENARIO(grows), SCENARIO(simultaneous_threads))

@@ -28,6 +28,10 @@ long one_mapping_syscall(long number, ...) {
     if (number == SYS_mremap) return a[0];
     if (number != SYS_mmap || a[3] != MAP_SHARED)
         return syscall(number, a[0], a[1], a[2], a[3], a[4], a[5]);
+    /* The file of unobserved processes is one page, and stays a mapping of its own. */
+    struct stat mapped;
+    if (fstat((int)a[4], &mapped) == 0 && mapped.st_size <= getpagesize())
+        return syscall(number, a[0], a[1], a[2], a[3], a[4], a[5]);
     if (!segment && fstat((int)a[4], &file) == 0)
         segment = mmap(NULL, (size_t)file.st_size, (int)a[2], MAP_SHARED, (int)a[4], 0);
     return (long)segment + a[5];

@@ -1,7 +1,6 @@
 /* Scenarios for pausing, detaching and ITT's thread calls. */
 #include <dlfcn.h>
-#include <sched.h>
-#include <stdatomic.h>
+#include <signal.h>
 #include <sys/wait.h>
 
 #include "../annotate.h"
@@ -82,30 +81,35 @@ static void thread_starts_in_a_pause(NO_ARGUMENTS) {
     __itt_resume();
 }
 
-enum { TINY = 1, LARGE = 1 << 26 };
-static _Atomic size_t ordered_size = TINY;
+#ifdef __x86_64__
+enum { TRAP_FLAG = 0x100 };
+static volatile long steps_until_pause;
 
-static void *allocate_as_ordered(void *unused) {
-    for (size_t size; (size = ordered_size);) {
-        free(used(malloc(size)));
-        if (size == LARGE) ordered_size = TINY;
-    }
-    return unused;
+static void on_step(int number __attribute__((unused)), siginfo_t *info __attribute__((unused)),
+                    void *context) {
+    if (--steps_until_pause) return;
+    __itt_pause();
+    ((ucontext_t *)context)->uc_mcontext.gregs[REG_EFL] &= ~TRAP_FLAG;
 }
 
-/* The other thread allocates a large block only while the process is paused. */
-static void pauses_again_at_once(NO_ARGUMENTS) {
-    pthread_t thread;
-    pthread_create(&thread, NULL, allocate_as_ordered, NULL);
-    for (time_t round = 0, end = time(NULL) + 2; time(NULL) < end; round++) {
+/* The processor traps after each instruction of the first malloc after a resume. In round n, a new
+ * pause arrives after n of them. The large block is only ever allocated during that pause. */
+static void pauses_at_every_step(NO_ARGUMENTS) {
+    sigaction(SIGTRAP, &(struct sigaction){.sa_sigaction = on_step, .sa_flags = SA_SIGINFO}, NULL);
+    batch(1);
+    __itt_pause();
+    for (long round = 1; round < 500; round++) {
         __itt_resume();
-        for (volatile int delay = 0; delay < round % 64; delay++) {}
-        __itt_pause();
-        for (ordered_size = LARGE; ordered_size == LARGE;) sched_yield();
+        steps_until_pause = round;
+        __builtin_ia32_writeeflags_u64(__builtin_ia32_readeflags_u64() | TRAP_FLAG);
+        free(used(malloc(1)));
+        while (steps_until_pause) {}
+        free(used(malloc(100000)));
     }
-    ordered_size = 0;
-    pthread_join(thread, NULL);
 }
+#else
+static void pauses_at_every_step(NO_ARGUMENTS) { exit(1); }
+#endif
 
 static void detach(void) { __itt_detach(); }
 
@@ -168,5 +172,5 @@ static void threads(NO_ARGUMENTS) {
 }
 
 SCENARIOS(SCENARIO(pauses), SCENARIO(steps_of_mallocs), SCENARIO(pausing_mallocs),
-          SCENARIO(thread_starts_in_a_pause), SCENARIO(pauses_again_at_once),
+          SCENARIO(thread_starts_in_a_pause), SCENARIO(pauses_at_every_step),
           SCENARIO(detaches_inside_calloc), SCENARIO(detaches), SCENARIO(threads))
