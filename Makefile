@@ -7,6 +7,8 @@ WEB_SOURCES := $(shell find collector tests -name '*.js' -o -name '*.css')
 # npm keeps the package in its own cache, so nothing is installed in this folder.
 BIOME := npm exec --yes --prefer-offline -- @biomejs/biome@2.6.12
 BENCHMARKS := peers always_on itt_calls engine scaling many_sites
+# Tests spend much of their time waiting, so two workers share each core, up to eight in all.
+WORKERS ?= $(shell cores=$$(nproc); echo $$((cores < 4 ? 2 * cores : 8)))
 WARNINGS := -Wall -Wextra -Werror
 
 .PHONY: install demo test test-torch stress fuzz check check-js format bench clean
@@ -58,8 +60,9 @@ check: .venv/installed-for-tests check-js
 	$(BIN)/lint-imports --no-cache --no-logo
 	@$(BIN)/clang-format --dry-run --Werror $(C_SOURCES)
 
+# Each file of tests goes to one worker, in the order that tests/conftest.py gives: slow ones first.
 test: check build/leaky_service
-	$(BIN)/pytest --numprocesses=2 --dist=loadfile
+	$(BIN)/pytest --numprocesses=$(WORKERS) --dist=loadfile --no-loadscope-reorder
 
 test-torch: .venv/installed-for-tests
 	$(BIN)/python -m pip install --quiet torch==2.13.0

@@ -14,6 +14,8 @@ from support.builder import ITTAPI, PLUGIN, STATIC_PART
 from support.outside import conda_package, output_of, require, run_tests_again
 from support.product import functions, leaked_under, one, pick, segments, sites_in
 
+pytestmark = pytest.mark.slow
+
 CROSS = "aarch64-linux-gnu"
 ON_X86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="it runs x86-64 code")
 MODES = pytest.mark.parametrize("sample_bytes", [0, 1], ids=["exact", "sampled"])

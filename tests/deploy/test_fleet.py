@@ -19,6 +19,8 @@ from support.guarded import TOKEN, ask, write_secrets
 from support.outside import conda_package, eventually, require
 from support.product import Daemon, one
 
+pytestmark = pytest.mark.slow
+
 DEPLOY = REPOSITORY / "deploy"
 
 

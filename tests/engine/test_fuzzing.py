@@ -18,6 +18,8 @@ from support import REPOSITORY, TESTS
 from support.builder import ENGINE_SOURCES
 from support.outside import missing
 
+pytestmark = pytest.mark.slow
+
 FUZZ = TESTS / "fuzz"
 SANITIZED = ("-fsanitize=fuzzer,address,undefined", "-fno-sanitize-recover=all", "-O1")
 

@@ -15,6 +15,8 @@ from support.builder import AGENT_FLAGS, AGENT_SOURCES, ENGINE_SOURCES, PLUGIN, 
 from support.outside import output_of, require_library, run_tests_again
 from support.product import one
 
+pytestmark = pytest.mark.slow
+
 CHECKED = ("-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
 MODES = pytest.mark.parametrize("sample_bytes", [0, 1, 5000])
 SHIM_FUNCTIONS = (

@@ -16,6 +16,8 @@ from support import REPOSITORY
 from support.outside import output_of, require
 from support.product import COMMAND, Product, one, pick
 
+pytestmark = pytest.mark.slow
+
 SQL = """
 CREATE TABLE t(id INTEGER PRIMARY KEY, name TEXT);
 WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 5000)
@@ -23,6 +25,8 @@ INSERT INTO t SELECT i, printf('name-%d', i * 7919 % 1003) FROM n;
 SELECT count(*) FROM (SELECT group_concat(id) FROM t GROUP BY name);
 """
 PYTHON = "import json; print(len(json.loads(json.dumps([{'n': str(i)} for i in range(20000)]))))"
+PYTHON_SETTINGS = ("env", "PYTHONMALLOC=malloc", "PYTHONHASHSEED=0")
+PYTHON_COMMAND = (sys.executable, "-S", "-c", PYTHON)
 COUNTERS = """
 import pyitt
 counter = pyitt.counter("batches", domain="training", init_value=3)
@@ -133,20 +137,23 @@ def assert_frames_agree_with_llvm(process):
     assert named > 20
 
 
-def test_sqlite_agrees_with_valgrind_and_llvm(product, tmp_path):
-    command = (require("sqlite3"), "-init", "/dev/null", ":memory:", SQL)
-    log = tmp_path / "valgrind.log"
-    expected = output_of(
-        require("valgrind"), "--run-libc-freeres=no", f"--log-file={log}", *command
-    )
-    counts = re.search(
-        r"at exit: (\d+) bytes in (\d+) blocks\n.* (\d+) allocs, (\d+) frees, (\d+) bytes",
-        log.read_text()
-        .replace(",", "")
-        .replace(" allocs", " allocs,")
-        .replace(" frees", " frees,"),
-    )
-    outcome = product.run(*command)
+def sqlite_command():
+    return (require("sqlite3"), "-init", "/dev/null", ":memory:", SQL)
+
+
+@pytest.fixture(scope="session")
+def sqlite_under_valgrind(tmp_path_factory):
+    """sqlite's output, and a match of the five figures in valgrind's summary."""
+    log = tmp_path_factory.mktemp("valgrind") / "log"
+    valgrind = (require("valgrind"), "--run-libc-freeres=no", f"--log-file={log}")
+    output = output_of(*valgrind, *sqlite_command())
+    summary = r"at exit: (\d+) bytes in (\d+) blocks\n.* (\d+) allocs (\d+) frees (\d+) bytes"
+    return output, re.search(summary, log.read_text().replace(",", ""))
+
+
+def test_sqlite_agrees_with_valgrind_and_llvm(product, sqlite_under_valgrind):
+    expected, counts = sqlite_under_valgrind
+    outcome = product.run(*sqlite_command())
     assert outcome.stdout == expected
     (heap,) = outcome.process["heaps"]
     assert pick(heap, "live_bytes", "live_blocks", "allocations", "frees") == tuple(
@@ -157,19 +164,23 @@ def test_sqlite_agrees_with_valgrind_and_llvm(product, tmp_path):
     assert_frames_agree_with_llvm(outcome.process)
 
 
-def test_python_agrees_with_heaptrack_and_llvm(product, tmp_path):
-    settings = ("env", "PYTHONMALLOC=malloc", "PYTHONHASHSEED=0")
-    command = (sys.executable, "-S", "-c", PYTHON)
-    output_of(*settings, require("heaptrack"), "-o", tmp_path / "peer", *command)
-    analysis = output_of("heaptrack_print", *tmp_path.glob("peer.*"))
-    expected = int(re.search(r"calls to allocation functions: (\d+)", analysis)[1])
-    outcome = product.run(*settings, *command)
+@pytest.fixture(scope="session")
+def allocations_by_heaptrack(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("heaptrack")
+    output_of(*PYTHON_SETTINGS, require("heaptrack"), "-o", folder / "peer", *PYTHON_COMMAND)
+    (recording,) = folder.glob("peer.*")
+    analysis = output_of("heaptrack_print", recording)
+    return int(re.search(r"calls to allocation functions: (\d+)", analysis)[1])
+
+
+def test_python_agrees_with_heaptrack_and_llvm(product, allocations_by_heaptrack):
+    outcome = product.run(*PYTHON_SETTINGS, *PYTHON_COMMAND)
     assert outcome.stdout == "20000\n"
     process = outcome.processes[-1]
     assert process["complete"]
     assert not any(process["anomalies"].values())
     # The two runs differ in their environments, which Python copies.
-    assert process["heaps"][0]["allocations"] == pytest.approx(expected, rel=0.001)
+    assert process["heaps"][0]["allocations"] == pytest.approx(allocations_by_heaptrack, rel=0.001)
     assert_frames_agree_with_llvm(process)
 
 
