@@ -3,14 +3,18 @@
 import contextlib
 import os
 import secrets
+import shutil
 import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
 
 from support import REPOSITORY
 from support.builder import Builder
+from support.outside import missing
 from support.product import COMMAND, Daemon, Product, Target, background
+from support.users import as_user
 
 
 def pytest_addoption(parser):
@@ -146,5 +150,35 @@ def start_target(spawn, product):
         settings = {k: v for k, v in (settings | (variables or {})).items() if v is not None}
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         return Target(spawn(*map(os.fspath, command), variables=settings, **pipes))
+
+    return start
+
+
+@pytest.fixture
+def public(product, loads, mallocs):
+    """A folder that any user can read, with the agent and two programs."""
+    if os.geteuid():
+        missing("root's right to be other users")
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o755)
+        for file in (product.variables()["INTEL_LIBITTNOTIFY64"], loads, mallocs):
+            shutil.copy(file, folder)
+        yield Path(folder)
+
+
+@pytest.fixture
+def start_as(public, start_target):
+    """Starts a program from `public` as another user, and waits for its first checkpoint."""
+
+    def start(user, name, *command):
+        variables = dict.fromkeys(("INTEL_LIBITTNOTIFY64", "LD_PRELOAD"))
+        # Set after the change of user, or setpriv would report too.
+        settings = (f"LD_PRELOAD={public}/agent.so", f"ITT_COLLECTOR_PROGRAM={name}")
+        program, *arguments = command or ("mallocs", "leak_and_wait")
+        target = start_target(
+            *as_user(user), "env", *settings, public / program, *arguments, variables=variables
+        )
+        target.reached()
+        return target
 
     return start

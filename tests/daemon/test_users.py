@@ -17,8 +17,6 @@ from support.outside import eventually, require
 from support.product import functions, one, sites_in
 from support.users import FIRST, SECOND, as_user
 
-pytest_plugins = ["support.users"]
-
 
 def names(daemon):
     return sorted((p["program"], p["user_id"]) for p in daemon.processes() if p["running"])

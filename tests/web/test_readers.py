@@ -19,8 +19,6 @@ from collector.storage import capture
 from support.outside import missing, require
 from support.users import FIRST, SECOND, as_user
 
-pytest_plugins = ["support.users"]
-
 NOBODY = pwd.getpwnam("nobody")
 
 
