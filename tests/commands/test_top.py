@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from support.outside import eventually, output_of, require
-from support.product import COMMAND
+from support.product import COMMAND, one
 
 
 class Terminal:
@@ -33,6 +33,12 @@ class Terminal:
             return eventually(lambda: re.search(pattern, self.screen()))
         except AssertionError:
             pytest.fail(f"{pattern} is not in:\n{self.screen()}")
+
+    def updates(self, times):
+        """Waits until the clock in the first line has moved this many times."""
+        for _ in range(times):
+            heading = self.screen().partition("\n")[0]
+            eventually(lambda heading=heading: not self.screen().startswith(heading))
 
     def close(self):
         subprocess.run([*self._tmux, "kill-session"], capture_output=True)
@@ -97,6 +103,9 @@ def test_top_counts_growth_anew_after_a_gap_and_names_what_it_could_select(
     terminal.shows("STALE")
     daemon = start_daemon()
     terminal.shows(r"(?s)INCOMPLETE.* 0 sites")
+    # The first point of the new daemon's history makes `top` start counting once more.
+    eventually(lambda: one(daemon.processes(), program="app1")["history"])
+    terminal.updates(2)
     target.proceed()
     terminal.shows(r"1000 B +\+1000 B +10 +get < handle < main")
     daemon.stop()

@@ -17,7 +17,8 @@ from support.product import one
 
 pytestmark = pytest.mark.slow
 
-CHECKED = ("-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
+# With -g1 a report still has files and lines, and the compiler has much less to do.
+CHECKED = ("-O1", "-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
 MODES = pytest.mark.parametrize("sample_bytes", [0, 1, 5000])
 SHIM_FUNCTIONS = (
     "malloc calloc realloc reallocarray free posix_memalign aligned_alloc memalign valloc pvalloc"
@@ -138,7 +139,7 @@ def under_thread_sanitizer(build, sample_bytes, *flags):
     require_library("libtsan.so")
     agent = [str(path) for path in AGENT_SOURCES if path.parent.name != "shim"]
     sources = (str(PROGRAMS / "hazards/ring_reader.c"), *agent, *map(str, ENGINE_SOURCES))
-    checked = ("-O1", "-fsanitize=thread", "-Dsyscall=one_mapping_syscall", *flags)
+    checked = ("-O1", "-g1", "-fsanitize=thread", "-Dsyscall=one_mapping_syscall", *flags)
     program = build("hazards/ring_writers.c", *sources, *AGENT_FLAGS, *checked)
     variables = {
         "ITT_COLLECTOR_SAMPLE_BYTES": str(sample_bytes),
