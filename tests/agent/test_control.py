@@ -163,7 +163,7 @@ def control_name(namespace):
 
 
 def asked_as(user, name, pid):
-    """The kernel notes the effective user at the time of connecting."""
+    """Sends a request as another user. The daemon goes by the effective user at connection."""
     os.seteuid(user)
     try:
         return control.ask([name], "pause", str(pid))

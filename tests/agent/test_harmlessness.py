@@ -21,7 +21,7 @@ def pool_of(process):
 
 
 def documented_calls():
-    """By when the agent makes them."""
+    """The system calls that docs/production.md lists, grouped by when the agent makes them."""
     table = (REPOSITORY / "docs/production.md").read_text().partition("## System calls")[2]
     rows = re.findall(r"^\| ([^|]+) \| (.*`.*) \|$", table, re.MULTILINE)
     return {when: re.findall(r"`([a-z0-9_]+)`", calls) for when, calls in rows}

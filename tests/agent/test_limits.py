@@ -103,7 +103,7 @@ def test_processes_past_the_limit_wait_their_turn(mallocs, loads, start_daemon, 
     daemon = start_daemon(inside=under_ulimit("-n 51"))
     attached = [start_target(mallocs, "leak_and_wait", malloc=True) for _ in range(3)]
     eventually(lambda: len(daemon.processes()) == 3)
-    # However patient, it must not wait for a daemon that has no room for it.
+    # Even if told to wait for ever, a target must not wait for a daemon that turned it away.
     patient = {"ITT_COLLECTOR_MAX_WAIT_MS": "forever"}
     start_target(loads, "two_phases", "1", "100000", malloc=True, variables=patient).finish()
     start_target(loads, "two_phases", "5", "0", malloc=True).reached()
@@ -144,7 +144,7 @@ def test_short_workers_leave_series_memory_and_descriptors_level(
 
 @pytest.fixture
 def small_shm(start_daemon):
-    """A daemon whose /dev/shm has 64 MB, and the start of a command that shares that."""
+    """A daemon with a private /dev/shm of 64 MB, and a command prefix that joins it there."""
     mount = 'mount -t tmpfs -o size=64m tmpfs /dev/shm && exec "$@"'
     daemon = start_daemon(inside=(*require_namespaces("--mount"), "sh", "-c", mount, "sh"))
     enter = (require("nsenter"), f"--target={daemon.process.pid}", "--user", "--mount")

@@ -186,7 +186,7 @@ def test_the_live_heap_is_whole_whatever_happens_to_the_daemon(
     loads, start_daemon, start_target, fate
 ):
     daemon = None if fate == "late" else start_daemon()
-    # Were it to wait at all, it would not finish.
+    # A sampled target must never wait for the daemon. If it did, this limit would make it hang.
     patient = {"ITT_COLLECTOR_MAX_WAIT_MS": "999999"}
     target = start_target(
         loads, "two_phases", "20000", "100000", malloc=True, sample_bytes=1, variables=patient

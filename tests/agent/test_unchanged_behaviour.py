@@ -21,7 +21,10 @@ ALL_MODULES = (
 
 @pytest.fixture
 def compare(daemon, product, tmp_path):
-    """Calls `work(folder, environment)` bare, exact and sampled. Returns what all three gave."""
+    """Calls `work(folder, environment)` without the shim, in exact mode, and sampled.
+
+    All three must give the same result, which is returned.
+    """
 
     def run(work, seen):
         results = []
@@ -36,7 +39,7 @@ def compare(daemon, product, tmp_path):
             ]
             allocations.append(sum(totals))
         assert results[1:] == results[:1] * 2
-        # Or the shim was never in it.
+        # The counts must rise, which shows that the shim really was loaded.
         assert 0 == allocations[0] < allocations[1] - 100 < allocations[2] - 200
         return results[0]
 

@@ -1,4 +1,4 @@
-"""What a user meets at the command line: `run`'s manners, the summary, and errors."""
+"""The command line: how `run` treats its command, the text summary, and error messages."""
 
 import json
 import os
@@ -119,7 +119,7 @@ def test_a_command_outlives_a_killed_run_and_the_next_run_clears_up(
 ):
     run = spawn(COMMAND, "run", build("itt/itt_heap.cc", *build.itt), "burst", **PIPES)
     assert run.stdout.readline() == "before\n"
-    # Before the kill, since another test's `run` may clear up at any time after it.
+    # Check this before the kill. Afterwards, another test's `run` may remove the files at any time.
     assert files_of(namespace)
     run.kill()
     assert run.communicate(timeout=60)[0] == "during\nafter\n"

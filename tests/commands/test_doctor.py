@@ -39,7 +39,7 @@ def waiting(start_target, mallocs):
 
 @pytest.fixture
 def problems(product):
-    """Each problem with its fix, on one line."""
+    """Runs `doctor`, and gives each problem that it reports, with the fix, on one line."""
 
     def ask(*pid, **options):
         done = product("doctor", *map(str, pid), **options)
@@ -52,7 +52,7 @@ def problems(product):
 
 @pytest.fixture
 def open_folder():
-    """One that another user can enter."""
+    """A folder that another user can enter."""
     require("setpriv")
     if os.geteuid():
         missing("root, to be another user")

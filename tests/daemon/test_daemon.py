@@ -50,7 +50,7 @@ def query(daemon, spawn, tmp_path):
 
 def test_prometheus_answers_with_the_programs_figures(build, daemon, start_target, request):
     plugin = build("stacks/plugin.c", *PLUGIN, name="plugin.so")
-    # Only the one variable, beside the namespace that keeps the tests apart.
+    # Use the default settings, apart from the namespace that keeps the tests apart.
     defaults = {"ITT_COLLECTOR_MAX_WAIT_MS": None}
     target = start_target(build("itt/known_figures.c", *build.itt), plugin, variables=defaults)
     target.reached()
@@ -84,7 +84,7 @@ def test_prometheus_answers_with_the_programs_figures(build, daemon, start_targe
 
 def test_short_and_killed_programs_are_reported_whole(mallocs, daemon, start_target):
     start_target(mallocs, "leak_once", malloc=True).finish()
-    # Stopped, the daemon cannot drain between this one's allocation and its death.
+    # The daemon is stopped, so that it reads this target's allocation only after its death.
     daemon.process.send_signal(signal.SIGSTOP)
     assert start_target(mallocs, "leak_and_die", malloc=True).process.wait() == -signal.SIGKILL
     daemon.process.send_signal(signal.SIGCONT)

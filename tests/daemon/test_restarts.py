@@ -9,7 +9,7 @@ import pytest
 from support.outside import eventually
 from support.product import leaked_under, one, pick, segments, sites_in, totals_of
 
-# These are measured afresh at each look.
+# These fields are measured anew for each report, so they differ even without a restart.
 OF_THE_MOMENT = ("resident_bytes", "untracked_bytes", "history", "growth_since")
 WITH_TIME = dict.fromkeys(("growth_bytes", "suspect", "mean_age_seconds", "oldest_age_seconds"))
 
@@ -63,7 +63,7 @@ def test_a_clean_restart_continues_every_figure(
     assert leaked_under(before[0][0], "leak") == 777
     second.stop()
 
-    # It frees, while no daemon runs, blocks that only the saved state knows.
+    # While no daemon runs, the target frees blocks that only the saved state knows of.
     target.finish()
     third = restartable()
     process = one(third.processes(), program="loads")

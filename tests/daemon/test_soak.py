@@ -14,7 +14,7 @@ from support.product import status_bytes
 
 TARGETS = 50
 TRUTH = struct.Struct("6Q")
-# A thread that is killed has at most one step that the agent saw and the truth did not.
+# A killed thread may have made one call that the agent saw but its own file of true figures lacks.
 THREADS, LARGEST_BLOCK = 2, 4064
 # pthread_create allocates once.
 RUNTIME_BLOCK = 1024
@@ -57,7 +57,7 @@ class Fleet:
         self._ended[process.pid] = truth, THREADS * (number == signal.SIGKILL)
 
     def judge(self, exits):
-        """Each capture once. A later daemon may write it again, from the same segment."""
+        """Checks each new capture once. A later daemon may write the same one again."""
         for path in exits.glob("*.capture"):
             pid = int(path.name.split(".")[1].split("-")[0])
             if pid in self._ended:
@@ -116,7 +116,8 @@ def test_soak(build, product, start_daemon, tmp_path, namespace, scaled):
             churn(rng.uniform(0.5, scaled(2, 8)))
             daemon.metrics()
             fleet.judge(state / "exits")
-            # One daemon lives through the second half, or its memory would say nothing.
+            # One daemon runs for the whole second half, so that a leak of its own would have time
+            # to show.
             number = rng.choice(
                 (signal.SIGSTOP, *[signal.SIGKILL, signal.SIGTERM] * (elapsed < 0.5))
             )

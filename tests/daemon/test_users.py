@@ -87,7 +87,7 @@ def test_one_users_captures_do_not_push_out_anothers(tmp_path):
     (process, *_) = capture.load(str(TESTS / "fixtures/version-1.capture")).processes
     size = len(capture.encode(capture.Report(time.time(), (process,))))
     for number, user in enumerate([SECOND, *[FIRST] * 9]):
-        # A new archive each time: whose a capture is must outlast a restart.
+        # Open the archive anew each time: it must still know each capture's owner after a restart.
         post_mortems.ExitArchive(str(tmp_path), size * 9 // 2, 3600).add(
             process._replace(program=f"p{number}", user_id=user, ended_at=time.time())
         )

@@ -12,7 +12,7 @@ STEP_MINUTES, HOURS = 3, 12
 MIB = 1 << 20
 _chance = random.Random(1)
 
-# Megabytes by the hour.
+# Each function gives a series' megabytes at a time in hours.
 GROWING = {
     "leak": lambda t: 100 + 10 * t,
     "leak_under_load": lambda t: 100 + 10 * t + 200 * _chance.random() * (t * 4 % 1 > 0.3),

@@ -34,7 +34,7 @@ def free_address():
 
 
 def query(address, expression):
-    """Nothing until the server is up."""
+    """The result of a PromQL query, which is empty while the server is still starting."""
     try:
         route = f"/api/v1/query?nocache=1&query={urllib.parse.quote(expression)}"
         status, body = ask(f"http://{address}", route)
@@ -94,7 +94,7 @@ def test_every_query_of_the_dashboard_has_data_from_the_demo(service, spawn, sta
 
         groups = json.loads(ask(f"http://{prometheus}", "/api/v1/rules")[1])["data"]["groups"]
         assert {rule["health"] for group in groups for rule in group["rules"]} == {"ok"}
-        # The others look an hour back.
+        # The other groups and the growth rules need an hour of data, so they have no value yet.
         for name in (rule["name"] for rule in groups[0]["rules"] if rule["type"] == "recording"):
             assert "growth" in name or eventually(lambda name=name: query(prometheus, name))
     finally:
@@ -182,7 +182,7 @@ def test_the_daemonsets_settings_serve_its_probe_and_parcas_scrape(
 
 @pytest.fixture
 def kubectl(spawn, tmp_path):
-    """Of a control plane with no nodes, which checks and stores manifests but runs nothing."""
+    """Runs kubectl on a control plane without nodes, which checks manifests but runs nothing."""
     packages = ("kubernetes-server=1.34", "kubernetes-client=1.34", "etcd=3.4")
     programs = conda_package(*packages) / "bin"
     store, peer, server = f"http://{free_address()}", f"http://{free_address()}", free_address()

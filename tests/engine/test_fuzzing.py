@@ -41,7 +41,7 @@ def fuzz(tmp_path, scaled):
         assert done.returncode == 0, done.stdout[-4000:] + done.stderr[-4000:]
         last = re.search(r"#\d+\s+DONE\s+cov: (\d+).*", done.stderr)
         print(name, last[0])
-        # Or the seeds were refused at the door, and nothing was tested.
+        # Low coverage would mean that the seeds were rejected at once, and nothing was tested.
         assert int(last[1]) >= least_coverage
 
     return run

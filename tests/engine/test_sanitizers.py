@@ -78,7 +78,7 @@ def test_the_agents_itt_calls(
 
 @MODES
 def test_the_shim_and_the_unwinder(build, daemon, start_target, sample_bytes):
-    """Preloaded, the shim stands aside for a sanitizer. So it is linked in under other names."""
+    """A preloaded shim turns itself off under a sanitizer, so it is linked under other names."""
     require_library("libasan.so")
     renamed = [f"-D{name}=checked_{name}" for name in SHIM_FUNCTIONS.split()]
     renamed += ["-D__sanitizer_get_allocated_size=no_sanitizer", "-Ddlclose=checked_dlclose"]
@@ -100,13 +100,14 @@ def test_the_shim_and_the_unwinder(build, daemon, start_target, sample_bytes):
 
 
 def test_the_engine(build, tmp_path, scaled):
-    """Runs other tests again, on a copy of the package that has a checked engine."""
+    """Runs other tests again, on a copy of the package whose engine is built with sanitizers."""
     package = shutil.copytree(Path(collector.__file__).parent, tmp_path / "site/collector")
     (engine,) = package.glob("engine/_native*.so")
     first, *others = map(str, repository_files("collector/engine/*.c"))
     headers = f"-isystem{sysconfig.get_path('include')}"
     shutil.copy(build(first, *others, headers, *PLUGIN, *CHECKED, name="engine.so"), engine)
-    # Programs that the tests compile and run do not need it, and the shim would stand aside.
+    # The sanitizer's runtime must be preloaded into Python, so each interpreter restarts itself
+    # with it. Its children do not inherit it, because the shim would turn itself off in them.
     (package.parent / "sitecustomize.py").write_text(
         "import os, sys\n"
         f"runtime = {require_library('libasan.so') + ':' + require_library('libstdc++.so')!r}\n"

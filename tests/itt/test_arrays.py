@@ -50,7 +50,7 @@ def save(build, product, monkeypatch):
 
 
 def random_array(rng, type_, rank):
-    """Of random bits, so with every magnitude, and with infinities and NaNs among the floats."""
+    """An array of random bits, so it has every magnitude, and floats include infinity and NaN."""
     shape = rng.integers(1, 40 if rank < 3 else 4, rank)
     size = np.dtype(type_).itemsize * shape.prod()
     array = np.frombuffer(rng.bytes(size), type_).reshape(shape).copy()
@@ -95,7 +95,7 @@ def test_pillow_opens_every_bmp(save, tmp_path, type_):
 
 
 def test_numbers_ignore_the_locale(save, tmp_path):
-    # Its decimal point is two bytes long.
+    # The decimal point of this locale is two bytes long.
     output_of(require("localedef"), "--inputfile=ps_AF", "--charmap=UTF-8", tmp_path / "ps_AF")
     save.call(os.putenv, "LOCPATH", str(tmp_path))
     save.call(locale.setlocale, locale.LC_ALL, "ps_AF")

@@ -67,7 +67,7 @@ def test_openmp(build, product):
 
 
 def test_onetbb(build, product):
-    """The reference collector crashes on its old static part."""
+    """Not compared with the reference collector, which crashes on oneTBB's old static part."""
     require_library("libtbb.so")
     program = build("itt/parallel_for.cc", "-DTBB_USE_PROFILING_TOOLS=1", "-ltbb")
     process = product.run(program, flags=ITT_ONLY).process

@@ -53,7 +53,7 @@ def test_a_programs_last_exit_can_be_had_with_or_without_a_daemon(
 
 @contextlib.contextmanager
 def memory_cgroup(limit):
-    """A child of our own cgroup; yields its list of processes."""
+    """Makes a cgroup with a memory limit, and yields the file that takes a PID to join it."""
     for line in Path("/proc/self/cgroup").read_text().splitlines():
         _, controllers, own = line.split(":", 2)
         if controllers not in ("", "memory"):
@@ -70,7 +70,7 @@ def memory_cgroup(limit):
                 return
         finally:
             folder.rmdir()
-    # Not a program that CI could install.
+    # This skips even in CI, since no package could supply what is missing.
     pytest.skip("no memory cgroup can be made here")
 
 

@@ -35,7 +35,10 @@ def rows(sizes, unverified=0):
 
 
 def lived(shapes, seconds, *, most_sites=64, mean_age=None, blocks=100):
-    """A process and its table, after each site has followed its function of time."""
+    """Makes a process and its sites, with a history in which each site follows one of `shapes`.
+
+    A shape is a function from the time in seconds to the site's bytes.
+    """
     kept = History()
     for step in range(1, 1500):
         now = seconds * step / 1500
@@ -108,7 +111,7 @@ def test_a_vector_is_a_suspect_until_its_next_doubling_is_overdue():
 
 def test_the_wandering_of_a_sampled_cache_is_no_leak():
     def cache(seed):
-        """Full after 40 s, with entries that live as long, and 32 samples on average."""
+        """A cache that fills in 40 s, keeps each entry as long, and holds about 32 samples."""
         draws = random.Random(seed)
         times = list(itertools.accumulate(draws.expovariate(32 / 40) for _ in range(400)))
         return lambda t: MIB / 2 * sum(t - 40 < drawn <= t for drawn in times[: int(t) + 60])

@@ -43,7 +43,7 @@ def ours(process):
 
 
 def shown_by_llvm(version, profile, program):
-    """Each of our functions' block, as the text that the tool prints."""
+    """The MemInfoBlock of each function in SITES, as llvm-profdata prints it."""
     tool = require(f"llvm-profdata-{version}")
     text = output_of(tool, "show", "--memory", f"--profiled-binary={program}", profile)
     innermost = r"Callstack:\n +-\n +Function: \d+\n +SymbolName: (\w+)\n"
@@ -110,7 +110,7 @@ def export(product, *flags):
 
 
 def hints(profile, program, folder):
-    """What the compiler makes of each site's `new`."""
+    """The hint, such as "cold", that clang gives each site's `new` from the profile."""
     output_of(
         require("llvm-profdata-19"),
         "merge",

@@ -21,7 +21,7 @@ HOSTILE = ("semi;colon 12", "line\nbreak\x1b[2J", "")
 
 @pytest.fixture
 def pprof(tmp_path):
-    """It saves what it fetches, so it gets a folder of its own."""
+    """Runs Go's pprof. It saves each profile that it fetches, so it gets its own folder."""
     tool = output_of(require("go"), "tool", "-n", "pprof").strip()
     return lambda *words: output_of(tool, *words, env={"PPROF_TMPDIR": str(tmp_path)})
 
