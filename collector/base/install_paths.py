@@ -1,7 +1,8 @@
-"""Where the service's files go. Units name these paths, so they never change."""
+"""Where `install-service` puts its files. Installed units name these paths, so they must stay."""
 
 from pathlib import Path
 
+# The package's copy of the repository's deploy/ folder.
 SHIPPED = Path(__file__).absolute().parent.with_name("deploy")
 
 SERVICE = "itt-collector.service"
@@ -16,8 +17,10 @@ STATE = Path("/var/lib/private/itt-collector")
 
 
 def under(root: Path, path: Path) -> Path:
+    """Where an absolute path lies when `root` stands for /, as with `install-service --root`."""
     return root / str(path).lstrip("/")
 
 
 def drop_in(service: str) -> Path:
+    """The file that adds our variables to another service."""
     return UNITS / f"{service}.d" / DROP_IN_NAME

@@ -1,4 +1,4 @@
-"""Says on stderr what is taking long. Work that ends quickly prints nothing."""
+"""Shows on stderr what a command is busy with. Work that ends quickly prints nothing."""
 
 import contextlib
 import sys
@@ -10,10 +10,16 @@ from collector.base.text import fit
 
 _TERMINAL_DELAY_SECONDS, _TERMINAL_INTERVAL_SECONDS = 0.7, 0.2
 _LOG_DELAY_SECONDS, _LOG_INTERVAL_SECONDS = 2, 10
+_ACTIVITY_COLUMNS = 68  # with the elapsed time, the line then fits in 80
 _CLEAR_LINE = "\r\x1b[K"
 
 
 class Progress:
+    """A context manager around slow work. Set `activity` when the work moves on to a new step.
+
+    On a terminal it redraws one line, and erases it at the end. Elsewhere it logs a line at times.
+    """
+
     def __init__(self, activity: str) -> None:
         self.activity = activity
         self._done = threading.Event()
@@ -40,7 +46,9 @@ class Progress:
             return
         with contextlib.suppress(OSError):
             while not self._done.is_set():
-                line = f"{fit(self.activity, 68)}... {time.monotonic() - started:.0f} s"
+                line = (
+                    f"{fit(self.activity, _ACTIVITY_COLUMNS)}... {time.monotonic() - started:.0f} s"
+                )
                 print(_CLEAR_LINE + line, end="", file=sys.stderr, flush=True)
                 self._done.wait(_TERMINAL_INTERVAL_SECONDS)
             print(_CLEAR_LINE, end="", file=sys.stderr, flush=True)

@@ -1,4 +1,7 @@
-"""The kinds of value that flags take."""
+"""Parsers for the values of flags and settings.
+
+Each takes the text as it was typed, and raises ArgumentTypeError with a message for the user.
+"""
 
 import argparse
 import math
@@ -27,15 +30,24 @@ def size(text: str) -> int:
     return min(math.ceil(float(found[1]) * 1024 ** " kmgt".index(found[2] or " ")), _LARGEST_SIZE)
 
 
+def size_as_typed(number: int) -> str:
+    """The shortest text that `size` reads as this number, such as 512K. It is for messages."""
+    power = max(power for power in range(5) if number % 1024**power == 0) if number else 0
+    return f"{number // 1024**power}{' KMGT'[power]}".strip()
+
+
 def sample_bytes(text: str) -> int:
     if (number := size(text)) > MAX_SAMPLE_BYTES:
-        raise argparse.ArgumentTypeError(f"{text!r} is above the largest interval, 1G")
+        largest = size_as_typed(MAX_SAMPLE_BYTES)
+        raise argparse.ArgumentTypeError(f"{text!r} is above the largest interval, {largest}")
     return number
 
 
 def memory(text: str) -> int:
     if (number := size(text)) < LEAST_MEMORY:
-        raise argparse.ArgumentTypeError(f"{text!r} is below the least, {LEAST_MEMORY >> 20}M")
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is below the least, {size_as_typed(LEAST_MEMORY)}"
+        )
     return number
 
 
@@ -65,6 +77,7 @@ def positive(text: str) -> int:
 
 
 def process(text: str) -> str:
+    """A PID, or a process's id in reports, which is its PID and a random part."""
     if not (found := re.fullmatch(r"0*([0-9]{1,10}(-[0-9a-f]{1,32})?)", text.strip().lower())):
         raise argparse.ArgumentTypeError(f"{text!r} is neither a PID nor an id such as 41-9f3a02c7")
     return found[1]

@@ -1,4 +1,7 @@
-"""What a command needs in order to reach a daemon that has a token or TLS."""
+"""Finds the token and the certificate that a command needs to reach a guarded daemon.
+
+They come from variables or, for a daemon on this machine, from that daemon's own settings.
+"""
 
 import argparse
 import contextlib
@@ -24,19 +27,26 @@ class Credentials(NamedTuple):
 
 
 def _trusting_only(certificate: str) -> ssl.SSLContext:
-    """The daemon's certificate names the machine, but its neighbours reach it by an address."""
+    """A TLS context that accepts this one certificate, under any host name.
+
+    The daemon's certificate names the machine, but local commands reach it by an address.
+    """
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname = False
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-    # Without the chain's issuers, which vouch for other machines too.
+    # Only the first certificate of the chain: its issuers vouch for other machines too.
     lines = Path(certificate).read_text(encoding="ascii", errors="ignore")
     start, end = lines.index(ssl.PEM_HEADER), lines.index(ssl.PEM_FOOTER)
     context.load_verify_locations(cadata=lines[start:end] + ssl.PEM_FOOTER)
     return context
 
 
-def _settings_of_neighbour(port: int | None) -> argparse.Namespace:
-    """The service's token must not go to whichever user listens on some other port."""
+def _settings_of_local_daemon(port: int | None) -> argparse.Namespace:
+    """The settings of the daemon that listens on this port, as far as we can read them.
+
+    The service's settings are used only for the service's port. Any user may listen on another
+    one, and must not be sent the service's token.
+    """
     if name := configuration.named_file():
         return configuration.from_file(Path(name).absolute())
     with contextlib.suppress(UserError):
@@ -47,15 +57,16 @@ def _settings_of_neighbour(port: int | None) -> argparse.Namespace:
 
 
 def credentials_for(url: urllib.parse.SplitResult) -> Credentials:
+    """A token is returned only if it would travel over TLS or loopback."""
     is_private = url.scheme == "https" or is_loopback_host(url.hostname or "")
     named = os.environ.get(TOKEN_VARIABLE, "").strip()
     token, tls = read_token(named) if named and is_private else None, None
     ours = str((Namespace.from_environment().daemon() or {}).get("url"))
     if not is_loopback_host(url.hostname or "") and ours != f"{url.scheme}://{url.netloc}":
         return Credentials(token, tls)
-    settings = _settings_of_neighbour(url.port)
+    settings = _settings_of_local_daemon(url.port)
     certificate = os.environ.get(_CERTIFICATE_VARIABLE, "").strip() or settings.tls_cert
-    # Other users cannot read these files, and learn that from the daemon's refusal.
+    # A user who cannot read these files asks without them, and is told by the daemon's refusal.
     with contextlib.suppress(OSError, ValueError, UserError):
         if certificate and url.scheme == "https":
             tls = _trusting_only(certificate)

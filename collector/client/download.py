@@ -9,14 +9,14 @@ import urllib.request
 
 from collector import namespace
 from collector.base.errors import UserError, reason
-from collector.base.sockets import DEFAULT_ADDRESS, is_loopback_host
+from collector.base.sockets import DEFAULT_ADDRESS, REPLY_SECONDS, is_loopback_host
 from collector.client.credentials import TOKEN_VARIABLE, credentials_for
 from collector.model import Report
 from collector.storage import capture
 
-# The daemon may first have to read the symbols of a large program.
-_PATIENCE_SECONDS = 600
-_OTHER_NAME_CODES = (62, 64)  # OpenSSL's for a mismatch of the host name, and of the address
+# OpenSSL's codes for a certificate that is for another host name, and for another address.
+_OTHER_NAME_CODES = (62, 64)
+# A user may paste the URL of one of these routes in place of the daemon's own.
 _OUR_ROUTES = re.compile(r"(/api/v1/(report|capture)|/metrics|/healthz)?/*$")
 _REFUSALS: dict[int, str] = {
     http.HTTPStatus.UNAUTHORIZED: (
@@ -30,15 +30,16 @@ _REFUSALS: dict[int, str] = {
 
 def _fetch(url: urllib.parse.SplitResult) -> bytes:
     token, tls = credentials_for(url)
-    is_neighbour = tls or is_loopback_host(url.hostname or "")
+    # A daemon on this machine is never asked through a proxy.
+    is_local = tls or is_loopback_host(url.hostname or "")
     opener = urllib.request.build_opener(
-        urllib.request.ProxyHandler({} if is_neighbour else None),
+        urllib.request.ProxyHandler({} if is_local else None),
         urllib.request.HTTPSHandler(context=tls),
     )
     request = urllib.request.Request(url.geturl())
     if token:
         request.add_unredirected_header("Authorization", f"Bearer {token}")
-    with opener.open(request, timeout=_PATIENCE_SECONDS) as reply:
+    with opener.open(request, timeout=REPLY_SECONDS) as reply:
         return bytes(reply.read(capture.LARGEST))
 
 
@@ -63,7 +64,7 @@ def download(url: str, query: str) -> Report:
             ) from error
         if isinstance(cause, ssl.SSLError | ConnectionResetError):
             raise UserError(
-                f"{url} broke off; does the daemon serve the other of http and https?"
+                f"{url} closed the connection; have you mixed up http and https?"
             ) from error
         why = reason(cause) if isinstance(cause, OSError) else cause
         raise UserError(f"no daemon answers at {url}: {why}; try `itt-collector serve`") from error
@@ -73,6 +74,7 @@ def download(url: str, query: str) -> Report:
 
 
 def local_url() -> str:
+    """The URL of the daemon that serves this shell's namespace."""
     space = namespace.Namespace.from_environment()
     daemon = space.daemon()
     if daemon is None and space.name != namespace.DEFAULT:

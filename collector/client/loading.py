@@ -1,4 +1,7 @@
-"""A command's SOURCE: a capture, a daemon's URL, a state directory, or the local daemon."""
+"""Loads a report from a command's SOURCE.
+
+That is a capture, a daemon's URL or a state directory. With none, it is the local daemon.
+"""
 
 import os
 import re
@@ -26,7 +29,7 @@ HOW_TO_START = "start a process with: env $(itt-collector env --malloc) CMD"
 
 
 def daemon_url(source: str | None) -> str | None:
-    """None if the source is a file or a directory."""
+    """The URL of the daemon that `source` means, or None if it is a file or a directory."""
     if source is None:
         return local_url()
     if source.lower().startswith(("http://", "https://")):
@@ -41,7 +44,7 @@ def ask(url: str, query: dict[str, str]) -> Report:
 
 
 def in_background(work: Callable[[], Result]) -> Future[Result]:
-    """Unlike an executor's thread, this one does not hold up our exit if a daemon hangs."""
+    """Runs `work` in a thread that, unlike an executor's, cannot delay our exit if it hangs."""
     future: Future[Result] = Future()
 
     def run() -> None:
@@ -56,7 +59,7 @@ def in_background(work: Callable[[], Result]) -> Future[Result]:
 
 
 def load_brief(url: str) -> Report:
-    """Without sites and stacks, so a daemon answers at once however many it holds."""
+    """A report without sites and stacks, which a daemon gives at once however many it holds."""
     try:
         return in_background(lambda: ask(url, {"sites": "none"})).result(_BRIEF_PATIENCE_SECONDS)
     except TimeoutError as error:
@@ -70,7 +73,7 @@ def load(source: str | None, selection: Selection) -> Report:
     if url := daemon_url(source):
         report = ask(url, selection.query())
         if not report.processes and selection.query():
-            report = ask(url, {})  # to tell the user what there is
+            report = ask(url, {})  # so that the error can list what there is
     elif os.path.isdir(str(source)):
         raise UserError(
             f"{source} is a directory; read a state directory with `report --last-exit NAME`"

@@ -1,4 +1,4 @@
-"""Gathers the settings: a flag outranks a variable, and a variable the TOML file."""
+"""Gathers `serve`'s settings. A flag outranks a variable, and a variable the TOML file."""
 
 import argparse
 import os
@@ -8,28 +8,28 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from collector.base.errors import UserError, nearest, suggestion
+from collector.base.errors import USAGE_ERROR, UserError, nearest, suggestion
 from collector.base.user_files import read_user_file
 from collector.settings.catalogue import SETTINGS, VARIABLE_PREFIX, Setting
 
 FILE_VARIABLE = f"{VARIABLE_PREFIX}CONFIG"
 SERVICE_FILE = Path("/etc/itt-collector/config.toml")
-_BAD_USAGE = 2
 _BY_KEY = {setting.key: setting for setting in SETTINGS}
 
 
 def _parsed(setting: Setting, texts: list[str], origin: str) -> Any:
+    """A setting's value. `origin` tells the user where a bad one was found."""
     try:
         if any("\0" in text for text in texts):
             raise argparse.ArgumentTypeError("it holds a null character")
         found = [setting.parse(text) for text in texts]
     except argparse.ArgumentTypeError as error:
-        raise UserError(f"{origin}: {error}", _BAD_USAGE) from error
+        raise UserError(f"{origin}: {error}", USAGE_ERROR) from error
     return found if setting.is_repeatable else found[0]
 
 
 def _texts(setting: Setting, value: object, origin: str) -> list[str]:
-    """A value of the file, as it would be typed after the flag."""
+    """Turns a TOML value into the texts that would be typed after its flag, one for each use."""
     items: list[object] = [value]
     if setting.is_repeatable and isinstance(value, list):
         items = value
@@ -38,7 +38,7 @@ def _texts(setting: Setting, value: object, origin: str) -> list[str]:
     for item in items:
         if not isinstance(item, str | int | float) or (isinstance(item, bool) and setting.metavar):
             wanted = f"{setting.metavar}, in quotes" if setting.metavar else "true or false"
-            raise UserError(f"{origin}: expected {wanted}, not {item!r}", _BAD_USAGE)
+            raise UserError(f"{origin}: expected {wanted}, not {item!r}", USAGE_ERROR)
     return [str(item).strip() for item in items]
 
 
@@ -51,7 +51,7 @@ def _document(path: Path) -> dict[str, Any]:
         line = text.split("\n")[int(number[1]) - 1 if number else -1].strip()
         example = 'write each setting as in: max-memory = "1G"'
         raise UserError(
-            f"{path} is not TOML: {error}: {line[:80]}; {example}", _BAD_USAGE
+            f"{path} is not TOML: {error}: {line[:80]}; {example}", USAGE_ERROR
         ) from error
 
 
@@ -63,9 +63,9 @@ def _from_file(path: Path) -> dict[str, Any]:
             hint = suggestion(key, _BY_KEY) or f"; the keys are {', '.join(_BY_KEY)}"
             if isinstance(value, dict) and not nearest(key, ["owner"]):
                 hint = f"; remove the line [{spelling}], since the file has no sections"
-            raise UserError(f"{path}: unknown key {spelling!r}{hint}", _BAD_USAGE)
+            raise UserError(f"{path}: unknown key {spelling!r}{hint}", USAGE_ERROR)
         if setting.attribute in found:
-            raise UserError(f"{path}: {key} is set twice", _BAD_USAGE)
+            raise UserError(f"{path}: {key} is set twice", USAGE_ERROR)
         origin = f"{path}: {spelling}"
         texts = _texts(setting, value, origin)
         if setting.is_path:
@@ -90,12 +90,13 @@ def _default(setting: Setting) -> Any:
 
 
 def from_file(path: Path | None) -> argparse.Namespace:
-    """With the defaults, and nothing of this process's own."""
+    """The defaults and the settings in a file, without regard to flags or variables."""
     defaults = {setting.attribute: _default(setting) for setting in SETTINGS}
     return argparse.Namespace(**defaults | (_from_file(path) if path else {}))
 
 
 def named_file() -> str | None:
+    """The settings file that the environment names, if any."""
     return os.environ.get(FILE_VARIABLE, "").strip() or None
 
 
@@ -110,14 +111,18 @@ def gather(flags: argparse.Namespace) -> argparse.Namespace:
     # --state-dir and --no-state answer one question, so the highest source with either decides.
     for source in sources:
         if source.get("no_state") and source.get("state_dir"):
-            raise UserError("--no-state and --state-dir cannot both be set", _BAD_USAGE)
+            raise UserError("--no-state and --state-dir cannot both be set", USAGE_ERROR)
         if source.get("state_dir") or "no_state" in source:
             settings["no_state"] = bool(source.get("no_state"))
     return argparse.Namespace(**settings)
 
 
 def misspelt_variables() -> Iterator[str]:
-    """Only near misses: the targets' variables have our prefix too, as have some of Kubernetes'."""
+    """A warning for each variable whose name is close to a setting's.
+
+    Other unknown names pass, because the agent's variables have the same prefix, and so do those
+    that Kubernetes makes for a service named itt-collector.
+    """
     known = [setting.attribute.upper() for setting in SETTINGS] + ["CONFIG", "NAMESPACE"]
     for variable in os.environ:
         name = variable.upper().removeprefix(VARIABLE_PREFIX)

@@ -10,7 +10,7 @@ import ssl
 from collections.abc import Iterable
 from typing import NamedTuple, NoReturn
 
-from collector.base.errors import UserError, reason
+from collector.base.errors import USAGE_ERROR, UserError, reason
 from collector.settings.readers import Reader
 
 
@@ -23,14 +23,14 @@ class Access(NamedTuple):
 
 def tls_context(certificate: str, key: str | None) -> ssl.SSLContext:
     def refuse_to_prompt() -> NoReturn:
-        raise UserError(f"the key in {key or certificate} has a passphrase; remove it", 2)
+        raise UserError(f"the key in {key or certificate} has a passphrase; remove it", USAGE_ERROR)
 
     # Open each file first, because OpenSSL's error does not name the one that it cannot read.
     for name in filter(None, (certificate, key)):
         try:
             open(name, "rb").close()
         except OSError as error:
-            raise UserError(f"cannot read {name}: {reason(error)}", 2) from error
+            raise UserError(f"cannot read {name}: {reason(error)}", USAGE_ERROR) from error
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     try:
         context.load_cert_chain(certificate, key, refuse_to_prompt)
@@ -38,7 +38,8 @@ def tls_context(certificate: str, key: str | None) -> ssl.SSLContext:
         why = error.reason and error.reason.lower().replace("_", " ")
         files = f"{certificate} and {key}" if key else f"{certificate} (there is no --tls-key)"
         raise UserError(
-            f"found no PEM certificate with its private key in {files}" + f": {why}" * bool(why), 2
+            f"found no PEM certificate with its private key in {files}" + f": {why}" * bool(why),
+            USAGE_ERROR,
         ) from error
     return context
 

@@ -1,4 +1,6 @@
 # Keeps heap profiles in Parca:  parca --config-path=parca.yaml
+# Name Parca's user with `reader` in the daemon's settings. Otherwise the daemon shows it only its
+# own processes, and answers 404 for this job.
 object_storage:
   bucket:
     type: FILESYSTEM
@@ -19,7 +21,7 @@ scrape_configs:
         memory:
           enabled: true
           path: /debug/pprof/heap
-        # Parca would ask for the rest of a Go program's profiles.
+        # By default Parca also asks for these profiles of Go programs, which the daemon lacks.
         block: {enabled: false}
         goroutine: {enabled: false}
         mutex: {enabled: false}

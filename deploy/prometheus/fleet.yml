@@ -4,7 +4,7 @@ global:
   scrape_interval: 60s
   evaluation_interval: 60s
   external_labels:
-    # Not `site`, which is the label of an allocation site.
+    # Do not call this label `site`: our metrics use that one for an allocation site.
     cluster: example
 
 rule_files:
@@ -25,7 +25,7 @@ remote_write:
   # VictoriaMetrics. Mimir and Thanos have other paths.
   - url: https://metrics.example.org:8428/api/v1/write
     write_relabel_configs:
-      # The histograms' buckets are half of all series, and no rule needs them. They stay here.
+      # The histograms' buckets are half of all series, and no rule needs them, so they are not sent.
       - source_labels: [__name__]
         regex: itt_heap_lifetime_seconds_bucket|itt_heap_allocation_size_bytes_bucket
         action: drop

@@ -1,5 +1,6 @@
 # A whole configuration, for a Prometheus on the daemon's machine. To add the daemon to one that
-# you have, copy rule_files and the job. The job's name is in the rule for a daemon that is down.
+# you have, copy rule_files and the job. Keep the job's name: the alert IttCollectorDown uses it.
+# Prometheus must run as the user prometheus, as root, or as a `reader` of the daemon.
 global:
   scrape_interval: 30s
   evaluation_interval: 30s

@@ -1,4 +1,6 @@
-# No rule adds domains together: a pool's blocks lie inside the slab that it took from malloc.
+# Recording rules and alerts for itt-collector's metrics.
+# No rule adds domains together, since one can lie inside another: the blocks of an annotated pool
+# are part of the memory that the pool took from malloc.
 groups:
   - name: itt-collector
     rules:
@@ -7,7 +9,8 @@ groups:
       - record: instance_program_domain:itt_heap_allocated_bytes:rate5m
         expr: rate(itt_heap_allocated_bytes_total[5m])
 
-      # Load makes peaks, and a leak raises the floor between them. So growth is that of the floor.
+      # Load makes peaks in a heap, while a leak also raises the low points between them. So growth
+      # is measured on the lowest value of each 30 minutes.
       - record: instance_program_domain:itt_heap_live_bytes:min30m
         expr: min_over_time(itt_heap_live_bytes[30m])
       - record: instance_program_domain:itt_heap_live_bytes:growth1h
@@ -39,8 +42,8 @@ groups:
         expr: |
           sqrt(itt_heap_live_bytes * ignoring (domain) group_left itt_heap_sample_interval_bytes)
 
-      # Growth in each of three hours, which is not slowing down as a cache's does, and which
-      # neither sampling nor more workers explain.
+      # Fires if a heap grew in each of the last three hours. It stays silent if the growth is
+      # slowing down, as a cache's does, or if sampling error or more workers can explain it.
       - alert: IttHeapGrowsSteadily
         expr: |
           instance_program_domain:itt_heap_live_bytes:growth1h > 2^20
@@ -64,7 +67,8 @@ groups:
             Its domain {{ $labels.domain }} gained {{ $value | humanize1024 }}B in the last hour.
             itt_heap_site_live_bytes shows where it was allocated.
 
-      # The same, unless the heap grows faster: the allocator's own overhead grows with a leak.
+      # The same test for resident memory outside the heap. It stays silent if the heap grew more,
+      # because the allocator's own overhead grows with a leak, and the alert above covers that.
       - alert: IttMemoryGrowsOutsideHeap
         expr: |
           instance_program:itt_untracked_bytes:growth1h > 4 * 2^20
@@ -86,7 +90,8 @@ groups:
             Resident memory outside the tracked heap gained {{ $value | humanize1024 }}B in the
             last hour. Look for fragmentation, raw mmap, threads or another allocator.
 
-      # increase() cannot see what a program lost before its first scrape; the second half does.
+      # increase() misses events that a program lost before its first scrape. The part after `or`
+      # catches those: a new series that starts above 0.
       - alert: IttEventsLost
         expr: |
           increase(itt_events_lost_total[15m]) > 0

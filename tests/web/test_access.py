@@ -1,4 +1,4 @@
-"""Who may read a daemon over HTTP, and how much."""
+"""The guards on HTTP: host names, the token, TLS, addresses beyond loopback, and the limits."""
 
 import base64
 import contextlib
@@ -66,7 +66,7 @@ def test_a_token_guards_every_route_and_shows_addresses(
 
 
 def test_beyond_loopback_it_wants_tls_and_a_token(start_daemon, product, tmp_path):
-    # In a network of their own, where nobody can reach them.
+    # Each command runs in a network namespace of its own, so that nobody can reach it.
     alone, wide = require_namespaces("--net"), "--listen=0.0.0.0:0"
     *tls, token = write_secrets(tmp_path)
     assert start_daemon(wide, *tls, token, inside=alone).stop() == ""

@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from elftools.common.exceptions import ELFError
-from elftools.elf.elffile import ELFFile
-from elftools.elf.sections import SymbolTableSection
+
+from collector.base.elf import Elf
 
 _POINTER = struct.Struct("Q")
 _MOST_VARIABLES = 4096
@@ -30,13 +30,11 @@ def is_overwritten(block: bytes) -> bool:
 def _offset_of_environ(path: str) -> int | None:
     """How far from the start of the loaded file `environ` lies, if this file defines it."""
     with open(path, "rb") as file:
-        elf = ELFFile(file)
+        elf = Elf(file)
         start = min(load["p_vaddr"] - load["p_offset"] for load in elf.iter_segments("PT_LOAD"))
-        table = elf.get_section_by_name(".dynsym")
-        if isinstance(table, SymbolTableSection):
-            for symbol in table.get_symbol_by_name("__environ") or ():
-                if symbol["st_shndx"] != "SHN_UNDEF":
-                    return int(symbol["st_value"] - start)
+        for symbol in elf.defined_symbols("SHT_DYNSYM"):
+            if symbol.name == b"__environ":
+                return int(symbol.address - start)
     return None
 
 
