@@ -2,6 +2,7 @@
  * The rest of the code that runs inside a target is in agent/. */
 #include <string.h>
 
+#include "agent/exit/hold.h"
 #include "agent/heap/accesses.h"
 #include "agent/itt/spellings.h"
 #include "agent/modules/loader.h"
@@ -152,6 +153,7 @@ EXPORT void __itt_api_init(struct itt_host *host, int groups UNUSED) {
 
 __attribute__((constructor)) static void on_load(void) {
     session_prepare();
+    hold_prepare();
     /* `check` must tell an exec from a death, and a silent program from one that never ran. */
     if (settings.announces) loader_rescan(true);
 }

@@ -79,6 +79,15 @@ enum span_anomaly {
     SPAN_IMPOSSIBLE_TIME,
     SPAN_ANOMALIES,
 };
+/* How far a process has got with waiting at its exit for a scan. See agent/exit/hold.h. */
+enum exit_hold {
+    HOLD_NONE,
+    HOLD_BEGUN,
+    HOLD_WAITING,
+    HOLD_ASKED_TO_ALLOW_TRACING, /* the daemon sets this and the next */
+    HOLD_RELEASED,
+    HOLD_GIVEN_UP,
+};
 enum reader_state { READER_NONE, READER_PRESENT, READER_GONE };
 enum module_source { SOURCE_LOADER, SOURCE_ITT, SOURCE_COUNT };
 
@@ -137,6 +146,10 @@ struct segment_header {
     /* How often the agent went without memory, or without a look at a stack or a module, because
      * the program's own seccomp filter forbids the system call. */
     _Atomic uint64_t forbidden_calls;
+    /* The address, in the process, of its `struct scan_guide`. */
+    uint64_t scan_guide;
+    /* An `exit_hold`, which the agent and the daemon both write. It is also a futex. */
+    _Atomic uint32_t exit_hold;
 };
 
 /* Why a process that had events has no segment. */
@@ -178,6 +191,9 @@ enum event_kind {
     EVENT_TRACE_COUNTER,  /* address: the time; value: the bits that were set; site: the counter */
     EVENT_TRACE_METADATA, /* address: a token or 0; value: the time; heap: a counter_type or 0 */
     EVENT_TRACE_TEXT,     /* address and value: 16 more bytes for the lane's last other event */
+
+    /* Only for a scan at exit: the process forks, and its child inherits the blocks now live. */
+    EVENT_FORK,
 };
 
 /* An event that text follows has its length in `site`. Metadata is a key, a NUL, and the value. */
@@ -382,6 +398,37 @@ struct sample_record {
     _Atomic uint64_t state; /* written last */
     _Atomic uint64_t address, size, stamp;
     _Atomic uint32_t site, count;
+};
+
+/* The last three structures are not in the segment. They lie in the process's private memory, where
+ * a scan for lost blocks reads them. */
+
+enum { BITMAP_PAGE_BYTES = 4096, BITMAP_PAGES = 1 << 18, MAX_ANCESTORS = 32 };
+
+/* A set of pages is a list of these. Each has a bit for every page in one GiB of addresses. */
+struct page_bitmap {
+    struct page_bitmap *older;
+    uint64_t first_page;
+    _Atomic uint64_t bits[BITMAP_PAGES / 64];
+};
+
+/* A process whose blocks this one has inherited, through one fork or several. */
+struct ancestor {
+    uint64_t segment_inode;
+    uint64_t before_fork, after_fork; /* stamps */
+};
+
+/* What a scan needs to know of a process, and cannot find out from /proc. */
+struct scan_guide {
+    /* The agent's library, and the library whose malloc the agent passes its calls on to. */
+    uint64_t agent_start, agent_end, allocator_start, allocator_end;
+    /* The pages that each of those two has mapped for itself. */
+    _Atomic(struct page_bitmap *) agent_pages, allocator_pages;
+    /* Of the thread that waits at exit. The program's part of its stack starts at the second. */
+    uint64_t thread_pointer, stack_pointer;
+    /* The list of ancestors is complete only if `ancestry_pid` is the process's own PID. */
+    uint64_t ancestry_pid, ancestor_count;
+    struct ancestor ancestors[MAX_ANCESTORS];
 };
 
 _Static_assert(sizeof(struct event) == 32, "two events a cache line");

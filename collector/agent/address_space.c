@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 
+#include "exit/guide.h"
 #include "seccomp/guard.h"
 #include "settings.h"
 
@@ -55,15 +56,22 @@ static void *take_set_aside(size_t size) {
     return (char *)memory + used;
 }
 
-void *map_private(size_t size) {
+void *map_unlisted(size_t size) {
     size = round_up(size, settings.page_size);
     void *start = map_from_kernel(size) ?: take_set_aside(size);
     if (!start) guard_note_lack_of_memory();
     return start;
 }
 
+void *map_private(size_t size) {
+    void *start = map_unlisted(size);
+    if (start) page_set_add(&scan_guide.agent_pages, start, size);
+    return start;
+}
+
 void unmap_private(void *start, size_t size) {
     size = round_up(size, settings.page_size);
+    page_set_remove(&scan_guide.agent_pages, start, size);
     struct set_aside *memory = load_acquire(&set_aside); /* as in take_set_aside */
     if (memory && (uintptr_t)start - (uintptr_t)memory < memory->size) return;
     if (sys(munmap, start, size) == 0) add_relaxed(&private_bytes, -size);

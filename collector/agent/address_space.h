@@ -19,6 +19,10 @@ size_t address_space_share(void);
 void *map_private(size_t size);
 void unmap_private(void *start, size_t size);
 
+/* Like map_private, but without listing the pages as the agent's for a scan. That list itself
+ * lives in such memory. */
+void *map_unlisted(size_t size);
+
 /* Undoes the effect of mlockall on a mapping. It also discards the mapping's first page, so the
  * mapping must be either shared or still empty. Returns whether it was locked. */
 bool unlock_mapping(void *start, size_t size);

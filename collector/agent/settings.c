@@ -103,6 +103,15 @@ static uint64_t read_sample_bytes(void) {
     return is_size ? MAX_SAMPLE_BYTES : USUAL_SAMPLE_BYTES;
 }
 
+/* A scan at exit needs every block, and a daemon that the process may wait for. */
+static int read_scanner_pid(void) {
+    uint64_t pid;
+    bool may_scan = settings.max_wait_ns == WAIT_FOREVER && !settings.sample_bytes;
+    return may_scan && read_number(settings_variable("ITT_COLLECTOR_SCANNER") ?: "", &pid)
+               ? (int)pid
+               : 0;
+}
+
 static void read_executable(void) {
     static const char deleted[] = " (deleted)";
     const long suffix = sizeof deleted - 1;
@@ -128,6 +137,7 @@ bool settings_read(void) {
     /* A timeline must lose no event, so it is only made when the daemon is always waited for. */
     settings.traces =
         settings.max_wait_ns == WAIT_FOREVER && settings_variable("ITT_COLLECTOR_TRACE");
+    settings.scanner_pid = read_scanner_pid();
     read_executable();
     const char *slash = strrchr(settings.executable, '/');
     const char *program =

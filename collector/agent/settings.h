@@ -14,7 +14,9 @@ struct settings {
     char namespace[MAX_NAMESPACE + 1];
     char program[MAX_NAME + 1];
     char executable[MAX_PATH];
-    bool announces;        /* make a segment at the start, even if no event ever comes */
+    bool announces; /* make a segment at the start, even if no event ever comes */
+    /* The `run` or `check` that scans this process for lost blocks at its exit, or 0. */
+    int scanner_pid;
     uint64_t max_wait_ns;  /* how long a thread with a full lane waits for a stalled daemon */
     uint64_t sample_bytes; /* the mean interval between samples; 0 in exact mode */
     size_t page_size;

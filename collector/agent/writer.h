@@ -29,6 +29,7 @@ struct writer {
     struct cell_record **counter_cells[MAX_COUNTERS / COUNTERS_PER_PAGE];
     /* Room for reading a module's headers, which would not fit on a small stack. */
     struct module_scratch *scratch;
+    _Atomic bool is_moving; /* its thread is inside realloc; see exit/hold.h */
     _Atomic int owner;
     struct writer *older;
     struct walker walker;

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "../control.h"
+#include "../exit/hold.h"
 #include "../handles.h"
 #include "../modules/loader.h"
 #include "../stacks/sites.h"
@@ -189,6 +190,7 @@ void heap_free_end(struct heap *heap) {
 void heap_move_begin(struct heap *heap, const void *block) {
     struct heap_call call;
     if (!block || !call_enter(&call, heap)) return;
+    if (settings.scanner_pid && heap == &malloc_heap && call.writer) hold_before_move(call.writer);
     publish(&call, EVENT_MOVE_BEGIN, block, 0, NULL);
     call_leave(&call);
 }
@@ -215,6 +217,7 @@ void heap_move_end(struct heap *heap, uint32_t mark, const void *old_block, cons
             call.state->freed = (struct last_event){
                 old_block, new_block ? call.state->allocated.serial : ++this_thread.fast->serial};
     }
+    if (call.writer && heap == &malloc_heap) hold_after_move(call.writer);
     call_leave(&call);
 }
 

@@ -10,6 +10,7 @@
 
 #include "../address_space.h"
 #include "../clock.h"
+#include "../exit/guide.h"
 
 enum { SMALLEST_VIEW = 16 << 10, MOST_HALVINGS = 10, REFUSALS_PER_RETRY = 1024 };
 
@@ -297,6 +298,7 @@ static void fill_header(struct segment *segment, uint32_t pid, uint32_t flags) {
     header->pid = pid;
     header->parent_pid = (uint32_t)sys(getppid);
     header->flags = flags;
+    header->scan_guide = (uintptr_t)&scan_guide;
     header->program = segment_add_name(segment, settings.program, MAX_NAME);
 }
 

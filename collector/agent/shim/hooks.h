@@ -22,6 +22,12 @@
     X(pvalloc)                                                                                     \
     X(prctl)                                                                                       \
     X(syscall)                                                                                     \
+    X(mmap)                                                                                        \
+    X(mmap64)                                                                                      \
+    X(munmap)                                                                                      \
+    X(exit)                                                                                        \
+    X(_exit)                                                                                       \
+    X(_Exit)                                                                                       \
     X(dlopen)                                                                                      \
     X(dlmopen)                                                                                     \
     X(dlclose)

@@ -25,7 +25,7 @@ void shim_start_malloc(void) {
 /* malloc, realloc and free are the hottest calls. Each hook holds only its fast path and jumps to
  * a function of its own for the rest, so that the fast path has few registers to save. */
 __attribute__((noinline)) static void *slow_malloc(size_t size) {
-    RETURN_ALLOCATED(NEXT(malloc)(size), size);
+    RETURN_ALLOCATED(erased(NEXT(malloc)(size), size), size);
 }
 
 /* A failure is only counted, so it does not matter where its stack starts. */
@@ -48,22 +48,23 @@ HOOK(void *, calloc, (size_t count, size_t size)) {
 }
 
 HOOK(void *, aligned_alloc, (size_t alignment, size_t size)) {
-    RETURN_ALLOCATED(NEXT(aligned_alloc)(alignment, size), size);
+    RETURN_ALLOCATED(erased(NEXT(aligned_alloc)(alignment, size), size), size);
 }
 
 HOOK(void *, memalign, (size_t alignment, size_t size)) {
-    RETURN_ALLOCATED(NEXT(memalign)(alignment, size), size);
+    RETURN_ALLOCATED(erased(NEXT(memalign)(alignment, size), size), size);
 }
 
-HOOK(void *, valloc, (size_t size)) { RETURN_ALLOCATED(NEXT(valloc)(size), size); }
+HOOK(void *, valloc, (size_t size)) { RETURN_ALLOCATED(erased(NEXT(valloc)(size), size), size); }
 
-HOOK(void *, pvalloc, (size_t size)) { RETURN_ALLOCATED(NEXT(pvalloc)(size), size); }
+HOOK(void *, pvalloc, (size_t size)) { RETURN_ALLOCATED(erased(NEXT(pvalloc)(size), size), size); }
 
 HOOK(int, posix_memalign, (void **block, size_t alignment, size_t size)) {
     if (!shim_records()) return NEXT(posix_memalign)(block, alignment, size);
     int error;
-    RECORD_ALLOCATION((error = NEXT(posix_memalign)(block, alignment, size)) ? NULL : *block, size,
-                      &CALLER());
+    RECORD_ALLOCATION((error = NEXT(posix_memalign)(block, alignment, size)) ? NULL
+                                                                             : erased(*block, size),
+                      size, &CALLER());
     return error;
 }
 

@@ -92,7 +92,7 @@ INLINE void any_delete(enum hook_id id, void *block, size_t second, size_t third
         new_function *next = next_definitions[HOOK_##name];                                        \
         if (!next) return new_from_malloc(HOOK_##name, size, second);                              \
         if (!records || !is_allocators[HOOK_##name]) return next(size, second, third);             \
-        return RECORD_ALLOCATION(next(size, second, third), size, &CALLER());                      \
+        return RECORD_ALLOCATION(erased(next(size, second, third), size), size, &CALLER());        \
     }
 #define DEFINE_DELETE(name)                                                                        \
     HOOK(void, name, (void *block, size_t second, size_t third)) {                                 \

@@ -5,6 +5,7 @@
  * program called: the recorded stack then starts in the program. */
 #pragma once
 
+#include "../exit/stale_pointers.h"
 #include "../heap/accesses.h"
 #include "../modules/loader.h"
 #include "shim.h"
@@ -21,6 +22,7 @@
         outer_call_end(call);                                                                      \
         if (!is_fast || !fast_allocated(call.fast, call.mark, new_block, size))                    \
             heap_allocated(&malloc_heap, call.mark, new_block, size, caller);                      \
+        if (settings.scanner_pid) erase_dead_frames();                                             \
         new_block;                                                                                 \
     })
 
@@ -37,6 +39,7 @@
             cell_add(&call.cell->values[HEAP_FREES], old_block != NULL);                           \
         else                                                                                       \
             heap_move_end(&malloc_heap, call.mark, old_block, new_block, size, caller);            \
+        if (settings.scanner_pid) erase_dead_frames();                                             \
         new_block;                                                                                 \
     })
 

@@ -3,6 +3,7 @@
 
 #include <dlfcn.h>
 
+#include "../exit/guide.h"
 #include "recording.h"
 
 enum shim_state shim_state;
@@ -16,6 +17,7 @@ void shim_start(void) {
     shim_state = SHIM_FORWARDING;
     static const enum hook_id in_libc[] = {LIBC_HOOKS(HOOK_ID)};
     for (size_t i = 0; i < LENGTH(in_libc); i++) hook_find_next(in_libc[i]);
+    guide_note_allocator(next_definitions[HOOK_malloc]);
     shim_start_malloc();
     shim_start_operators();
     /* Nothing is recorded under a sanitizer. It allocates before its wrappers of libc's functions

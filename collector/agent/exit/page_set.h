@@ -1,0 +1,15 @@
+/* A set of pages of the process's address space, which any thread can change without a lock.
+ *
+ * The agent keeps two such sets, for its own memory and for the allocator's. The kernel merges
+ * neighbouring anonymous mappings, so /proc/PID/maps cannot say who mapped which part. */
+#pragma once
+
+#include "../../layout.h"
+#include "../base.h"
+
+/* Where a set's list of bitmaps starts. layout.h describes the bitmaps. */
+typedef _Atomic(struct page_bitmap *) page_set;
+
+/* If there is no memory for a new bitmap, the pages are left out. */
+void page_set_add(page_set *set, const void *start, size_t size);
+void page_set_remove(page_set *set, const void *start, size_t size);
