@@ -186,14 +186,16 @@ HOOK(__attribute__((noreturn)) void, exit, (int status)) {
     __builtin_unreachable();
 }
 
-/* This may run in a signal handler, so it must not look up the next definition. */
+/* This may run in a signal handler, where dlsym is not safe. So hold_prepare looks up the next
+ * definition, and only an earlier constructor can get here without it. */
 INLINE __attribute__((noreturn)) void exit_immediately(int status) {
     if (settings.scanner_pid) {
         erase_dead_frames();
         hold_in_immediate_exit();
     }
-    if (NEXT(_exit)) NEXT(_exit)(status);
-    for (;;) sys(exit_group, status);
+    if (!NEXT(_exit)) hook_find_next(HOOK__exit);
+    NEXT(_exit)(status);
+    __builtin_unreachable();
 }
 
 HOOK(__attribute__((noreturn)) void, _exit, (int status)) { exit_immediately(status); }
@@ -209,7 +211,7 @@ static void map_doorbell(void) {
 }
 
 void hold_prepare(void) {
-    /* A sanitizer's wrappers of these must be called even if nothing has allocated yet. */
+    /* The hooks of these cannot start the shim, and a program may never do so otherwise. */
     static const enum hook_id needed_early[] = {HOOK_mmap, HOOK_munmap, HOOK__exit};
     for (size_t i = 0; i < LENGTH(needed_early); i++)
         if (!next_definitions[needed_early[i]]) hook_find_next(needed_early[i]);
