@@ -1,0 +1,1 @@
+"""Tells which blocks of a process's heap are lost: those that no chain of pointers reaches."""

@@ -1,0 +1,131 @@
+"""What /proc says about a process's address space: its mappings, and the pages it has written."""
+
+import os
+import re
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from collector.tracee.ranges import WORD_BYTES, Ranges
+
+PAGE_BYTES = os.sysconf("SC_PAGESIZE")
+
+_HEADING = re.compile(
+    rb"^([0-9a-f]+)-([0-9a-f]+) (\S{4}) ([0-9a-f]+) \S+ (\d+) *([^\n]*)\n", re.MULTILINE
+)
+_SIZE = re.compile(rb"^(Rss|Anonymous|Swap|Shared_Hugetlb|Private_Hugetlb): *(\d+)", re.MULTILINE)
+_FLAGS = re.compile(rb"^VmFlags:(.*)", re.MULTILINE)
+# Reading a device's memory can have side effects.
+_DEVICE_FLAGS = frozenset(("io", "pf"))
+_END_OF_USER_SPACE = 1 << 63
+
+# The bits of an entry in /proc/PID/pagemap.
+_PRESENT, _SWAPPED, _FILE_OR_SHARED, _GUARD = (np.uint64(1 << bit) for bit in (63, 62, 61, 58))
+_ENTRIES_PER_READ = 1 << 17
+
+
+class Mapping(NamedTuple):
+    start: int
+    end: int
+    permissions: str  # such as "rw-p"
+    offset: int
+    inode: int
+    path: str  # a file's path, a name such as "[heap]", or empty
+    # The remaining fields are filled in only by `read_detailed_mappings`.
+    flags: frozenset[str] = frozenset()  # the kernel's VmFlags, such as "dc" for MADV_DONTFORK
+    resident_bytes: int = 0
+    written_bytes: int = 0  # resident or swapped, without a private mapping's unchanged file pages
+
+    @property
+    def is_shared(self) -> bool:
+        return self.permissions[3] == "s"
+
+    @property
+    def is_writable(self) -> bool:
+        return self.permissions[1] == "w"
+
+    @property
+    def is_executable(self) -> bool:
+        return self.permissions[2] == "x"
+
+    @property
+    def file_name(self) -> str:
+        """The last part of the path, without the mark that the kernel adds to a deleted file."""
+        return self.path.removesuffix(" (deleted)").rpartition("/")[2]
+
+    @property
+    def may_hold_pointers(self) -> bool:
+        """A private mapping counts whatever its protection is, since that can be changed."""
+        return not self.flags & _DEVICE_FLAGS and (self.is_writable or not self.is_shared)
+
+
+def extent(mappings: Iterable[Mapping]) -> Ranges:
+    return Ranges.of((mapping.start, mapping.end) for mapping in mappings)
+
+
+def _parse(text: bytes) -> list[Mapping]:
+    mappings = []
+    pieces = iter(_HEADING.split(text)[1:])
+    for start, end, permissions, offset, inode, path, details in zip(*[pieces] * 7, strict=True):
+        mapping = Mapping(
+            int(start, 16),
+            int(end, 16),
+            permissions.decode(),
+            int(offset, 16),
+            int(inode),
+            os.fsdecode(path),
+        )
+        if mapping.end < _END_OF_USER_SPACE:
+            mappings.append(_with_details(mapping, details) if details else mapping)
+    return mappings
+
+
+def _with_details(mapping: Mapping, details: bytes) -> Mapping:
+    sizes = {name: int(kibibytes) << 10 for name, kibibytes in _SIZE.findall(details)}
+    huge = sizes.get(b"Shared_Hugetlb", 0) + sizes.get(b"Private_Hugetlb", 0)
+    written = sizes[b"Rss" if mapping.is_shared else b"Anonymous"] + sizes[b"Swap"] + huge
+    return mapping._replace(
+        flags=frozenset(b" ".join(_FLAGS.findall(details)).decode().split()),
+        resident_bytes=sizes[b"Rss"],
+        written_bytes=written,
+    )
+
+
+def read_mappings(pid: int) -> list[Mapping]:
+    return _parse(Path(f"/proc/{pid}/maps").read_bytes())
+
+
+def read_detailed_mappings(pid: int) -> list[Mapping]:
+    """Slower than `read_mappings`, because the kernel visits every page to count them."""
+    return _parse(Path(f"/proc/{pid}/smaps").read_bytes())
+
+
+def written_pages(
+    pid: int, mappings: Iterable[Mapping], checkpoint: Callable[[], None] = lambda: None
+) -> Ranges:
+    """The pages of these mappings, present or swapped, in which the process may have written.
+
+    Only these are ever read. Reading any other page would make the kernel allocate it or fetch
+    it from a file, at the process's expense. `checkpoint` is called often, and may raise.
+    """
+    edges = [np.empty(0, np.int64)]
+    with open(f"/proc/{pid}/pagemap", "rb", buffering=0) as pagemap:
+        for mapping in mappings:
+            last = mapping.end // PAGE_BYTES
+            for first in range(mapping.start // PAGE_BYTES, last, _ENTRIES_PER_READ):
+                checkpoint()
+                size = min(_ENTRIES_PER_READ, last - first) * WORD_BYTES
+                entries = np.frombuffer(os.pread(pagemap.fileno(), size, first * WORD_BYTES), "u8")
+                if entries.nbytes < size:
+                    raise ProcessLookupError
+                unwanted = _GUARD if mapping.is_shared else _GUARD | _FILE_OR_SHARED
+                is_written = np.zeros(len(entries) + 2, bool)
+                is_written[1:-1] = (entries & (_PRESENT | _SWAPPED) != 0) & (
+                    entries & unwanted == 0
+                )
+                changes = np.flatnonzero(is_written[1:] != is_written[:-1])
+                edges.append((changes + first) * PAGE_BYTES)
+    bounds = np.concatenate(edges)
+    return Ranges(bounds[::2], bounds[1::2])
