@@ -168,6 +168,16 @@ python.extension_module(
   subdir: 'collector/engine',
 )
 
+python.extension_module(
+  '_native',
+  'collector/reachability/block_index.c',
+  'collector/reachability/chunks.c',
+  'collector/reachability/graph.c',
+  'collector/reachability/native.c',
+  install: true,
+  subdir: 'collector/reachability',
+)
+
 # Every file of the package but its C, without a list to keep up to date.
 listing = run_command(
   python,
