@@ -13,7 +13,11 @@ _OBJECTS_PER_COLLECTION, _COLLECTIONS_PER_DEEPER_ONE = 10_000, 20
 
 
 def _fill_closed_streams() -> None:
-    """Or our own files would get their numbers. A command that we run still finds them closed."""
+    """Opens /dev/null in place of a closed stdin, stdout or stderr.
+
+    Otherwise one of our files would get that descriptor, and messages would be written into it.
+    The replacements close on exec, so a command that we run still finds them closed.
+    """
     while (descriptor := os.open(os.devnull, os.O_RDWR | os.O_CLOEXEC)) <= 2:
         pass
     os.close(descriptor)
@@ -21,7 +25,7 @@ def _fill_closed_streams() -> None:
 
 def main() -> int:
     _fill_closed_streams()
-    # A large report is millions of small tuples, and each full collection visits them all.
+    # Collect garbage less often: a full collection visits every object of a large report.
     gc.set_threshold(
         _OBJECTS_PER_COLLECTION, _COLLECTIONS_PER_DEEPER_ONE, _COLLECTIONS_PER_DEEPER_ONE
     )
@@ -37,9 +41,9 @@ def main() -> int:
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except BrokenPipeError:
-        # As under `| head`. Python would complain when it flushes again at exit.
+        # The reader has gone, as with `| head`. Without this, Python would complain at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
     finally:
-        gc.freeze()  # the interpreter's last collections would take a fifth of a short run
+        gc.freeze()  # skips the collections at exit, which would take a fifth of a short run
     return status

@@ -1,4 +1,4 @@
-"""`env`: the variables that a target needs."""
+"""`env`: prints the environment variables that make a process report to the daemon."""
 
 import argparse
 import os

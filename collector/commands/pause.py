@@ -1,4 +1,4 @@
-"""`pause` and `resume`: switch collection in a running process."""
+"""`pause` and `resume`: ask the daemon to stop or restart recording in a running process."""
 
 import argparse
 

@@ -1,4 +1,4 @@
-"""`resume` is `pause` with the other action."""
+"""`resume`: pause.py serves both commands, and tells them apart by the command's name."""
 
 from collector.commands.pause import main
 

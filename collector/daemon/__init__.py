@@ -1,1 +1,1 @@
-"""What the daemon does around its targets: their comings and goings, limits, state and control."""
+"""The parts of the daemon that server.py puts together: its processes, limits and saved state."""

@@ -1,4 +1,4 @@
-"""Tells systemd how the daemon is doing, as sd_notify(3) describes. Without systemd, nothing."""
+"""Tells systemd how the daemon is doing, as sd_notify(3) describes. Outside systemd it is idle."""
 
 import asyncio
 import contextlib
@@ -8,12 +8,13 @@ from collections.abc import Callable
 
 from collector.base.errors import RecurringFailure
 
-_MEALS_PER_PERIOD = 4
+# Several pings in each watchdog period, so that one late ping does not get the daemon killed.
+_PINGS_PER_PERIOD = 4
 
 
 class Supervisor:
     def __init__(self) -> None:
-        # Taken out, so that the symbol worker does not inherit the way to speak for us.
+        # Remove the variable, so that the symbol worker cannot send messages in our name.
         path = os.environ.pop("NOTIFY_SOCKET", "")
         self._address = "\0" + path[1:] if path.startswith("@") else path
         period = os.environ.get("WATCHDOG_USEC", "")
@@ -28,12 +29,15 @@ class Supervisor:
             channel.sendto("\n".join(assignments).encode(), self._address)
 
     async def feed_watchdog(self, is_draining: Callable[[], bool]) -> None:
-        """From the event loop, so that a hang there starves it too."""
+        """Pings systemd's watchdog for as long as the daemon is reading events.
+
+        It runs on the event loop, so that the pings also stop if that loop hangs.
+        """
         stall = RecurringFailure()
         while self._watchdog_seconds:
             if is_draining():
                 stall.is_over()
                 self.tell("WATCHDOG=1")
             else:
-                stall.happened("draining has stalled; unless it resumes, systemd will restart us")
-            await asyncio.sleep(self._watchdog_seconds / _MEALS_PER_PERIOD)
+                stall.happened("the daemon has stalled; systemd will restart it if this goes on")
+            await asyncio.sleep(self._watchdog_seconds / _PINGS_PER_PERIOD)

@@ -1,4 +1,4 @@
-"""Decides a request to pause or resume: which process it means, and who may ask."""
+"""Carries out `pause` and `resume`: finds the process, and checks that the user may ask."""
 
 from collector.base.errors import reason
 from collector.daemon import control
@@ -9,7 +9,11 @@ _ROOT = 0
 
 
 def _meant(targets: tuple[Target, ...], process: str) -> list[Target]:
-    """A PID is the one that the daemon sees. Only where it sees none is it the process's own."""
+    """The targets that a PID or a process id names.
+
+    A process in a container has two PIDs. The one that the daemon sees comes first. The one inside
+    the container counts only if the daemon cannot see the process at all.
+    """
     return [t for t in targets if process in (t.id, str(t.visible_pid))] or [
         t for t in targets if t.visible_pid is None and process == str(t.segment.header.pid)
     ]

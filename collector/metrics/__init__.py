@@ -1,1 +1,1 @@
-"""From snapshots to time series."""
+"""Turns snapshots of processes into the Prometheus metrics that /metrics serves."""

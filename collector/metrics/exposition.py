@@ -1,4 +1,4 @@
-"""The metrics' text exposition."""
+"""Writes metrics in Prometheus's text format."""
 
 import itertools
 from collections.abc import Iterator
@@ -40,7 +40,9 @@ def _plain(name: str, values: dict[Labels, float]) -> Metric:
     return family
 
 
-class _Fixed(Collector):
+class _Computed(Collector):
+    """Hands series that are already computed to prometheus_client."""
+
     def __init__(self, series: Series) -> None:
         self._series = series
 
@@ -51,4 +53,4 @@ class _Fixed(Collector):
 
 
 def render(series: Series) -> bytes:
-    return generate_latest(_Fixed(series))
+    return generate_latest(_Computed(series))

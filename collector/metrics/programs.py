@@ -1,4 +1,9 @@
-"""The programs that have series: which are admitted, and what their ended processes left."""
+"""Keeps each program's metrics across the lives of its processes.
+
+A Prometheus counter must never fall. So when a process ends, its totals are added to its program's,
+and those are saved for the next daemon. The number of programs is limited, and any past the limit
+share the name `other`.
+"""
 
 import itertools
 import time
@@ -30,7 +35,8 @@ FORGOTTEN_AFTER_SECONDS = 3600
 class SavedTotal(NamedTuple):
     metric: str
     labels: Labels
-    # In decimal, since msgpack's integers end at 2^64.
+    # The ended processes' part, and the whole as last scraped. Both are decimal text, since
+    # msgpack's integers end at 2^64.
     of_ended: str
     published: str
 
@@ -101,7 +107,7 @@ class Programs:
         return False
 
     def _name_of(self, process: Process) -> str:
-        """Fixed for the process's life, or its totals would move between series."""
+        """The process's `program` label. It never changes, or a total would move between series."""
         if process.id not in self._names_by_process:
             name = as_label(process.program)
             admitted = name in self._programs or self._make_room()
@@ -111,6 +117,7 @@ class Programs:
         return name
 
     def retire(self, process: Process) -> None:
+        """Adds an ended process's totals to its program's."""
         name = self._name_of(process)
         program = self._programs[name]
         del self._names_by_process[process.id]
@@ -133,7 +140,7 @@ class Programs:
         return totals
 
     def series(self, running: Iterable[Process], holdings: Mapping[str, Holdings]) -> Series:
-        """`holdings` are by process id."""
+        """Every program's series for one scrape. `holdings` is keyed by process id."""
         series, by_program = new_series(), self._by_program(running)
         for name, program in self._programs.items():
             totals = self._current_totals(name, by_program[name])
@@ -167,9 +174,12 @@ class Programs:
                 program.published_totals[metric][labels] = int(published)
 
     def keep_from_falling(self, running: list[Process], is_waiting: Callable[[str], bool]) -> None:
-        """After a restore: makes up for what only a killed daemon knew. Prometheus would take a
-        total that falls for one that restarted from 0, and count all of it again."""
-        # Those would be counted again when they get their turn.
+        """After `restore`, raises each total to at least the value that was last scraped.
+
+        A daemon that was killed took its running processes' counts with it. Prometheus would read
+        the lower total as a counter that restarted from 0, and count all of it again.
+        """
+        # Skip programs with a segment that is not open yet, since its counts are still to come.
         unsettled = {name for id_, name in self._names_by_process.items() if is_waiting(id_)}
         ids = {process.id for process in running}
         self._names_by_process = {k: v for k, v in self._names_by_process.items() if k in ids}

@@ -1,7 +1,7 @@
-"""From processes to time series: what is summed per program, and how the series are bounded.
+"""Computes one program's time series from its processes, and limits how many there are.
 
-Gauges cover the processes that run. Totals cover all that have run, so an ended process's share
-is kept with its program.
+Gauges cover the running processes. Totals (counters and histograms) cover every process that has
+run, so an ended process's part is kept with its program.
 """
 
 import heapq
@@ -15,6 +15,7 @@ from collector.metrics.catalogue import HISTOGRAM_BOUNDS, Labels
 from collector.metrics.holdings import ByDomain, Holdings
 from collector.model import ANOMALY_KINDS, OTHER, RECORD_KINDS, Process, Span
 
+# The most label values that one program gets. Sites and tasks are counted for each domain.
 MOST_DOMAINS = 32
 MOST_COUNTERS = 512
 MOST_SPANS = 256
@@ -35,12 +36,15 @@ def new_series() -> Series:
 
 
 def as_label(text: str) -> str:
-    # The exposition format has its own escape for a newline, but none for a terminal's.
+    # Prometheus's format escapes a newline itself, but would pass other control characters on.
     return printable(text, keep="\n")
 
 
 class Admitted(set[Labels]):
-    """The first label values seen. The rest share `other` for good, so that no total falls."""
+    """The label values that have series of their own: the first ones seen, up to a limit.
+
+    Later ones are counted under `other`. No value is ever replaced, since its total would fall.
+    """
 
     def admit(self, most: int, *texts: str) -> Labels:
         labels = tuple(map(as_label, texts))
@@ -51,12 +55,15 @@ class Admitted(set[Labels]):
 
 @dataclass
 class Program:
+    """What is remembered of a program between scrapes."""
+
     ended_totals: Series = field(default_factory=new_series)
     published_totals: Series = field(default_factory=new_series)
     domains: Admitted = field(default_factory=Admitted)
     counters: Admitted = field(default_factory=Admitted)
     spans: Admitted = field(default_factory=Admitted)
-    latest_ended: tuple[bool, int] = (True, 0)  # whether it was complete, and its sample interval
+    # Of the process that ended last: whether its figures were complete, and its sample interval.
+    latest_ended: tuple[bool, int] = (True, 0)
     seen_at: float = 0
 
     def domain(self, name: str) -> Labels:
@@ -66,12 +73,13 @@ class Program:
         return self.counters.admit(MOST_COUNTERS, domain, name)
 
     def span(self, span: Span) -> Labels:
-        """Each kind has an `other` of its own."""
+        """A span's labels. Past the limit it keeps its kind, and its name becomes `other`."""
         return span.kind, *self.spans.admit(MOST_SPANS, span.kind, span.domain, span.name)[1:]
 
 
 def _spans(process: Process) -> Iterator[Span]:
-    """One that still lacks its function's name waits for it, or its totals would move."""
+    """The spans to publish. A task that is named by its function is held back until that name has
+    been looked up, since its totals must not move from one series to another."""
     for span in process.spans:
         if span.is_used and (span.location is None or not process.running):
             yield span
@@ -86,8 +94,8 @@ def _histogram(
 
 
 def _overflows(program: Program, process: Process, name: str) -> Iterator[Sample]:
-    """The process's own limits, and how many of its names have no series of their own."""
-    folded = {
+    """How often the process met each limit, and how many of its names went under `other`."""
+    under_other = {
         "program_series": int(name != as_label(process.program)),
         "domain_series": sum(
             program.domain(h.domain) != (as_label(h.domain),) for h in process.heaps
@@ -100,7 +108,7 @@ def _overflows(program: Program, process: Process, name: str) -> Iterator[Sample
             program.span(s)[1:] != (as_label(s.domain), as_label(s.name)) for s in _spans(process)
         ),
     }
-    for limit, count in (process.overflows | folded).items():
+    for limit, count in (process.overflows | under_other).items():
         if count:
             yield "itt_overflows_total", (limit,), count
 
@@ -195,7 +203,7 @@ def _record_gauges(program: Program, processes: list[Process]) -> Iterator[Sampl
     whole: dict[str, bool] = {}
     for process in processes:
         for kind, record in {record.kind: record for record in process.records}.items():
-            # What an incomplete record lacks is not known to be 0.
+            # A domain that a record does not list has 0, but only if the record is complete.
             sums = {heap.domain: (0, 0) for heap in process.heaps if record.complete}
             sums |= record.by_domain()
             whole[kind] = whole.get(kind, True) and record.complete
@@ -247,6 +255,7 @@ def gauges_of(program: Program, running: list[Process]) -> Iterator[Sample]:
 
 
 def in_published_units(series: Series) -> Series:
+    """Converts the sums of the time histograms from nanoseconds to seconds, in place."""
     for metric in HISTOGRAM_BOUNDS:
         for labels in series[metric] if metric.endswith("_seconds") else ():
             if labels[-1] == "sum":

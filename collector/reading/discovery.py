@@ -5,7 +5,8 @@ import time
 from collector import namespace
 
 _UNFINISHED_SEGMENT_SECONDS = 10
-# A folder's modification time moves in steps of up to a scheduler tick.
+# A folder's modification time moves in steps of up to a scheduler tick. So an unchanged time proves
+# that nothing was added only if it was already older than this when we listed the folder.
 _MTIME_STEP_NS = 50_000_000
 
 
@@ -18,7 +19,7 @@ class Discovery:
         self._settled_mtime: int | None = None
 
     def new_segments(self) -> dict[str, str]:
-        """File names, each with its process's id."""
+        """Maps the file name of each segment not yet reported to its process's id."""
         mtime = namespace.SHM_FOLDER.stat().st_mtime_ns
         if mtime == self._settled_mtime:
             return {}

@@ -1,4 +1,8 @@
-"""Waits for files to appear in a folder, which costs an idle daemon less than looking."""
+"""Waits with inotify for files to appear in a folder, so that an idle daemon need not poll.
+
+It calls libc directly. The libraries for this (asyncinotify, inotify_simple) run ldconfig to find
+libc, which adds 11 ms to the start of every `run` and `check`.
+"""
 
 import asyncio
 import contextlib
@@ -12,7 +16,10 @@ _IN_MOVED_TO = 0x80
 
 @contextlib.contextmanager
 def renames_into(folder: Path) -> Iterator[asyncio.Event | None]:
-    """The event is set after each. None if the kernel grants no watch."""
+    """Yields an event that is set whenever a file is renamed into the folder.
+
+    It yields None if the kernel refuses the watch, and the caller must then poll.
+    """
     libc = ctypes.CDLL(None)
     descriptor = libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
     with contextlib.ExitStack() as stack:

@@ -1,4 +1,7 @@
-"""One process's events as lines of Chrome's trace format, in which times are microseconds."""
+"""Formats one process's events as lines of Chrome's trace format, whose times are microseconds.
+
+layout.h says what an event's fields mean for each EVENT_TRACE_ kind.
+"""
 
 import json
 import math
@@ -16,7 +19,8 @@ from collector.reading.tables import counter_value
 _MOST_ARGUMENTS = 64
 _MOST_TEXT = 4096
 _WORDS = struct.Struct("2Q")
-# Other kinds may overlap on their thread, which the format allows only on tracks of their own.
+# These spans nest within their thread, and become complete ("X") events. Other kinds may overlap,
+# so they become asynchronous pairs ("b" and "e"), which a viewer puts on tracks of their own.
 _NESTING_KINDS = ("task", "sync")
 _NOTES = {layout.ENDING_CANCELLED: "cancelled", layout.ENDING_UNFINISHED: "unfinished"}
 _WIDTHS = dict.fromkeys(layout.Counter, 8) | {
@@ -31,8 +35,10 @@ _dump = json.JSONEncoder(allow_nan=False, separators=(",", ":")).encode
 
 @dataclass
 class _Lane:
+    """Text follows its event in 16-byte pieces, and is put together here for each lane."""
+
     thread: int = 0
-    heading: Event | None = None  # the event that the text belongs to
+    heading: Event | None = None  # the event whose text is being collected
     text: bytearray = field(default_factory=bytearray)
 
 
@@ -48,19 +54,19 @@ def _metadata_value(type_: int, data: bytes) -> object:
 
 class Timeline:
     def __init__(self, track: int, origin_ns: int) -> None:
-        """`track` is the PID under which it shows."""
+        """`track` is the PID that viewers show for the process, and `origin_ns` is time 0."""
         self._track, self._origin_ns = track, origin_ns
-        self._spans: dict[int, tuple[str, str]] = {}  # its kind, and its fields as text
-        self._counters: dict[int, tuple[str, str]] = {}  # its title and type
+        self._spans: dict[int, tuple[str, str]] = {}  # by id: the kind, and ready-made JSON fields
+        self._counters: dict[int, tuple[str, str]] = {}  # by id: the title and the type
         self._lanes: dict[int, _Lane] = {}
         self._open: dict[int, tuple[int, int, int]] = {}  # by token: span, start and thread
         self._arguments: dict[int, dict[str, object]] = {}
-        self._levels: dict[str, float] = {}
+        self._levels: dict[str, float] = {}  # the last value written to each counter track
         self._thread_names: dict[int, str] = {}
         self._program: str | None = None
 
     def _microseconds(self, ns: int) -> float:
-        """A program's own clock can give a time from before the run, which viewers would drop."""
+        """A program's own clock can give a time before the run. That becomes 0."""
         return max(0, (ns - self._origin_ns + 2**63) % 2**64 - 2**63) / 1000
 
     def _line(self, phase: str, name: str, **fields: object) -> str:
@@ -96,7 +102,7 @@ class Timeline:
             yield self._line("C", title, ts=self._microseconds(ns), args={key: value})
 
     def levels(self, process: Process, ns: int) -> Iterator[str]:
-        """Those that have changed."""
+        """Counter events for each heap's live bytes and each ITT counter, where they changed."""
         notes = " (estimated)" * bool(process.sample_bytes) + " (incomplete)" * (
             not process.complete
         )
@@ -105,7 +111,7 @@ class Timeline:
                 f"live bytes: {heap.domain}{notes}", "bytes", heap.figures.live_bytes, ns
             )
         for counter in process.counters:
-            # One that is only ever set has an event for each value.
+            # A counter that is only ever set needs no polling: each of its values is an event.
             if counter.increments or counter.decrements:
                 yield from self._level(self._counters[counter.id][0], "value", counter.value, ns)
 
@@ -119,14 +125,14 @@ class Timeline:
         if ending in _NOTES and not is_instant:
             arguments = (arguments or {}) | {_NOTES[ending]: True}
         rest = f'{fields},"tid":{thread}'
-        told = f'{rest},"args":{_dump(arguments)}' if arguments else rest
+        full = f'{rest},"args":{_dump(arguments)}' if arguments else rest
         if kind in _NESTING_KINDS and ending in (layout.ENDING_NESTED, layout.ENDING_UNFINISHED):
-            return f'{{"ph":"X","ts":{at:.3f},"dur":{duration / 1000:.3f},{told}}}'
+            return f'{{"ph":"X","ts":{at:.3f},"dur":{duration / 1000:.3f},{full}}}'
         if is_instant:
-            return f'{{"ph":"i","s":"t","ts":{at:.3f},{told}}}'
+            return f'{{"ph":"i","s":"t","ts":{at:.3f},{full}}}'
         id_ = f'"id":"{self._track:x}.{token:x}"'
         end = at + duration / 1000
-        return f'{{"ph":"b",{id_},"ts":{at:.3f},{told}}},\n{{"ph":"e",{id_},"ts":{end:.3f},{rest}}}'
+        return f'{{"ph":"b",{id_},"ts":{at:.3f},{full}}},\n{{"ph":"e",{id_},"ts":{end:.3f},{rest}}}'
 
     def _metadata(self, event: Event, text: bytes, thread: int) -> Iterator[str]:
         token, ns, _, _, type_, _ = event
@@ -177,5 +183,6 @@ class Timeline:
                 yield from self._level(title, "value", counter_value(type_, value), address)
 
     def unfinished(self, end_ns: int) -> Iterator[str]:
+        """Closes the spans that were still open when the process ended."""
         for token, (_, start, _) in list(self._open.items()):
             yield self._span_lines(token, max(0, end_ns - start), layout.ENDING_UNFINISHED)

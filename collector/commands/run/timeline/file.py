@@ -1,4 +1,7 @@
-"""The trace's file. It is opened before the command starts, and needs nothing slow to load."""
+"""Writes the trace's file.
+
+The file is opened before the command starts, so this module must import nothing that is slow.
+"""
 
 import contextlib
 import errno
@@ -9,7 +12,7 @@ from collections.abc import Iterable
 
 from collector.base.errors import UserError, reason
 
-INTERRUPTED = OSError(errno.EINTR, "a signal came")
+INTERRUPTED = OSError(errno.EINTR, "a signal interrupted its writing")
 _POLL_SECONDS = 0.1
 
 
@@ -19,7 +22,7 @@ class TraceFile:
         self.error: OSError | None = None
         self.opened_ns = time.monotonic_ns()  # the timeline's 0
         self._separator = ""
-        self.is_hurried = False  # the user will wait no longer
+        self.is_hurried = False  # set when a signal tells us to stop waiting for the reader
         try:
             self._descriptor = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
         except OSError as error:
@@ -28,7 +31,7 @@ class TraceFile:
         self._put('{"displayTimeUnit":"ns","traceEvents":[\n')
 
     def _put(self, text: str) -> None:
-        """A failure must not end the command's run, or cost its summary."""
+        """A failure is only noted, so that the command still finishes and gets its summary."""
         unsent = memoryview(text.encode())
         while unsent and not self.error:
             try:

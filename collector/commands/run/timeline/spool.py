@@ -27,7 +27,7 @@ class Batch(NamedTuple):
 
 
 def _nameless_file(beside: str) -> IO[bytes]:
-    """The folder for temporary files may be in memory, so it comes second."""
+    """A temporary file beside the trace if possible, since /tmp may be in memory."""
     if Path(beside).is_file() and not beside.startswith(("/dev/", "/proc/")):
         with contextlib.suppress(OSError):
             return tempfile.TemporaryFile(dir=Path(beside).parent)
@@ -46,10 +46,11 @@ class Spool:
         set_spool(self._file.fileno())
 
     def backlog(self) -> int:
+        """How many bytes have not been read yet."""
         return os.fstat(self._file.fileno()).st_size - self._position
 
     def read(self) -> list[Batch]:
-        """The next few whole batches. Their room goes back to the file system."""
+        """Returns the next few whole batches, and frees their space in the file."""
         data, batches, at = os.pread(self._file.fileno(), _READ_BYTES, self._position), [], 0
         while at + _HEADING.size <= len(data):
             pid, started_ns, count = _HEADING.unpack_from(data, at)
@@ -66,6 +67,6 @@ class Spool:
         return batches
 
     def stop(self) -> OSError | None:
-        """Ends the engine's appending. Returns what made it end earlier."""
+        """Stops the engine from appending. Returns the error, if a failed write had stopped it."""
         number = set_spool(-1)
         return OSError(number, os.strerror(number)) if number else None

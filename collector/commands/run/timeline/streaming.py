@@ -15,9 +15,10 @@ from collector.model import Process
 from collector.server import Daemon
 
 _SHORTEST_ROUND_SECONDS = 0.01
-# Looking at the heaps may take a tenth of the time.
+# After each snapshot of the heaps, wait 9 times as long as it took: a tenth of the time in all.
 _REST_PER_LOOK = 9
-# After an exec, a PID has had two processes. No real one is this high.
+# After an exec, two processes have had one PID. The later one's track gets this added, which is
+# above any real PID.
 _PID_LIMIT = 1 << 22
 
 
@@ -39,7 +40,7 @@ class _Stream:
         return self._timelines[key]
 
     async def look(self) -> None:
-        """Notes every process's names, heaps and counters."""
+        """Takes a snapshot of each process, and writes its names, heap sizes and counters."""
         processes, now_ns, now = await self._daemon.outline(), time.monotonic_ns(), time.time()
         lines: list[str] = []
         for process in processes:
@@ -67,7 +68,7 @@ class _Stream:
             self._file.write(self._timelines[batch.process].lines(batch.events))
 
     async def convert_some(self) -> bool:
-        """False if nothing was waiting."""
+        """Moves the next few batches from the spool to the trace. False if there were none."""
         batches = await asyncio.to_thread(self._spool.read)
         for batch in batches:
             await self._learn_names(batch)
