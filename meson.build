@@ -169,11 +169,11 @@ python.extension_module(
 )
 
 python.extension_module(
-  '_native',
+  '_loops',
   'collector/reachability/block_index.c',
   'collector/reachability/chunks.c',
   'collector/reachability/graph.c',
-  'collector/reachability/native.c',
+  'collector/reachability/loops.c',
   install: true,
   subdir: 'collector/reachability',
 )

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from collector.reachability import _native, glibc_arenas, glibc_chunks
+from collector.reachability import _loops, glibc_arenas, glibc_chunks
 from collector.reachability.glibc_arenas import HEADER_BYTES, Arenas
 from collector.reachability.glibc_chunks import Run
 from collector.reachability.marker import Blocks
@@ -43,13 +43,13 @@ class _Chunks:
         tables = [table for run in sorted(runs, key=lambda run: run.start) for table in run.tables]
         self.starts, self.sizes, self.first_words = (
             np.concatenate([np.empty(0, np.int64), *(table[:, column] for table in tables)])
-            for column in range(_native.CHUNK_ROW_WORDS)
+            for column in range(_loops.CHUNK_ROW_WORDS)
         )
         self.is_cached = np.zeros(len(self.starts), bool)
 
     def mark_list(self, link: int, link_offset: int) -> None:
         columns = self.starts, self.sizes, self.first_words, self.is_cached
-        _native.mark_free_list(*columns, link, link_offset)
+        _loops.mark_free_list(*columns, link, link_offset)
 
     def sizes_at(self, addresses: Words) -> Words:
         """The size of the block that starts at each address, or 0 if none does."""
@@ -60,7 +60,7 @@ class _Chunks:
 def _are_caches(chunks: _Chunks, heads: Words) -> NDArray[np.bool_]:
     """Whether, in each row, every list is empty or starts with a chunk of that list's size."""
     rows, lists = np.nonzero(heads[:, :_LISTS_OF_ONE_SIZE])
-    expected = _native.SMALLEST_CHUNK - WORD_BYTES + HEADER_BYTES * lists
+    expected = _loops.SMALLEST_CHUNK - WORD_BYTES + HEADER_BYTES * lists
     is_cache = np.zeros(len(heads), bool)
     is_cache[rows] = True
     is_cache[rows[chunks.sizes_at(heads[rows, lists]) != expected]] = False

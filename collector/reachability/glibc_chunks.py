@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from collector.reachability import _native
+from collector.reachability import _loops
 from collector.reachability.glibc_arenas import (
     CHUNK_FLAGS,
     HEADER_BYTES,
@@ -49,14 +49,14 @@ class Run(NamedTuple):
 
 def _walk(memory: Memory, start: int, last: int) -> tuple[int, Run]:
     """Walks up to the chunk at `last`, or a fence. Returns the outcome too."""
-    outcome, position, size = _native.WALK_NEEDS_MORE, (start, 0, 0), PAGE_BYTES
+    outcome, position, size = _loops.WALK_NEEDS_MORE, (start, 0, 0), PAGE_BYTES
     tables = []
-    while outcome == _native.WALK_NEEDS_MORE:
+    while outcome == _loops.WALK_NEEDS_MORE:
         words = memory.words(position[0], size // WORD_BYTES)
-        outcome, position, rows = _native.walk_chunks(words, last, position)
-        tables.append(np.frombuffer(rows, np.int64).reshape(-1, _native.CHUNK_ROW_WORDS))
+        outcome, position, rows = _loops.walk_chunks(words, last, position)
+        tables.append(np.frombuffer(rows, np.int64).reshape(-1, _loops.CHUNK_ROW_WORDS))
         size = min(4 * size, PIECE_BYTES)
-    if outcome in (_native.WALK_REACHED_END, _native.WALK_REACHED_FENCE):
+    if outcome in (_loops.WALK_REACHED_END, _loops.WALK_REACHED_FENCE):
         return outcome, Run(start, position[0], tables)
     return outcome, Run(start, position[0] - position[1], [], is_sound=False)
 
@@ -68,7 +68,7 @@ def walk_heap(memory: Memory, arena: Arena, heap: Heap) -> Run | None:
     if last < heap.first_chunk:
         return None
     outcome, run = _walk(memory, heap.first_chunk, last)
-    slack = HEADER_BYTES if outcome == _native.WALK_REACHED_FENCE and not has_top else 0
+    slack = HEADER_BYTES if outcome == _loops.WALK_REACHED_FENCE and not has_top else 0
     if not run.is_sound or run.end + slack != last:
         return None
     if not has_top and not slack:
@@ -79,11 +79,11 @@ def walk_heap(memory: Memory, arena: Arena, heap: Heap) -> Run | None:
 
 def _walk_main_run(memory: Memory, arena: Arena, start: int) -> Run:
     outcome, run = _walk(memory, start, arena.top if arena.top >= start else _END_OF_ADDRESSES)
-    if outcome == _native.WALK_REACHED_END:
+    if outcome == _loops.WALK_REACHED_END:
         size = memory.word(run.end + WORD_BYTES) & ~CHUNK_FLAGS
         is_sound = 0 < size <= arena.system_bytes < _END_OF_ADDRESSES
         return run._replace(end=run.end + size * is_sound, is_sound=is_sound)
-    if outcome == _native.WALK_REACHED_FENCE:
+    if outcome == _loops.WALK_REACHED_FENCE:
         end = run.end + -run.end % PAGE_BYTES
         is_fence = memory.word(end - WORD_BYTES) == HEADER_BYTES | PREVIOUS_IN_USE
         is_sound = is_fence and _FENCE_BYTES <= end - run.end <= _FENCE_BYTES + HEADER_BYTES
@@ -114,7 +114,7 @@ def _later_starts(image: Image, arena: Arena, first: Run, unclaimed: Ranges) -> 
     for address, words in image.memory.pieces(rest & unclaimed if first.is_sound else Ranges.of()):
         before, sizes = words[:-1:2], words[1::2]
         fits = (before == 0) & (sizes % HEADER_BYTES == PREVIOUS_IN_USE)
-        fits &= (sizes > _native.SMALLEST_CHUNK) & (sizes < arena.system_bytes)
+        fits &= (sizes > _loops.SMALLEST_CHUNK) & (sizes < arena.system_bytes)
         starts.update((address + np.flatnonzero(fits) * HEADER_BYTES).tolist())
     return sorted(starts)
 

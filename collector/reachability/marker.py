@@ -10,17 +10,17 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from collector.reachability import _native
+from collector.reachability import _loops
 from collector.tracee.maps import PAGE_BYTES
 from collector.tracee.memory import Memory
 from collector.tracee.ranges import WORD_BYTES, Ranges, Words
 
-REACHABLE = _native.REACHABLE
+REACHABLE = _loops.REACHABLE
 # No other lost block points to it. In a cycle that nothing else points to, one block is chosen.
-DIRECTLY_LOST = _native.DIRECTLY_LOST
-INDIRECTLY_LOST = _native.INDIRECTLY_LOST
+DIRECTLY_LOST = _loops.DIRECTLY_LOST
+INDIRECTLY_LOST = _loops.INDIRECTLY_LOST
 # An extra root, or a block that only extra roots reach.
-SUPPRESSED = _native.SUPPRESSED
+SUPPRESSED = _loops.SUPPRESSED
 
 # Reading a gap of this size costs about as much as starting another read after it.
 _GAP_WORTH_SKIPPING = 8 * PAGE_BYTES
@@ -81,7 +81,7 @@ class Graph:
     ) -> None:
         self._count = len(blocks.starts)
         starts, sizes = (np.ascontiguousarray(column, np.int64) for column in blocks)
-        self._graph = _native.Graph(starts, sizes, unaligned)
+        self._graph = _loops.Graph(starts, sizes, unaligned)
         self._graph.add_roots(np.ascontiguousarray(roots.words, np.int64))
         in_roots = ((*piece, True) for piece in memory.pieces(roots.ranges))
         others = ((*piece, False) for piece in memory.pieces(blocks.surroundings() - roots.ranges))

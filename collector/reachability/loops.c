@@ -1,4 +1,4 @@
-/* Makes graph.h and chunks.h callable from Python. _native.pyi describes each call. */
+/* Makes graph.h and chunks.h callable from Python. _loops.pyi describes each call. */
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
@@ -104,7 +104,7 @@ static PyMethodDef graph_methods[] = {
 
 static PyTypeObject graph_type = {
     .ob_base = {PyObject_HEAD_INIT(NULL) 0},
-    .tp_name = "collector.reachability._native.Graph",
+    .tp_name = "collector.reachability._loops.Graph",
     .tp_basicsize = sizeof(GraphObject),
     .tp_new = new_graph,
     .tp_dealloc = delete_graph,
@@ -153,12 +153,12 @@ static PyMethodDef functions[] = {
     {0},
 };
 
-static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_native", .m_size = -1,
+static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_loops", .m_size = -1,
                                         .m_methods = functions};
 
 #define ADD_CONSTANT(name) PyModule_AddIntConstant(module, #name, name)
 
-PyMODINIT_FUNC PyInit__native(void) {
+PyMODINIT_FUNC PyInit__loops(void) {
     PyObject *module = PyModule_Create(&definition);
     if (module && (PyModule_AddType(module, &graph_type) || ADD_CONSTANT(REACHABLE) ||
                    ADD_CONSTANT(DIRECTLY_LOST) || ADD_CONSTANT(INDIRECTLY_LOST) ||
