@@ -17,13 +17,14 @@ import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from collector.base.errors import UserError, reason
+from collector.base.errors import USAGE_ERROR, UserError, reason
 
 SHM_FOLDER = Path("/dev/shm")
 SMALLEST_SEGMENT = 96 << 10
 VARIABLE = "ITT_COLLECTOR_NAMESPACE"
 DEFAULT = "itt-collector"
 _LONGEST = 64
+NAME_RULE = f"at most {_LONGEST} letters, digits, '_', '.' or '-'"
 _RUN_DIGITS = 12
 _PRIVATE_LOCK = re.compile(rf"(.+\.run-[0-9a-f]{{{_RUN_DIGITS}}})\.daemon")
 # An agent tests for a daemon by taking the lock for a moment, so a new daemon retries this long.
@@ -106,14 +107,14 @@ def remove_if_abandoned(file_name: str, least_age: float = 0) -> None:
             remove(file_name)
 
 
+def is_valid_name(name: str) -> bool:
+    return bool(re.fullmatch(rf"[A-Za-z0-9_.-]{{1,{_LONGEST}}}", name))
+
+
 class Namespace:
     def __init__(self, name: str) -> None:
-        if not re.fullmatch(rf"[A-Za-z0-9_.-]{{1,{_LONGEST}}}", name):
-            raise UserError(
-                f"{VARIABLE} must be at most {_LONGEST} letters, digits, '_', '.' or '-', "
-                f"not {name[:80]!r}",
-                exit_status=2,
-            )
+        if not is_valid_name(name):
+            raise UserError(f"{VARIABLE} must be {NAME_RULE}, not {name[:80]!r}", USAGE_ERROR)
         self.name = name
         self._segment = re.compile(rf"{re.escape(name)}\.([0-9]+-[0-9a-f]+)\.(?:seg|new)")
         self._run_prefix = name[: _LONGEST - len(".run-") - _RUN_DIGITS] + ".run-"

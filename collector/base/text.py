@@ -1,11 +1,10 @@
-"""Keeps a target's text harmless, and within its column."""
-
-import unicodedata
+"""Formats text for people: escapes a target's names, fits them to columns, and writes sizes."""
 
 _ELLIPSIS = "..."
 
 
 def decode(raw: bytes) -> str:
+    """Reads UTF-8, and shows any other byte as an escape such as \\xff."""
     return raw.decode("utf-8", "backslashreplace")
 
 
@@ -22,11 +21,20 @@ def printable(text: str, keep: str = "") -> str:
 
 
 def columns(text: str) -> int:
-    return len(text) + sum(unicodedata.east_asian_width(character) in "WF" for character in text)
+    """How many columns of a terminal some printable text takes."""
+    if text.isascii():
+        return len(text)
+    # Imported only when needed: loading it takes more work than starting Python does.
+    import wcwidth
+
+    return int(wcwidth.wcswidth(printable(text)))
 
 
 def fit(text: str, width: int) -> str:
-    """Printable text of at most `width` columns. The middle goes: both ends tell names apart."""
+    """Makes text printable, and at most `width` columns wide.
+
+    It cuts out the middle, because names often differ only at their start or only at their end.
+    """
     text = printable(text)
     fitted, kept = text, width - len(_ELLIPSIS)
     while columns(fitted) > width and kept >= 0:
@@ -37,15 +45,18 @@ def fit(text: str, width: int) -> str:
 
 
 def pad(text: str, width: int) -> str:
+    """Makes text printable, and exactly `width` columns wide."""
     text = fit(text, width)
     return text + " " * (width - columns(text))
 
 
 def counted(number: int, noun: str, plural: str = "") -> str:
+    """A number with its noun: "1 site", "2,000 sites"."""
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
 def size(number: float) -> str:
+    """A number of bytes, such as "512 B" or "1.5 MiB"."""
     for unit in ("B", "KiB", "MiB", "GiB", "TiB", "PiB"):
         if number < 1024:
             return f"{number:.{0 if unit == 'B' else 1}f} {unit}"
@@ -58,6 +69,7 @@ def signed_size(number: float) -> str:
 
 
 def age(seconds: float) -> str:
+    """A rough length of time, such as "90s" or "3h"."""
     for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
         if seconds >= 2 * length:
             return f"{seconds // length:.0f}{unit}"
@@ -65,7 +77,7 @@ def age(seconds: float) -> str:
 
 
 def table(rows: list[list[str]], alignments: str) -> list[str]:
-    """`alignments` has a < or a > for each column. The cells must be printable."""
+    """Lines up rows of printable cells. `alignments` has "<" (left) or ">" for each column."""
     widths = [max(map(columns, column)) for column in zip(*rows, strict=True)]
 
     def aligned(cell: str, width: int, alignment: str) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 import uvloop
 
-from collector.base.errors import Level, UserError, say, suit_the_journal
+from collector.base.errors import USAGE_ERROR, Level, UserError, say, suit_the_journal
 from collector.base.sockets import is_loopback, listen, listen_for_control, name_of, url_of
 from collector.base.user_files import read_token
 from collector.daemon.budget import Retention, share_out, usual_memory
@@ -33,7 +33,7 @@ _SHORTEST_SAFE_TOKEN = 16
 
 def _access(options: argparse.Namespace) -> Access:
     if options.tls_key and not options.tls_cert:
-        raise UserError("--tls-key needs --tls-cert", 2)
+        raise UserError("--tls-key needs --tls-cert", USAGE_ERROR)
     return Access(
         tls_context(options.tls_cert, options.tls_key) if options.tls_cert else None,
         read_token(options.token_file) if options.token_file else None,

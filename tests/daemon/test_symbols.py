@@ -45,6 +45,13 @@ def test_function_file_and_line(build, product, flags):
     assert frame["file"] == str(PROGRAMS / "heap/mallocs.c")
 
 
+def test_lines_from_debug_sections_compressed_with_zstd(mallocs, product, tmp_path):
+    output_of(require("objcopy"), "--compress-debug-sections=zstd", mallocs, tmp_path / "packed")
+    assert "ZSTD" in output_of("readelf", "--section-details", tmp_path / "packed")
+    frame = leaking_frame(product.run(tmp_path / "packed", "leak_once").process)
+    assert pick(frame, "function", "line") == ("leak", LEAK_LINE)
+
+
 def test_cpp_names_and_inlined_frames(build, product):
     outcome = product.run(build("heap/operators.cc"))
     names = functions(one(outcome.process["sites"], allocated_bytes=4444))

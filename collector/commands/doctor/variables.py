@@ -56,10 +56,10 @@ def stale_paths(environment: Mapping[str, str], locate: Locator) -> Findings:
 
 def bad_namespace(environment: Mapping[str, str]) -> Findings:
     name = environment.get(namespace.VARIABLE, "")
-    if not re.fullmatch(r"[A-Za-z0-9_.-]{0,64}", name):
+    if name and not namespace.is_valid_name(name):
         yield problem(
             f"{namespace.VARIABLE} is {name[:80]!r}, so the agent stays off",
-            "use at most 64 letters, digits, '_', '.' or '-', and restart the program",
+            f"use {namespace.NAME_RULE}, and restart the program",
         )
 
 

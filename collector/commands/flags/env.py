@@ -2,12 +2,15 @@
 
 import argparse
 
+from collector.base import values
 from collector.commands.flags import shared
+from collector.layout import USUAL_SAMPLE_BYTES
 
 
 def add(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--malloc", action="store_true", help="also record malloc and new")
-    shared.add_sample_bytes(parser, "512K with --malloc, otherwise 0")
+    usual = values.size_as_typed(USUAL_SAMPLE_BYTES)
+    shared.add_sample_bytes(parser, f"{usual} with --malloc, otherwise 0")
     shared.add_paused(parser)
     parser.add_argument(
         "--memprof-library",

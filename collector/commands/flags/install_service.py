@@ -5,6 +5,7 @@ import re
 
 from collector.base import values
 from collector.commands.flags import shared
+from collector.layout import USUAL_SAMPLE_BYTES
 
 
 def _service(text: str) -> str:
@@ -29,7 +30,8 @@ def add(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--no-malloc", action="store_true", help="record only those services' ITT calls"
     )
-    shared.add_sample_bytes(parser, "512K, or 0 with --no-malloc")
+    usual = values.size_as_typed(USUAL_SAMPLE_BYTES)
+    shared.add_sample_bytes(parser, f"{usual}, or 0 with --no-malloc")
     parser.add_argument(
         "--remove", action="store_true", help="undo it all; with --target, only those drop-ins"
     )

@@ -10,7 +10,7 @@ _SHORTEST_INTERVAL = 0.1
 
 def _interval(text: str) -> float:
     if (seconds := values.duration(text)) < _SHORTEST_INTERVAL:
-        raise argparse.ArgumentTypeError(f"{text!r} is below the least, 100ms")
+        raise argparse.ArgumentTypeError(f"{text!r} is below the least, {_SHORTEST_INTERVAL}s")
     return seconds
 
 

@@ -4,7 +4,7 @@ import argparse
 import contextlib
 import os
 
-from collector.base.errors import UserError
+from collector.base.errors import USAGE_ERROR, UserError
 from collector.base.output import check_writable
 from collector.base.sockets import listen, url_of
 from collector.commands.run.launch import launched
@@ -18,7 +18,7 @@ def main(options: argparse.Namespace) -> int:
     if options.output is not None:
         check_writable(options.output)
         if options.trace and os.path.realpath(options.trace) == os.path.realpath(options.output):
-            raise UserError("the trace and the capture need a file each", exit_status=2)
+            raise UserError("the trace and the capture need a file each", USAGE_ERROR)
     with contextlib.ExitStack() as stack:
         listener = None
         if options.listen:
