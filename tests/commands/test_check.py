@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from collector.commands.check.suppressions import matches
+from collector.analysis.suppressions import matches
 from support.builder import PLUGIN
 from support.outside import missing, output_of, require, require_namespaces
 from support.product import COMMAND, functions, one

@@ -9,12 +9,13 @@ import time
 import traceback
 from pathlib import Path
 
+from collector.analysis import suppressions
+from collector.analysis.suppressions import Suppression
 from collector.base.errors import UserError, say
 from collector.base.output import check_writable, write_file, write_stderr
 from collector.base.progress import Progress
-from collector.commands.check import files, suppressions, wording
+from collector.commands.check import files, wording
 from collector.commands.check.assessment import assess
-from collector.commands.check.suppressions import Suppression
 from collector.commands.check.verdict import Limit, Outcome, Verdict
 from collector.commands.check.warmup import Watcher
 from collector.commands.flags import USAGE_ERROR

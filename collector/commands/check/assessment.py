@@ -3,12 +3,12 @@
 import argparse
 from collections import Counter
 
+from collector.analysis.suppressions import Suppression
 from collector.base.text import counted
 from collector.commands.check import coverage
 from collector.commands.check.endings import endings
 from collector.commands.check.judge import Judge
 from collector.commands.check.subjects import subjects
-from collector.commands.check.suppressions import Suppression
 from collector.commands.check.verdict import Outcome
 from collector.commands.check.warmup import Watcher
 from collector.model import Report

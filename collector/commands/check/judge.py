@@ -9,12 +9,12 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 
 from collector.analysis.stacks import Stacks
+from collector.analysis.suppressions import Suppression, UserRules
 from collector.base.text import size
 from collector.commands.check import measures
 from collector.commands.check.endings import Ending
 from collector.commands.check.measures import NOTHING, Amount, Amounts
 from collector.commands.check.runtime_blocks import RuntimeRules
-from collector.commands.check.suppressions import Suppression, UserRules
 from collector.commands.check.verdict import Culprit, Limit, Outcome
 from collector.commands.check.warmup import DomainStack, Measurements
 from collector.model import Process

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from collector.analysis.stacks import Stacks, is_library_helper, short_function
+from collector.analysis.suppressions import Suppression
 from collector.commands.check.exports import Exports
-from collector.commands.check.suppressions import Suppression
 from collector.model import Process
 
 _LOADER = re.compile(r"ld(-[\w.-]+|64)?\.so")

@@ -5,8 +5,8 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from collector.analysis.stacks import Frame
+from collector.analysis.suppressions import Suppression
 from collector.commands.check.measures import NOTHING, Amount
-from collector.commands.check.suppressions import Suppression
 
 
 class Verdict(IntEnum):
