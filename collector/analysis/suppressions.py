@@ -1,35 +1,45 @@
-"""The user's suppressions, in LeakSanitizer's format: a `leak:PATTERN` a line."""
+"""Suppressions: the rules by which a user accepts known leaks.
+
+A file has one rule a line, in LeakSanitizer's format: `leak:PATTERN`. A rule matches an allocation
+if its pattern is found in the allocating function's name, or in the function, source file or module
+path of any frame of the stack.
+
+Two additions let a rule single out one leak in code that has no symbols. A frame without a function
+is named `MODULE+0xOFFSET`, and a pattern that contains ` < ` is matched against the program's
+frames written in a row, innermost first.
+"""
 
 import functools
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from collector.analysis.stacks import Stacks
+from collector.analysis.stacks import Frame, Stacks, is_library_helper
 from collector.base.errors import UserError
 from collector.base.user_files import read_user_file
 from collector.model import Process
 
+PREFIX, CALLED_FROM = "leak:", " < "
 # A # inside a word is part of a name, as in {lambda()#1}.
 _COMMENT = re.compile(r"(?:^|\s)#.*")
+_LONGEST_QUOTE = 80
 
 
 class Suppression(NamedTuple):
-    """What a report says of a rule."""
-
-    rule: str
-    origin: str  # FILE:LINE, or "default"
+    rule: str  # such as "leak:parse"
+    origin: str  # FILE:LINE
 
 
 def matches(pattern: str, text: str) -> bool:
-    """Anywhere in the text. `*` is any run of characters; `^` and `$` tie it to the ends."""
+    """Whether the pattern occurs in the text. `*` is any text, and `^` and `$` are its ends."""
     first, *others = (
         (pattern[1:] if pattern.startswith("^") else f"*{pattern}").removesuffix("$")
         + "*" * (not pattern.endswith("$"))
     ).split("*")
     if not others or not text.startswith(first):
         return text == first
-    # Not a regular expression, which takes ages to fail when there are many stars.
+    # A regular expression would take exponential time to fail when there are many stars.
     at = len(first)
     for piece in others[:-1]:
         if (at := text.find(piece, at)) < 0:
@@ -46,32 +56,62 @@ def read(path: str) -> list[Suppression]:
         if not (line := _COMMENT.sub("", line).strip()):
             continue
         kind, _, pattern = (part.strip() for part in line.partition(":"))
-        if kind.lower() != "leak" or not pattern:
+        if f"{kind.lower()}:" != PREFIX or not pattern:
             raise UserError(
-                f"{path}:{number}: {line[:80]!r} is not a rule such as leak:FUNCTION, "
+                f"{path}:{number}: {line[:_LONGEST_QUOTE]!r} is not a rule such as leak:FUNCTION, "
                 "in LeakSanitizer's format"
             )
-        rules.append(Suppression(f"leak:{pattern}", f"{path}:{number}"))
+        rules.append(Suppression(PREFIX + pattern, f"{path}:{number}"))
     return rules
 
 
+def own_frames(frames: list[Frame]) -> list[Frame]:
+    """The frames outside the C, C++ and Rust libraries, or all of them if there are none."""
+    return [frame for frame in frames if not is_library_helper(frame)] or frames
+
+
+def in_a_row(frames: Iterable[Frame]) -> str:
+    """Every name is followed by the separator, so that a pattern can mark where a name ends."""
+    return "".join(frame.title + CALLED_FROM for frame in frames)
+
+
 class UserRules:
-    """A rule matches a stack if it matches any frame's function, source file or module path."""
+    """Finds the rule that matches an allocation. The innermost frame that has one decides."""
 
     def __init__(self, rules: list[Suppression]) -> None:
         self._rules = rules
-        self._first_for = functools.cache(self._find_first)
+        patterns = list(enumerate(rule.rule.removeprefix(PREFIX) for rule in rules))
+        self._for_rows = [(index, text) for index, text in patterns if CALLED_FROM in text]
+        self._for_names = [(index, text) for index, text in patterns if CALLED_FROM not in text]
+        self._first_for_name = functools.cache(functools.partial(self._first, self._for_names))
 
-    def _find_first(self, text: str) -> int | None:
-        patterns = (rule.rule.removeprefix("leak:") for rule in self._rules)
-        return next((i for i, pattern in enumerate(patterns) if matches(pattern, text)), None)
+    def __bool__(self) -> bool:
+        return bool(self._rules)
 
-    def match(self, process: Process, stacks: Stacks, stack: int) -> Suppression | None:
-        for id_ in stacks.location_ids(stack) if self._rules else ():
+    @staticmethod
+    def _first(patterns: list[tuple[int, str]], text: str) -> int | None:
+        return next((index for index, pattern in patterns if matches(pattern, text)), None)
+
+    def _first_for_any(self, names: Iterable[str | None]) -> Suppression | None:
+        found = (self._first_for_name(name) for name in names if name)
+        index = min((index for index in found if index is not None), default=None)
+        return None if index is None else self._rules[index]
+
+    def match(
+        self, process: Process, stacks: Stacks, stack: int, function: str | None = None
+    ) -> Suppression | None:
+        """`function` is the one that the program called to allocate, such as realloc."""
+        if not self._rules:
+            return None
+        if rule := self._first_for_any([function]):
+            return rule
+        for id_ in stacks.location_ids(stack):
             module = process.locations[id_].module
-            texts = [] if module is None else [process.modules[module].path]
-            texts += [text for f in stacks.frames_at(id_) for text in (f.function, f.file) if text]
-            found = [index for index in map(self._first_for, texts) if index is not None]
-            if found:
-                return self._rules[min(found)]
-        return None
+            names = [None if module is None else process.modules[module].path]
+            for frame in stacks.frames_at(id_):
+                names += [frame.title if frame.module or frame.function else None, frame.file]
+            if rule := self._first_for_any(names):
+                return rule
+        row = in_a_row(own_frames(stacks.frames(stack))) if self._for_rows else ""
+        index = self._first(self._for_rows, row)
+        return None if index is None else self._rules[index]
