@@ -33,6 +33,7 @@ from collector.namespace import SHM_FOLDER, Namespace
 from collector.reading.history import outline, sites_per_history
 from collector.reading.target import Target
 from collector.reading.watch import renames_into
+from collector.sites import Sites
 from collector.storage.post_mortems import ExitArchive, last_exit_among, last_exit_in
 from collector.symbols.client import Symbolizer
 
@@ -61,7 +62,7 @@ class Daemon:
         names: ProgramNames | None = None,
     ) -> None:
         """With `exits`, its state directory also holds the saved state."""
-        set_allowance(budget.block_bytes, budget.sites)
+        set_allowance(budget.block_bytes, budget.site_bytes)
         self._pump = Pump(_EVENTS_PER_TURN, _SHORTEST_NAP_NS, _LONGEST_NAP_NS)
         self._pump_thread = threading.Thread(target=self._pump.run, name="pump")
         self._tracker = Tracker(namespace, self._pump, budget, self._on_ended, names)
@@ -199,7 +200,7 @@ class Daemon:
             processes.sort(key=lambda process: process.started_at)
             brief = tuple(
                 process._replace(
-                    sites=(),
+                    sites=Sites(),
                     frames=b"",
                     locations=(),
                     records=(),

@@ -1,16 +1,17 @@
 """Compares two reports site by site. A site is known by its functions, which survive a rebuild."""
 
 import functools
-import itertools
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 from typing import NamedTuple
 
+from collector.analysis.call_tree import CallTree, Numbering
+from collector.analysis.grouping import Groups, Members, largest
 from collector.analysis.stacks import Frame, Stacks, is_library_helper, short_function
-from collector.model import Figures, Process, Report
+from collector.arrays import Array, np
+from collector.model import Process, Report
 
 # What a compiler adds to the name of a part or a copy of a function.
 _VARIANT = re.compile(
@@ -21,24 +22,19 @@ _VARIANT = re.compile(
 _LAMBDA_NUMBER = re.compile(r"(?<='lambda)\d+|(?<=\$_)\d+|(?<=\))#\d+(?=\})|(?<=\{closure)#\d+")
 _STANDARD_ERRORS = 2
 
-Name = tuple[str, ...]
+# Of the stacks that share a name, so many of each report's largest are compared frame by frame.
+_COMPARED_STACKS = 200
+# For each measure, the figures that give a side's bytes and blocks.
+_FIGURES = {"live": ("live_bytes", "live_blocks"), "allocated": ("allocated_bytes", "allocations")}
 
 
-@dataclass
-class Side:
+class Side(NamedTuple):
     """What one report says of a site, or of a whole domain."""
 
-    bytes: int = 0
-    blocks: int = 0
-    unverified_bytes: int = 0
-    variance: int = 0  # of `bytes`, from sampling
-    parts: list[tuple[Stacks, int, int]] = field(default_factory=list)  # each stack's bytes
-
-    def by_frames(self) -> Counter[tuple[Frame, ...]]:
-        sums: Counter[tuple[Frame, ...]] = Counter()
-        for stacks, stack, size in self.parts:
-            sums[tuple(stacks.frames(stack))] += size
-        return sums
+    bytes: int
+    blocks: int
+    unverified_bytes: int
+    variance: float  # of `bytes`, from sampling
 
 
 class Change(NamedTuple):
@@ -60,21 +56,66 @@ class Change(NamedTuple):
         unverified = (self.before if self.bytes > 0 else self.after).unverified_bytes
         return 0 < abs(self.bytes) <= noise + unverified
 
-    def frames(self) -> tuple[Frame, ...]:
-        """Of several calls along the same functions, the one that changed most."""
-        before, after = self.before.by_frames(), self.after.by_frames()
+
+class SiteChanges:
+    """The sites of a domain that changed.
+
+    A rank is a place in the order from most grown to most shrunk.
+    """
+
+    def __init__(self, before: list[Members], after: list[Members], measure: str) -> None:
+        self._groups = groups = Groups(before + after)
+        self._is_after = groups.by_member([False] * len(before) + [True] * len(after))
+        self._sizes, blocks = map(groups.column, _FIGURES[measure])
+        intervals = groups.by_member([float(each.process.sample_bytes) for each in groups.members])
+        unverified = groups.column("unverified_bytes") * (measure == "live")
+        columns = self._sizes, blocks, unverified, self._sizes * intervals
+        self._sides = [
+            [groups.sums(column * is_on_side) for column in columns]
+            for is_on_side in (~self._is_after, self._is_after)
+        ]
+        (old_bytes, old_blocks, *_), (new_bytes, new_blocks, *_) = self._sides
+        changed = np.flatnonzero((old_bytes != new_bytes) | (old_blocks != new_blocks))
+        grown = (new_bytes - old_bytes).view(np.int64)[changed]
+        self._by_rank = changed[np.lexsort((groups.first_positions[changed], ~grown))]
+        self.grew = range(np.count_nonzero(grown > 0))
+        self.shrank = range(len(changed) - 1, len(changed) - 1 - np.count_nonzero(grown < 0), -1)
+
+    def __len__(self) -> int:
+        return len(self._by_rank)
+
+    def change(self, rank: int) -> Change:
+        group = self._by_rank[rank]
+        return Change._make(Side._make(sums[group].item() for sums in side) for side in self._sides)
+
+    def _by_frames(self, positions: Array) -> Counter[tuple[Frame, ...]]:
+        sums: Counter[tuple[Frame, ...]] = Counter()
+        for position in positions[largest(self._sizes[positions], _COMPARED_STACKS)].tolist():
+            members, row = self._groups.site_at(position)
+            stack = int(members.process.sites.stored("stack")[row])
+            sums[tuple(members.tree.stacks.frames(stack))] += int(self._sizes[position])
+        return sums
+
+    def frames(self, rank: int) -> tuple[Frame, ...]:
+        """Of several stacks along the same functions, the one that changed most."""
+        positions = self._groups.positions_in(self._by_rank[rank])
+        is_after = self._is_after[positions]
+        before, after = self._by_frames(positions[~is_after]), self._by_frames(positions[is_after])
         if before.keys().isdisjoint(after):  # as in two builds
             latest = after or before
             return max(latest, key=latest.__getitem__)
-        direction = 1 if self.bytes > 0 else -1
+        direction = 1 if self.change(rank).bytes > 0 else -1
         return max([*after, *before], key=lambda each: direction * (after[each] - before[each]))
+
+    def largest_change(self) -> int:
+        return max((abs(self.change(rank).bytes) for rank in (0, -1)) if self else [0])
 
 
 class DomainDifference(NamedTuple):
     domain: str
     total: Change
     is_seen: tuple[bool, bool]  # before and after; what was not seen is not zero
-    sites: list[Change]  # those that changed, from the one that grew most
+    sites: SiteChanges
 
 
 class ProgramDifference(NamedTuple):
@@ -85,16 +126,19 @@ class ProgramDifference(NamedTuple):
 
 
 class _Namer:
+    """Names the frames of two reports so that the same function has the same name in both."""
+
     def __init__(self, before: list[Process], after: list[Process]) -> None:
         def builds(processes: list[Process]) -> set[str]:
             return {m.build_id for process in processes for m in process.modules if m.build_id}
 
         self._common_builds = builds(before) & builds(after)
+        self._numbers = Numbering()
         self.has_nameless_frames = False
         self._knows_inlining = not any(map(self._lacks_debug_information, before + after))
 
     def _lacks_debug_information(self, process: Process) -> bool:
-        """In a rebuilt module, whose inlined calls the other side may then know alone."""
+        """Whether a rebuilt module has no lines, so that its inlined calls are unknown."""
         stacks, with_lines, without = Stacks(process), set(), set()
         for id_ in range(len(process.locations)):
             frame = stacks.frames_at(id_)[-1]
@@ -113,61 +157,68 @@ class _Namer:
         self.has_nameless_frames |= frame.module is not None
         return "?"
 
-    def within(self, stacks: Stacks) -> Callable[[int], Name]:
-        """A runtime's frames are left out: their names depend on the debug files at hand."""
+    def site_keys(self, process: Process, tree: CallTree) -> Array:
+        """For each site, a hash of its functions' names.
 
-        @functools.cache
-        def names_at(location_id: int) -> list[str]:
-            frames = stacks.frames_at(location_id)
+        A runtime library's frames are left out: their names depend on the debug files at hand.
+        """
+
+        def names_at(location_id: int) -> list[int]:
+            frames = tree.stacks.frames_at(location_id)
             if not self._knows_inlining and frames[-1].build_id not in self._common_builds:
                 frames = (frames[-1]._replace(file=None),)
-            return [self._name(frame) for frame in frames if not is_library_helper(frame)]
+            own = (frame for frame in reversed(frames) if not is_library_helper(frame))
+            return [self._numbers[self._name(frame)] for frame in own]
 
-        def name_of(stack: int) -> Name:
-            names = itertools.chain.from_iterable(map(names_at, stacks.program_location_ids(stack)))
-            # A function that was split appears twice in a row, like one that calls itself.
-            own = tuple(name for name, _ in itertools.groupby(names))
-            return own or tuple(frame.module or "?" for frame in stacks.frames(stack)[:1])
+        @functools.cache
+        def module_at(location_id: int) -> int:
+            return self._numbers[tree.stacks.frames_at(location_id)[0].module or "?"]
 
-        return name_of
+        stacks = tree.from_the_program(process.sites.stored("stack"))
+        # A function that the compiler split appears twice in a row, like one that calls itself.
+        keys = tree.identities(stacks, names_at, skips_repeats=True)
+        nameless = np.flatnonzero((keys == 0) & (stacks > 0))
+        keys[nameless] = list(map(module_at, tree.locations_of(stacks[nameless]).tolist()))
+        return keys
 
 
-def _sides(
-    processes: list[Process], namer: _Namer, measure: str
-) -> dict[str, dict[Name | None, Side]]:
-    """By domain and site. The domain's own total is under None."""
-    sides: dict[str, dict[Name | None, Side]] = defaultdict(lambda: defaultdict(Side))
-    is_live = measure == "live"
-
-    def add(side: Side, figures: Figures, interval: int) -> int:
-        size = figures.live_bytes if is_live else figures.allocated_bytes
-        side.bytes += size
-        side.blocks += figures.live_blocks if is_live else figures.allocations
-        side.unverified_bytes += figures.unverified_bytes * is_live
-        side.variance += size * interval
-        return size
-
+def _members(processes: list[Process], namer: _Namer) -> dict[str, list[Members]]:
+    """The sites of each domain that the processes have."""
+    members: dict[str, list[Members]] = {}
     for process in processes:
-        stacks = Stacks(process)
-        name_of = namer.within(stacks)
-        for heap in process.heaps:
-            # Sampling leaves a domain's totals of allocations exact.
-            add(sides[heap.domain][None], heap.figures, process.sample_bytes * is_live)
-        for site in process.sites:
-            side = sides[site.domain][name_of(site.stack)]
-            side.parts.append((stacks, site.stack, add(side, site.figures, process.sample_bytes)))
-    return sides
+        tree = CallTree(process)
+        keys = namer.site_keys(process, tree)
+        for domain in dict.fromkeys(heap.domain for heap in process.heaps):
+            rows = process.sites.in_domain(domain)
+            members.setdefault(domain, []).append(Members(process, tree, rows, keys[rows]))
+    return members
+
+
+def _total(processes: list[Process], domain: str, measure: str) -> Side:
+    size, blocks = _FIGURES[measure]
+    heaps = [(p, h.figures) for p in processes for h in p.heaps if h.domain == domain]
+    is_live = measure == "live"
+    return Side(
+        sum(getattr(figures, size) for _, figures in heaps),
+        sum(getattr(figures, blocks) for _, figures in heaps),
+        sum(figures.unverified_bytes for _, figures in heaps) * is_live,
+        # Sampling leaves a domain's totals of allocations exact.
+        sum(figures.live_bytes * process.sample_bytes for process, figures in heaps) * is_live,
+    )
 
 
 def _program(before: list[Process], after: list[Process], measure: str) -> ProgramDifference:
-    namer, domains = _Namer(before, after), []
-    old, new = _sides(before, namer, measure), _sides(after, namer, measure)
-    for domain in dict.fromkeys([*new, *old]):
-        is_seen = domain in old, domain in new
-        names = dict.fromkeys([None, *new[domain], *old[domain]])
-        total, *sites = (Change(old[domain][name], new[domain][name]) for name in names)
-        sites = sorted((s for s in sites if s.bytes or s.blocks), key=lambda site: -site.bytes)
-        domains.append(DomainDifference(domain, total, is_seen, sites))
+    namer = _Namer(before, after)
+    old, new = _members(before, namer), _members(after, namer)
+    domains = [
+        DomainDifference(
+            domain,
+            Change(_total(before, domain, measure), _total(after, domain, measure)),
+            (domain in old, domain in new),
+            SiteChanges(old.get(domain, []), new.get(domain, []), measure),
+        )
+        for domain in dict.fromkeys([*new, *old])
+    ]
     domains.sort(key=lambda domain: -abs(domain.total.bytes))
     return ProgramDifference(before, after, domains, namer.has_nameless_frames)
 
@@ -191,8 +242,8 @@ def compare(before: Report, after: Report, measure: str) -> list[ProgramDifferen
     """The programs that are in both come first, from the one that changed most."""
 
     def interest(program: ProgramDifference) -> tuple[bool, int]:
-        changes = (site.bytes for domain in program.domains for site in domain.sites)
-        return bool(program.before and program.after), max(map(abs, changes), default=0)
+        changes = (domain.sites.largest_change() for domain in program.domains)
+        return bool(program.before and program.after), max(changes, default=0)
 
     programs = (_program(old, new, measure) for old, new in _pairs(before, after))
     return sorted(programs, key=interest, reverse=True)

@@ -1,38 +1,105 @@
 """Groups a report's processes by program, and ranks each domain's sites."""
 
-import heapq
+import functools
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from collector.analysis.stacks import Frame, Stacks
-from collector.model import Figures, Heap, Process, Report, Site
+from collector.analysis.call_tree import CallTree, Numbering
+from collector.analysis.grouping import Groups, Members, largest
+from collector.analysis.stacks import Frame, is_library_helper, short_function
+from collector.arrays import Array, np
+from collector.model import Heap, Process, Report
 
 _TOOL = re.compile(r"(/usr)?/s?bin/")
 
 
-@dataclass
-class MergedSite:
-    """One call stack, in however many processes it allocated."""
+def own_frame(frames: Sequence[Frame]) -> Frame:
+    """The innermost frame outside the runtime libraries, or else the innermost of all."""
+    return next((frame for frame in frames if not is_library_helper(frame)), frames[0])
 
-    stacks: Stacks
-    stack: int
-    parts: list[Figures] = field(default_factory=list)
-    peak_bytes: int = 0
 
-    def total(self, figure: str) -> int:
-        parts = self.parts
-        return int(
-            getattr(parts[0], figure) if len(parts) == 1 else sum(getattr(p, figure) for p in parts)
-        )
+def _stack_keys(process: Process, tree: CallTree, stacks: Array, numbers: Numbering) -> Array:
+    """Two processes have the same stack if its frames have the same offsets in the same files."""
 
-    def frames(self) -> list[Frame]:
-        return self.stacks.frames(self.stack)
+    def place(location_id: int) -> list[int]:
+        location = process.locations[location_id]
+        if location.module is None:
+            return [numbers[location]]
+        module = process.modules[location.module]
+        return [numbers[module.build_id or module.path, location.offset]]
+
+    return tree.identities(stacks, place)
+
+
+def _caller_keys(tree: CallTree, stacks: Array, numbers: Numbering, by: str) -> Array:
+    """By the function or the module of each stack's `own_frame`."""
+    frames_at = tree.stacks.frames_at
+    stacks = tree.from_the_program(stacks)
+    own = tree.innermost(stacks, lambda at: not all(map(is_library_helper, frames_at(at))))
+    own = np.where(own > 0, own, stacks)
+    locations, indexes = np.unique(tree.locations_of(own[own > 0]), return_inverse=True)
+
+    def key(frame: Frame) -> int:
+        function = short_function(frame.title) if frame.function else frame.title
+        return numbers[frame.module, function if by == "function" else None]
+
+    keys = np.zeros(len(stacks), np.uint64)
+    by_location = [key(own_frame(frames_at(location))) for location in locations.tolist()]
+    keys[own > 0] = np.array(by_location, np.uint64)[indexes]
+    return keys
+
+
+class MergedSites:
+    """A domain's sites in all of a program's processes, added up by stack, function or module."""
+
+    def __init__(self, domain: "Domain", by: str = "stack") -> None:
+        processes, numbers, members = domain.processes, Numbering(), []
+        for process in processes:
+            tree, rows = CallTree(process), process.sites.in_domain(domain.name)
+            keys = stacks = process.sites.column("stack")[rows]
+            if by != "stack":
+                keys = _caller_keys(tree, stacks, numbers, by)
+            elif len(processes) > 1:
+                keys = _stack_keys(process, tree, stacks, numbers)
+            members.append(Members(process, tree, rows, keys))
+        self._groups = Groups(members)
+        self._has_the_peak = [process is domain.process_with_the_peak for process in processes]
+        self.totals = functools.cache(self._totals)
+
+    def _column(self, figure: str) -> Array:
+        values = self._groups.column(figure)
+        if figure == "peak_bytes":
+            values *= self._groups.by_member(self._has_the_peak)
+        return values
+
+    def _totals(self, figure: str) -> Array:
+        """For each group, the sum of one of the sites' columns."""
+        return self._groups.sums(self._column(figure))
+
+    def total(self, group: int, figure: str) -> int:
+        return int(self.totals(figure)[group])
+
+    def largest(self, figure: str, most: int) -> list[int]:
+        """The groups with the most of a figure, without those that have none of it."""
+        in_order = np.argsort(self._groups.first_positions)
+        totals = self.totals(figure)
+        return [int(g) for g in in_order[largest(totals[in_order], most)] if totals[g]]
+
+    def site_count(self, group: int) -> int:
+        return len(self._groups.positions_in(group))
+
+    def frames(self, group: int) -> list[Frame]:
+        """The stack of the group's first site."""
+        members, row = self._groups.site_at(self._groups.first_positions[group])
+        return members.tree.stacks.frames(int(members.process.sites.stored("stack")[row]))
 
 
 @dataclass
 class Domain:
+    """One domain's heaps in all the processes of a group."""
+
     name: str
     heaps: list[tuple[Process, Heap]] = field(default_factory=list)
 
@@ -45,54 +112,32 @@ class Domain:
 
     @property
     def peak_bytes(self) -> int:
-        """Of the largest process: peaks at different moments do not add up."""
+        """The peak of the largest process, since peaks at different moments do not add up."""
         return max(heap.figures.peak_bytes for _, heap in self.heaps)
 
+    @property
+    def processes(self) -> list[Process]:
+        return list({process.id: process for process, _ in self.heaps}.values())
+
+    @functools.cached_property
+    def process_with_the_peak(self) -> Process | None:
+        """Its sites' shares make up `peak_bytes`. None if those shares are not known."""
+        process, _ = max(self.heaps, key=lambda pair: pair[1].figures.peak_bytes)
+        return None if process.has_partial_history else process
+
     def by_task(self) -> dict[str | None, Counter[str]]:
-        """Sums of its sites' figures. Peaks are as in `merged_sites`."""
-        largest, _ = max(self.heaps, key=lambda pair: pair[1].figures.peak_bytes)
+        """For each ITT task, the sums of its sites' figures."""
         tasks: dict[str | None, Counter[str]] = defaultdict(Counter)
-        for process in {process.id: process for process, _ in self.heaps}.values():
-            for site in (site for site in process.sites if site.domain == self.name):
-                sums = tasks[site.task]
-                for figure in ("live_bytes", "live_blocks", "allocations", "allocated_bytes"):
-                    sums[figure] += getattr(site.figures, figure)
-                if process is largest and not process.has_partial_history:
-                    sums["peak_bytes"] += site.figures.peak_bytes
+        for process in self.processes:
+            sites, rows = process.sites, process.sites.in_domain(self.name)
+            used, indexes = np.unique(sites.stored("task")[rows], return_inverse=True)
+            figures = ["live_bytes", "live_blocks", "allocations", "allocated_bytes"]
+            for figure in figures + ["peak_bytes"] * (process is self.process_with_the_peak):
+                sums = np.zeros(len(used), np.uint64)
+                np.add.at(sums, indexes, sites.column(figure)[rows])
+                for task, total in zip(used.tolist(), sums.tolist(), strict=True):
+                    tasks[sites.tasks[task]][figure] += total
         return tasks
-
-    def merged_sites(self) -> list[MergedSite]:
-        largest, _ = max(self.heaps, key=lambda pair: pair[1].figures.peak_bytes)
-        processes = {process.id: process for process, _ in self.heaps}
-        merged: dict[Hashable, MergedSite] = {}
-        for process in processes.values():
-            stacks = Stacks(process)
-            identity = _identity_across(process, stacks) if len(processes) > 1 else _identity_within
-            for site in process.sites:
-                if site.domain != self.name:
-                    continue
-                if not (entry := merged.get(key := identity(site))):
-                    entry = merged[key] = MergedSite(stacks, site.stack)
-                entry.parts.append(site.figures)
-                if process is largest and not process.has_partial_history:
-                    entry.peak_bytes += site.figures.peak_bytes
-        return list(merged.values())
-
-
-def _identity_within(site: Site) -> Hashable:
-    return site.stack
-
-
-def _identity_across(process: Process, stacks: Stacks) -> Callable[[Site], Hashable]:
-    files = {i: module.build_id or module.path for i, module in enumerate(process.modules)}
-    places = [(files.get(at.module or 0), at.offset) for at in process.locations]
-    return lambda site: tuple(map(places.__getitem__, stacks.location_ids(site.stack)))
-
-
-def largest(
-    sites: list[MergedSite], size: Callable[[MergedSite], int], most: int
-) -> list[MergedSite]:
-    return [site for site in heapq.nlargest(most, sites, key=size) if size(site)]
 
 
 @dataclass
@@ -109,7 +154,7 @@ class Group:
         return sorted(domains.values(), key=lambda domain: -domain.total("live_bytes"))
 
     def interest(self) -> tuple[bool, bool, bool, int]:
-        """The user's own programs come before the tools that a script runs around them."""
+        """A sort key that puts the user's own programs before the tools that a script runs."""
         domains = self.domains()
         annotated = any(domain.name != "malloc" for domain in domains) or any(
             process.counters or process.spans for process in self.processes

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from collector.base.errors import UserError
 from collector.base.text import counted
 from collector.model import Process, Report
+from collector.sites import Sites
 
 _LISTED = 20
 
@@ -18,7 +19,7 @@ def _domains(process: Process) -> set[str]:
 def _within(process: Process, domain: str) -> Process:
     narrowed = process._replace(
         heaps=tuple(heap for heap in process.heaps if heap.domain == domain),
-        sites=tuple(site for site in process.sites if site.domain == domain),
+        sites=process.sites.take(process.sites.in_domain(domain)) if process.sites else Sites(),
         counters=tuple(counter for counter in process.counters if counter.domain == domain),
         spans=tuple(span for span in process.spans if span.domain == domain),
         histograms=tuple(each for each in process.histograms if each.domain == domain),

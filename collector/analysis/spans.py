@@ -2,7 +2,6 @@
 
 from collections import Counter
 
-from collector.analysis.site_table import SiteTable
 from collector.analysis.stacks import short_function
 from collector.model import SPAN_ANOMALY_KINDS, Process, Span
 
@@ -31,19 +30,14 @@ def with_function_names(process: Process) -> Process:
         s._replace(name=names[s.name], location=None) if s.name in names else s
         for s in process.spans
     )
-    sites = (site._replace(task=names.get(site.task, site.task)) for site in process.sites)
+    sites = process.sites.with_tasks_renamed(names)
     records = (
         record._replace(
             parts=tuple(p._replace(task=names.get(p.task, p.task)) for p in record.parts)
         )
         for record in process.records
     )
-    return process._replace(spans=spans, sites=tuple(sites), records=tuple(records))
-
-
-def with_task_names(table: SiteTable, process: Process) -> SiteTable:
-    names = function_names(process)
-    return table._replace(tasks=[names.get(task, task) for task in table.tasks]) if names else table
+    return process._replace(spans=spans, sites=sites, records=tuple(records))
 
 
 def unfinished(span: Span, process: Process) -> int:

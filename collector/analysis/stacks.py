@@ -1,5 +1,6 @@
 """Reads call stacks out of a process's call tree."""
 
+import functools
 import posixpath
 import re
 from collections.abc import Iterator
@@ -13,10 +14,11 @@ _FUNCTIONS_PER_NAME = 3
 
 _NO_SYMBOL = (Symbol(None, None, None),)
 
-# These stand between the program and the agent, and are no part of any stack.
+# Entry points stand between the program and the agent, so they are left out of every stack.
 _ENTRY_POINT = re.compile(r"operator new(\[\])?\(|__itt_\w+_init_\d")
 
-# These are, but they allocate on behalf of their caller, so they make a poor name for a site.
+# Runtime libraries allocate on behalf of their callers. Their frames are shown, but they make a
+# poor name for a site.
 _RUNTIME_LIBRARY = re.compile(r"(?:libc|libstdc\+\+|libc\+\+|libpthread|libdl)[.-](?:so|\d)|ld-")
 _RUNTIME_FUNCTION = re.compile(
     r"<?(?:std|__gnu_cxx|alloc|core|hashbrown|__rustc)::|<\S+ as (?:std|alloc|core)::"
@@ -31,6 +33,7 @@ class Frame(NamedTuple):
     module: str | None
     build_id: str | None
     offset: int | None
+    language: str = "native"
 
     @property
     def title(self) -> str:
@@ -39,14 +42,15 @@ class Frame(NamedTuple):
         return f"{self.module}+{self.offset:#x}" if self.module is not None else "(generated code)"
 
 
+@functools.lru_cache(maxsize=1 << 14)
 def short_function(function: str) -> str:
-    """Without parameters, template arguments or return type, which can fill a screen."""
+    """The name without parameters, template arguments or return type, which can fill a screen."""
     if "(" not in function and "<" not in function:
         return function
     protected = r"\(anonymous namespace\)|operator(?:\(\)|[<>=-]{1,3}| [\w:]+)|^<"
     kept: list[str] = []
     depth = 0
-    for token in re.findall(rf"{protected}|->|.", function):
+    for token in re.findall(rf"{protected}|->|[^-(<>)o &]+|.", function):
         if token in ("(", "<") and kept:
             depth += 1
         elif token in (")", ">") and depth:
@@ -56,8 +60,8 @@ def short_function(function: str) -> str:
     if function.endswith((")", " const", "&")):
         while kept and kept[-1] == "&":
             kept.pop()
-        if kept[-6:] == list(" const"):
-            del kept[-6:]
+        if "".join(kept[-4:]) == " const":
+            del kept[-4:]
         if " " in kept:
             kept = kept[len(kept) - kept[::-1].index(" ") :]
     return "".join(kept).rstrip(":") or function
@@ -73,6 +77,8 @@ def is_library_helper(frame: Frame) -> bool:
 
 
 class Stacks:
+    """One process's stacks, each known by the index of its innermost frame in the call tree."""
+
     def __init__(self, process: Process) -> None:
         self._process = process
         self._tree = memoryview(process.frames)[: len(process.frames) // 8 * 8].cast("I")
@@ -80,7 +86,10 @@ class Stacks:
         self._names: dict[int, tuple[str, ...]] = {}
 
     def location_ids(self, stack: int) -> Iterator[int]:
-        """Innermost first. A damaged tree gives a shorter stack, never an endless one."""
+        """A stack's locations, innermost first.
+
+        A damaged tree gives a shorter stack, never an endless one.
+        """
         tree, known = self._tree, len(self._process.locations)
         for _ in range(MAX_STACK_DEPTH):
             if not 0 < 2 * stack < len(tree) or tree[2 * stack + 1] >= known:
@@ -95,10 +104,14 @@ class Stacks:
             module = modules[location.module]
             name, build_id = posixpath.basename(module.path), module.build_id
             offset = location.offset or 0
-        return tuple(Frame(*at, name, build_id, offset) for at in location.symbols or _NO_SYMBOL)
+        symbols = location.symbols or _NO_SYMBOL
+        return tuple(Frame(*at, name, build_id, offset, location.language) for at in symbols)
 
     def frames_at(self, location_id: int) -> tuple[Frame, ...]:
-        """More than one where functions were inlined."""
+        """A location's frames, innermost first.
+
+        There is more than one where functions were inlined.
+        """
         if location_id not in self._expanded:
             self._expanded[location_id] = self._expand(self._process.locations[location_id])
         return self._expanded[location_id]
@@ -107,7 +120,7 @@ class Stacks:
         return bool(_ENTRY_POINT.match(self.frames_at(location_id)[-1].function or ""))
 
     def program_location_ids(self, stack: int) -> list[int]:
-        """From the code that allocated, outwards."""
+        """A stack's locations without the entry points, from the code that allocated."""
         ids = list(self.location_ids(stack))
         while len(ids) > 1 and self.is_entry_point(ids[0]):
             del ids[0]

@@ -5,16 +5,16 @@ lost free would pass for growth.
 """
 
 import bisect
-import heapq
+import functools
 import itertools
 import math
-import operator
-from collections.abc import Sequence
 from typing import NamedTuple
 
-from collector.analysis.site_table import SiteTable
+from collector.analysis.grouping import largest
+from collector.arrays import Array, np
 from collector.base.times import AFTER_WARM_UP, Since
 from collector.model import Point, Process
+from collector.sites import Site
 
 _START = Point(0.0, None, (), ())
 
@@ -39,6 +39,29 @@ class Suspect(NamedTuple):
     @property
     def bytes_per_hour(self) -> int:
         return round(self.grown_bytes * 3600 / self.seconds)
+
+
+class Growth(NamedTuple):
+    """By how much each of a process's sites has grown."""
+
+    bytes: Array  # signed, and 0 where it is not known
+    is_known: Array
+
+    @classmethod
+    def unknown(cls, sites: int) -> "Growth":
+        return cls(np.zeros(sites, np.int64), np.zeros(sites, bool))
+
+    def at(self, row: int) -> int | None:
+        return int(self.bytes[row]) if self.is_known[row] else None
+
+
+def by_slot(slots: Array, listed_slots: Array, values: Array) -> tuple[Array, Array]:
+    """Looks slots up among rising `listed_slots`. Gives their values, and which were listed."""
+    if not len(listed_slots):
+        return np.zeros(len(slots), np.uint64), np.zeros(len(slots), bool)
+    at = np.searchsorted(listed_slots, slots).clip(max=len(listed_slots) - 1)
+    is_listed = listed_slots[at] == slots
+    return values[at] * is_listed, is_listed
 
 
 def held_at(point: Point, slot: int) -> int:
@@ -122,15 +145,14 @@ def _sustained_part(series: SizesOverTime, noise: float) -> SizesOverTime | None
 
 
 class Trends:
-    def __init__(self, process: Process, table: SiteTable, since: Since = AFTER_WARM_UP) -> None:
-        self._process, self._table, self._since = process, table, since
-        self._held = list(map(operator.add, table.live_bytes, table.unverified_bytes))
+    def __init__(self, process: Process, since: Since = AFTER_WARM_UP) -> None:
+        self._process, self._since = process, since
         points = [point for point in process.history if point.seconds < process.seconds]
         unverified = sum(heap.figures.unverified_bytes for heap in process.heaps)
         gaps = [index for index, point in enumerate(points) if point.follows_gap]
         has_new_gap = unverified > (sum(points[-1].unverified_bytes) if points else 0)
-        if has_new_gap or process.collection == "detached" or not process.seconds:
-            self._points = []  # a capture from before histories has no `seconds`
+        if has_new_gap or process.collection == "detached":
+            self._points = []
         elif gaps:
             self._points = points[gaps[-1] :]
         else:
@@ -156,36 +178,37 @@ class Trends:
                 )
         return growth
 
-    def _growth_from(self, point: Point) -> list[int | None]:
-        then = dict(
-            zip(
-                memoryview(point.slots).cast("I"),
-                memoryview(point.held_bytes).cast("Q"),
-                strict=True,
-            )
-        )
-        floor, unknown = point.floor, None if point.floor else 0
-        return [
-            held - then[slot] if slot in then else held - floor if held > floor else unknown
-            for slot, held in zip(self._table.slots, self._held, strict=True)
-        ]
+    @functools.cached_property
+    def _held(self) -> Array:
+        sites = self._process.sites
+        return sites.column("live_bytes") + sites.column("unverified_bytes")
 
-    def growth(self) -> Sequence[int | None]:
-        """By row. Of a site too small to have been kept, it is the least possible, or None."""
-        return self._growth_from(self._baseline) if self._baseline else [None] * len(self._held)
+    def _growth_from(self, point: Point) -> Growth:
+        then, is_kept = by_slot(
+            self._process.sites.stored("slot"),
+            np.frombuffer(point.slots, np.uint32),
+            np.frombuffer(point.held_bytes, np.uint64),
+        )
+        then[~is_kept] = floor = np.uint64(point.floor)
+        is_known = is_kept | (self._held > floor) | (floor == 0)
+        return Growth((self._held - then).view(np.int64) * is_known, is_known)
+
+    def growth(self) -> Growth:
+        """A site that was too small to be in the history gets its least possible growth, if any."""
+        if self._baseline:
+            return self._growth_from(self._baseline)
+        return Growth.unknown(len(self._process.sites))
 
     def _candidates(self, points: list[Point]) -> set[int]:
         rows: set[int] = set()
         for point in (points[len(points) // 8], points[len(points) // 2], points[-_FEWEST_POINTS]):
-            grown = {
-                row: size for row, size in enumerate(self._growth_from(point)) if size and size > 0
-            }
-            rows.update(heapq.nlargest(_CANDIDATES, grown, key=grown.__getitem__))
+            grown = self._growth_from(point).bytes
+            rows.update(row for row in largest(grown, _CANDIDATES).tolist() if grown[row] > 0)
         return rows
 
-    def _staying(self, row: int, part: SizesOverTime) -> float:
+    def _staying(self, site: Site, part: SizesOverTime) -> float:
         """From 0 to 1: a leak's blocks stay, and a busier service's working set is young."""
-        birth, blocks = self._table.mean_birth_ms[row], self._table.live_blocks[row]
+        birth, blocks = site.mean_birth_ms, site.figures.live_blocks
         # A buffer that grows by reallocation is always young.
         if birth is None or blocks <= _FEW_BLOCKS:
             return 1
@@ -193,19 +216,19 @@ class Trends:
             1, max(0, self._process.seconds - birth / 1000) / ((part[-1][0] - part[0][0]) / 4)
         )
 
-    def _suspect(self, row: int, points: list[Point]) -> Suspect | None:
-        slot, held = self._table.slots[row], self._held[row]
+    def _suspect(self, row: int, site: Site, points: list[Point]) -> Suspect | None:
+        slot, held = site.slot, int(self._held[row])
         series = [*((p.seconds, held_at(p, slot)) for p in points), (self._process.seconds, held)]
         # Where sampled blocks are freed and others drawn, even a constant size wanders.
         has_fallen = any(later < earlier for (_, earlier), (_, later) in itertools.pairwise(series))
         part = _sustained_part(
             series, math.sqrt(2 * held * self._process.sample_bytes) * has_fallen
         )
-        if not part and self._table.live_blocks[row] <= _FEW_BLOCKS and _keeps_doubling(series):
+        if not part and site.figures.live_blocks <= _FEW_BLOCKS and _keeps_doubling(series):
             part = series
-        if not part or not self._table.live_bytes[row]:
+        if not part or not site.figures.live_bytes:
             return None
-        staying, grown_bytes = self._staying(row, part), part[-1][1] - part[0][1]
+        staying, grown_bytes = self._staying(site, part), part[-1][1] - part[0][1]
         if staying >= 0.5 or (staying >= 0.1 and len(_highs(part)) >= _MANY_HIGHS):
             return Suspect(row, grown_bytes, part[-1][0] - part[0][0], grown_bytes * staying)
         return None
@@ -216,5 +239,7 @@ class Trends:
         points = [p for p in self._points if p is not _START and p.seconds >= asked]
         if len(points) < _FEWEST_POINTS:
             return []
-        suspects = (self._suspect(row, points) for row in self._candidates(points))
+        rows = sorted(self._candidates(points))
+        candidates = zip(rows, self._process.sites.rows(rows), strict=True)
+        suspects = (self._suspect(row, site, points) for row, site in candidates)
         return sorted(filter(None, suspects), key=lambda suspect: -suspect.score)

@@ -8,6 +8,7 @@ from collector.base.errors import UserError, say
 from collector.base.output import write_stdout
 from collector.base.progress import Progress
 from collector.client import loading
+from collector.commands.flags.diff import USUAL_SITES
 from collector.model import Report
 from collector.views import difference
 
@@ -30,8 +31,10 @@ def main(options: argparse.Namespace) -> int:
         progress.activity = "comparing"
         programs = compare(selection.apply(before), selection.apply(after), options.measure)
         if options.format == "json":
-            text = difference.as_json_text(programs, options.measure)
+            chunks = difference.as_json_chunks(programs, options.measure, options.top)
         else:
-            text = difference.as_text(programs, options.measure, options.top, options.frames)
-    write_stdout([text.encode()])
+            most = options.top or USUAL_SITES
+            text = difference.as_text(programs, options.measure, most, options.frames)
+            chunks = iter([text.encode()])
+    write_stdout(chunks)
     return 0

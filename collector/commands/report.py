@@ -54,14 +54,14 @@ def _profile(report: Report, options: argparse.Namespace) -> Iterable[bytes]:
         return folded.render(report, options.measure or "live", options.since)
     from collector.views import pprof  # protobuf is slow to load
 
-    return [pprof.render(report)]
+    return pprof.render(report)
 
 
 def _render(report: Report, options: argparse.Namespace) -> Iterable[bytes]:
     if options.format == "json":
         return json_report.render(report, options.since)
     if options.format == "capture":
-        return [capture.encode(report)]
+        return capture.chunks(report)
     if options.format == "html":
         from collector.views import page
 

@@ -11,7 +11,6 @@ from collector.base.values import LEAST_MEMORY
 
 MOST_PROCESSES = 4096
 # Each of these was measured while a report was being made, and rounded up.
-_BYTES_PER_SITE = 4 << 10
 _BYTES_PER_ENDED_RECORD = 1 << 10
 _BYTES_PER_PROCESS = 96 << 10
 _INTERPRETER_BYTES = 72 << 20
@@ -30,10 +29,11 @@ class Retention(NamedTuple):
 class Budget(NamedTuple):
     memory_bytes: int
     block_bytes: int
-    sites: int
+    site_bytes: int
     processes: int
     retention: Retention
     history_bytes: int = 0
+    reply_bytes: int = 0  # for the reports that are being made or sent
 
 
 def _cgroup_limits() -> Iterator[int]:
@@ -67,8 +67,9 @@ def share_out(memory_bytes: int, most_retained: Retention) -> Budget:
     return Budget(
         memory_bytes,
         block_bytes=spare // 2,
-        sites=spare // 4 // _BYTES_PER_SITE,
-        history_bytes=spare // 16,  # of the sites' share, whose copies are there only for a moment
+        site_bytes=spare // 8,
+        reply_bytes=spare // 16,
+        history_bytes=spare // 16,
         processes=max(1, min(MOST_PROCESSES, descriptors, spare // 8 // _BYTES_PER_PROCESS)),
         retention=most_retained._replace(records=records),
     )

@@ -12,9 +12,7 @@ import struct
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from typing import NamedTuple
 
-import msgpack
-
-from collector.storage.schema import MALFORMED, unpack_as
+from msgspec import DecodeError, msgpack
 
 VERSION = 1
 ACTIONS = ("pause", "resume")
@@ -48,10 +46,9 @@ def reply(outcome: str, message: str) -> Reply:
 async def _answer(handle: Handler, reader: asyncio.StreamReader, peer: socket.socket) -> Reply:
     credentials = peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
     try:
-        request = unpack_as(
-            Request, await asyncio.wait_for(reader.read(_LONGEST_MESSAGE), _REQUEST_SECONDS)
-        )
-    except (*MALFORMED, TimeoutError):
+        message = await asyncio.wait_for(reader.read(_LONGEST_MESSAGE), _REQUEST_SECONDS)
+        request = msgpack.decode(message, type=Request)
+    except (DecodeError, UnicodeError, TimeoutError):
         return reply(REFUSED, "the request is malformed")
     if request.version != VERSION or request.action not in ACTIONS:
         return reply(REFUSED, "the daemon is of an older release; restart it")
@@ -63,7 +60,7 @@ async def serving(handle: Handler, listener: socket.socket) -> AsyncIterator[Non
     async def converse(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.closing(writer), contextlib.suppress(OSError, asyncio.CancelledError):
             writer.write(
-                msgpack.packb(await _answer(handle, reader, writer.get_extra_info("socket")))
+                msgpack.encode(await _answer(handle, reader, writer.get_extra_info("socket")))
             )
 
     with contextlib.closing(await asyncio.start_unix_server(converse, sock=listener.dup())):
@@ -74,11 +71,14 @@ def ask(names: Iterable[str], action: str, process: str) -> Reply | None:
     """Asks each daemon until one knows the process. None if none answered."""
     answer = None
     for name in names:
-        with contextlib.suppress(OSError, *MALFORMED), socket.socket(socket.AF_UNIX) as daemon:
+        with (
+            contextlib.suppress(OSError, DecodeError, UnicodeError),
+            socket.socket(socket.AF_UNIX) as daemon,
+        ):
             daemon.settimeout(_REPLY_SECONDS)
             daemon.connect(f"\0{name}")
-            daemon.sendall(msgpack.packb(Request(VERSION, action, process)))
-            answer = unpack_as(Reply, daemon.recv(_LONGEST_MESSAGE))
+            daemon.sendall(msgpack.encode(Request(VERSION, action, process)))
+            answer = msgpack.decode(daemon.recv(_LONGEST_MESSAGE), type=Reply)
             if answer.outcome != UNKNOWN:
                 break
     return answer

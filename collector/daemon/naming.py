@@ -5,7 +5,7 @@ import concurrent.futures
 from collections import deque
 from weakref import WeakKeyDictionary
 
-from collector.analysis.spans import has_unnamed_functions, with_function_names, with_task_names
+from collector.analysis.spans import has_unnamed_functions, with_function_names
 from collector.engine import SiteDetail
 from collector.layout import Table
 from collector.metrics.holdings import Holdings, SiteNames
@@ -116,12 +116,10 @@ class Naming:
         if target.id in self._renamed_ids:
             self._renamed_ids.discard(target.id)
             self.recheck_site_names(target)
-        process, table = target.tabulated(SiteDetail.LIVE)
+        process = target.snapshot(SiteDetail.LIVE)
         if has_unnamed_functions(process):
-            annotated = self._symbolizer.annotate(process)
-            process, table = with_function_names(annotated), with_task_names(table, annotated)
-        names = self._site_names_of(target)
-        return process, names.holdings(process, table, self._symbolizer.annotate)
+            process = self.named(process)
+        return process, self._site_names_of(target).holdings(process, self._symbolizer.annotate)
 
     def prepare_for_scrape(self, target: Target) -> None:
         """Names a burst of new sites now, so that the next scrape does not have to.

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 import msgpack
+import msgspec
 
 from collector.base.errors import RecurringFailure, UserError, reason, say
 from collector.base.output import remove_drafts, write_file
@@ -20,11 +21,11 @@ from collector.daemon.program_names import Claim, ProgramNames
 from collector.engine import SavedLedger
 from collector.metrics.programs import SavedPrograms
 from collector.model import Process, Report
-from collector.storage import capture
-from collector.storage.schema import MALFORMED, unpack_as
+from collector.storage import capture, version_1
 
 FORMAT = "itt-collector state"
-VERSION = 1
+VERSION = 2
+MALFORMED = (*capture.MALFORMED, TypeError, msgpack.UnpackException)
 _LARGEST_PIECE = (1 << 31) - 1
 
 
@@ -50,20 +51,27 @@ class Blocks(NamedTuple):
 
 def encode(saved: SavedState, blocks: Iterable[Blocks]) -> Iterator[bytes]:
     yield msgpack.packb([FORMAT, VERSION])
-    for piece in itertools.chain(map(msgpack.packb, itertools.chain([saved], blocks)), [b""]):
+    for piece in itertools.chain(
+        map(msgspec.msgpack.encode, itertools.chain([saved], blocks)), [b""]
+    ):
         yield msgpack.packb([zlib.crc32(piece), piece])
 
 
-def _pieces(file: BinaryIO) -> Iterator[bytes]:
+def _values(file: BinaryIO) -> tuple[int, msgpack.Unpacker]:
+    """The file's version, and the values that follow it."""
     file.seek(0)
     # The limits on lengths keep a damaged one from asking for gigabytes.
     values = msgpack.Unpacker(file, max_buffer_size=_LARGEST_PIECE, max_array_len=2, max_map_len=0)
+    opening = next(values, None)
+    if not isinstance(opening, list) or opening[:1] != [FORMAT]:
+        raise ValueError("it is cut short" if opening is None else "it is not saved state")
+    if opening[-1] not in (1, VERSION):
+        raise ValueError(f"it has version {opening[-1]}, and this release reads up to {VERSION}")
+    return opening[-1], values
+
+
+def _pieces(values: msgpack.Unpacker) -> Iterator[bytes]:
     try:
-        opening = values.unpack()
-        if not isinstance(opening, list) or opening[:1] != [FORMAT]:
-            raise ValueError("it is not saved state")
-        if opening[-1] != VERSION:
-            raise ValueError(f"it has version {opening[-1]}, and this release reads {VERSION}")
         while True:
             checksum, piece = values.unpack()
             if zlib.crc32(piece) != checksum:
@@ -76,12 +84,36 @@ def _pieces(file: BinaryIO) -> Iterator[bytes]:
 
 
 def _blocks(file: BinaryIO) -> Iterator[Blocks]:
-    return (unpack_as(Blocks, piece) for piece in itertools.islice(_pieces(file), 1, None))
+    pieces = itertools.islice(_pieces(_values(file)[1]), 1, None)
+    return (msgspec.msgpack.decode(piece, type=Blocks) for piece in pieces)
+
+
+class _StateOfVersion1(NamedTuple):
+    """Its processes have the form of a version 1 capture, and its ledgers' sites are not packed."""
+
+    programs: SavedPrograms
+    counts: dict[str, int]
+    ended: tuple[msgspec.Raw, ...]
+    running: tuple[tuple[msgspec.Raw, SavedLedger], ...]
+    claims: dict[str, Claim] | None
+
+    def migrated(self) -> SavedState:
+        ended = tuple(map(version_1.migrated_process, self.ended))
+        running = tuple(
+            Running(version_1.migrated_process(process), ledger.with_packed_sites())
+            for process, ledger in self.running
+        )
+        return SavedState(self.programs, self.counts, ended, running, self.claims)
 
 
 def decode(file: BinaryIO) -> SavedState:
     """Checks the whole file, since half of a process's blocks would be false leaks."""
-    saved = unpack_as(SavedState, next(_pieces(file), b""))
+    version, values = _values(file)
+    first = next(_pieces(values), b"")
+    if version == 1:
+        saved = msgspec.msgpack.decode(first, type=_StateOfVersion1).migrated()
+    else:
+        saved = msgspec.msgpack.decode(first, type=SavedState)
     capture.check_values(Report(0, (*saved.ended, *(entry.process for entry in saved.running))))
     saved.programs.check()
     if not all(1e6 < entry.ledger.ticks_per_second < 1e12 for entry in saved.running):

@@ -28,8 +28,9 @@ _RENEWAL_SECONDS = 10
 
 
 def _records(process: Process) -> int:
-    parts = process.sites, process.locations, process.modules, process.spans, process.history
-    return sum(map(len, parts))
+    parts = process.locations, process.modules, process.spans, process.history
+    # A site is a row of columns and a few frames, a quarter of the memory of the other records.
+    return sum(map(len, parts)) + len(process.sites) // 4
 
 
 class Tracker:

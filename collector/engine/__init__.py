@@ -1,34 +1,46 @@
-"""The per-event loop, which is C, and the decoding of what it has counted."""
+"""The engine applies a segment's events to a ledger.
 
-import bisect
+Its loops are C, and this decodes their results.
+"""
+
 import functools
 import struct
 import time
 from collections.abc import Iterator
 from ctypes import sizeof
-from enum import IntEnum
+from enum import Enum
 from typing import NamedTuple
 
 from collector import layout
 from collector.engine import _native
-from collector.engine._native import Pump, set_allowance, set_spool
-from collector.model import ANOMALY_KINDS, LIFETIME_BOUNDS, SIZE_BOUNDS, Figures, Profile
+from collector.engine._native import Pump, hash_stacks, set_allowance, set_spool, spell_stacks
+from collector.sites import (
+    ANOMALY_COLUMNS,
+    ANOMALY_KINDS,
+    LIFETIME_BOUNDS,
+    LIFETIME_COLUMNS,
+    PROFILE_COLUMNS,
+    SIZE_BOUNDS,
+    SIZE_COLUMNS,
+    TOTAL_COLUMNS,
+    Figures,
+)
 
 __all__ = [
     "EMPTY_HEAP",
+    "FIRST_SITE_SLOT",
     "Engine",
     "Ledger",
     "LedgerRecord",
-    "LedgerSite",
     "Pump",
-    "SampledSite",
     "SavedLedger",
     "SiteDetail",
     "SiteRows",
+    "hash_stacks",
     "set_allowance",
     "set_spool",
     "site_id",
-    "slot_of",
+    "spell_stacks",
 ]
 
 MOST_LIVE_BLOCKS = 100_000_000
@@ -39,24 +51,31 @@ _SCALARS = Figures._fields.index("anomalies")
 _SIZES = _SCALARS + len(ANOMALY_KINDS)
 _LIFETIMES = _SIZES + _BUCKETS
 _FIGURE_WORDS = _LIFETIMES + _BUCKETS
-_PROFILE_AT = 3 + _FIGURE_WORDS
-_SITE = struct.Struct(f"{_PROFILE_AT + len(Profile._fields)}Q")
+# The words of site_columns.h's `struct site_report`. Those without a name are always zero.
+_SITE_COLUMNS = (
+    *("id", "domain", None, *TOTAL_COLUMNS, *ANOMALY_COLUMNS, *SIZE_COLUMNS, *LIFETIME_COLUMNS),
+    *[None] * (_BUCKETS - len(LIFETIME_COLUMNS)),
+    *(*PROFILE_COLUMNS, "mean_birth_ms", "first_birth_ms"),
+)
+_UNPACKED_SITE_BYTES = 8 * (3 + _FIGURE_WORDS + len(PROFILE_COLUMNS))
 _HEAP = struct.Struct(f"{5 + len(ANOMALY_KINDS) + _FIGURE_WORDS}Q")
 _ACCOUNT = struct.Struct("12Q")
 _RECORD, _PART = struct.Struct("6Q"), struct.Struct("4Q")
-_SAMPLED_SITE = struct.Struct("8Q24x")
 _SHARDS = 64
 _BLOCK = struct.Struct("8xQQI2xBx")  # size, stamp, slot below the CPU, heap
-_SLOT_MASK, _FIRST_SITE_SLOT = (1 << 20) - 1, 256
+_SLOT_MASK = (1 << 20) - 1
+# The slots below this are the heaps' `other` sites. Site n has the slot n past it.
+FIRST_SITE_SLOT = layout.MAX_HEAPS
 
 _CALIBRATION_SECONDS = 0.003
 
 
-class SiteDetail(IntEnum):
+class SiteDetail(Enum):
+    """Which sites a snapshot has."""
+
     NONE = 0
-    LIVE = 1
+    LIVE = 1  # those that hold something, and only what they hold
     ALL = 2
-    RECORDS = 3  # no site, but every record
 
 
 class LedgerHeap(NamedTuple):
@@ -66,38 +85,15 @@ class LedgerHeap(NamedTuple):
     example_sites: tuple[int, ...]
 
 
-class LedgerSite(NamedTuple):
-    id: int
-    heap: int
-    figures: Figures
-    profile: Profile | None = None
-
-
-class SampledSite(NamedTuple):
-    id: int
-    heap: int
-    live_blocks: int
-    live_bytes: int
-    # These two are read only with SiteDetail.ALL.
-    allocations: int
-    allocated_bytes: int
-    unverified_blocks: int
-    unverified_bytes: int
-
-
 class SiteRows(NamedTuple):
-    """The columns of site_rows.h."""
+    """What each site holds right now: the columns of site_rows.h."""
 
     slots: memoryview
     heaps: memoryview
     live_blocks: memoryview
     live_bytes: memoryview
+    unverified_blocks: memoryview
     unverified_bytes: memoryview
-    peak_bytes: memoryview
-    allocations: memoryview
-    allocated_bytes: memoryview
-    mean_birth_ms: memoryview
-    first_birth_ms: memoryview
 
     @classmethod
     def of(cls, packed: bytes) -> "SiteRows":
@@ -105,13 +101,8 @@ class SiteRows(NamedTuple):
         return cls._make(words[column::width] for column in range(width))
 
 
-def slot_of(site: int, heap: int) -> int:
-    """Site 0 is `other` in every heap, so each heap has a slot of its own for it."""
-    return _FIRST_SITE_SLOT + site if site else heap
-
-
 def site_id(slot: int) -> int:
-    return slot - _FIRST_SITE_SLOT if slot > _FIRST_SITE_SLOT else 0
+    return slot - FIRST_SITE_SLOT if slot > FIRST_SITE_SLOT else 0
 
 
 class LedgerRecord(NamedTuple):
@@ -125,7 +116,8 @@ class LedgerRecord(NamedTuple):
 
 class Ledger(NamedTuple):
     heaps: dict[int, LedgerHeap]
-    sites: list[LedgerSite]
+    site_count: int
+    site_columns: dict[str, bytes]  # as in a table of `Sites`, with each site's heap as its domain
     notices: bytes  # layout.EventRecord, oldest first
     records: list[LedgerRecord]
     events: int
@@ -138,7 +130,7 @@ class Ledger(NamedTuple):
 
 
 class SavedLedger(NamedTuple):
-    """All but the blocks. Saved state holds these fields in this order."""
+    """All of a ledger but its blocks. Saved state holds these fields in this order."""
 
     ticks_per_second: float
     account: bytes
@@ -147,6 +139,12 @@ class SavedLedger(NamedTuple):
     notices: bytes
     lanes: bytes
     records: bytes
+
+    def with_packed_sites(self) -> "SavedLedger":
+        """Migrates a ledger from saved state of version 1, whose sites were plain structures."""
+        starts = range(0, len(self.sites), _UNPACKED_SITE_BYTES)
+        sites = (self.sites[start : start + _UNPACKED_SITE_BYTES] for start in starts)
+        return self._replace(sites=b"".join(map(_native.pack_site, sites)))
 
 
 def _paired_clocks() -> tuple[int, int]:
@@ -192,26 +190,6 @@ def _records(packed: bytes) -> Iterator[LedgerRecord]:
         )
 
 
-def _site(words: tuple[int, ...], detail: SiteDetail) -> LedgerSite:
-    has_profile = detail == SiteDetail.ALL and words[_PROFILE_AT]
-    profile = Profile._make(words[_PROFILE_AT:]) if has_profile else None
-    return LedgerSite(words[0], words[1], _figures(words[3:_PROFILE_AT]), profile)
-
-
-def _site_in_slot(packed: bytes, slot: int) -> bytes:
-    """The sites lie in the order of their slots."""
-
-    def slot_at(start: int) -> int:
-        return slot_of(*_SITE.unpack_from(packed, start)[:2])
-
-    start = _SITE.size * bisect.bisect_left(range(0, len(packed), _SITE.size), slot, key=slot_at)
-    return (
-        packed[start : start + _SITE.size]
-        if start < len(packed) and slot_at(start) == slot
-        else b""
-    )
-
-
 def _region(header: layout.SegmentHeader, table: layout.Table) -> tuple[int, int, int]:
     entry = header.tables[table]
     return entry.offset, entry.record_size, entry.capacity
@@ -240,39 +218,33 @@ class Engine:
     def stamp_now(self) -> int:
         return _native.read_tsc() if self._clock == layout.STAMP_TSC else time.monotonic_ns()
 
-    def ledger(
-        self, detail: SiteDetail, end_stamp: int = 0, end_cpu: int = -1, *, only: int | None = None
-    ) -> Ledger:
-        """With `end_stamp`, the profiles take in the live blocks as if they were freed then.
+    def ledger(self, detail: SiteDetail, end_stamp: int = 0, end_cpu: int = -1) -> Ledger:
+        """A copy of the figures. Only SiteDetail.ALL gives the sites and every record.
 
-        `only` is the slot of the one site that is wanted.
+        With `end_stamp`, the sites' profiles take in the live blocks as if they were freed then.
         """
-        account, raw_heaps, raw_sites, notices, _, records = self.reader.snapshot(
-            detail, end_stamp, end_cpu
-        )
+        count, columns = 0, {}
+        if detail == SiteDetail.ALL:
+            taken = self.reader.snapshot_in_columns(end_stamp, end_cpu)
+            account, raw_heaps, (count, stored), notices, _, records = taken
+            columns = {name: c for name, c in zip(_SITE_COLUMNS, stored, strict=True) if name}
+        else:
+            account, raw_heaps, _, notices, _, records = self.reader.snapshot(False)
         heaps = {}
         for words in _HEAP.iter_unpack(raw_heaps):
             id_, _, unmatched_frees, low_ticks, high_ticks, *examples = words[:-_FIGURE_WORDS]
             lifetime_sum = (high_ticks << 64 | low_ticks) / self.ticks_per_second
             figures = _figures(words[-_FIGURE_WORDS:])
             heaps[id_] = LedgerHeap(figures, unmatched_frees, lifetime_sum, tuple(examples))
-        if only is not None:
-            raw_sites = _site_in_slot(raw_sites, only)
-        sites = [_site(words, detail) for words in _SITE.iter_unpack(raw_sites)]
         *counts, resumed, has_gap, _, _, refused_accesses = _ACCOUNT.unpack(account)[:9]
         status = *counts, bool(resumed), bool(has_gap), refused_accesses
-        return Ledger._make((heaps, sites, notices, list(_records(records)), *status))
-
-    def sampled_sites(self, detail: SiteDetail) -> list[SampledSite]:
-        return list(
-            map(SampledSite._make, _SAMPLED_SITE.iter_unpack(self.reader.sampled_sites(detail)))
-        )
+        return Ledger._make((heaps, count, columns, notices, list(_records(records)), *status))
 
     def saved_ledger(self) -> SavedLedger:
-        return SavedLedger(self.ticks_per_second, *self.reader.snapshot(SiteDetail.ALL))
+        return SavedLedger(self.ticks_per_second, *self.reader.snapshot(True))
 
     def saved_blocks(self) -> Iterator[tuple[bytes, bytes]]:
-        """In pieces, so that saving needs little more memory than holding."""
+        """The live blocks and their accesses, in pieces, so that saving needs little memory."""
         return filter(any, map(self.reader.blocks, range(_SHARDS)))
 
     def live_after(self, stamp: int) -> list[tuple[int, int, int, int]]:

@@ -3,15 +3,27 @@ from typing import final
 _Region = tuple[int, int, int]
 
 def read_tsc() -> int: ...
-def set_allowance(block_bytes: int, sites: int, /) -> None:
+def set_allowance(block_bytes: int, site_bytes: int, /) -> None:
     """Bounds the memory that all readers together take for blocks and sites."""
 
 def set_spool(descriptor: int, /) -> int:
     """Where all readers append a timeline's events, or -1. Returns the errno of a failed write."""
 
+def pack_site(site: bytes, /) -> bytes:
+    """Turns a `struct site` into a packed record."""
+
+# Both take a call tree's frames, its locations' bytes end to end, and where each location's start.
+def hash_stacks(tree: tuple[bytes, ...], skips_repeats: bool, /) -> bytes:
+    """For each frame, a 64-bit hash of the 64-bit words of its callers' locations and its own."""
+
+def spell_stacks(
+    tree: tuple[bytes, ...], stacks: bytes, outermost_first: bool, most_bytes: int, /
+) -> list[bytes]:
+    """Joins the bytes of each stack's locations. It stops after the stack that passes the limit."""
+
 @final
 class Reader:
-    """Maps a segment and folds its events. Any thread may call it; no call holds the GIL."""
+    """Maps a segment and applies its events. Any thread may call it; no call holds the GIL."""
 
     def __new__(
         cls,
@@ -31,15 +43,18 @@ class Reader:
         """A region is a table's offset, record size and capacity, or zeros if there is none."""
 
     def drain(self, budget: int = ..., /) -> int:
-        """Makes one pass over the lanes, and returns how many events it folded."""
+        """Makes one pass over the lanes, and returns how many events it applied."""
 
-    def snapshot(
-        self, site_detail: int, end_stamp: int = 0, end_cpu: int = -1, /
-    ) -> tuple[bytes, bytes, bytes, bytes, bytes, bytes]:
-        """The arrays of snapshot.h: account, heaps, sites, notices, lanes and records.
+    def snapshot(self, is_whole: bool, /) -> tuple[bytes, bytes, bytes, bytes, bytes, bytes]:
+        """The arrays of snapshot.h: account, heaps, sites, notices, lanes and records."""
 
-        With `end_stamp`, the sites' profiles take in their live blocks as if freed then.
-        """
+    def snapshot_in_columns(
+        self, end_stamp: int, end_cpu: int, /
+    ) -> tuple[bytes, bytes, tuple[int, list[bytes]], bytes, bytes, bytes]:
+        """A whole snapshot whose sites are their count and the columns of site_columns.h."""
+
+    def tidy(self) -> None:
+        """Packs the sites that hold nothing, which gives their memory back to the allowance."""
 
     def restore(
         self,
@@ -57,14 +72,14 @@ class Reader:
         """The blocks, and their counts of accesses."""
 
     def restore_blocks(self, blocks: bytes, accesses: bytes, /) -> None: ...
-    def sampled_sites(self, site_detail: int, /) -> bytes:
+    def sampled_sites(self) -> bytes:
         """An array of sample_scan.h's records."""
 
-    def site_rows(self, site_detail: int, /) -> bytes:
+    def site_rows(self) -> bytes:
         """An array of site_rows.h's records."""
 
     def lag(self) -> float:
-        """Seconds since the moment up to which every event has been folded."""
+        """Seconds since the moment up to which every event has been applied."""
 
     def read_words(self, offset: int, size: int, /) -> bytes:
         """Copies part of the segment without tearing any 64-bit word."""

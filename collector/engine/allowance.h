@@ -19,7 +19,7 @@ struct share {
     unsigned user; /* 0 for root and the daemon's own, who need leave nothing to other users */
 };
 
-/* In bytes, and in sites. */
+/* Both are in bytes. */
 extern struct allowance block_allowance, site_allowance;
 
 bool allowance_take(struct allowance *allowance, struct share *share, size_t amount);

@@ -1,4 +1,4 @@
-/* What an allocation and a free do to the figures; and the short way that nearly all of them take.
+/* What an allocation and a free do to the figures, and the fast path that nearly all of them take.
  */
 #pragma once
 
@@ -67,15 +67,15 @@ INLINE void count_free(struct ledger *ledger, struct lane_memory *lane, const st
     heap->lifetime_ticks[1] += (uint64_t)(ticks >> 64);
 }
 
-/* Exact, with no gap, baseline or counted access. */
+/* A ledger is plain if it is exact, and has had no gap, no baseline and no counted access. */
 INLINE bool ledger_is_plain(const struct ledger *ledger) {
     const struct account *account = &ledger->account;
     return !(ledger->is_sampled | ledger->accesses.in_use | account->has_gap |
              account->baselines[RECORD_LEAKS] | account->baselines[RECORD_GROWTH]);
 }
 
-/* For a plain ledger: a new block at a known site, or the free of a known block. False, with
- * nothing changed, for any other event. */
+/* The fast path of a plain ledger. It applies a new block at an open site, or the free of a known
+ * block. For any other event it changes nothing, and returns false. */
 INLINE bool ledger_apply_fast(struct ledger *ledger, struct lane_memory *lane,
                               const struct event *event) {
     if (unlikely(!event->address || event->site >= MAX_SITES)) return false;
@@ -87,10 +87,9 @@ INLINE bool ledger_apply_fast(struct ledger *ledger, struct lane_memory *lane,
         blocks_remove(&ledger->blocks, shard, block);
     } else {
         uint32_t slot = MAX_HEAPS + event->site;
-        if (unlikely(event->kind != EVENT_ALLOCATE || block->address || !event->site ||
-                     !ledger->site_pages[slot / SITES_PER_PAGE]))
+        struct site *site = site_if_open(ledger, slot);
+        if (unlikely(event->kind != EVENT_ALLOCATE || block->address || !event->site || !site))
             return false;
-        struct site *site = site_at(ledger, slot);
         if (unlikely(!site->figures.allocations || site->heap != event->heap ||
                      shard->count >= shard->grow_at || ledger->blocks.count >= ledger->most_blocks))
             return false;

@@ -4,7 +4,7 @@
 
 struct ledger *ledger_create(void) {
     struct ledger *ledger = calloc(1, sizeof *ledger);
-    if (!ledger || blocks_create(&ledger->blocks)) return ledger;
+    if (!ledger || (sites_create(&ledger->sites) && blocks_create(&ledger->blocks))) return ledger;
     ledger_destroy(ledger);
     return NULL;
 }
@@ -16,51 +16,16 @@ void ledger_destroy(struct ledger *ledger) {
     records_destroy(&ledger->records);
     access_counts_destroy(&ledger->accesses);
     for (size_t i = 0; i < ledger->heap_end; i++) free(ledger->heaps[i]);
-    for (size_t i = 0; i < ledger->site_page_end; i++) free(ledger->site_pages[i]);
-    allowance_return(&site_allowance, &ledger->site_share, ledger->site_share.taken);
+    sites_destroy(&ledger->sites);
     free(ledger);
 }
 
-/* The heaps' own `other` sites are outside the allowance: they take what it refuses. */
-bool add_site_page(struct ledger *ledger, uint32_t slot) {
-    uint32_t page = slot / SITES_PER_PAGE;
-    size_t cost = slot < MAX_HEAPS ? 0 : SITES_PER_PAGE;
-    if (cost && !allowance_take(&site_allowance, &ledger->site_share, cost)) return false;
-    if (!(ledger->site_pages[page] = calloc(SITES_PER_PAGE, sizeof(struct site)))) {
-        allowance_return(&site_allowance, &ledger->site_share, cost);
-        return false;
-    }
-    ledger->site_page_count++;
-    if (page >= ledger->site_page_end) ledger->site_page_end = page + 1;
-    return true;
-}
-
-bool ledger_admits(struct ledger *ledger, uint32_t site) {
-    if (!site || (site < MAX_SITES && has_site_page(ledger, site_slot(site, 0)))) return true;
-    if (!ledger->account.refused_sites) ledger->account.refused_sites = 1;
-    return false;
-}
-
 struct heap *add_heap(struct ledger *ledger, uint8_t id) {
-    struct heap *heap = has_site_page(ledger, site_slot(0, id)) ? calloc(1, sizeof *heap) : NULL;
+    struct heap *heap = sites_open(ledger, site_slot(0, id)) ? calloc(1, sizeof *heap) : NULL;
     if (!heap) return NULL;
     heap->id = id;
     if (id >= ledger->heap_end) ledger->heap_end = id + 1u;
     return ledger->heaps[id] = heap;
-}
-
-struct site *ledger_next_site(struct ledger *ledger, uint32_t *slot) {
-    while (*slot < ledger->site_page_end * SITES_PER_PAGE) {
-        if (!ledger->site_pages[*slot / SITES_PER_PAGE]) {
-            *slot += SITES_PER_PAGE;
-            continue;
-        }
-        struct site *site = site_at(ledger, (*slot)++);
-        if (!site->figures.allocations) continue;
-        settle_peak_share(site, ledger->heaps[site->heap]);
-        return site;
-    }
-    return NULL;
 }
 
 static void doubt(struct figures *figures) {
@@ -75,7 +40,7 @@ void ledger_mark_gap(struct ledger *ledger, uint64_t stamp) {
     if (stamp > ledger->account.gap_stamp) ledger->account.gap_stamp = stamp;
     ledger->account.has_gap = true;
     uint32_t slot = 0;
-    for (struct site *site; (site = ledger_next_site(ledger, &slot));) doubt(&site->figures);
+    for (struct site *site; (site = sites_next_open(ledger, &slot));) doubt(&site->figures);
     for (size_t i = 0; i < ledger->heap_end; i++)
         if (ledger->heaps[i]) doubt(&ledger->heaps[i]->figures);
     for (int kind = 0; kind < RECORD_KINDS; kind++) ledger->since_baselines[kind].count = 0;

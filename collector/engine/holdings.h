@@ -1,27 +1,19 @@
 /* What the ledger's own files share: finding its heaps, sites and blocks, and what each holds. */
 #pragma once
 
-#include "ledger.h"
+#include "births.h"
+#include "site_store.h"
 
 #define INLINE static inline __attribute__((always_inline))
 #define likely(condition) __builtin_expect(!!(condition), 1)
 #define unlikely(condition) __builtin_expect(!!(condition), 0)
 
-bool add_site_page(struct ledger *ledger, uint32_t slot);
 struct heap *add_heap(struct ledger *ledger, uint8_t id);
 
 /* In marks.c. */
 void hold_since_baselines(struct ledger *ledger, const struct block *block, uint64_t blocks,
                           uint64_t bytes);
 void apply_mark(struct ledger *ledger, const struct event *event);
-
-INLINE struct site *site_at(struct ledger *ledger, uint32_t slot) {
-    return &ledger->site_pages[slot / SITES_PER_PAGE][slot % SITES_PER_PAGE];
-}
-
-INLINE bool has_site_page(struct ledger *ledger, uint32_t slot) {
-    return ledger->site_pages[slot / SITES_PER_PAGE] || add_site_page(ledger, slot);
-}
 
 INLINE struct heap *heap_for(struct ledger *ledger, uint8_t id) {
     return ledger->heaps[id] ?: add_heap(ledger, id);
@@ -44,8 +36,7 @@ INLINE uint64_t weight_of(const struct ledger *ledger, uint64_t address) {
 
 /* Since the process's start. */
 INLINE uint64_t milliseconds(const struct ledger *ledger, uint64_t stamp) {
-    uint64_t ticks = stamp > ledger->origin ? stamp - ledger->origin : 0;
-    return (uint64_t)((unsigned __int128)ticks * ledger->ms_per_tick >> 64);
+    return ms_between(ledger->origin, stamp, ledger->ms_per_tick);
 }
 
 INLINE void settle_peak_share(struct site *site, const struct heap *heap) {

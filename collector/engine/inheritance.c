@@ -15,19 +15,23 @@ void ledger_restore_heap(struct ledger *ledger, const struct heap *saved) {
 
 void ledger_restore_site(struct ledger *ledger, const struct site *saved) {
     uint32_t slot = site_slot((uint32_t)saved->id, (uint8_t)saved->heap);
-    if (saved->id < MAX_SITES && saved->heap < MAX_HEAPS && ledger->heaps[saved->heap] &&
-        has_site_page(ledger, slot))
-        *site_at(ledger, slot) = *saved;
-    else
+    bool is_valid = saved->id < MAX_SITES && saved->heap < MAX_HEAPS && ledger->heaps[saved->heap];
+    struct site *site = is_valid ? sites_open(ledger, slot) : NULL;
+    if (!site) {
         ledger->account.refused_sites += saved->figures.allocations;
+        return;
+    }
+    if (sites_is_pinned(site)) return; /* damaged state has it twice */
+    *site = *saved;
+    if (site->figures.live_blocks || site->figures.unverified_blocks) sites_pin(site);
 }
 
 void ledger_restore_block(struct ledger *ledger, const struct block *saved) {
     struct block block = *saved;
     if (!block.address || !ledger->heaps[block.heap]) return;
-    bool has_site = block.site < SITE_SLOTS && ledger->site_pages[block.site / SITES_PER_PAGE] &&
-                    site_at(ledger, block.site)->figures.allocations &&
-                    site_at(ledger, block.site)->heap == block.heap;
+    const struct site *site = site_if_open(ledger, block.site);
+    bool has_site =
+        site && sites_is_pinned(site) && site->figures.allocations && site->heap == block.heap;
     struct shard *shard = shard_of(&ledger->blocks, block.address);
     if (has_site && has_room(ledger, shard)) {
         struct block *slot = shard_find(shard, block.heap, block.address);

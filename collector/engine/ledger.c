@@ -11,9 +11,10 @@ void scale_prepare(struct histogram_scale *scale) {
     }
 }
 
+/* Opens the site of an allocation, or its heap's `other` site if there is no room. */
 INLINE uint32_t slot_for(struct ledger *ledger, const struct event *event) {
     uint32_t id = event->site;
-    if (!has_site_page(ledger, site_slot(id, event->heap))) {
+    if (!sites_open(ledger, site_slot(id, event->heap))) {
         ledger->account.refused_sites++;
         id = 0;
     }
@@ -27,7 +28,6 @@ INLINE uint32_t slot_for(struct ledger *ledger, const struct event *event) {
 
 void ledger_profile_block(struct ledger *ledger, struct profile *profile, const struct block *block,
                           uint64_t stamp, uint32_t cpu) {
-    if (is_unverified(ledger, block)) return; /* it may have gone long ago */
     struct life life =
         life_of(ledger, block, access_counts_of(&ledger->accesses, block), stamp, cpu);
     profile_add(profile, life, weight_of(ledger, block->address));
@@ -41,10 +41,10 @@ static void count_anomaly(struct ledger *ledger, struct heap *heap, enum anomaly
         heap->unmatched_frees_before_gap++;
 }
 
-/* An allocation at an address that is still in the table. */
+/* Removes the old block when an allocation arrives for an address that is still in the table. */
 static void displace(struct ledger *ledger, struct site *site, const struct block *block,
                      const struct event *event) {
-    /* Its reallocation has evidently released it, and has yet to say so. */
+    /* Another thread is reallocating it, and has released it but not yet reported that. */
     if (block->mover) return count_free(ledger, &(struct lane_memory){0}, block, event, false);
     hold(ledger, block, -1ULL, -block->size);
     end_accesses(ledger, block);

@@ -1,4 +1,5 @@
-/* Folds one process's events, in stamp order, into figures per heap and per site. */
+/* A ledger holds all that is known of one process's heaps. It applies the process's events in the
+ * order of their stamps, and keeps the live blocks and the figures of each heap and each site. */
 #pragma once
 
 #include "../layout.h"
@@ -6,9 +7,10 @@
 #include "profile.h"
 #include "records.h"
 
-enum { BUCKETS = 16, RECENT_NOTICES = 256, SITES_PER_PAGE = 64 };
+enum { BUCKETS = 16, RECENT_NOTICES = 256 };
 
-/* Site 0 stands for "other" in every heap, so each heap gets a slot of its own for it. */
+/* A slot is a site's number within the ledger. The agent's site 0, called `other`, takes the blocks
+ * that have no stack. Every heap needs its own, so the first slots are those, one for each heap. */
 enum { SITE_SLOTS = MAX_HEAPS + MAX_SITES };
 
 enum anomaly { UNTRACKED_FREE, MISMATCHED_FREE, DUPLICATE_ALLOCATION, ANOMALIES };
@@ -27,8 +29,9 @@ struct figures {
 
 struct site {
     uint64_t id, heap;
-    /* While this equals the heap's, `peak_bytes` holds. Otherwise the site has not changed since
-     * the latest peak, and its share is its live bytes. So a new peak touches no other site. */
+    /* A heap counts its peaks. While this number equals the heap's, `peak_bytes` is up to date.
+     * Otherwise the site has not changed since the latest peak, so its share of that peak is its
+     * live bytes. This way a new peak need not touch every site. */
     uint64_t peak_number;
     struct figures figures;
     struct profile profile; /* of its freed blocks */
@@ -55,7 +58,7 @@ struct lane_memory {
     uint8_t last_heap;
 };
 
-/* How whole the figures are. */
+/* Counts what the ledger saw and what it missed, which says how complete its figures are. */
 struct account {
     uint64_t events, lost_events, refused_blocks, refused_sites;
     uint64_t resumed; /* an earlier daemon took the first events, and left no state */
@@ -67,16 +70,24 @@ struct account {
     uint64_t baselines[RECORD_KINDS]; /* stamps; 0 until one is first reset */
 };
 
+/* site_store.h explains it. */
+struct site_store {
+    uintptr_t *entries; /* by slot */
+    uint32_t end;       /* of the slots that have an entry */
+    uint32_t open_count, open_after_sweep;
+    uint32_t sweep_at; /* the open count at which the next sweep is due */
+    uint64_t swept_at_event;
+    size_t packed_bytes;
+    struct share share;
+};
+
 struct ledger {
     struct blocks blocks;
     struct heap *heaps[MAX_HEAPS];
-    struct site *site_pages[SITE_SLOTS / SITES_PER_PAGE];
-    /* No heap or page lies at or past these. */
-    uint32_t heap_end, site_page_end;
-    uint32_t site_page_count;
+    uint32_t heap_end; /* no heap has this id or a higher one */
+    struct site_store sites;
     struct histogram_scale sizes, lifetimes;
     uint64_t most_blocks;
-    struct share site_share;
     /* The events are of samples, each of which stands for several blocks. */
     bool is_sampled;
     struct account account;
@@ -112,18 +123,13 @@ void ledger_mark_gap(struct ledger *ledger, uint64_t stamp);
 void ledger_profile_block(struct ledger *ledger, struct profile *profile, const struct block *block,
                           uint64_t stamp, uint32_t cpu);
 
-/* Iterates over the sites that have allocated, from `*slot` = 0; NULL ends. */
-struct site *ledger_next_site(struct ledger *ledger, uint32_t *slot);
-
-/* Makes room for a site that no event may have told of. A refusal is noted, but not counted. */
-bool ledger_admits(struct ledger *ledger, uint32_t site);
-
-/* What a killed daemon held in a heap: no more is known of those blocks than their sum. */
+/* Takes over the blocks that a killed daemon knew in a heap. Only their sum survived it. */
 void ledger_inherit(struct ledger *ledger, uint8_t heap, uint64_t blocks, uint64_t bytes);
 
-/* From saved state, in this order. What is malformed or does not fit is counted as refused. */
+/* These restore saved state, and must be called in this order. What is malformed or does not fit is
+ * counted as refused. */
 void ledger_restore_heap(struct ledger *ledger, const struct heap *saved);
 void ledger_restore_site(struct ledger *ledger, const struct site *saved);
 void ledger_restore_block(struct ledger *ledger, const struct block *saved);
-/* `size` is the live block's accesses. */
+/* Here the block's `size` field holds its count of accesses. */
 void ledger_restore_accesses(struct ledger *ledger, const struct block *saved);

@@ -17,7 +17,7 @@ static void make_record(struct ledger *ledger, enum record_kind kind, const stru
     if (!baseline) {
         /* Since the start, a site's part is simply what it holds. */
         uint32_t slot = parts->count = 0;
-        for (struct site *site; (site = ledger_next_site(ledger, &slot));)
+        for (struct site *site; (site = sites_next_open(ledger, &slot));)
             if (site->figures.live_blocks)
                 parts_add(parts, (struct part){site->id, site->heap, site->figures.live_blocks,
                                                site->figures.live_bytes});

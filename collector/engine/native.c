@@ -1,6 +1,7 @@
 #include "native.h"
 
 #include "allowance.h"
+#include "site_store.h"
 
 #ifdef __x86_64__
 #include <x86intrin.h>
@@ -17,10 +18,10 @@ static PyObject *read_tsc(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothi
 }
 
 static PyObject *set_allowance(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    size_t block_bytes, sites;
-    if (!PyArg_ParseTuple(arguments, "kk", &block_bytes, &sites)) return NULL;
+    size_t block_bytes, site_bytes;
+    if (!PyArg_ParseTuple(arguments, "kk", &block_bytes, &site_bytes)) return NULL;
     block_allowance.limit = block_bytes;
-    site_allowance.limit = sites;
+    site_allowance.limit = site_bytes;
     Py_RETURN_NONE;
 }
 
@@ -31,7 +32,21 @@ static PyObject *set_spool(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return PyLong_FromLong(spool_error);
 }
 
+static PyObject *pack_site(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    const char *words;
+    Py_ssize_t size;
+    if (!PyArg_ParseTuple(arguments, "y#", &words, &size)) return NULL;
+    struct site site;
+    if (size != sizeof site) return PyErr_Format(PyExc_ValueError, "a site is cut short");
+    uint8_t packed[LONGEST_PACKED];
+    size = pack_words(packed, memcpy(&site, words, sizeof site), SITE_WORDS);
+    return PyBytes_FromStringAndSize((char *)packed, size);
+}
+
 static PyMethodDef functions[] = {
+    {"hash_stacks", hash_stacks, METH_VARARGS, NULL},
+    {"pack_site", pack_site, METH_VARARGS, NULL},
+    {"spell_stacks", spell_stacks, METH_VARARGS, NULL},
     {"read_tsc", read_tsc, METH_NOARGS, NULL},
     {"set_allowance", set_allowance, METH_VARARGS, NULL},
     {"set_spool", set_spool, METH_VARARGS, NULL},

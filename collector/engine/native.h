@@ -13,6 +13,10 @@ struct reader {
 
 extern PyTypeObject reader_type, pump_type;
 
+/* In call_tree.c. */
+PyObject *hash_stacks(PyObject *module, PyObject *arguments);
+PyObject *spell_stacks(PyObject *module, PyObject *arguments);
+
 /* Call without the GIL. */
 void reader_lock(struct reader *reader);
 void reader_unlock(struct reader *reader);

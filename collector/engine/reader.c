@@ -6,6 +6,7 @@
 
 #include "guard.h"
 #include "sample_scan.h"
+#include "site_columns.h"
 #include "site_rows.h"
 
 void reader_lock(struct reader *reader) {
@@ -80,7 +81,7 @@ static bool open_segment(struct merge *merge, PyObject *arguments) {
     struct stat status;
     if (fstat(file, &status) == 0 && status.st_uid != geteuid())
         ledger->blocks.share.user = ledger->accesses.pages.share.user =
-            ledger->accesses.corrections.share.user = ledger->site_share.user = status.st_uid;
+            ledger->accesses.corrections.share.user = ledger->sites.share.user = status.st_uid;
     void *segment = mmap(NULL, merge->size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     if (segment == MAP_FAILED) return PyErr_SetFromErrno(PyExc_OSError);
     merge->segment = segment;
@@ -115,10 +116,10 @@ static PyObject *reader_close(PyObject *self, PyObject *Py_UNUSED(nothing)) {
 
 static PyObject *reader_drain(PyObject *self, PyObject *arguments) {
     struct reader *reader = (struct reader *)self;
-    uint64_t budget = UINT64_MAX, folded;
+    uint64_t budget = UINT64_MAX, applied;
     if (!PyArg_ParseTuple(arguments, "|k", &budget)) return NULL;
-    WHILE_LOCKED(reader, folded = merge_drain(&reader->merge, budget));
-    return PyLong_FromUnsignedLong(folded);
+    WHILE_LOCKED(reader, applied = merge_drain(&reader->merge, budget));
+    return PyLong_FromUnsignedLong(applied);
 }
 
 static PyObject *reader_read_words(PyObject *self, PyObject *arguments) {
@@ -143,23 +144,62 @@ static PyObject *reader_read_words(PyObject *self, PyObject *arguments) {
 #define FROM_BYTES(array) &(array).items, (Py_ssize_t *)&(array).bytes
 #define NOT_TAKEN "the reader is closed, or out of memory"
 
+/* Takes the reference to `sites`. */
+static PyObject *as_tuple(const struct snapshot *taken, PyObject *sites) {
+    return Py_BuildValue("y#y#Ny#y#y#", AS_BYTES(taken->account), AS_BYTES(taken->heaps), sites,
+                         AS_BYTES(taken->notices), AS_BYTES(taken->lanes),
+                         AS_BYTES(taken->records));
+}
+
 static PyObject *reader_snapshot(PyObject *self, PyObject *arguments) {
     struct reader *reader = (struct reader *)self;
-    struct merge *merge = &reader->merge;
-    uint64_t end_stamp = 0;
-    int detail, end_cpu = -1;
-    if (!PyArg_ParseTuple(arguments, "i|ki", &detail, &end_stamp, &end_cpu)) return NULL;
+    int is_whole;
+    if (!PyArg_ParseTuple(arguments, "p", &is_whole)) return NULL;
     struct snapshot taken;
-    bool whole;
-    WHILE_LOCKED(reader, whole = snapshot_take(&taken, merge, detail) &&
-                                 (!end_stamp ||
-                                  snapshot_profile_live_blocks(&taken, merge, end_stamp, end_cpu)));
-    PyObject *result =
-        whole ? Py_BuildValue("y#y#y#y#y#y#", AS_BYTES(taken.account), AS_BYTES(taken.heaps),
-                              AS_BYTES(taken.sites), AS_BYTES(taken.notices), AS_BYTES(taken.lanes),
-                              AS_BYTES(taken.records))
-              : value_error(NOT_TAKEN);
+    bool is_taken;
+    WHILE_LOCKED(reader, is_taken = snapshot_take(&taken, &reader->merge, is_whole));
+    PyObject *result = is_taken ? as_tuple(&taken, Py_BuildValue("y#", AS_BYTES(taken.sites)))
+                                : value_error(NOT_TAKEN);
     snapshot_free(&taken);
+    return result;
+}
+
+static PyObject *list_of_columns(struct site_columns *columns) {
+    PyThreadState *thread = PyEval_SaveThread();
+    site_columns_measure(columns);
+    PyEval_RestoreThread(thread);
+    PyObject *list = PyList_New(SITE_COLUMNS);
+    char *buffers[SITE_COLUMNS];
+    for (int i = 0; list && i < SITE_COLUMNS; i++) {
+        Py_ssize_t size = (Py_ssize_t)columns->rows * columns->widths[i];
+        PyObject *column = PyBytes_FromStringAndSize(NULL, size);
+        PyList_SET_ITEM(list, i, column);
+        if (column)
+            buffers[i] = PyBytes_AS_STRING(column);
+        else
+            Py_CLEAR(list);
+    }
+    if (!list) return NULL;
+    thread = PyEval_SaveThread();
+    site_columns_fill(columns, buffers);
+    PyEval_RestoreThread(thread);
+    return list;
+}
+
+static PyObject *reader_snapshot_in_columns(PyObject *self, PyObject *arguments) {
+    struct reader *reader = (struct reader *)self;
+    uint64_t end_stamp;
+    int end_cpu;
+    if (!PyArg_ParseTuple(arguments, "ki", &end_stamp, &end_cpu)) return NULL;
+    struct site_columns columns;
+    bool is_taken;
+    WHILE_LOCKED(reader,
+                 is_taken = site_columns_take(&columns, &reader->merge, end_stamp, end_cpu));
+    PyObject *sites = is_taken ? list_of_columns(&columns) : value_error(NOT_TAKEN);
+    PyObject *result =
+        sites ? as_tuple(&columns.snapshot, Py_BuildValue("nN", (Py_ssize_t)columns.rows, sites))
+              : NULL;
+    site_columns_free(&columns);
     return result;
 }
 
@@ -200,26 +240,34 @@ static PyObject *reader_restore_blocks(PyObject *self, PyObject *arguments) {
     Py_RETURN_NONE;
 }
 
-static PyObject *take_sites(PyObject *self, PyObject *arguments,
-                            bool (*take)(struct merge *, enum site_detail, struct array *)) {
-    struct reader *reader = (struct reader *)self;
-    int detail;
-    if (!PyArg_ParseTuple(arguments, "i", &detail)) return NULL;
-    struct array sites;
-    bool whole;
-    WHILE_LOCKED(reader, whole = take(&reader->merge, detail, &sites));
+/* Frees the array. */
+static PyObject *sites_as_bytes(struct array sites, bool whole) {
     PyObject *result = whole ? Py_BuildValue("y#", AS_BYTES(sites))
                              : value_error("it was truncated while being read");
     free(sites.items);
     return result;
 }
 
-static PyObject *reader_sampled_sites(PyObject *self, PyObject *arguments) {
-    return take_sites(self, arguments, scan_samples);
+static PyObject *reader_sampled_sites(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    struct reader *reader = (struct reader *)self;
+    struct array sites;
+    bool whole;
+    WHILE_LOCKED(reader, whole = scan_samples(&reader->merge, true, &sites));
+    return sites_as_bytes(sites, whole);
 }
 
-static PyObject *reader_site_rows(PyObject *self, PyObject *arguments) {
-    return take_sites(self, arguments, site_rows_take);
+static PyObject *reader_site_rows(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    struct reader *reader = (struct reader *)self;
+    struct array rows;
+    bool whole;
+    WHILE_LOCKED(reader, whole = site_rows_take(&reader->merge, &rows));
+    return sites_as_bytes(rows, whole);
+}
+
+static PyObject *reader_tidy(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    struct reader *reader = (struct reader *)self;
+    WHILE_LOCKED(reader, if (reader->merge.segment) sites_tidy(reader->merge.ledger));
+    Py_RETURN_NONE;
 }
 
 static PyObject *reader_lag(PyObject *self, PyObject *Py_UNUSED(nothing)) {
@@ -241,9 +289,11 @@ static PyMethodDef methods[] = {
     {"read_words", reader_read_words, METH_VARARGS, NULL},
     {"restore", reader_restore, METH_VARARGS, NULL},
     {"restore_blocks", reader_restore_blocks, METH_VARARGS, NULL},
-    {"sampled_sites", reader_sampled_sites, METH_VARARGS, NULL},
-    {"site_rows", reader_site_rows, METH_VARARGS, NULL},
+    {"sampled_sites", reader_sampled_sites, METH_NOARGS, NULL},
+    {"site_rows", reader_site_rows, METH_NOARGS, NULL},
     {"snapshot", reader_snapshot, METH_VARARGS, NULL},
+    {"snapshot_in_columns", reader_snapshot_in_columns, METH_VARARGS, NULL},
+    {"tidy", reader_tidy, METH_NOARGS, NULL},
     {0},
 };
 

@@ -3,10 +3,11 @@
 #include <stdlib.h>
 
 #include "guard.h"
+#include "site_store.h"
 
 struct scan {
     struct merge *merge;
-    enum site_detail detail;
+    bool with_totals;
     /* By the ledger's slots, so that every heap has its own site 0. */
     struct sampled_site *by_slot;
     size_t slots;
@@ -14,16 +15,17 @@ struct scan {
     bool out_of_memory;
 };
 
-/* NULL without memory. A site that the ledger has no room for is its heap's `other`. */
+/* NULL without memory. A site past the limit of the table is its heap's `other`. */
 static struct sampled_site *entry_for(struct scan *scan, uint32_t site, uint8_t heap) {
-    if (!ledger_admits(scan->merge->ledger, site)) site = 0;
+    if (site >= MAX_SITES) site = 0;
     size_t slot = site_slot(site, heap);
     if (slot >= scan->slots) {
-        struct sampled_site *larger = realloc(scan->by_slot, (2 * slot + 1) * sizeof *larger);
+        size_t slots = slot + slot / 4 + 1;
+        struct sampled_site *larger = realloc(scan->by_slot, slots * sizeof *larger);
         scan->out_of_memory |= !larger;
         if (!larger) return NULL;
         scan->by_slot = larger;
-        while (scan->slots <= 2 * slot) larger[scan->slots++] = (struct sampled_site){0};
+        while (scan->slots < slots) larger[scan->slots++] = (struct sampled_site){0};
     }
     scan->by_slot[slot].id = site;
     scan->by_slot[slot].heap = heap;
@@ -49,9 +51,13 @@ static void add_sample(struct scan *scan, struct sample_record *record) {
     if (is_verified) births_add(&entry->births, stamp, size * count);
 }
 
+/* A site that holds nothing counts under `other` if the allowance has no room for it. */
 static void add_totals(struct scan *scan, uint32_t site, uint8_t heap, _Atomic uint64_t *totals) {
-    struct sampled_site *entry =
-        load_relaxed(&totals[SAMPLED_BLOCKS]) ? entry_for(scan, site, heap) : NULL;
+    if (!load_relaxed(&totals[SAMPLED_BLOCKS])) return;
+    uint32_t slot = site_slot(site, heap);
+    bool has_samples = slot < scan->slots && scan->by_slot[slot].id;
+    if (!has_samples && !sites_admit_empty(scan->merge->ledger, slot)) site = 0;
+    struct sampled_site *entry = entry_for(scan, site, heap);
     for (int i = 0; entry && i < SAMPLED_TOTALS; i++)
         entry->allocated[i] += load_relaxed(&totals[i]);
 }
@@ -63,7 +69,7 @@ static void add_up(void *argument) {
     scan->detached_until = load_relaxed(&header_of(merge)->detachments.last_stamp);
     for (uint32_t id = 1, end = records_in(merge, TABLE_SAMPLES, &merge->samples); id < end; id++)
         add_sample(scan, record_at(merge, &merge->samples, id));
-    if (scan->detail != ALL_SITES) return;
+    if (!scan->with_totals) return;
     for (uint32_t id = 0, end = records_in(merge, TABLE_HEAPS, &merge->heaps); id < end; id++) {
         struct heap_record *heap = record_at(merge, &merge->heaps, id);
         add_totals(scan, 0, (uint8_t)id, heap->other_totals);
@@ -76,15 +82,18 @@ static void add_up(void *argument) {
     }
 }
 
-bool scan_samples(struct merge *merge, enum site_detail detail, struct array *sites) {
-    struct scan scan = {.merge = merge, .detail = detail};
+bool scan_samples(struct merge *merge, bool with_totals, struct array *sites) {
+    struct scan scan = {.merge = merge, .with_totals = with_totals};
     bool whole = merge->segment && guarded(add_up, &scan) && !scan.out_of_memory;
     size_t count = 0;
     for (size_t slot = 0; slot < scan.slots; slot++) {
-        const struct sampled_site *site = &scan.by_slot[slot];
-        if (site->live[SAMPLED_BLOCKS] || site->unverified[SAMPLED_BLOCKS] ||
-            site->allocated[SAMPLED_BLOCKS])
-            scan.by_slot[count++] = *site;
+        struct sampled_site *site = &scan.by_slot[slot];
+        if (!site->live[SAMPLED_BLOCKS] && !site->unverified[SAMPLED_BLOCKS] &&
+            !site->allocated[SAMPLED_BLOCKS])
+            continue;
+        births_in_ms(&site->births, merge->ledger->origin, merge->ledger->ms_per_tick,
+                     &site->mean_birth_ms, &site->first_birth_ms);
+        scan.by_slot[count++] = *site;
     }
     *sites = (struct array){scan.by_slot, count * sizeof *scan.by_slot};
     return whole;

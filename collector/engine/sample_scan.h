@@ -1,16 +1,19 @@
-/* Reads a sampled process's sites out of its segment, which takes no history. */
+/* Reads a sampled process's sites from its segment. The agent keeps the live samples and each
+ * site's totals there, so the result is whole even if no event ever arrived. */
 #pragma once
 
 #include "births.h"
 #include "snapshot.h"
 
+/* reading/estimates.py decodes this. */
 struct sampled_site {
     uint64_t id, heap;
     uint64_t live[SAMPLED_TOTALS], allocated[SAMPLED_TOTALS];
     uint64_t unverified[SAMPLED_TOTALS]; /* from before the end of a detachment */
+    uint64_t mean_birth_ms, first_birth_ms;
     struct births births;
 };
 
-/* Gives the sites that hold something, and with ALL_SITES those that ever did. False if the segment
- * was truncated, or there is no memory. The caller holds the lock, and frees the array. */
-bool scan_samples(struct merge *merge, enum site_detail detail, struct array *sites);
+/* Gives the sites that hold something, and `with_totals` also those that ever did. False if the
+ * segment was truncated, or there is no memory. The caller holds the lock, and frees the array. */
+bool scan_samples(struct merge *merge, bool with_totals, struct array *sites);

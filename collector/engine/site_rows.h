@@ -1,17 +1,15 @@
-/* A few figures of each site, in either mode: quick enough to take at every scrape. */
+/* What each site holds right now, in either mode. It is quick enough to take at every scrape and
+ * for every point of a history, because it skips the sites that hold nothing. */
 #pragma once
 
 #include "snapshot.h"
 
+/* engine/__init__.py decodes this as SiteRows. */
 struct site_row {
     uint64_t slot, heap;
-    uint64_t live_blocks, live_bytes, unverified_bytes, peak_bytes;
-    uint64_t allocations, allocated_bytes;
-    /* When its live blocks were allocated, in ms since the process's start: the mean by bytes, and
-     * the earliest. Only with ALL_SITES. */
-    uint64_t mean_birth_ms, first_birth_ms;
+    uint64_t live_blocks, live_bytes, unverified_blocks, unverified_bytes;
 };
 
-/* In the order of their slots. With LIVE_SITES, those that hold something. False if the segment was
- * truncated, or there is no memory. The caller holds the lock, and frees the array. */
-bool site_rows_take(struct merge *merge, enum site_detail detail, struct array *rows);
+/* The rows are in the order of their slots. False if the segment was truncated, or there is no
+ * memory. The caller holds the lock, and frees the array. */
+bool site_rows_take(struct merge *merge, struct array *rows);

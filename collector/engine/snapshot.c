@@ -1,24 +1,21 @@
 #include "snapshot.h"
 
-bool snapshot_take(struct snapshot *snapshot, struct merge *merge, enum site_detail detail) {
+#include "site_store.h"
+
+bool snapshot_take(struct snapshot *snapshot, struct merge *merge, bool is_whole) {
     *snapshot = (struct snapshot){0};
     if (!merge->segment) return false;
     struct ledger *ledger = merge->ledger;
-    bool has_sites = detail == LIVE_SITES || detail == ALL_SITES;
-    size_t most_sites = has_sites ? ledger->site_page_count * SITES_PER_PAGE : 0;
     if (!array_reserve(&snapshot->account, sizeof ledger->account) ||
         !array_reserve(&snapshot->heaps, ledger->heap_end * sizeof(struct heap)) ||
-        !array_reserve(&snapshot->sites, most_sites * sizeof(struct site)) ||
         !array_reserve(&snapshot->notices, sizeof ledger->notices) ||
-        !array_reserve(&snapshot->lanes, merge->lane_count * sizeof(struct lane_state)))
+        !array_reserve(&snapshot->lanes, merge->lane_count * sizeof(struct lane_state)) ||
+        !records_pack(&ledger->records, is_whole, &snapshot->records) ||
+        (is_whole && !sites_copy(ledger, &snapshot->sites)))
         return false;
-    if (!records_pack(&ledger->records, detail >= ALL_SITES, &snapshot->records)) return false;
     APPEND(&snapshot->account, &ledger->account);
     for (size_t id = 0; id < ledger->heap_end; id++)
         if (ledger->heaps[id]) APPEND(&snapshot->heaps, ledger->heaps[id]);
-    uint32_t slot = 0;
-    for (struct site *site; has_sites && (site = ledger_next_site(ledger, &slot));)
-        if (detail == ALL_SITES || site->figures.live_bytes) APPEND(&snapshot->sites, site);
     uint64_t end = ledger->notice_count;
     for (uint64_t number = end > RECENT_NOTICES ? end - RECENT_NOTICES : 0; number < end; number++)
         APPEND(&snapshot->notices, &ledger->notices[number % RECENT_NOTICES]);
@@ -51,30 +48,6 @@ bool snapshot_take_accesses(struct array *blocks, struct merge *merge, unsigned 
     return true;
 }
 
-bool snapshot_profile_live_blocks(struct snapshot *snapshot, struct merge *merge, uint64_t stamp,
-                                  int cpu) {
-    struct ledger *ledger = merge->ledger;
-    uint64_t newest = ledger->account.newest_stamp;
-    size_t slots = ledger->site_page_end * SITES_PER_PAGE;
-    struct site *sites = snapshot->sites.items, **by_slot = calloc(slots + 1, sizeof *by_slot);
-    if (!by_slot) return false;
-    for (size_t i = 0; i < COUNT(snapshot->sites, struct site); i++)
-        by_slot[site_slot((uint32_t)sites[i].id, (uint8_t)sites[i].heap)] = &sites[i];
-    for (const struct shard *shard = ledger->blocks.shards; shard < ledger->blocks.shards + SHARDS;
-         shard++) {
-        for (const struct block *block = shard->slots; block < shard->slots + shard->capacity;
-             block++)
-            if (block->address && block->stamp <= newest && block->site < slots &&
-                by_slot[block->site])
-                ledger_profile_block(ledger, &by_slot[block->site]->profile, block,
-                                     stamp > newest ? stamp : newest,
-                                     cpu < 0 ? block->cpu : (uint32_t)cpu);
-        if (shard->count > EVENTS_BETWEEN_SHARDS) merge_drain(merge, EVENTS_BETWEEN_SHARDS);
-    }
-    free(by_slot);
-    return true;
-}
-
 void snapshot_free(struct snapshot *snapshot) {
     free(snapshot->records.items);
     free(snapshot->account.items);
@@ -90,6 +63,16 @@ static bool lanes_stand_still(const struct array *lanes, const struct merge *mer
         if (merge->cursors[id].tail != (id < saved ? ITEM(*lanes, struct lane_state, id).tail : 0))
             return false;
     return saved <= merge->lane_count;
+}
+
+static void restore_sites(struct array sites, struct ledger *ledger) {
+    const uint8_t *packed = sites.items;
+    for (size_t at = 0; at < sites.bytes && packed_fits(packed + at, sites.bytes - at);
+         at += packed_size(packed + at)) {
+        struct site site;
+        unpack_words(&site, SITE_WORDS, packed + at);
+        ledger_restore_site(ledger, &site);
+    }
 }
 
 bool snapshot_restore(const struct snapshot *snapshot, struct merge *merge) {
@@ -108,8 +91,7 @@ bool snapshot_restore(const struct snapshot *snapshot, struct merge *merge) {
             ITEM(snapshot->notices, struct event, i);
     for (size_t i = 0; i < COUNT(snapshot->heaps, struct heap); i++)
         ledger_restore_heap(ledger, &ITEM(snapshot->heaps, struct heap, i));
-    for (size_t i = 0; i < COUNT(snapshot->sites, struct site); i++)
-        ledger_restore_site(ledger, &ITEM(snapshot->sites, struct site, i));
+    restore_sites(snapshot->sites, ledger);
     records_unpack(&ledger->records, snapshot->records);
     return true;
 }

@@ -1,13 +1,10 @@
-/* A ledger as flat arrays: for figures, and to carry it over to the next daemon.
+/* Copies a ledger into flat arrays, for a report and to carry it over to the next daemon.
  *
- * Saved state holds these arrays, so their records may only gain words at the end. */
+ * Saved state holds these arrays, so their records may only gain words at the end. The sites are
+ * packed records (packed_words.h), and the other arrays hold plain structures. */
 #pragma once
 
 #include "merge.h"
-
-enum site_detail { NO_SITES, LIVE_SITES, ALL_SITES, ONLY_RECORDS };
-
-enum { EVENTS_BETWEEN_SHARDS = 1 << 14 };
 
 struct lane_state {
     uint64_t tail, last_allocated, last_heap, untracked_move;
@@ -17,22 +14,16 @@ struct snapshot {
     struct array account, heaps, sites, notices, lanes, records;
 };
 
-/* The caller holds the lock for all of these. Those that take are false without memory, or once the
- * reader is closed. */
-bool snapshot_take(struct snapshot *snapshot, struct merge *merge, enum site_detail detail);
+/* The caller holds the lock for all of these. Those that take something return false if there is no
+ * memory, or once the reader is closed. Only a whole snapshot has the sites and every record. */
+bool snapshot_take(struct snapshot *snapshot, struct merge *merge, bool is_whole);
 bool snapshot_take_blocks(struct array *blocks, struct merge *merge, unsigned shard);
-/* As blocks whose `size` is their count of accesses. */
+/* Gives the blocks that were accessed, each with its count of accesses in the `size` field. */
 bool snapshot_take_accesses(struct array *blocks, struct merge *merge, unsigned shard);
 void snapshot_free(struct snapshot *snapshot);
 
-/* For a reader that has folded nothing. False, with nothing changed, unless every lane stands where
- * it stood: another daemon may have read on since. */
+/* Restores a snapshot into a reader that has applied no event yet. It changes nothing and returns
+ * false unless every lane stands where it stood, since another daemon may have read on. */
 bool snapshot_restore(const struct snapshot *snapshot, struct merge *merge);
 void snapshot_restore_blocks(struct array blocks, struct merge *merge);
 void snapshot_restore_accesses(struct array blocks, struct merge *merge);
-
-/* Merges the live blocks into the snapshot's profiles, as if they were freed at `stamp`, and on
- * `cpu` or, if that is negative, on their own. It drains between shards, so that the process need
- * not wait; a block that is freed meanwhile is left out. */
-bool snapshot_profile_live_blocks(struct snapshot *snapshot, struct merge *merge, uint64_t stamp,
-                                  int cpu);

@@ -1,6 +1,7 @@
 """Every metric's name, labels and help."""
 
-from collector.model import LIFETIME_BOUNDS, SIZE_BOUNDS, SPAN_BOUNDS
+from collector.model import SPAN_BOUNDS
+from collector.sites import LIFETIME_BOUNDS, SIZE_BOUNDS
 
 Labels = tuple[str, ...]
 

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from collector.analysis.site_table import SiteTable
 from collector.analysis.stacks import Stacks
 from collector.model import Location, Process
+from collector.sites import Sites
 
 LONGEST_SITE_NAME = 200
 
@@ -18,9 +18,10 @@ class Holdings(NamedTuple):
     by_task: ByDomain
 
 
-def _sums(table: SiteTable, names: Iterable[str | None]) -> ByDomain:
+def _sums(sites: Sites, names: Iterable[str | None]) -> ByDomain:
     sums: ByDomain = defaultdict(dict)
-    for domain, name, size in zip(table.domains, names, table.live_bytes, strict=True):
+    domains = map(sites.domains.__getitem__, sites.values("domain"))
+    for domain, name, size in zip(domains, names, sites.values("live_bytes"), strict=True):
         if name is not None and size:
             held = sums[domain]
             held[name] = held.get(name, 0) + size
@@ -48,12 +49,12 @@ class SiteNames:
             if name := site_name(stack):
                 self._names[stack] = name[:LONGEST_SITE_NAME]
 
-    def holdings(
-        self, process: Process, table: SiteTable, with_symbols: Callable[[Process], Process]
-    ) -> Holdings:
+    def holdings(self, process: Process, with_symbols: Callable[[Process], Process]) -> Holdings:
         """A site that has no name yet is left out."""
-        names = list(map(self._names.get, table.stacks))
+        sites, stacks = process.sites, process.sites.values("stack")
+        names = list(map(self._names.get, stacks))
         if self.may_be_outdated or None in names:
-            self._learn(with_symbols(process), table.stacks)
-            names = list(map(self._names.get, table.stacks))
-        return Holdings(_sums(table, names), _sums(table, table.tasks) if process.spans else {})
+            self._learn(with_symbols(process), stacks)
+            names = list(map(self._names.get, stacks))
+        tasks = map(sites.tasks.__getitem__, sites.values("task"))
+        return Holdings(_sums(sites, names), _sums(sites, tasks) if process.spans else {})

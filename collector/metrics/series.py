@@ -13,7 +13,8 @@ from collector.analysis.spans import span_anomalies
 from collector.base.text import printable
 from collector.metrics.catalogue import HISTOGRAM_BOUNDS, Labels
 from collector.metrics.holdings import ByDomain, Holdings
-from collector.model import ANOMALY_KINDS, OTHER, RECORD_KINDS, Process, Span
+from collector.model import OTHER, RECORD_KINDS, Process, Span
+from collector.sites import ANOMALY_KINDS
 
 # The most label values that one program gets. Sites and tasks are counted for each domain.
 MOST_DOMAINS = 32

@@ -1,11 +1,9 @@
 """How far one process's figures can be trusted, from its segment's header and its ledger."""
 
-from collections.abc import Callable
-
 from collector import layout
-from collector.engine import EMPTY_HEAP, Ledger, LedgerSite
+from collector.engine import EMPTY_HEAP, Ledger
 from collector.layout import SegmentHeader, Table
-from collector.model import ANOMALY_KINDS
+from collector.sites import ANOMALY_KINDS
 
 # A refused ring is counted under `threads`. A refused cell costs only speed.
 _LIMITED_TABLES = [table for table in Table if table not in (Table.EVENTS, Table.CELLS)]
@@ -68,18 +66,3 @@ def overflows(header: SegmentHeader, ledger: Ledger) -> dict[str, int]:
         "max_wait_variable": int(bool(header.flags & layout.SEGMENT_BAD_MAX_WAIT_MS)),
     }
     return {limit: count for limit, count in counts.items() if count}
-
-
-def counts_accesses(header: SegmentHeader, ledger: Ledger) -> Callable[[LedgerSite], bool]:
-    """A zero is real only where accesses are known to be reported, and none was lost."""
-    if ledger.has_gap or ledger.refused_accesses or ledger.refused_blocks:
-        return lambda _: False
-    accessed = {site.heap for site in ledger.sites if site.profile and site.profile.total_accesses}
-
-    def is_counted(site: LedgerSite) -> bool:
-        if header.flags & layout.SEGMENT_COMPILED_ACCESSES and site.heap == layout.MALLOC_HEAP:
-            # Compiled code tells of a block when that is freed, or at exit.
-            return site.heap in accessed and bool(header.exit_stamp or not site.figures.live_blocks)
-        return site.heap in accessed
-
-    return is_counted

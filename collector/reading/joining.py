@@ -1,56 +1,51 @@
-"""Joins what the engine folded, which has only ids, with what a segment's tables said."""
+"""Joins the engine's ledger, which has only ids, with the names and stacks in a segment."""
 
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from collector import layout
-from collector.analysis.site_table import SiteTable
-from collector.engine import (
-    EMPTY_HEAP,
-    Ledger,
-    LedgerRecord,
-    SampledSite,
-    SiteRows,
-    site_id,
-    slot_of,
-)
+from collector.engine import EMPTY_HEAP, Ledger, LedgerRecord, SiteRows
 from collector.layout import Event
-from collector.model import OTHER, RECORD_KINDS, Heap, Notice, Record, RecordPart, Site, Span
-from collector.reading import completeness, estimates
-from collector.reading.tables import CallTree, Tables, counter_value
+from collector.model import OTHER, RECORD_KINDS, Heap, Location, Notice, Record, RecordPart, Span
+from collector.reading import estimates, site_columns
+from collector.reading.tables import Tables, counter_value
 from collector.ring import Segment, unpack
+from collector.sites import Sites
 
 _COUNTER_EVENTS = (Event.COUNTER_CREATE, Event.COUNTER_SET, Event.COUNTER_DESTROY)
 _MODULE_EVENTS = (Event.MODULE_LOAD, Event.MODULE_UNLOAD)
-_NO_BIRTHS = (None, None)
 
 
 class SegmentView(NamedTuple):
-    """One look at a segment. It must come after the folding, so that it has every record."""
+    """One look at a segment.
+
+    It must be taken after the ledger's copy, so that it has a record for every id in that copy.
+    """
 
     segment: Segment
     tables: Tables
-    tree: CallTree
     spans: dict[int, Span]
-    sampled: list[SampledSite]
+    rows: SiteRows  # taken only for SiteDetail.LIVE, and for a sampled process
+    locations: tuple[Location, ...] = ()
+    # These are empty in a look without stacks.
+    site_records: bytes = b""
+    frames: bytes = b""
+    sampled_sites: bytes = b""
 
     def _domain(self, heap: int) -> str:
         return self.tables.heaps[heap].domain if heap in self.tables.heaps else OTHER
 
-    def _domains(self, heaps: Sequence[int]) -> list[str]:
-        names = [self._domain(heap) for heap in range(max(heaps, default=0) + 1)]
-        return list(map(names.__getitem__, heaps))
+    def _task_names(self) -> dict[int, str]:
+        return {id_: span.name for id_, span in self.spans.items()}
 
-    def _tasks(self, sites: list[int]) -> list[str | None]:
-        names = {id_: span.name for id_, span in self.spans.items()}
-        return list(map(names.get, self.tree.tasks(sites))) if names else [None] * len(sites)
+    def _stacks(self, sites: list[int]) -> list[int]:
+        return site_columns.stacks_of(self.site_records, sites)
 
     def _heap(self, id_: int, ledger: Ledger) -> Heap:
         heap, tally = ledger.heaps.get(id_, EMPTY_HEAP), self.tables.heaps.get(id_)
         figures = heap.figures
         if self.segment.header.sample_bytes and tally:
-            figures = estimates.heap_figures(id_, tally, figures, self.sampled)
+            figures = estimates.heap_figures(id_, tally, figures, self.rows)
         elif (ledger.has_gap or ledger.refused_blocks) and tally:
             figures = figures._replace(
                 allocations=max(figures.allocations, tally.allocations),
@@ -63,48 +58,32 @@ class SegmentView(NamedTuple):
             failed_allocations=tally.failures if tally else 0,
             size_sum=heap.figures.allocated_bytes,
             lifetime_sum=heap.lifetime_sum,
-            anomaly_stacks=tuple(self.tree.stacks(list(heap.example_sites))),
+            anomaly_stacks=tuple(self._stacks(list(heap.example_sites))),
             id=id_,
         )
 
     def heaps(self, ledger: Ledger) -> tuple[Heap, ...]:
         return tuple(self._heap(id_, ledger) for id_ in sorted(self.tables.heaps | ledger.heaps))
 
-    def sites(self, ledger: Ledger, rows: SiteRows, only: int | None) -> tuple[Site, ...]:
-        """`rows` give the ages. `only` is the slot of the one site that is wanted."""
-        found = ledger.sites
+    def all_sites(self, ledger: Ledger) -> Sites:
+        if not (ledger.site_count or self.sampled_sites):
+            return Sites()
+        sites = site_columns.from_ledger(ledger)
         if self.segment.header.sample_bytes:
-            wanted = [site for site in self.sampled if only in (None, slot_of(site.id, site.heap))]
-            found = estimates.sites(found, wanted)
-        if not found:
-            return ()
-        ages = zip(rows.mean_birth_ms, rows.first_birth_ms, strict=True)
-        births = dict(itertools.compress(zip(rows.slots, ages, strict=True), rows.live_blocks))
-        ids, heaps = [site.id for site in found], [site.heap for site in found]
-        slots = list(map(slot_of, ids, heaps))
-        columns = (
-            self._domains(heaps),
-            self.tree.stacks(ids),
-            [site.figures for site in found],
-            [bool(flags & layout.SITE_TRUNCATED) for flags in self.tree.flags(ids)],
-            [site.profile for site in found],
-            map(completeness.counts_accesses(self.tables.header, ledger), found),
-            self._tasks(ids),
-            slots,
-            *([births.get(slot, _NO_BIRTHS)[which] for slot in slots] for which in (0, 1)),
-        )
-        return tuple(map(Site._make, zip(*columns, strict=True)))
+            sites = estimates.sites(sites, self.sampled_sites)
+        sites = site_columns.with_counted_accesses(sites, self.tables.header, ledger)
+        domains = list(map(self._domain, range(int(sites.stored("domain").max(initial=0)) + 1)))
+        return site_columns.with_stacks(sites, self.site_records, domains, self._task_names())
 
-    def site_table(self, rows: SiteRows) -> SiteTable:
-        slots, heaps, *figures = (column.tolist() for column in rows)
-        ids = list(map(site_id, slots))
-        return SiteTable._make(
-            (slots, self._domains(heaps), self.tree.stacks(ids), self._tasks(ids), *figures)
-        )
+    def live_sites(self) -> Sites:
+        domains = list(map(self._domain, range(max(self.rows.heaps, default=0) + 1)))
+        return site_columns.live_sites(self.rows, self.site_records, domains, self._task_names())
 
     def parts(self, parts: list[tuple[int, int, int, int]]) -> list[RecordPart]:
+        """Names the parts of a record, which are each a site, a heap, blocks and bytes."""
         ids = [part[0] for part in parts]
-        places = zip(self.tree.stacks(ids), self._tasks(ids), strict=True)
+        tasks = map(self._task_names().get, site_columns.tasks_of(self.site_records, ids))
+        places = zip(self._stacks(ids), tasks, strict=True)
         return [
             RecordPart(self._domain(heap), stack, blocks, size, task)
             for (_, heap, blocks, size), (stack, task) in zip(parts, places, strict=True)
@@ -115,7 +94,7 @@ class SegmentView(NamedTuple):
             RECORD_KINDS[record.kind],
             self.segment.seconds_at(record.stamp),
             self.segment.seconds_at(record.baseline_stamp),
-            self.tree.stacks([record.site])[0],
+            self._stacks([record.site])[0],
             record.is_whole,
             tuple(sorted(self.parts(record.parts), key=lambda part: -part.bytes)),
         )

@@ -3,8 +3,7 @@
 import operator
 import struct
 from collections import defaultdict
-from ctypes import sizeof
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from collector import layout
 from collector.layout import Table
@@ -59,28 +58,6 @@ class Tables(NamedTuple):
     biases: dict[int, int]
     threads: tuple[Thread, ...] = ()
     histograms: tuple[Histogram, ...] = ()
-
-
-class CallTree:
-    def __init__(self, sites: bytes, frames: bytes, locations: tuple[Location, ...]) -> None:
-        self.frames, self.locations = frames, locations
-        self._sites = memoryview(sites)
-
-    def _field(self, ids: list[int], offset: int, code: Literal["I", "H"]) -> list[int]:
-        """0 for a site that has no record."""
-        width = struct.calcsize(code)
-        column = self._sites.cast(code)[offset // width :: sizeof(layout.SiteRecord) // width]
-        count = len(column)
-        return [column[id_] if id_ < count else 0 for id_ in ids]
-
-    def stacks(self, sites: list[int]) -> list[int]:
-        return self._field(sites, layout.SiteRecord.frame.offset, "I")
-
-    def tasks(self, sites: list[int]) -> list[int]:
-        return self._field(sites, layout.SiteRecord.task.offset, "I")
-
-    def flags(self, sites: list[int]) -> list[int]:
-        return self._field(sites, layout.SiteRecord.flags.offset, "H")
 
 
 def counter_value(type_name: str, bits: int) -> int | float:
@@ -271,7 +248,7 @@ class Locations:
                 positions[record.module], (record.address - tables.biases[record.module]) % _WORD
             )
             if record.module in positions
-            else Location(None, None, ())
+            else Location(None, None, (), "generated")
             for record in unpack(packed[len(self._packed) :], layout.LocationRecord)
         )
         self._packed, self._module_ids = packed, module_ids

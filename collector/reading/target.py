@@ -5,18 +5,18 @@ import functools
 import time
 
 from collector import layout
-from collector.analysis.site_table import SiteTable
 from collector.engine import Ledger, SiteDetail, SiteRows
 from collector.layout import Table
 from collector.model import LATEST_DATE, Process, RecordPart, without_certainty
-from collector.reading import completeness, procfs
+from collector.reading import completeness, estimates, procfs
 from collector.reading.history import FEWEST_SITES, History, narrowed
 from collector.reading.joining import SegmentView
 from collector.reading.span_records import read_spans
-from collector.reading.tables import CallTree, Locations, Tables, read_tables
+from collector.reading.tables import Locations, Tables, read_tables
 from collector.ring import Segment, SegmentError
+from collector.sites import Sites
 
-_NO_TREE = CallTree(b"", b"", ())
+_NO_ROWS = SiteRows.of(b"")
 
 
 class Target:
@@ -25,8 +25,8 @@ class Target:
         self.segment = segment
         self.program = segment.name(segment.header.program)
         self._started_at = min(segment.header.started_unix_ns / 1e9, LATEST_DATE)
-        # The last that could be read, which is all there is once a segment is damaged.
-        self._last = SegmentView(segment, Tables(segment.header, {}, {}, {}, {}), _NO_TREE, {}, [])
+        # The last look that succeeded. It is all that there is once a segment is damaged.
+        self._last = SegmentView(segment, Tables(segment.header, {}, {}, {}, {}), {}, _NO_ROWS)
         self._table_damage: str | None = None
         self._locations = Locations()
         self._locations_seen = 1
@@ -41,26 +41,34 @@ class Target:
         self._locations_seen = self.segment.record_count(Table.LOCATIONS)
         return self._locations_seen > seen
 
+    def _held(self, detail: SiteDetail) -> tuple[SiteRows, bytes]:
+        """What the sites hold, where that is needed, and all of a sampled process's sites."""
+        reader, is_sampled = self.segment.engine.reader, self.segment.header.sample_bytes
+        if is_sampled and detail == SiteDetail.ALL:
+            sampled = reader.sampled_sites()
+            return estimates.rows_in(sampled) if sampled else _NO_ROWS, sampled
+        is_needed = is_sampled or detail == SiteDetail.LIVE
+        return SiteRows.of(reader.site_rows()) if is_needed else _NO_ROWS, b""
+
     def _read(self, detail: SiteDetail) -> SegmentView:
         segment, with_stacks = self.segment, detail != SiteDetail.NONE
         try:
-            sampled = segment.engine.sampled_sites(detail) if segment.header.sample_bytes else []
+            # Each table is read before those that it refers to, which only grow.
+            rows, sampled_sites = self._held(detail)
             span_records = segment.table_bytes(Table.SPANS)
+            site_records = segment.table_bytes(Table.SITES) if with_stacks else b""
+            frames = segment.table_bytes(Table.FRAMES) if with_stacks else b""
             tables = read_tables(segment)
-            tree = CallTree(
-                segment.table_bytes(Table.SITES) if with_stacks else b"",
-                segment.table_bytes(Table.FRAMES) if with_stacks else b"",
-                self._locations.read(segment, tables),
-            )
-            spans = read_spans(
-                segment, tree.locations, tuple(tables.modules.values()), span_records
-            )
+            locations = self._locations.read(segment, tables)
+            spans = read_spans(segment, locations, tuple(tables.modules.values()), span_records)
         except (SegmentError, ValueError) as error:
             self._table_damage = str(error)
             spans = {id_: span._replace(location=None) for id_, span in self._last.spans.items()}
             return self._last._replace(spans=spans)
-        self._last = SegmentView(segment, tables, _NO_TREE, spans, sampled)
-        return self._last._replace(tree=tree)
+        self._last = SegmentView(segment, tables, spans, rows)
+        return SegmentView(
+            segment, tables, spans, rows, locations, site_records, frames, sampled_sites
+        )
 
     @functools.cached_property
     def visible_pid(self) -> int | None:
@@ -79,7 +87,7 @@ class Target:
         exited_at = self._started_at + self.segment.seconds_at(exit_stamp)
         return min(exited_at, time.time()) if exit_stamp else time.time()
 
-    def _ledger(self, detail: SiteDetail, running: bool, only: int | None = None) -> Ledger:
+    def _ledger(self, detail: SiteDetail, running: bool) -> Ledger:
         engine = self.segment.engine
         engine.reader.drain()
         if detail != SiteDetail.ALL:
@@ -87,40 +95,28 @@ class Target:
         with contextlib.suppress(SegmentError):
             header = self.segment.current_header()
             if header.exit_stamp and not running:
-                knows_cpu = header.flags & layout.SEGMENT_OBEYS_PAUSE  # both came with one release
-                return engine.ledger(
-                    detail,
-                    header.exit_stamp,
-                    header.exit_cpu % 2**16 if knows_cpu else -1,
-                    only=only,
-                )
-        return engine.ledger(detail, engine.stamp_now(), only=only)
+                return engine.ledger(detail, header.exit_stamp, header.exit_cpu % 2**16)
+        return engine.ledger(detail, engine.stamp_now())
 
     def _is_unwatched(self) -> bool:
         return (
             bool(self.damage()) or completeness.collection(self._last.tables.header) == "detached"
         )
 
-    def snapshot(
-        self, detail: SiteDetail, *, running: bool = True, only: int | None = None
-    ) -> Process:
-        """`only` is the slot of the one site that is wanted."""
-        ledger = self._ledger(detail, running, only)
-        reading = self._read(detail)
-        process = self._process(ledger, reading, running=running)
-        if detail != SiteDetail.NONE:
-            has_ages = detail == SiteDetail.ALL and any(
-                h.figures.live_blocks for h in process.heaps
-            )
-            rows = SiteRows.of(self._packed_rows(detail) if has_ages else b"")
-            process = process._replace(sites=reading.sites(ledger, rows, only))
-        if detail == SiteDetail.ALL:
-            process = process._replace(notices=tuple(reading.notices(ledger)))
+    def snapshot(self, detail: SiteDetail, *, running: bool = True) -> Process:
+        ledger = self._ledger(detail, running)
+        view = self._read(detail)
+        process = self._process(ledger, view, running=running)
+        if detail == SiteDetail.LIVE:
+            process = process._replace(sites=view.live_sites())
+        elif detail == SiteDetail.ALL:
+            notices = tuple(view.notices(ledger))
+            process = process._replace(sites=view.all_sites(ledger), notices=notices)
         return without_certainty(process) if self._is_unwatched() else process
 
-    def _process(self, ledger: Ledger, reading: SegmentView, *, running: bool) -> Process:
-        """Without sites and notices."""
-        tables, tree, points = reading.tables, reading.tree, self.history.points
+    def _process(self, ledger: Ledger, view: SegmentView, *, running: bool) -> Process:
+        """A snapshot without sites and notices."""
+        tables, points = view.tables, self.history.points
         header, is_damaged = tables.header, bool(self.damage())
         has_exited = header.exit_stamp and not running
         return Process(
@@ -136,25 +132,25 @@ class Target:
             events=ledger.events,
             lost_events=ledger.lost_events,
             resident_bytes=self.measure_resident_bytes() if running else None,
-            heaps=reading.heaps(ledger),
-            sites=(),
+            heaps=view.heaps(ledger),
+            sites=Sites(),
             counters=tuple(tables.counters.values()),
             modules=tuple(tables.modules.values()),
             module_loads={s.name.lower(): header.module_loads[s] for s in layout.Source},
             notices=(),
             overflows=completeness.overflows(header, ledger),
-            frames=tree.frames,
-            locations=tree.locations,
+            frames=view.frames,
+            locations=view.locations,
             has_partial_history=completeness.has_partial_history(header, ledger),
             exited=None if running or self._is_unwatched() else bool(header.exit_stamp),
             last_resident_bytes=None if running else self._last_resident_bytes,
             visible_pid=self.visible_pid if running else None,
-            records=tuple(map(reading.record, ledger.records)),
+            records=tuple(map(view.record, ledger.records)),
             records_made=tuple(header.records),
             threads=tables.threads,
             collection=completeness.collection(header),
             was_paused=bool(header.was_paused),
-            spans=tuple(reading.spans.values()),
+            spans=tuple(view.spans.values()),
             span_anomalies=tuple(header.span_anomalies),
             histograms=tables.histograms,
             history=tuple(points if running else narrowed(points, FEWEST_SITES)),
@@ -168,23 +164,11 @@ class Target:
         parts = engine.live_after(stamp)
         return self._read(SiteDetail.LIVE).parts(parts)
 
-    def _packed_rows(self, detail: SiteDetail) -> bytes:
+    def _packed_rows(self) -> bytes:
         try:
-            return self.segment.engine.reader.site_rows(detail)
-        except ValueError:  # the segment was truncated, which reading its tables will tell
+            return self.segment.engine.reader.site_rows()
+        except ValueError:  # the segment was truncated, which the next read of its tables reports
             return b""
-
-    def tabulated(self, detail: SiteDetail) -> tuple[Process, SiteTable]:
-        """The process has its call tree, and its sites are in the table instead."""
-        ledger = self._ledger(
-            SiteDetail.RECORDS if detail == SiteDetail.ALL else SiteDetail.NONE, running=True
-        )
-        rows = SiteRows.of(self._packed_rows(detail))
-        reading = self._read(SiteDetail.LIVE)
-        process, table = self._process(ledger, reading, running=True), reading.site_table(rows)
-        if self._is_unwatched():
-            return without_certainty(process), table.without_certainty()
-        return process, table
 
     def _age(self) -> float:
         return self.segment.seconds_at(self.segment.engine.stamp_now())
@@ -193,12 +177,11 @@ class Target:
         """Measures its resident memory, and adds to its history when that is due."""
         resident = self.measure_resident_bytes()
         if self.history.is_due() and not self._is_unwatched():
-            self.history.add(self._age(), resident, self._packed_rows(SiteDetail.LIVE), most_sites)
+            self.segment.engine.reader.tidy()
+            self.history.add(self._age(), resident, self._packed_rows(), most_sites)
 
     def set_paused(self, paused: bool) -> None:
         flags = self.segment.current_header().flags
-        if not flags & layout.SEGMENT_OBEYS_PAUSE:
-            raise SegmentError("its agent is too old to be paused; restart it")
         if flags & layout.SEGMENT_DETACHED and not flags & layout.SEGMENT_MAY_UNDO_DETACH:
             raise SegmentError("it has detached, without __itt_enable_attach")
         self.segment.set_paused(paused)

@@ -1,30 +1,49 @@
 """Capture files: a report, saved with its symbols.
 
-A capture is two msgpack values: the array [FORMAT, version], then a binary string. That holds,
-compressed with zlib (which also checksums it), the model's Report as nested arrays.
+A capture starts with the msgpack array [FORMAT, version]. In version 2 a zstd frame with a checksum
+follows, and then a frame that zstd skips, with any padding (see unpacking.py) and an end mark. The
+first frame holds pieces, each after its length in 4 bytes:
+
+    the report without its processes, and how many there are     msgpack
+    for each process:
+        the process without its call tree and its columns        msgpack
+        its call tree, its sites' slots, and each column         the bytes as they are in memory
 """
 
+import dataclasses
+import struct
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 
-import msgpack
+import msgspec
+import zstandard
+from msgspec import msgpack
 
 from collector.base.errors import UserError, reason
-from collector.model import ANOMALY_KINDS, LATEST_DATE, SPAN_BOUNDS, Report
-from collector.storage.schema import MALFORMED, unpack_as
+from collector.base.text import size
+from collector.model import LATEST_DATE, SPAN_BOUNDS, Process, Report
+from collector.sites import ANOMALY_KINDS, Count
+from collector.storage import version_1
+from collector.storage.unpacking import Tally, TooLargeError
 
 FORMAT = "itt-collector capture"
-VERSION = 1
+VERSION = 2
 LARGEST = 1 << 30
+MALFORMED = (ValueError, OverflowError, msgspec.DecodeError)
+_LENGTH_BYTES = 4
+_SKIPPABLE_FRAME, _END_MARK = 0x184D2A50, b"end of capture"
+_COMPRESSED_AT_ONCE = 1 << 20
 _LONGEST_SECONDS = 2**64 / 1e6  # any stamp, on the slowest clock
 
-_OPENING: bytes = msgpack.packb([FORMAT, 0])[:-1]
+_OPENING = msgpack.encode([FORMAT, 0])[:-1]
 
 
 def check_values(report: Report) -> None:
-    """What the views rely on, and the types do not say."""
+    """Raises ValueError unless the report keeps the rules that views rely on, beyond its types."""
     dates = [report.taken_at]
     for process in report.processes:
+        process.sites.check()
         dates += [process.started_at, process.ended_at or 0]
         for heap in process.heaps:
             if min(len(heap.anomaly_stacks), len(heap.figures.anomalies)) < len(ANOMALY_KINDS):
@@ -53,9 +72,74 @@ def check_values(report: Report) -> None:
         raise ValueError("a date is out of range")
 
 
+def _pieces(report: Report, tally: Tally) -> Iterator[bytes]:
+    def packed(value: object) -> bytes:
+        tally.add_records_in(piece := msgpack.encode(value))
+        return piece
+
+    yield packed((report._replace(processes=()), len(report.processes)))
+    for process in report.processes:
+        sites = process.sites
+        columns = {name: column for name, column in sites.columns.items() if column}
+        outline = dataclasses.replace(sites, slots=b"", columns=dict.fromkeys(columns, b""))
+        yield packed(process._replace(frames=b"", sites=outline))
+        yield from (process.frames, sites.slots, *columns.values())
+
+
+def chunks(report: Report) -> Iterator[bytes]:
+    """The capture a little at a time, so that it never needs to be in memory whole."""
+    compressor = zstandard.ZstdCompressor(level=1, write_checksum=True).compressobj()
+    tally, written = Tally(), 0
+    yield msgpack.encode([FORMAT, VERSION])
+    for piece in _pieces(report, tally):
+        tally.add_bytes(_LENGTH_BYTES + len(piece))
+        starts = range(0, len(piece), _COMPRESSED_AT_ONCE)
+        parts = (memoryview(piece)[start : start + _COMPRESSED_AT_ONCE] for start in starts)
+        for part in (memoryview(len(piece).to_bytes(_LENGTH_BYTES, "little")), *parts):
+            if chunk := compressor.compress(part):
+                written += len(chunk)
+                yield chunk
+    yield compressor.flush()
+    trailer = bytes(max(0, tally.least_file_size() - written)) + _END_MARK
+    yield struct.pack("<II", _SKIPPABLE_FRAME, len(trailer)) + trailer
+
+
 def encode(report: Report) -> bytes:
-    body = zlib.compress(msgpack.packb(report), level=1)
-    return bytes(msgpack.packb([FORMAT, VERSION]) + msgpack.packb(body))
+    return b"".join(chunks(report))
+
+
+class _PieceReader:
+    def __init__(self, contents: memoryview, tally: Tally) -> None:
+        self._stream = zstandard.ZstdDecompressor().stream_reader(contents)
+        self._tally = tally
+
+    def _read(self, count: int) -> bytes:
+        self._tally.add_bytes(count)
+        if len(data := self._stream.read(count)) < count:
+            raise EOFError
+        return data
+
+    def _piece(self) -> bytes:
+        return self._read(int.from_bytes(self._read(_LENGTH_BYTES), "little"))
+
+    def _packed_piece(self) -> bytes:
+        self._tally.add_records_in(piece := self._piece())
+        return piece
+
+    def _process(self) -> Process:
+        process = msgpack.decode(self._packed_piece(), type=Process)
+        frames, slots = self._piece(), self._piece()
+        columns = {name: self._piece() for name in process.sites.columns}
+        sites = dataclasses.replace(process.sites, slots=slots, columns=columns)
+        return process._replace(frames=frames, sites=sites)
+
+    def report(self) -> Report:
+        report, count = msgpack.decode(self._packed_piece(), type=tuple[Report, Count])
+        processes = tuple(self._process() for _ in range(count))
+        # zstd compares the checksum only when it reaches the end of the frame.
+        if self._stream.read(1):
+            raise ValueError("it goes on after its last process")
+        return report._replace(processes=processes)
 
 
 def _check_opening(data: bytes, source: str) -> None:
@@ -65,26 +149,36 @@ def _check_opening(data: bytes, source: str) -> None:
         raise UserError(f"{source} is not a capture; `itt-collector run -o FILE` writes one")
 
 
+def _unpacked(data: bytes, source: str) -> Report:
+    if len(data) <= len(_OPENING):
+        raise EOFError
+    version, contents = data[len(_OPENING)], memoryview(data)[len(_OPENING) + 1 :]
+    if version == VERSION:
+        if not data.endswith(_END_MARK):
+            raise EOFError
+        return _PieceReader(contents, Tally(len(data))).report()
+    if version == 1:
+        return version_1.migrated_report(contents, Tally(len(data)))
+    raise UserError(
+        f"{source} is a capture of version {version}, and this release reads up to {VERSION}; "
+        "upgrade itt-collector"
+    )
+
+
 def decode(data: bytes, source: str) -> Report:
     _check_opening(data, source)
     try:
-        values = msgpack.Unpacker(max_buffer_size=LARGEST)
-        values.feed(data)
-        _, version = values.unpack()
-        if version != VERSION:
-            raise UserError(
-                f"{source} is a capture of version {version}, and this release reads {VERSION}; "
-                "upgrade itt-collector"
-            )
-        inflater = zlib.decompressobj()
-        body = inflater.decompress(values.unpack(), LARGEST)
-        if not inflater.eof:
-            raise ValueError("its contents are cut short or too large")
-        report = unpack_as(Report, body)
+        if len(data) > LARGEST:
+            raise TooLargeError(f"it is larger than {size(LARGEST)}, the limit for a capture")
+        report = _unpacked(data, source)
         check_values(report)
-    except msgpack.OutOfData as error:
+    except TooLargeError as error:
+        raise UserError(f"{source} is refused: {error}") from error
+    except MemoryError as error:
+        raise UserError(f"there is not enough memory to read {source}") from error
+    except EOFError as error:
         raise UserError(f"{source} is damaged: it is cut short") from error
-    except zlib.error as error:
+    except (zlib.error, zstandard.ZstdError) as error:
         raise UserError(f"{source} is damaged: its checksum does not match") from error
     except MALFORMED as error:
         raise UserError(f"{source} is damaged: {str(error) or 'it is malformed'}") from error

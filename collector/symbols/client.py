@@ -174,7 +174,7 @@ class Symbolizer:
 
     def learn(self, process: Process) -> None:
         """Caches the symbols that an earlier daemon found, since their files may be gone by now."""
-        for module, offset, symbols in process.locations:
+        for module, offset, symbols, _ in process.locations:
             if symbols and offset is not None and module is not None:
                 known = self._known(_key(process.modules[module], process.user_id))
                 known.symbols[offset] = symbols
@@ -187,9 +187,9 @@ class Symbolizer:
         has_file = list(map(_has_file, process.modules))
 
         def named(location: Location) -> Location:
-            module, offset, _ = location
+            module, offset, symbols, language = location
             if module is None or offset is None or not has_file[module]:
-                return Location(module, offset, ())
+                return Location(module, offset, symbols or (), language)
             known = files[module]
             return Location(module, offset, known.symbols.get(offset) if known else None)
 

@@ -1,13 +1,20 @@
 """What grew and shrank between two reports, as text and as JSON."""
 
-import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from collector.analysis.comparison import Change, DomainDifference, ProgramDifference, Side
+from collector.analysis.comparison import (
+    Change,
+    DomainDifference,
+    ProgramDifference,
+    Side,
+    SiteChanges,
+)
 from collector.base.text import counted, fit, signed_size, size, table
 from collector.model import Process
 from collector.views.caveats import caveats
+from collector.views.chunks import in_chunks
 from collector.views.frames import as_json, wide_stack_lines
+from collector.views.json_report import dump, with_open_list
 
 FORMAT = 1
 _NAME_WIDTH = 40
@@ -56,23 +63,19 @@ def _total_row(domain: DomainDifference) -> list[str]:
     return [_name(domain.domain), *cells, change, "(uncertain)" * total.is_uncertain]
 
 
-def _site(rank: int, change: Change, noun: str, most_frames: int) -> Lines:
-    about, blocks = (
-        _about(change),
-        ("-" if change.blocks < 0 else "+") + counted(abs(change.blocks), noun),
-    )
-    yield (
+def _site_line(rank: int, change: Change, noun: str) -> str:
+    about = _about(change)
+    blocks = ("-" if change.blocks < 0 else "+") + counted(abs(change.blocks), noun)
+    return (
         f"{rank:>3}. {about}{signed_size(change.bytes)}, {blocks}"
         f" ({about}{size(change.before.bytes)} -> {about}{size(change.after.bytes)})"
         + " uncertain: within the sampling error or the unverified bytes"
         * change.is_uncertain
     )
-    yield from wide_stack_lines(change.frames(), most_frames)
 
 
 def _sites(domain: DomainDifference, noun: str, most_sites: int, most_frames: int) -> Lines:
-    grew = [site for site in domain.sites if site.bytes > 0]
-    shrank = [site for site in reversed(domain.sites) if site.bytes < 0]
+    grew, shrank = domain.sites.grew, domain.sites.shrank
     rankings = {
         (True, True): {"Grew": grew, "Shrank": shrank},
         (False, True): {"Only B has these": grew},
@@ -81,8 +84,9 @@ def _sites(domain: DomainDifference, noun: str, most_sites: int, most_frames: in
     for title, sites in rankings[domain.is_seen].items():
         if sites:
             yield from ("", f"{title} in {_name(domain.domain)}")
-        for rank, site in enumerate(sites[:most_sites], 1):
-            yield from _site(rank, site, noun, most_frames)
+        for number, rank in enumerate(sites[:most_sites], 1):
+            yield _site_line(number, domain.sites.change(rank), noun)
+            yield from wide_stack_lines(domain.sites.frames(rank), most_frames)
         if sites[most_sites:]:
             yield f"  and {counted(len(sites) - most_sites, 'more site')}; see --top"
 
@@ -98,7 +102,7 @@ def _program(program: ProgramDifference, measure: str, most_sites: int, most_fra
         return
     for domain in program.domains:
         yield from _sites(domain, noun, most_sites, most_frames)
-    if not any(site.bytes for domain in program.domains for site in domain.sites):
+    if not any(domain.sites.largest_change() for domain in program.domains):
         yield from ("", "No site grew or shrank.")
 
 
@@ -134,18 +138,36 @@ def _processes(processes: list[Process]) -> dict[str, object] | None:
     }
 
 
-def as_json_text(programs: list[ProgramDifference], measure: str) -> str:
-    described = [
-        {
-            "before": _processes(program.before),
-            "after": _processes(program.after),
-            "heaps": [{"domain": d.domain, **_change(d.total, d.is_seen)} for d in program.domains],
-            "sites": [
-                {"domain": d.domain, **_change(site, d.is_seen), "frames": as_json(site.frames())}
-                for d in program.domains
-                for site in d.sites
-            ],
-        }
-        for program in programs
-    ]
-    return json.dumps({"format": FORMAT, "measure": measure, "programs": described}) + "\n"
+def _ranks(sites: SiteChanges, most: int | None) -> Sequence[int]:
+    """All of them, or the `most` that grew most and the `most` that shrank most."""
+    if most is None:
+        return range(len(sites))
+    return [*sites.grew[:most], *reversed(sites.shrank[:most])]
+
+
+def _program_pieces(program: ProgramDifference, most_sites: int | None) -> Iterator[bytes]:
+    shown = [(domain, _ranks(domain.sites, most_sites)) for domain in program.domains]
+    fields: dict[str, object] = {
+        "before": _processes(program.before),
+        "after": _processes(program.after),
+        "heaps": [{"domain": d.domain, **_change(d.total, d.is_seen)} for d in program.domains],
+        "omitted_sites": sum(len(domain.sites) - len(ranks) for domain, ranks in shown),
+    }
+    yield with_open_list(fields, "sites")
+    separator = ""
+    for domain, ranks in shown:
+        for rank in ranks:
+            site = {"domain": domain.domain, **_change(domain.sites.change(rank), domain.is_seen)}
+            yield (separator + dump(site | {"frames": as_json(domain.sites.frames(rank))})).encode()
+            separator = ", "
+    yield b"]}"
+
+
+def as_json_chunks(
+    programs: list[ProgramDifference], measure: str, most_sites: int | None
+) -> Iterator[bytes]:
+    yield with_open_list({"format": FORMAT, "measure": measure}, "programs")
+    for index, program in enumerate(programs):
+        yield b", " * bool(index)
+        yield from in_chunks(_program_pieces(program, most_sites))
+    yield b"]}\n"

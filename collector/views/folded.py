@@ -1,13 +1,13 @@
 """Folded stacks, for flamegraph.pl, inferno and speedscope: `outer;inner 123`, a line a stack."""
 
-import functools
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
+from collector.analysis.call_tree import CallTree, Numbering
+from collector.analysis.grouping import Groups, Members
 from collector.analysis.ranking import Domain, groups_by_interest
-from collector.analysis.site_table import SiteTable
 from collector.analysis.stacks import Stacks, short_function
 from collector.analysis.trends import Trends
+from collector.arrays import Array, np
 from collector.base.text import printable
 from collector.base.times import AFTER_WARM_UP, Since
 from collector.model import OTHER, Process, Report
@@ -18,13 +18,19 @@ MEASURES = {
     "allocated": "allocated_bytes",
     "allocations": "allocations",
 }
+_NO_STACK = f";{OTHER}".encode()
 
 
 def _cell(text: str) -> str:
-    """The format has no quoting. Readers take a last word that is a number for a second count."""
+    """The format has no quoting, and readers take a number at the end for a second count."""
     text = printable(text).replace(";", r"\x3b").strip()
     words = text.rsplit(" ", 1)
     return "_".join(words) if words[-1].replace(".", "").isdigit() else text or "(unnamed)"
+
+
+def _cells_at(stacks: Stacks, location_id: int) -> list[str]:
+    frames = reversed(stacks.frames_at(location_id))
+    return [_cell(short_function(f.title) if f.function else f.title) for f in frames]
 
 
 def _domain_cell(name: str, process: Process) -> str:
@@ -32,34 +38,49 @@ def _domain_cell(name: str, process: Process) -> str:
     return _cell(f"[{name}{marks}]")
 
 
-def _measured(domain: Domain, measure: str) -> list[Process]:
-    if measure != "peak":
-        return list({process.id: process for process, _ in domain.heaps}.values())
-    # Peaks at different moments do not add up.
-    largest, _ = max(domain.heaps, key=lambda pair: pair[1].figures.peak_bytes)
-    return [] if largest.has_partial_history else [largest]
-
-
-def _amounts(process: Process, measure: str, since: Since) -> Iterable[int]:
+def amounts(process: Process, measure: str, since: Since) -> Array:
+    """For each site, what the measure counts."""
     if measure == "growth":
-        return (
-            max(0, grown or 0) for grown in Trends(process, SiteTable.of(process), since).growth()
-        )
-    return (getattr(site.figures, MEASURES[measure]) for site in process.sites)
+        return Trends(process, since).growth().bytes.clip(min=0).astype(np.uint64)
+    return process.sites.column(MEASURES[measure])
 
 
-def _paths(process: Process, domain: str, amounts: Iterable[int]) -> Iterator[tuple[str, int]]:
-    stacks, root = Stacks(process), _domain_cell(domain, process)
+def _members(process: Process, rows: Array, root: str, numbers: Numbering) -> Members:
+    """The sites at these rows, keyed so that those with the same line of text are one group."""
+    tree = CallTree(process)
+    stacks = tree.from_the_program(process.sites.stored("stack")[rows])
+    keys = tree.identities(stacks, lambda at: [numbers[c] for c in _cells_at(tree.stacks, at)])
+    return Members(process, tree, rows, keys + np.uint64(numbers[root]))
 
-    @functools.cache
-    def cells(location_id: int) -> str:
-        frames = reversed(stacks.frames_at(location_id))
-        return ";".join(_cell(short_function(f.title) if f.function else f.title) for f in frames)
 
-    for site, amount in zip(process.sites, amounts, strict=True):
-        if site.domain == domain and amount:
-            path = ";".join(map(cells, reversed(stacks.program_location_ids(site.stack))))
-            yield f"{root};{path or OTHER}", amount
+def _lines(members: Members, rows: Array, root: str, totals: Array) -> Iterator[bytes]:
+    tree, start, remaining = members.tree, root.encode(), iter(totals)
+
+    def spell(location_id: int) -> bytes:
+        return "".join(f";{cell}" for cell in _cells_at(tree.stacks, location_id)).encode()
+
+    stacks = tree.from_the_program(members.process.sites.stored("stack")[rows])
+    for paths in tree.spelt(stacks, spell, outermost_first=True):
+        pairs = zip(paths, remaining, strict=False)
+        yield b"".join([b"%b%b %d\n" % (start, path or _NO_STACK, total) for path, total in pairs])
+
+
+def _domain_lines(program: str, domain: Domain, measure: str, since: Since) -> Iterator[bytes]:
+    # Peaks at different moments do not add up.
+    measured = domain.processes if measure != "peak" else [domain.process_with_the_peak]
+    numbers, members, roots, values = Numbering(), [], [], [np.zeros(0, np.uint64)]
+    for process in filter(None, measured):
+        rows, by_site = process.sites.in_domain(domain.name), amounts(process, measure, since)
+        rows = rows[by_site[rows] > 0]
+        roots.append(f"{program};{_domain_cell(domain.name, process)}")
+        members.append(_members(process, rows, roots[-1], numbers))
+        values.append(by_site[rows])
+    groups = Groups(members)
+    # A group's line is written where its first site stands.
+    totals = np.zeros(sum(map(len, values)), np.uint64)
+    totals[groups.first_positions] = groups.sums(np.concatenate(values))
+    for each, root, own in zip(members, roots, groups.split(totals), strict=True):
+        yield from _lines(each, each.rows[own > 0], root, own[own > 0])
 
 
 def render(report: Report, measure: str = "live", since: Since = AFTER_WARM_UP) -> Iterator[bytes]:
@@ -70,9 +91,5 @@ def render(report: Report, measure: str = "live", since: Since = AFTER_WARM_UP) 
         program = _cell(first.program + " (ended)" * (some_run and not first.running))
         if program.startswith("#"):  # which some readers take for a comment
             program = rf"\x23{program[1:]}"
-        amounts: Counter[str] = Counter()
         for domain in group.domains():
-            for process in _measured(domain, measure):
-                for path, amount in _paths(process, domain.name, _amounts(process, measure, since)):
-                    amounts[path] += amount
-        yield "".join(f"{program};{path} {amounts[path]}\n" for path in sorted(amounts)).encode()
+            yield from _domain_lines(program, domain, measure, since)

@@ -1,50 +1,48 @@
 """The JSON report. It is made in pieces, since a large one runs to hundreds of megabytes."""
 
-import functools
+import itertools
 import json
 import math
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 
-from collector.analysis.site_table import SiteTable
+from collector.analysis.call_tree import CallTree
 from collector.analysis.spans import span_anomalies, unfinished
 from collector.analysis.stacks import Stacks
 from collector.analysis.trends import Suspect, Trends
+from collector.arrays import Array, np
 from collector.base.times import AFTER_WARM_UP, Since
 from collector.model import (
-    ANOMALY_KINDS,
     LATEST_DATE,
-    LIFETIME_BOUNDS,
     RECORD_KINDS,
-    SIZE_BOUNDS,
     SPAN_BOUNDS,
     Counter,
-    Figures,
     Heap,
     Histogram,
     Module,
     Point,
     Process,
     Record,
+    RecordPart,
     Report,
-    Site,
     Span,
 )
+from collector.sites import ANOMALY_KINDS, LIFETIME_BOUNDS, SIZE_BOUNDS, Figures, Site
+from collector.views.chunks import in_chunks
 from collector.views.frames import as_json
 from collector.views.memprof_fields import memprof_fields
 
 FORMAT = 1
-_CHUNK_BYTES = 1 << 18
 
 Object = dict[str, object]
 
 # ASCII only, so that a target's text cannot act on a terminal.
-_dump = json.JSONEncoder(allow_nan=False).encode
+dump = json.JSONEncoder(allow_nan=False).encode
 
 
-def _with_open_list(fields: Object, key: str) -> str:
+def with_open_list(fields: Object, key: str) -> bytes:
     """The object's text up to the first item of a last field, `key`. "]}" closes it."""
-    return f'{_dump(fields)[:-1]}, "{key}": ['
+    return f'{dump(fields)[:-1]}, "{key}": ['.encode()
 
 
 def _date(seconds: float | None) -> str | None:
@@ -104,6 +102,10 @@ def site_fields(site: Site, process: Process) -> Object:
         "truncated": site.truncated,
         "mean_age_seconds": _age(site.mean_birth_ms, process),
         "oldest_age_seconds": _age(site.first_birth_ms, process),
+        "lost_blocks": site.lost_blocks,
+        "lost_bytes": site.lost_bytes,
+        "indirectly_lost_bytes": site.indirectly_lost_bytes,
+        "resident_bytes": site.resident_bytes,
         "memprof": memprof_fields(site, process),
     }
 
@@ -209,6 +211,7 @@ def process_fields(process: Process, stacks: Stacks, trends: Trends) -> Object:
         "incomplete_reasons": process.incomplete_reasons,
         "lost_events": process.lost_events,
         "overflows": process.overflows,
+        "omitted_sites": process.omitted_sites and process.omitted_sites._asdict(),
         "resident_bytes": process.resident_bytes,
         "untracked_bytes": process.untracked_bytes,
         "last_resident_bytes": process.last_resident_bytes,
@@ -236,48 +239,55 @@ def _suspicion(rank: int, suspect: Suspect) -> Object:
     return {"rank": rank, **grown, "bytes_per_hour": suspect.bytes_per_hour}
 
 
-def _process_pieces(process: Process, since: Since) -> Iterator[str]:
-    stacks, trends = Stacks(process), Trends(process, SiteTable.of(process), since)
-    growth = trends.growth()
+def frame_lists(tree: CallTree, stacks: Array) -> Iterator[bytes]:
+    """The JSON text of each stack's frames, without the brackets of the list."""
+
+    def spell(location_id: int) -> bytes:
+        frames = as_json(tree.stacks.frames_at(location_id))
+        return "".join(f", {dump(frame)}" for frame in frames).encode()
+
+    batches = tree.spelt(tree.from_the_program(stacks), spell)
+    return (text[2:] for text in itertools.chain.from_iterable(batches))
+
+
+def with_frames(objects: Iterable[Object], frames: Iterable[bytes]) -> Iterator[bytes]:
+    """The items of a list of objects, each with a last field `frames`."""
+    for index, (fields, text) in enumerate(zip(objects, frames, strict=True)):
+        yield b"%b\n%b%b]}" % (b"," * bool(index), with_open_list(fields, "frames"), text)
+
+
+def _record_part(part: RecordPart) -> Object:
+    # Under both names, so that code which reads a process's sites reads these too.
+    amounts = {"blocks": part.blocks, "bytes": part.bytes}
+    live = {f"live_{unit}": amount for unit, amount in amounts.items()}
+    return {"domain": part.domain, "task": part.task, **amounts, **live}
+
+
+def _site_pieces(process: Process, tree: CallTree, trends: Trends) -> Iterator[bytes]:
+    sites, growth = process.sites, trends.growth()
     suspects = {s.row: _suspicion(rank, s) for rank, s in enumerate(trends.suspects(), 1)}
+    rows = np.lexsort((~sites.column("allocated_bytes"), ~sites.column("live_bytes")))
+    objects = (
+        site_fields(site, process) | {"growth_bytes": growth.at(row), "suspect": suspects.get(row)}
+        for row, site in zip(rows, sites.rows(rows), strict=True)
+    )
+    return with_frames(objects, frame_lists(tree, sites.stored("stack")[rows]))
 
-    @functools.cache
-    def frames_at(location_id: int) -> str:
-        return ", ".join(map(_dump, as_json(stacks.frames_at(location_id))))
 
-    def rank(row: int) -> tuple[int, int]:
-        return process.sites[row].figures.live_bytes, process.sites[row].figures.allocated_bytes
-
-    def with_frames(index: int, fields: Object, stack: int) -> str:
-        frames = ", ".join(map(frames_at, stacks.program_location_ids(stack)))
-        return f"{',' if index else ''}\n{_with_open_list(fields, 'frames')}{frames}]}}"
-
-    yield _with_open_list(process_fields(process, stacks, trends), "records")
+def _process_pieces(process: Process, since: Since) -> Iterator[bytes]:
+    tree, trends = CallTree(process), Trends(process, since)
+    yield with_open_list(process_fields(process, tree.stacks, trends), "records")
     for number, record in enumerate(process.records):
-        yield "," * bool(number) + _with_open_list(_record(record, process, stacks), "sites")
-        for index, part in enumerate(record.parts):
-            # Under both names, so that code which reads a process's sites reads these too.
-            amounts = {
-                "blocks": part.blocks,
-                "bytes": part.bytes,
-                "live_blocks": part.blocks,
-                "live_bytes": part.bytes,
-            }
-            yield with_frames(
-                index, {"domain": part.domain, "task": part.task, **amounts}, part.stack
-            )
-        yield "]}"
-    yield '], "sites": ['
-    for index, row in enumerate(sorted(range(len(process.sites)), key=rank, reverse=True)):
-        site, trend = (
-            process.sites[row],
-            {"growth_bytes": growth[row], "suspect": suspects.get(row)},
-        )
-        yield with_frames(index, site_fields(site, process) | trend, site.stack)
-    yield "]}"
+        yield b"," * bool(number) + with_open_list(_record(record, process, tree.stacks), "sites")
+        stacks = np.array([part.stack for part in record.parts], np.uint64)
+        yield from with_frames(map(_record_part, record.parts), frame_lists(tree, stacks))
+        yield b"]}"
+    yield b'], "sites": ['
+    yield from _site_pieces(process, tree, trends)
+    yield b"]}"
 
 
-def _pieces(report: Report, since: Since) -> Iterator[str]:
+def _pieces(report: Report, since: Since) -> Iterator[bytes]:
     opening: Object = {
         "format": FORMAT,
         "taken_at": _date(report.taken_at),
@@ -287,19 +297,12 @@ def _pieces(report: Report, since: Since) -> Iterator[str]:
         "omitted_processes": report.omitted_processes,
         "hidden_processes": report.hidden_processes,
     }
-    yield _with_open_list(opening, "processes")
+    yield with_open_list(opening, "processes")
     for index, process in enumerate(report.processes):
-        yield ",\n" if index else "\n"
+        yield b",\n" if index else b"\n"
         yield from _process_pieces(process, since)
-    yield "]}\n"
+    yield b"]}\n"
 
 
 def render(report: Report, since: Since = AFTER_WARM_UP) -> Iterator[bytes]:
-    chunk = bytearray()
-    for piece in _pieces(report, since):
-        chunk += piece.encode()
-        if len(chunk) >= _CHUNK_BYTES:
-            yield bytes(chunk)
-            chunk.clear()
-    if chunk:
-        yield bytes(chunk)
+    return in_chunks(_pieces(report, since))

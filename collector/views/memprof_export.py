@@ -13,7 +13,8 @@ from collector.analysis.stacks import Frame, Stacks
 from collector.base.errors import UserError
 from collector.base.text import counted
 from collector.memprof import PortableMemInfoBlock
-from collector.model import Module, Process, Report, Site
+from collector.model import Module, Process, Report
+from collector.sites import Site
 from collector.views.memprof_fields import memprof_fields
 
 _MAGIC = 0xFF6D70726F667281

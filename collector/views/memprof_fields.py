@@ -4,7 +4,8 @@ import functools
 import hashlib
 
 from collector.memprof import Meta
-from collector.model import Process, Site
+from collector.model import Process
+from collector.sites import Site
 
 _NAMES = [field.name for field in Meta]
 _MEASURED = {

@@ -3,13 +3,16 @@
 Addresses are link-time ones. They say nothing about ASLR, and are equal in a program's processes.
 """
 
-import functools
-import gzip
+import zlib
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from collector.analysis.stacks import Frame, Stacks, short_function
+from collector.analysis.call_tree import CallTree
+from collector.analysis.stacks import Frame, short_function
+from collector.arrays import Array, np
 from collector.base.text import printable
 from collector.model import OTHER, Module, Process, Report
+from collector.views import pprof_samples
 from collector.views.pprof_schema import Profile
 from collector.views.profile_notes import profile_notes
 
@@ -87,33 +90,48 @@ class _Builder:
                     mapping.has_inline_frames = True
         return self._locations[frames]
 
-    def add(self, process: Process) -> None:
-        stacks = Stacks(process)
+    def _labels(self, process: Process) -> list[tuple[int, Array]]:
+        """Each label's key, with each site's value for it, as indexes of strings. 0 is no label."""
+
+        def values(texts: Iterable[str | None], indexes: Array) -> Array:
+            # pprof would drop a label that is empty.
+            strings = [0 if text is None else self.string(text or "(unnamed)") for text in texts]
+            return np.array(strings, np.uint64)[indexes]
+
+        sites = process.sites
+        labels = {
+            "program": values([process.program], np.zeros(len(sites), np.uint8)),
+            "domain": values(sites.domains, sites.stored("domain")),
+            "task": values(sites.tasks, sites.stored("task")),
+        }
+        return [(self.string(key), strings) for key, strings in labels.items()]
+
+    def samples(self, process: Process) -> Iterator[bytes]:
+        """The process's samples, encoded. What they refer to is added to `profile`."""
         # pprof takes the first mapping for the program's.
         for module in sorted(process.modules, key=lambda m: ".so" in m.path.rpartition("/")[2]):
             if module.source == "loader" and "/" in module.path:
                 self._mapping(module)
                 break
 
-        @functools.cache
-        def location(id_: int) -> int:
+        if not process.sites:
+            return
+        tree, sites = CallTree(process), process.sites
+
+        def spell(id_: int) -> bytes:
             index = process.locations[id_].module
             module = None if index is None else process.modules[index]
-            return self._location(stacks.frames_at(id_), module)
+            return pprof_samples.varint(self._location(tree.stacks.frames_at(id_), module))
 
-        for site in process.sites:
-            locations = list(map(location, stacks.program_location_ids(site.stack)))
-            sample = self.profile.sample.add(
-                location_id=locations or [self._location(_NO_STACK, None)],
-                value=[min(getattr(site.figures, name), _LARGEST) for name in _SAMPLE_TYPES],
-            )
-            labels = {"program": process.program, "domain": site.domain, "task": site.task}
-            for key, value in labels.items():
-                if value is not None:  # pprof would drop an empty one
-                    sample.label.add(key=self.string(key), str=self.string(value or "(unnamed)"))
+        stacks = tree.from_the_program(sites.stored("stack"))
+        no_stack = b"" if stacks.all() else pprof_samples.varint(self._location(_NO_STACK, None))
+        values = [sites.column(name).clip(max=_LARGEST) for name in _SAMPLE_TYPES]
+        labels = self._labels(process)
+        yield from pprof_samples.encoded(tree.spelt(stacks, spell), no_stack, values, labels)
 
 
-def render(report: Report) -> bytes:
+def _pieces(report: Report) -> Iterator[bytes]:
+    """A message's fields may come in any order, so the samples go out before what they refer to."""
     builder = _Builder()
     profile, string = builder.profile, builder.string
     for kind, unit in _SAMPLE_TYPES.values():
@@ -124,5 +142,11 @@ def render(report: Report) -> bytes:
     profile.time_nanos = int(report.taken_at * 1e9)
     profile.comment.extend(map(string, profile_notes(report)))
     for process in report.processes:
-        builder.add(process)
-    return gzip.compress(profile.SerializeToString(), compresslevel=3, mtime=0)
+        yield from builder.samples(process)
+    yield profile.SerializeToString()
+
+
+def render(report: Report) -> Iterator[bytes]:
+    gzip = zlib.compressobj(level=1, wbits=31)
+    yield from map(gzip.compress, _pieces(report))
+    yield gzip.flush()

@@ -7,8 +7,6 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 # By message: each field's number, name and type. A star marks a repeated one.
 _MESSAGES = {
     "ValueType": {1: "type int64", 2: "unit int64"},
-    "Label": {1: "key int64", 2: "str int64"},
-    "Sample": {1: "location_id uint64*", 2: "value int64*", 3: "label Label*"},
     "Mapping": {
         1: "id uint64",
         2: "memory_start uint64",
@@ -26,7 +24,6 @@ _MESSAGES = {
     "Function": {1: "id uint64", 2: "name int64", 3: "system_name int64", 4: "filename int64"},
     "Profile": {
         1: "sample_type ValueType*",
-        2: "sample Sample*",
         3: "mapping Mapping*",
         4: "location Location*",
         5: "function Function*",

@@ -16,7 +16,7 @@ def profile_notes(report: Report) -> Iterator[str]:
         return
     for caveat in caveats(processes):
         yield caveat.replace("figures marked ~", "the figures")
-    if any(len({site.domain for site in process.sites}) > 1 for process in processes):
+    if any(len(process.sites.used_domains()) > 1 for process in processes):
         yield (
             "There are several domains, and one can lie inside another. Read each by itself, or "
             "pick one with --domain."

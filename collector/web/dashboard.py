@@ -4,8 +4,8 @@ import asyncio
 
 from aiohttp import web
 
-from collector.analysis.site_table import SiteTable
-from collector.analysis.spans import with_function_names, with_task_names
+from collector.analysis.spans import with_function_names
+from collector.arrays import np
 from collector.base.times import AFTER_WARM_UP, Since
 from collector.daemon.tracker import Tracker
 from collector.engine import SiteDetail
@@ -33,8 +33,10 @@ def _reply(body: bytes) -> web.Response:
     )
 
 
-def _ended(tracker: Tracker, id_: str | None) -> Process | None:
-    return next((process for process in reversed(tracker.ended) if process.id == id_), None)
+def _process(tracker: Tracker, id_: str | None) -> Process | None:
+    running = (target.snapshot(SiteDetail.ALL) for target in tracker.targets if target.id == id_)
+    ended = (process for process in reversed(tracker.ended) if process.id == id_)
+    return next(running, None) or next(ended, None)
 
 
 class Dashboard:
@@ -50,16 +52,11 @@ class Dashboard:
     async def process(self, request: web.Request) -> web.Response:
         id_, window = request.query.get("id"), {request.query.get("since", ""): since_in(request)}
 
-        def take(tracker: Tracker) -> tuple[Process | None, SiteTable | None]:
-            running = (t.tabulated(SiteDetail.ALL) for t in tracker.targets if t.id == id_)
-            return next(running, None) or (_ended(tracker, id_), None)
-
         def render(process: Process) -> bytes:
-            named = with_task_names(table or SiteTable.of(process), process)
             (process,) = as_allowed(Report(0, (with_function_names(process),))).processes
-            return page.as_json(data.details(process, named, window))
+            return page.as_json(data.details(process, window))
 
-        process, table = await self._daemon.inspect(take)
+        process = await self._daemon.inspect(lambda tracker: _process(tracker, id_))
         if not process or not may_see(process):
             return _reply(b"null")
         process = await self._daemon.naming.with_symbols(process, _SYMBOL_WAIT_SECONDS)
@@ -67,16 +64,10 @@ class Dashboard:
 
     async def site(self, request: web.Request) -> web.Response:
         id_, text = request.query.get("id"), request.query.get("slot", "")
-        slot = int(text) if text.isascii() and text.isdigit() and len(text) < 10 else -1
+        slot = int(text) if text.isascii() and text.isdigit() and len(text) < 10 else 2**32 - 1
 
-        def take(tracker: Tracker) -> Process | None:
-            running = (
-                t.snapshot(SiteDetail.ALL, only=slot) for t in tracker.targets if t.id == id_
-            )
-            return next(running, None) or _ended(tracker, id_)
-
-        if (process := await self._daemon.inspect(take)) and may_see(process):
-            for site in process.sites:
-                if site.slot == slot:
-                    return _reply(page.as_json(data.site_details(process, site)))
+        process = await self._daemon.inspect(lambda tracker: _process(tracker, id_))
+        if process and may_see(process):
+            for site in process.sites.rows(np.flatnonzero(process.sites.stored("slot") == slot)):
+                return _reply(page.as_json(data.site_details(process, site)))
         return _reply(b"null")

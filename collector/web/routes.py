@@ -44,7 +44,7 @@ def _pprof_error(status: int, message: str) -> web.Response:
 def _live_heap_profile(report: Report) -> bytes:
     from collector.views import pprof  # a daemon that is never asked does not load protobuf
 
-    return pprof.render(current(report))
+    return b"".join(pprof.render(current(report)))
 
 
 def _metrics_refusal(user: int | None) -> web.HTTPForbidden:

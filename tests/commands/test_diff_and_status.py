@@ -7,6 +7,7 @@ import urllib.request
 import pytest
 
 from collector.model import without_certainty
+from collector.sites import Sites
 from collector.storage import capture
 from support.outside import eventually
 from support.product import functions
@@ -94,7 +95,7 @@ def test_gaps_estimates_and_missing_domains_are_marked(product, release, record)
     assert [site["uncertain"] for site in program["sites"]] == [True] * 3
     text, program = against(process._replace(sample_bytes=4096))
     assert ("B: Sampled" in text, "~6.8 KiB" in text) == (True, True)
-    text, program = against(process._replace(heaps=(), sites=()))
+    text, program = against(process._replace(heaps=(), sites=Sites()))
     assert ("not seen" in text, "Shrank" in text) == (True, False)
     assert (program["heaps"][0]["after"], program["heaps"][0]["bytes"]) == (None, None)
 

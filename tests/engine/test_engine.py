@@ -1,6 +1,7 @@
 """The C engine against a plain Python model, and against segments that no agent writes."""
 
 import contextlib
+import dataclasses
 import os
 import random
 import signal
@@ -12,9 +13,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from collector import engine as engine_module
-from collector.engine import Engine, Pump, SiteDetail
+from collector.engine import Engine, Pump, SiteDetail, site_id
 from collector.layout import Event, SegmentHeader, Table
-from collector.model import SIZE_BOUNDS
+from collector.reading import site_columns
+from collector.sites import SIZE_BOUNDS
 from support.heap_model import LIFETIME_BOUNDS_NS, HeapModel
 from support.outside import eventually
 from support.synthetic import LANES, RINGS_AT, SyntheticSegment
@@ -43,12 +45,18 @@ def drain_all(engine):
         pass
 
 
+def figures_by_site(ledger):
+    """By heap and site."""
+    sites = dataclasses.replace(site_columns.from_ledger(ledger), domains=tuple(range(256)))
+    return {(site.domain, site_id(site.slot)): site.figures for site in sites}
+
+
 def figures_of(engine):
     drain_all(engine)
-    folded = engine.ledger(SiteDetail.ALL)
+    ledger = engine.ledger(SiteDetail.ALL)
     assert engine.reader.damage() is None
-    heaps = {id_: heap.figures for id_, heap in folded.heaps.items()}
-    return heaps | {(site.heap, site.id): site.figures for site in folded.sites}
+    heaps = {id_: heap.figures for id_, heap in ledger.heaps.items()}
+    return heaps | figures_by_site(ledger)
 
 
 def random_event(rng, addresses, stamp):
@@ -146,9 +154,9 @@ def test_truncation_under_the_engine_is_damage_not_a_crash(displaced):
         drain_all(engine)
         os.ftruncate(segment.descriptor, 0)
         assert engine.reader.drain() == 0
-        folded = engine.ledger(SiteDetail.ALL)
+        ledger = engine.ledger(SiteDetail.ALL)
         assert "truncated" in engine.reader.damage()
-        assert (folded.heaps[2].figures.live_bytes, folded.heaps[2].figures.unverified_bytes) == (
+        assert (ledger.heaps[2].figures.live_bytes, ledger.heaps[2].figures.unverified_bytes) == (
             0,
             10,
         )
@@ -192,7 +200,9 @@ def test_scribbled_lanes_and_events_leave_the_books_balanced(scribbles):
             at = segment.header.tables[Table.LANES if in_lanes else Table.EVENTS].offset + offset
             segment.memory[at : at + len(noise)] = noise
         drain_all(engine)
-        folded = engine.ledger(SiteDetail.ALL)
+        ledger = engine.ledger(SiteDetail.ALL)
         for figure in ("allocations", "live_blocks", "unverified_blocks"):
-            by_heap = sum(getattr(heap.figures, figure) for heap in folded.heaps.values())
-            assert by_heap == sum(getattr(site.figures, figure) for site in folded.sites)
+            by_heap = sum(getattr(heap.figures, figure) for heap in ledger.heaps.values())
+            assert by_heap == sum(
+                getattr(site, figure) for site in figures_by_site(ledger).values()
+            )

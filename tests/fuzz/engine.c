@@ -9,6 +9,7 @@
 
 #include "../../collector/engine/allowance.h"
 #include "../../collector/engine/sample_scan.h"
+#include "../../collector/engine/site_columns.h"
 
 enum { SPAN = 4096, TABLES = 5, SIZE = (TABLES + 1) * SPAN, SAMPLED = 1, TIGHT = 2, RESTORED = 4 };
 
@@ -30,9 +31,15 @@ static struct region table(struct merge *merge, struct array *input, enum table_
 
 static void check_balance(struct ledger *ledger) {
     uint64_t balance = 0;
-    uint32_t slot = 0;
-    for (struct site *site; (site = ledger_next_site(ledger, &slot));)
-        balance += site->figures.allocations + site->figures.frees + site->figures.live_bytes;
+    struct array copy;
+    if (!sites_copy(ledger, &copy)) abort();
+    const uint8_t *packed = copy.items;
+    for (size_t at = 0; at < copy.bytes; at += packed_size(packed + at)) {
+        struct site site;
+        unpack_words(&site, SITE_WORDS, packed + at);
+        balance += site.figures.allocations + site.figures.frees + site.figures.live_bytes;
+    }
+    free(copy.items);
     for (struct heap **heap = ledger->heaps; heap < ledger->heaps + MAX_HEAPS; heap++)
         if (*heap)
             balance -=
@@ -57,14 +64,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     ledger->lifetimes = ledger->sizes;
     ledger->is_sampled = *data & SAMPLED;
     ledger->most_blocks = *data & TIGHT ? 4 : 1000;
-    site_allowance.limit = (*data & TIGHT ? 1 : 8) * SITES_PER_PAGE;
+    site_allowance.limit = *data & TIGHT ? 2000 : 1 << 20;
 
     merge_open(&merge);
     if (*data & RESTORED) {
         struct snapshot saved = {.account = take(&input, sizeof(struct account))};
         saved.lanes = take(&input, 3 * sizeof(struct lane_state));
         saved.heaps = take(&input, sizeof(struct heap));
-        saved.sites = take(&input, sizeof(struct site));
+        saved.sites = take(&input, 4 * PACKED_HEADER);
         saved.records = take(&input, sizeof(struct record) + sizeof(struct part));
         if (snapshot_restore(&saved, &merge)) {
             snapshot_restore_blocks(input, &merge);
@@ -74,12 +81,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     while (merge_drain(&merge, 5)) {}
     if (!(*data & RESTORED)) check_balance(ledger);
     struct array sites;
-    struct snapshot snapshot;
-    if (!scan_samples(&merge, ALL_SITES, &sites) || !snapshot_take(&snapshot, &merge, ALL_SITES) ||
-        !snapshot_profile_live_blocks(&snapshot, &merge, 1000, -1))
+    struct site_columns columns;
+    sites_tidy(ledger);
+    if (!scan_samples(&merge, true, &sites) || !site_columns_take(&columns, &merge, 1000, -1))
         abort();
+    site_columns_measure(&columns);
     free(sites.items);
-    snapshot_free(&snapshot);
+    site_columns_free(&columns);
     ASAN_UNPOISON_MEMORY_REGION(merge.segment, SIZE);
     merge_close(&merge);
     if (block_allowance.used || site_allowance.used) abort();

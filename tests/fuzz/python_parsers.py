@@ -19,10 +19,12 @@ from pathlib import Path
 
 import atheris
 import msgpack
+import msgspec
+
+sys.path.insert(0, str(Path(__file__).parents[1]))  # for `support`
 
 with atheris.instrument_imports(include=["collector"]):
     from collector import ring
-    from collector.analysis.site_table import SiteTable
     from collector.base.errors import UserError
     from collector.daemon import saved_state
     from collector.engine import SiteDetail
@@ -32,11 +34,16 @@ with atheris.instrument_imports(include=["collector"]):
     from collector.model import Record, RecordPart, Report, Thread
     from collector.reading.target import Target
     from collector.storage import capture
-    from collector.storage.schema import MALFORMED
     from collector.symbols.client import Symbolizer
     from collector.views import json_report
     from collector.views.memprof_export import Export
     from collector.views.text import summary
+    from support.captures import (
+        contents_of_version_1,
+        contents_of_version_2,
+        sealed_as_version_1,
+        sealed_as_version_2,
+    )
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 PIECE = 64
@@ -54,7 +61,7 @@ def show(report):
 
 def publish(programs, processes):
     """Renders processes as Prometheus metrics, which must not fail."""
-    held = {p.id: SiteNames().holdings(p, SiteTable.of(p), lambda named: named) for p in processes}
+    held = {p.id: SiteNames().holdings(p, lambda named: named) for p in processes}
     assert isinstance(exposition.render(programs.series(processes, held)), bytes)
 
 
@@ -94,20 +101,18 @@ def fuzz_segment(data):
 
 
 def capture_seeds():
-    yield (FIXTURES / "version-1.capture").read_bytes()
-    yield msgpack.packb(capture.load(str(FIXTURES / "version-1.capture")))
-    # With the fields that the first captures lack.
-    (process,) = saved_state.decode(io.BytesIO((FIXTURES / "version-1.state").read_bytes())).ended
+    """Whole captures of both versions, and the contents of each without their compression."""
+    yield (first := (FIXTURES / "version-1.capture").read_bytes())
+    yield contents_of_version_1(first)
+    (process,) = capture.decode(first, "the fixture").processes
     record = Record("growth", 1.0, 0.5, 3, True, (RecordPart("pool", 4, 1, 10),))
     process = process._replace(records=(record,), threads=(Thread(1, "main", True),))
-    yield msgpack.packb(Report(0.0, (process,)))
+    yield (second := capture.encode(Report(0.0, (process,))))
+    yield contents_of_version_2(second)
 
 
 def fuzz_capture(data):
-    sealed = msgpack.packb([capture.FORMAT, capture.VERSION]) + msgpack.packb(
-        zlib.compress(data, 0)
-    )
-    for contents in (data, sealed):
+    for contents in (data, sealed_as_version_1(data), sealed_as_version_2(data)):
         try:
             report = capture.decode(contents, "capture")
         except UserError:
@@ -117,7 +122,7 @@ def fuzz_capture(data):
 
 def state_seeds():
     yield (data := (FIXTURES / "version-1.state").read_bytes())
-    yield msgpack.packb(saved_state.decode(io.BytesIO(data)))
+    yield msgspec.msgpack.encode(saved_state.decode(io.BytesIO(data)))
 
 
 def fuzz_state(data):
@@ -125,7 +130,7 @@ def fuzz_state(data):
     for contents in (data, b"".join(map(msgpack.packb, pieces))):
         try:
             saved = saved_state.decode(io.BytesIO(contents))
-        except MALFORMED:
+        except saved_state.MALFORMED:
             continue
         programs, symbolizer = Programs(), Symbolizer([])
         programs.restore(saved.programs)

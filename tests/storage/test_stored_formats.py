@@ -4,7 +4,6 @@ import gzip
 import json
 import random
 import shutil
-import zlib
 from pathlib import Path
 
 import msgpack
@@ -14,9 +13,15 @@ from collector.base.errors import UserError
 from collector.daemon import saved_state
 from collector.layout import SegmentHeader, Table
 from collector.storage import capture
-from collector.views import json_report
+from collector.views import folded, json_report, pprof
 from collector.views.text import summary
 from support import TESTS
+from support.captures import (
+    contents_of_version_1,
+    contents_of_version_2,
+    sealed_as_version_1,
+    sealed_as_version_2,
+)
 from support.product import functions, one, pick, span_counts
 
 # Never regenerate one: add a file for a new version.
@@ -131,8 +136,9 @@ def test_scribbled_tables_never_stop_the_daemon(start_daemon, namespace, segment
     daemon.stop()
 
 
-def sealed(body, version=capture.VERSION):
-    return msgpack.packb([capture.FORMAT, version]) + msgpack.packb(zlib.compress(body))
+@pytest.fixture(params=[1, 2], ids=["version 1", "version 2"])
+def sound(request):
+    return (TESTS / "fixtures" / f"version-{request.param}.capture").read_bytes()
 
 
 @pytest.mark.parametrize(
@@ -143,30 +149,37 @@ def sealed(body, version=capture.VERSION):
         (lambda data: data[:-1], "cut short"),
         (lambda data: data[:200] + b"?" + data[201:], "is damaged"),
         (lambda data: b'{"format": 1}', "not a capture"),
-        (lambda data: sealed(b"", version=2), "version 2"),
-        (lambda data: sealed(msgpack.packb([1.0, [["id"]]])), "is damaged"),
+        (lambda data: msgpack.packb([capture.FORMAT, 3]) + b"later", "version 3"),
+        (lambda data: sealed_as_version_1(msgpack.packb([1.0, [["id"]]])), "is damaged"),
+        (lambda data: sealed_as_version_2(b"\1\0\0\0\x90"), "is damaged"),
     ],
 )
-def test_a_damaged_capture_gets_one_line(product, damage, complaint):
-    (product.folder / "bad").write_bytes(damage(CAPTURE.read_bytes()))
+def test_a_damaged_capture_gets_one_line(product, sound, damage, complaint):
+    (product.folder / "bad").write_bytes(damage(sound))
     done = product("report", "bad")
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
     assert done.stderr.startswith("itt-collector: bad ")
     assert complaint in done.stderr
 
 
-@pytest.mark.parametrize("sound", [CAPTURE, HISTORY_CAPTURE], ids=["heap", "history"])
-def test_a_capture_with_a_good_checksum_over_bad_contents_is_shown_or_refused(sound):
-    body, rng = msgpack.packb(capture.load(str(sound))), random.Random(0)
-    refused = 0
-    for _ in range(3000):
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("path", [CAPTURE, HISTORY_CAPTURE], ids=["heap", "history"])
+def test_a_capture_with_a_good_checksum_over_bad_contents_is_shown_or_refused(path, version):
+    body, seal = contents_of_version_1(path.read_bytes()), sealed_as_version_1
+    if version == 2:
+        body = contents_of_version_2(capture.encode(capture.load(str(path))))
+        seal = sealed_as_version_2
+    rng, refused = random.Random(0), 0
+    for _ in range(500):
         data = bytearray(body)
         data[rng.randrange(len(data))] = rng.choice((0, 0x7F, 0xC0, 0xFF, rng.randrange(256)))
         try:
-            report = capture.decode(sealed(data), "capture")
+            report = capture.decode(seal(data), "capture")
         except UserError:
             refused += 1
         else:
             assert summary.render(report)
             assert json.loads(b"".join(json_report.render(report)))["format"] == 1
-    assert 0 < refused < 3000
+            assert b"".join(pprof.render(report))
+            assert isinstance(b"".join(folded.render(report)), bytes)
+    assert 0 < refused < 500

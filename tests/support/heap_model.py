@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from collector.layout import MALLOC_HEAP, Event
-from collector.model import ANOMALY_KINDS, LIFETIME_BOUNDS, SIZE_BOUNDS, Figures
+from collector.sites import ANOMALY_KINDS, LIFETIME_BOUNDS, SIZE_BOUNDS, Figures
 
 LIFETIME_BOUNDS_NS = [round(bound * 1e9) for bound in LIFETIME_BOUNDS]
 

@@ -11,13 +11,14 @@ import struct
 import time
 from datetime import datetime
 
+import numpy as np
 import pytest
 
-from collector.analysis.site_table import SiteTable
 from collector.analysis.trends import Trends
 from collector.base.times import Since
 from collector.reading import history
 from collector.reading.history import History
+from collector.sites import Sites
 from collector.storage import capture
 from support import TESTS
 from support.outside import eventually
@@ -29,8 +30,15 @@ MIB, HOUR, DAY = 1 << 20, 3600, 86400
 
 def rows(sizes, unverified=0):
     return b"".join(
-        struct.pack("10Q", slot, 1, 100, max(0, round(size)), unverified, *[0] * 5)
+        struct.pack("6Q", slot, 1, 100, max(0, round(size)), bool(unverified), unverified)
         for slot, size in enumerate(sizes, 300)
+    )
+
+
+def table_of(slots, **columns):
+    sites = Sites(array.array("I", slots).tobytes(), domains=("pool",))
+    return sites.with_columns(
+        {name: np.array(values, np.uint64) for name, values in columns.items()}
     )
 
 
@@ -44,14 +52,14 @@ def lived(shapes, seconds, *, most_sites=64, mean_age=None, blocks=100):
         now = seconds * step / 1500
         kept.add(now, None, rows(shape(now) for shape in shapes), most_sites)
     count, birth = len(shapes), 1000 * (seconds - (mean_age or seconds / 2))
-    table = SiteTable(
+    table = table_of(
         slots=range(300, 300 + count),
         live_bytes=[round(shape(seconds)) for shape in shapes],
         unverified_bytes=[0] * count,
         live_blocks=[blocks] * count,
         mean_birth_ms=[birth] * count,
     )
-    return PROCESS._replace(heaps=(), history=tuple(kept.points), seconds=seconds), table
+    return PROCESS._replace(heaps=(), history=tuple(kept.points), seconds=seconds, sites=table)
 
 
 def noise(seed, spread):
@@ -89,14 +97,14 @@ HEALTHY = {
 
 @pytest.mark.parametrize("name", [*LEAKS, *HEALTHY])
 def test_a_leak_is_a_suspect_and_a_healthy_shape_is_not(name):
-    suspects = Trends(*lived([(LEAKS | HEALTHY)[name]], DAY)).suspects()
+    suspects = Trends(lived([(LEAKS | HEALTHY)[name]], DAY)).suspects()
     assert bool(suspects) == (name in LEAKS)
 
 
 def test_young_blocks_are_a_working_set_unless_they_are_one_buffer():
-    assert not Trends(*lived([LEAKS["steady"]], DAY, mean_age=5)).suspects()
-    assert Trends(*lived([LEAKS["steady"]], DAY, mean_age=5, blocks=1)).suspects()
-    assert not Trends(*lived([wandering(seed) for seed in range(30)], DAY, mean_age=60)).suspects()
+    assert not Trends(lived([LEAKS["steady"]], DAY, mean_age=5)).suspects()
+    assert Trends(lived([LEAKS["steady"]], DAY, mean_age=5, blocks=1)).suspects()
+    assert not Trends(lived([wandering(seed) for seed in range(30)], DAY, mean_age=60)).suspects()
 
 
 def test_a_vector_is_a_suspect_until_its_next_doubling_is_overdue():
@@ -104,9 +112,9 @@ def test_a_vector_is_a_suspect_until_its_next_doubling_is_overdue():
         return lambda t: 2 ** math.ceil(math.log2(1000 * min(t, until)))
 
     assert all(
-        Trends(*lived([vector(DAY)], hours * HOUR, blocks=1)).suspects() for hours in range(8, 17)
+        Trends(lived([vector(DAY)], hours * HOUR, blocks=1)).suspects() for hours in range(8, 17)
     )
-    assert not Trends(*lived([vector(HOUR)], DAY, blocks=1)).suspects()
+    assert not Trends(lived([vector(HOUR)], DAY, blocks=1)).suspects()
 
 
 def test_the_wandering_of_a_sampled_cache_is_no_leak():
@@ -116,9 +124,9 @@ def test_the_wandering_of_a_sampled_cache_is_no_leak():
         times = list(itertools.accumulate(draws.expovariate(32 / 40) for _ in range(400)))
         return lambda t: MIB / 2 * sum(t - 40 < drawn <= t for drawn in times[: int(t) + 60])
 
-    process, table = lived([cache(seed) for seed in range(60)], 190, mean_age=20)
-    assert Trends(process, table).suspects()
-    assert not Trends(process._replace(sample_bytes=MIB // 2), table).suspects()
+    process = lived([cache(seed) for seed in range(60)], 190, mean_age=20)
+    assert Trends(process).suspects()
+    assert not Trends(process._replace(sample_bytes=MIB // 2)).suspects()
 
 
 @pytest.mark.parametrize("days", [1, 7, 30])
@@ -134,10 +142,10 @@ def test_it_thins_out_and_stays_bounded(days):
 
 def test_growth_is_never_overstated_for_a_site_too_small_to_be_kept():
     shapes = [lambda t, n=n: 1000 * n + n * t for n in range(1, 201)]
-    trends = Trends(*lived(shapes, HOUR), Since(seconds=600))
+    trends = Trends(lived(shapes, HOUR), Since(seconds=600))
     window = HOUR - trends.baseline_seconds
     assert window == pytest.approx(600, rel=0.1)
-    growth = trends.growth()
+    growth = list(map(trends.growth().at, range(len(shapes))))
     assert growth[-64:] == pytest.approx([n * window for n in range(137, 201)], abs=1)
     assert growth[0] is None
     assert all((grown or 0) <= n * window + 1 for n, grown in enumerate(growth, 1))
@@ -240,9 +248,9 @@ def test_growth_does_not_reach_back_before_a_restarted_daemons_first_look():
     process = PROCESS._replace(
         history=tuple(kept.points), seconds=520, incomplete_reasons=("daemon_restarted",)
     )
-    table = SiteTable(slots=[300], live_blocks=[1], live_bytes=[MIB], unverified_bytes=[0])
-    trends = Trends(process, table, Since(seconds=DAY))
-    assert (trends.baseline_seconds, trends.growth()) == (500, [0])
+    table = table_of(slots=[300], live_blocks=[1], live_bytes=[MIB], unverified_bytes=[0])
+    trends = Trends(process._replace(sites=table), Since(seconds=DAY))
+    assert (trends.baseline_seconds, trends.growth().at(0)) == (500, 0)
 
 
 def test_growth_never_reaches_back_over_a_gap():
@@ -250,7 +258,7 @@ def test_growth_never_reaches_back_over_a_gap():
     for now in range(1, 2000):
         # A cache whose frees were lost for a while, again and again.
         kept.add(now, None, rows([MIB], unverified=MIB * min(now // 200, 8)), 64)
-    table = SiteTable(
+    table = table_of(
         slots=[300],
         live_blocks=[1],
         live_bytes=[MIB],
@@ -258,9 +266,13 @@ def test_growth_never_reaches_back_over_a_gap():
         mean_birth_ms=[0],
     )
     trends = Trends(
-        PROCESS._replace(history=tuple(kept.points), seconds=2000), table, Since(seconds=DAY)
+        PROCESS._replace(history=tuple(kept.points), seconds=2000, sites=table), Since(seconds=DAY)
     )
-    assert (trends.baseline_seconds >= 1600, trends.growth(), trends.suspects()) == (True, [0], [])
+    assert (trends.baseline_seconds >= 1600, trends.growth().at(0), trends.suspects()) == (
+        True,
+        0,
+        [],
+    )
 
 
 def test_a_wrong_time_is_named(product):

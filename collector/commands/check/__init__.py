@@ -65,7 +65,7 @@ def _run(outcome: Outcome, rules: list[Suppression], options: argparse.Namespace
         # Without all the symbols, suppressions miss and make leaks out of nothing.
         outcome.error = "the check was interrupted"
     if options.output:
-        write_file(options.output, [capture.encode(report)])
+        write_file(options.output, capture.chunks(report))
 
 
 def _publish(outcome: Outcome, options: argparse.Namespace) -> None:

@@ -38,12 +38,9 @@ class LateGrowth(NamedTuple):
 
 def unfreed(process: Process) -> Amounts:
     held: Amounts = {}
-    for site in process.sites:
-        if site.figures.live_blocks:
-            amount = Amount(site.figures.live_blocks, site.figures.live_bytes)
-            held[site.domain, site.stack] = held.get((site.domain, site.stack), NOTHING).plus(
-                amount
-            )
+    for site in process.sites.having("live_blocks"):
+        amount = Amount(site.figures.live_blocks, site.figures.live_bytes)
+        held[site.domain, site.stack] = held.get((site.domain, site.stack), NOTHING).plus(amount)
     return held
 
 
@@ -127,7 +124,7 @@ def _rises(
 
 def _at_the_peak(process: Process) -> Measurement:
     held: Counter[DomainStack] = Counter()
-    for site in process.sites:
+    for site in process.sites.having("peak_bytes"):
         held[site.domain, site.stack] += site.figures.peak_bytes
     return Measurement(0, held)
 

@@ -128,7 +128,7 @@ class RuntimeRules:
         self._exports: dict[tuple[bytes, int], Exports] = {}
 
     def _exported_names(self, process: Process, location_id: int) -> set[str]:
-        index, offset, _ = process.locations[location_id]
+        index, offset, *_ = process.locations[location_id]
         module = process.modules[index or 0]
         if (key := (module.raw_path, module.file_mtime_ns)) not in self._exports:
             self._exports[key] = Exports(module, _ANY_RULE)

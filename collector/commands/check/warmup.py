@@ -70,9 +70,10 @@ class Watcher:
         began = time.thread_time()
         for target in targets if self._takes_readings else ():
             live: Counter[DomainStack] = Counter()
-            _, sites = target.tabulated(SiteDetail.LIVE)
+            sites = target.snapshot(SiteDetail.LIVE).sites
+            domains = map(sites.domains.__getitem__, sites.values("domain"))
             for domain, stack, size in zip(
-                sites.domains, sites.stacks, sites.live_bytes, strict=True
+                domains, sites.values("stack"), sites.values("live_bytes"), strict=True
             ):
                 live[domain, stack] += size
             seconds = target.segment.seconds_at(target.segment.engine.stamp_now())

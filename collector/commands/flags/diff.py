@@ -5,6 +5,8 @@ import argparse
 from collector.base import values
 from collector.commands.flags import shared
 
+USUAL_SITES = 5
+
 
 def add(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("before", metavar="A", type=values.file_name, help="the earlier capture")
@@ -25,4 +27,6 @@ def add(parser: argparse.ArgumentParser) -> None:
     )
     shared.add_program(parser)
     shared.add_process_and_domain(parser)
-    shared.add_top_and_frames(parser, sites=5, frames=8)
+    shared.add_top_and_frames(parser, sites=USUAL_SITES, frames=8)
+    # JSON has every site unless --top is given.
+    parser.set_defaults(top=None)

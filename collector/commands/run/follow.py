@@ -159,5 +159,5 @@ def follow(
         say(f"{options.command[0]} was ended by a signal: {signal.strsignal(number)}{hint}")
     if options.output is not None:
         with Progress(f"writing {options.output}"):
-            write_file(options.output, [capture.encode(report)])
+            write_file(options.output, capture.chunks(report))
     return child.wait()

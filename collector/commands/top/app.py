@@ -21,7 +21,8 @@ from collector.base.errors import UserError
 from collector.base.text import age, counted, fit, printable
 from collector.client import loading
 from collector.commands.top import columns
-from collector.commands.top.feed import Feed, Row, Sites
+from collector.commands.top.columns import Row
+from collector.commands.top.feed import Feed, ProcessSites
 from collector.model import Report
 from collector.views.caveats import caveats, memory_outside
 from collector.views.text import status
@@ -111,7 +112,7 @@ class Top(App[None]):
         self.animation_level = "none"  # each frame of one would go over the wire
         self._feed, self._overview, self._interval = feed, overview, interval
         self._process_id: Hashable | None = None
-        self._sites: Sites | None = None
+        self._sites: ProcessSites | None = None
         self._rows: dict[Hashable, Row] = {}
         self._order, self._search = columns.LIVE, ""
         self._is_frozen = False
@@ -236,11 +237,11 @@ class Top(App[None]):
             self._show_stack()
             return
         found, shown = columns.matching(sites, self._search), self._shown_columns()
-        self._rows = {row.key: row for row in columns.largest(sites, found, self._order)}
+        self._rows = {row.site.slot: row for row in columns.top_rows(sites, found, self._order)}
         has_domains = len(sites.process.heaps) > 1
 
         def cells(row: Row) -> list[Text]:
-            domain = [Text(fit(row.key[0], _DOMAIN_WIDTH))] * has_domains
+            domain = [Text(fit(row.site.domain, _DOMAIN_WIDTH))] * has_domains
             name = Text.assemble(("leak? " * row.is_suspect, "bold red"), fit(row.name, 120))
             return [*(each.cell(sites, row) for each in shown), *domain, name]
 
@@ -252,7 +253,7 @@ class Top(App[None]):
         table.border_title = Text(self._title_of(sites, len(found)))
         self._show_stack()
 
-    def _title_of(self, sites: Sites, found: int) -> str:
+    def _title_of(self, sites: ProcessSites, found: int) -> str:
         title = f"{fit(sites.process.program, 24)}: {counted(found, 'site')}"
         title += f" with '{printable(self._search)}'" * bool(self._search)
         title += f", the top {columns.MOST_ROWS}" * (found > columns.MOST_ROWS)

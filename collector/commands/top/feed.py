@@ -1,57 +1,45 @@
 """Fetches what `top` shows. It blocks, and runs outside the screen's event loop."""
 
-from collections import Counter
-from collections.abc import Sequence
 from typing import NamedTuple
 
+from collector.analysis.call_tree import CallTree
 from collector.analysis.selection import Selection
-from collector.analysis.site_table import SiteTable
-from collector.analysis.stacks import Stacks
-from collector.analysis.trends import Trends
+from collector.analysis.trends import Growth, Trends
+from collector.arrays import np
 from collector.base.errors import UserError
 from collector.base.times import AFTER_WARM_UP, Since
 from collector.client import loading
-from collector.model import Figures, Process, Report, Site
+from collector.model import Process, Report
+from collector.sites import Sites
 from collector.views.text.status import in_order
 
-# In a younger process, growth is mostly its start-up, and counts from when it is first shown.
+# In a younger process, growth is mostly its start-up, so it counts from when it is first shown.
 _TELLING_HISTORY_SECONDS = 60
 
-SiteKey = tuple[str, int, str | None]  # the domain, the stack and the task
 
-
-class Row(NamedTuple):
-    key: SiteKey
-    name: str
-    figures: Figures
-    growth: int | None  # None without a second look, or after a gap
-    is_suspect: bool
-
-
-class Sites(NamedTuple):
-    """One process's."""
+class ProcessSites(NamedTuple):
+    """One process's sites, with what `top` adds to them."""
 
     process: Process
-    stacks: Stacks
-    rows: list[Row]
+    tree: CallTree
+    growth: Growth  # unknown until a second look, and after a gap
     growth_seconds: float | None  # how long ago the baseline was taken
+    suspect_rows: set[int]
 
 
 class _Baseline(NamedTuple):
+    """What a process's sites held when it was first shown."""
+
     taken_at: float
-    live_bytes: Counter[SiteKey]
+    sites: Sites  # only the column of live bytes
     continuity: object
 
 
 def _continuity(process: Process) -> object:
-    """It changes at a gap, and when another daemon starts the process's history anew."""
+    """A value that changes at a gap, and when another daemon starts the process's history anew."""
     if process.complete:
         return None
     return process.lost_events, process.incomplete_reasons, [p.seconds for p in process.history[:1]]
-
-
-def _key(site: Site) -> SiteKey:
-    return site.domain, site.stack, site.task
 
 
 class Feed:
@@ -91,44 +79,31 @@ class Feed:
     def reset_growth(self) -> None:
         self._baselines, self._is_zeroed = {}, True
 
-    def sites(self, id_: str) -> Sites | None:
+    def sites(self, id_: str) -> ProcessSites | None:
         """None if the daemon no longer knows the process."""
         wanted = Selection(process=id_, domain=self._selection.domain)
         report = wanted.apply(self._capture or loading.ask(self._url(), wanted.query()))
         if not report.processes:
             return None
         process = report.processes[0]
-        stacks, trends = Stacks(process), Trends(process, SiteTable.of(process), self._since)
+        trends = Trends(process, self._since)
         growth, seconds = self._growth_while_shown(process, report.taken_at)
         has_history = self._since != AFTER_WARM_UP or process.seconds >= _TELLING_HISTORY_SECONDS
         if has_history and not self._is_zeroed and trends.baseline_seconds is not None:
             growth, seconds = trends.growth(), process.seconds - trends.baseline_seconds
         suspects = {suspect.row for suspect in trends.suspects()}
-        rows = [
-            Row(
-                _key(site),
-                stacks.site_name(site.stack) or "...",
-                site.figures,
-                growth[row],
-                row in suspects,
-            )
-            for row, site in enumerate(process.sites)
-        ]
-        return Sites(process, stacks, rows, seconds)
+        return ProcessSites(process, CallTree(process), growth, seconds, suspects)
 
-    def _growth_while_shown(
-        self, process: Process, now: float
-    ) -> tuple[Sequence[int | None], float | None]:
+    def _growth_while_shown(self, process: Process, now: float) -> tuple[Growth, float | None]:
+        sites = process.sites
         if not process.running or not self.is_live:
-            return [None] * len(process.sites), None
+            return Growth.unknown(len(sites)), None
         baseline = self._baselines.get(process.id)
         if not baseline or baseline.continuity != _continuity(process):
-            live = Counter({_key(site): site.figures.live_bytes for site in process.sites})
+            live = Sites(sites.slots, {"live_bytes": sites.columns.get("live_bytes", b"")})
             self._baselines[process.id] = _Baseline(now, live, _continuity(process))
-            return [None] * len(process.sites), None
-        taken_at, then, _ = baseline
-        growth = [
-            None if site.figures.unverified_blocks else site.figures.live_bytes - then[_key(site)]
-            for site in process.sites
-        ]
-        return growth, now - taken_at
+            return Growth.unknown(len(sites)), None
+        then = baseline.sites.with_slots(sites.stored("slot")).column("live_bytes")
+        is_known = sites.stored("unverified_blocks") == 0
+        grown = (sites.column("live_bytes") - then).view(np.int64)
+        return Growth(grown * is_known, is_known), now - baseline.taken_at

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from importlib import resources
 
 from collector.analysis.ranking import groups_by_interest
-from collector.analysis.site_table import SiteTable
 from collector.analysis.trends import Trends
 from collector.base.times import AFTER_WARM_UP, Since
 from collector.model import Process, Report
@@ -66,19 +65,12 @@ def _island(name: str, value: object) -> bytes:
 
 
 def _saved_details(process: Process, since: Since) -> Object:
-    # A capture from before histories has no slots.
-    process = process._replace(
-        sites=tuple(
-            s if process.seconds else s._replace(slot=i) for i, s in enumerate(process.sites)
-        )
-    )
-    table = SiteTable.of(process)
     shorter = {
         n: Since.parse(n) for n in _WINDOWS if (Since.parse(n).seconds or 0) < process.seconds
     }
-    rows = data.leading_rows(table, Trends(process, table, since), _DETAILED_SITES)
-    sites = {table.slots[row]: data.site_details(process, process.sites[row]) for row in rows}
-    return data.details(process, table, {"": since, **shorter}) | {"site_details": sites}
+    rows = data.leading_rows(process, Trends(process, since), _DETAILED_SITES)
+    sites = {site.slot: data.site_details(process, site) for site in process.sites.rows(rows)}
+    return data.details(process, {"": since, **shorter}) | {"site_details": sites}
 
 
 def with_report(report: Report, since: Since = AFTER_WARM_UP) -> Iterator[bytes]:

@@ -1,15 +1,16 @@
 """What the page's script is given. It is between the two of them, and no public format."""
 
 import base64
-import heapq
 from collections.abc import Mapping
 
+from collector.analysis.grouping import largest
 from collector.analysis.selection import hidden_note
-from collector.analysis.site_table import SiteTable
 from collector.analysis.stacks import Stacks, is_library_helper, short_function
 from collector.analysis.trends import Trends, held_at
+from collector.arrays import Array, np
 from collector.base.times import Since
-from collector.model import LIFETIME_BOUNDS, SIZE_BOUNDS, SPAN_BOUNDS, Process, Report, Site
+from collector.model import SPAN_BOUNDS, Process, Report
+from collector.sites import LIFETIME_BOUNDS, SIZE_BOUNDS, Site, Sites
 from collector.views import json_report
 from collector.views.caveats import caveats
 from collector.views.json_report import Object
@@ -18,7 +19,7 @@ _RECORDS, _PARTS_PER_RECORD, _SUSPECTS = 32, 5, 5
 
 
 def _listed(process: Process) -> Object:
-    growth = Trends(process, SiteTable()).heap_growth()
+    growth = Trends(process).heap_growth()
     largest = max(process.heaps, key=lambda heap: heap.figures.live_bytes, default=None)
     return {
         "id": process.id,
@@ -65,11 +66,27 @@ def _locations(process: Process, stacks: Stacks) -> list[Object]:
     ]
 
 
+def _sites(sites: Sites) -> Object:
+    figures = "live_blocks live_bytes unverified_bytes peak_bytes allocations allocated_bytes"
+    return {
+        "slots": sites.values("slot"),
+        "stacks": sites.values("stack"),
+        "domains": [sites.domains[index] for index in sites.values("domain")],
+        "tasks": [sites.tasks[index] for index in sites.values("task")],
+        **{name: sites.values(name) for name in figures.split()},
+        **{
+            n: [v - 1 if v else None for v in sites.values(n)]
+            for n in ("mean_birth_ms", "first_birth_ms")
+        },
+    }
+
+
 def _window(trends: Trends) -> Object:
+    growth = trends.growth()
     return {
         "baseline_seconds": trends.baseline_seconds,
         "heaps": list(trends.heap_growth().items()),
-        "growth": trends.growth(),
+        "growth": np.where(growth.is_known, growth.bytes, np.array(None)).tolist(),
         "suspects": [suspect._asdict() for suspect in trends.suspects()[:_SUSPECTS]],
     }
 
@@ -85,10 +102,10 @@ def _records(process: Process) -> list[Object]:
     ]
 
 
-def details(process: Process, table: SiteTable, windows: Mapping[str, Since]) -> Object:
+def details(process: Process, windows: Mapping[str, Since]) -> Object:
     """`windows` are by the names under which the script asks for them."""
     stacks = Stacks(process)
-    trends = {name: Trends(process, table, since) for name, since in windows.items()}
+    trends = {name: Trends(process, since) for name, since in windows.items()}
     fields = json_report.process_fields(process, stacks, next(iter(trends.values())))
     return (
         fields
@@ -102,7 +119,7 @@ def details(process: Process, table: SiteTable, windows: Mapping[str, Since]) ->
             "tree": base64.b64encode(process.frames[: len(process.frames) // 8 * 8]).decode(),
             "locations": _locations(process, stacks),
             "is_reading_symbols": any(location.symbols is None for location in process.locations),
-            "sites": table._asdict(),
+            "sites": _sites(process.sites),
             "windows": {name: _window(found) for name, found in trends.items()},
         }
     )
@@ -113,12 +130,8 @@ def site_details(process: Process, site: Site) -> Object:
     return json_report.site_fields(site, process) | {"history": history}
 
 
-def leading_rows(table: SiteTable, trends: Trends, most: int) -> set[int]:
-    """The largest by each measure."""
-    growth = [size or 0 for size in trends.growth()]
-    columns = (table.live_bytes, table.peak_bytes, table.allocations, table.allocated_bytes, growth)
-    return {
-        row
-        for sizes in columns
-        for row in heapq.nlargest(most, range(len(sizes)), key=sizes.__getitem__)
-    }
+def leading_rows(process: Process, trends: Trends, most: int) -> Array:
+    """The rows of the sites that are among the largest by any measure."""
+    figures = ("live_bytes", "peak_bytes", "allocations", "allocated_bytes")
+    columns = (*map(process.sites.column, figures), trends.growth().bytes)
+    return np.unique(np.concatenate([largest(column, most) for column in columns]))

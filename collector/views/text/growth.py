@@ -4,12 +4,13 @@ import heapq
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from collector.analysis.site_table import SiteTable
+from collector.analysis.grouping import largest
 from collector.analysis.stacks import Stacks
 from collector.analysis.trends import Trends
 from collector.base.text import counted, fit, size
 from collector.base.times import AFTER_WARM_UP, Since
-from collector.model import Process, Site
+from collector.model import Process
+from collector.sites import Site
 from collector.views.text.lines import WIDTH, Lines, duration, narrow_stack_lines
 
 
@@ -47,24 +48,26 @@ def _suspects(process: Process, trends: Trends) -> Iterator[_Entry]:
         yield _Entry(suspect.score, process, process.sites[suspect.row], text)
 
 
-def _grown(process: Process, trends: Trends) -> Iterator[_Entry]:
+def _grown(process: Process, trends: Trends, most: int) -> Iterator[_Entry]:
     window = duration(process.seconds - (trends.baseline_seconds or 0))
-    for site, grown in zip(process.sites, trends.growth(), strict=True):
-        if grown and grown > 0:
+    growth = trends.growth().bytes
+    rows = largest(growth, most)
+    for site, grown in zip(process.sites.rows(rows), growth[rows].tolist(), strict=True):
+        if grown > 0:
             yield _Entry(grown, process, site, f"+{size(grown)} in the last {window}")
 
 
 def growth(processes: list[Process], since: Since, sites: int, frames: int) -> Lines:
     """The ranking by growth is there only when a time was asked for."""
     is_asked, are_several = since != AFTER_WARM_UP, len(processes) > 1
-    trends = [(p, Trends(p, SiteTable.of(p), since)) for p in processes if p.history or is_asked]
+    trends = [(p, Trends(p, since)) for p in processes if p.history or is_asked]
     if suspects := [entry for pair in trends for entry in _suspects(*pair)]:
         yield from _ranking(
             "Leak suspects: sites that keep growing", suspects, are_several, (sites, frames)
         )
     if not is_asked:
         return
-    if grown := [entry for pair in trends for entry in _grown(*pair)]:
+    if grown := [entry for pair in trends for entry in _grown(*pair, sites)]:
         yield from _ranking("Top sites by growth", grown, are_several, (sites, frames))
     elif any(found.baseline_seconds is None for _, found in trends):
         yield from ("", "Growth is unknown: there is no history, or none since the last gap.")

@@ -1,15 +1,17 @@
 """The text summary, in 80 columns: totals, then the top sites by unfreed bytes, peak and count."""
 
+import functools
 import textwrap
 from collections.abc import Callable
 from typing import NamedTuple
 
-from collector.analysis.ranking import Domain, Group, MergedSite, groups_by_interest, largest
+from collector.analysis.ranking import Domain, Group, MergedSites, groups_by_interest, own_frame
 from collector.analysis.selection import hidden_note
-from collector.analysis.stacks import Stacks, short_function
+from collector.analysis.stacks import Frame, Stacks, short_function
 from collector.base.text import counted, fit, pad, size
 from collector.base.times import AFTER_WARM_UP, Since
-from collector.model import ANOMALY_KINDS, Process, Record, Report
+from collector.model import Process, Record, Report
+from collector.sites import ANOMALY_KINDS
 from collector.views.caveats import caveats, memory_outside
 from collector.views.text import annotations
 from collector.views.text.growth import growth
@@ -40,6 +42,7 @@ class Detail(NamedTuple):
     sites: int = 3  # per ranking
     frames: int = 5  # per stack
     since: Since = AFTER_WARM_UP
+    by: str = "stack"  # or "function" or "module": what the rankings add sites up by
 
 
 USUAL_DETAIL = Detail()
@@ -86,32 +89,60 @@ def _domain_row(title: str, domain: Domain) -> str:
     )
 
 
-def _unfreed(site: MergedSite) -> str:
-    return f"{size(site.total('live_bytes'))} in {counted(site.total('live_blocks'), 'block')}"
+# Gives one figure of an entry in a ranking, by the name of its column.
+Total = Callable[[str], int]
 
 
-def _busy(site: MergedSite) -> str:
-    temporary = site.total("temporary_allocations")
+def _unfreed(total: Total) -> str:
+    return f"{size(total('live_bytes'))} in {counted(total('live_blocks'), 'block')}"
+
+
+def _busy(total: Total) -> str:
+    temporary = total("temporary_allocations")
     return (
-        f"{counted(site.total('allocations'), 'allocation')}, {size(site.total('allocated_bytes'))}"
+        f"{counted(total('allocations'), 'allocation')}, {size(total('allocated_bytes'))}"
         f"{f', {temporary:,} temporary' if temporary else ''}"
     )
 
 
+# Each ranking's subject, the column that orders it, and how it describes an entry.
+_RANKINGS: list[tuple[str, str, Callable[[Total], str]]] = [
+    ("unfreed bytes", "live_bytes", _unfreed),
+    ("bytes at the peak", "peak_bytes", lambda total: size(total("peak_bytes"))),
+    ("allocation count", "allocations", _busy),
+]
+
+
+def _cause_lines(frames: list[Frame], sites: int, detail: Detail) -> Lines:
+    """What an entry of a ranking stands for: a stack, a function or a module."""
+    if detail.by == "stack" or not frames:
+        yield from narrow_stack_lines(frames, detail.frames)
+        return
+    frame, count = own_frame(frames), f" ({counted(sites, 'site')})"
+    module = frame.module or "(generated code)"
+    function = short_function(frame.title) if frame.function else frame.title
+    title = module if detail.by == "module" else function + f" in {module}" * bool(frame.function)
+    yield f"      {fit(title, WIDTH - 6 - len(count))}{count}"
+
+
 def _top_sites(domain: Domain, detail: Detail) -> Lines:
-    rankings: list[tuple[str, Callable[[MergedSite], int], Callable[[MergedSite], str]]] = [
-        ("unfreed bytes", lambda site: site.total("live_bytes"), _unfreed),
-        ("bytes at the peak", lambda site: site.peak_bytes, lambda site: size(site.peak_bytes)),
-        ("allocation count", lambda site: site.total("allocations"), _busy),
-    ]
-    sites, name = domain.merged_sites(), fit(domain.name or "(unnamed)", 36)
-    for subject, measure, describe in rankings:
-        if not (whole := sum(map(measure, sites))):
+    if not any(process.sites for process in domain.processes):
+        return
+    merged, name = MergedSites(domain, detail.by), fit(domain.name or "(unnamed)", 36)
+    noun = "site" if detail.by == "stack" else detail.by
+    for subject, figure, describe in _RANKINGS:
+        totals = merged.totals(figure)
+        if not (whole := float(totals.sum(dtype=float))):
             continue
-        yield from ("", f"Top sites by {subject} in {name}{' (estimated)' * domain.is_sampled}")
-        for rank, site in enumerate(largest(sites, measure, detail.sites), 1):
-            yield f"{rank:>3}. {_about(domain)}{describe(site)} ({measure(site) / whole:.0%})"
-            yield from narrow_stack_lines(site.frames(), detail.frames)
+        yield from ("", f"Top {noun}s by {subject} in {name}{' (estimated)' * domain.is_sampled}")
+        shown = merged.largest(figure, detail.sites)
+        for rank, group in enumerate(shown, 1):
+            total = functools.partial(merged.total, group)
+            yield f"{rank:>3}. {_about(domain)}{describe(total)} ({total(figure) / whole:.0%})"
+            yield from _cause_lines(merged.frames(group), merged.site_count(group), detail)
+        if left := int((totals > 0).sum()) - len(shown):
+            share = 1 - float(totals[shown].sum(dtype=float)) / whole
+            yield f"     and {counted(left, f'more {noun}')} ({share:.0%}); see --top"
 
 
 def _task_row(title: str, *cells: str) -> str:
