@@ -1,7 +1,9 @@
-/* The agent and the engine in one process, for ThreadSanitizer. ring_reader.c is the other half.
+/* Runs the agent and the engine in one process, so that ThreadSanitizer can check how they share
+ * the segment. ring_reader.c is the engine's half.
  *
- * It can only pair accesses that have the same address, so the agent is built with `syscall`
- * renamed to the function below, which makes all its views of the segment one mapping. */
+ * The sanitizer sees a race only between accesses to the same virtual address, but the segment is
+ * normally mapped several times. So the agent is built with `syscall` renamed to the function
+ * below, which serves all those mappings from a single one. */
 #undef syscall
 #include <stdarg.h>
 #include <sys/mman.h>

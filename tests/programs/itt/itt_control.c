@@ -5,7 +5,7 @@
 
 #include "../annotate.h"
 
-/* It must come second. */
+/* The legacy header must be included after <ittnotify.h>, which annotate.h includes. */
 #include <legacy/ittnotify.h>
 
 static __itt_heap_function pool, slabs;
