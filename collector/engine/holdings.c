@@ -1,3 +1,4 @@
+/* Creates and destroys a ledger and its heaps, and handles a gap in its events. */
 #include "holdings.h"
 
 #include "allowance.h"
@@ -28,22 +29,26 @@ struct heap *add_heap(struct ledger *ledger, uint8_t id) {
     return ledger->heaps[id] = heap;
 }
 
-static void doubt(struct figures *figures) {
+/* Moves all that is live to the unverified figures. */
+static void make_unverified(struct figures *figures) {
     figures->unverified_blocks += figures->live_blocks;
     figures->unverified_bytes += figures->live_bytes;
     figures->live_blocks = figures->live_bytes = 0;
 }
 
 void ledger_mark_gap(struct ledger *ledger, uint64_t stamp) {
-    /* Covering everything folded so far lets whole totals move, with no pass over the blocks. */
+    /* Extend the gap over every event so far. Then every block in the table is unverified, and
+     * whole totals can be moved without looking at the blocks one by one. */
     if (stamp < ledger->account.newest_stamp) stamp = ledger->account.newest_stamp;
     if (stamp > ledger->account.gap_stamp) ledger->account.gap_stamp = stamp;
     ledger->account.has_gap = true;
     uint32_t slot = 0;
-    for (struct site *site; (site = sites_next_open(ledger, &slot));) doubt(&site->figures);
+    for (struct site *site; (site = sites_next_open(ledger, &slot));)
+        make_unverified(&site->figures);
     for (size_t i = 0; i < ledger->heap_end; i++)
-        if (ledger->heaps[i]) doubt(&ledger->heaps[i]->figures);
+        if (ledger->heaps[i]) make_unverified(&ledger->heaps[i]->figures);
     for (int kind = 0; kind < RECORD_KINDS; kind++) ledger->since_baselines[kind].count = 0;
-    /* No later block takes the place of a sample whose free was lost, so they would pile up. */
+    /* In exact mode, a block whose free was lost leaves the table when its address is reused.
+     * Nothing reliably replaces a sample in that way, so such samples would pile up. */
     if (ledger->is_sampled) blocks_clear(&ledger->blocks);
 }

@@ -1,4 +1,9 @@
-/* Fills a new ledger with what an earlier daemon left. */
+/* Fills a new ledger with what an earlier daemon knew about a process that is still running.
+ *
+ * A daemon that stopped cleanly saved its heaps, sites and blocks, which the ledger_restore
+ * functions take back. The file may be damaged, and this daemon may have less memory, so each item
+ * is checked. A daemon that was killed left only each heap's totals in the segment, which
+ * ledger_inherit takes. */
 #include "holdings.h"
 
 void ledger_inherit(struct ledger *ledger, uint8_t id, uint64_t blocks, uint64_t bytes) {
@@ -43,12 +48,14 @@ void ledger_restore_block(struct ledger *ledger, const struct block *saved) {
             hold_since_baselines(ledger, slot, weight, block.size * weight);
         return;
     }
-    /* Its free will not be recognised, so it must not stay live. */
+    /* The block cannot be kept, so its free would not be recognised and it would look leaked. Take
+     * it out of the totals that were restored. If its site is missing, use the heap's site 0 for
+     * the subtraction, and put that site back as it was afterwards. */
     ledger->account.refused_blocks++;
     struct site *other = site_at(ledger, site_slot(0, block.heap)), untouched = *other;
     if (!has_site) block.site = site_slot(0, block.heap);
     hold(ledger, &block, -1ULL, -block.size);
-    /* That also took it from the parts since the baselines, where it has not yet been put. */
+    /* `hold` also subtracted it from the parts of records, which never had it. Undo that. */
     uint64_t weight = weight_of(ledger, block.address);
     if (!is_unverified(ledger, &block))
         hold_since_baselines(ledger, &block, weight, block.size * weight);

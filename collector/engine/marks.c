@@ -1,4 +1,5 @@
-/* Folds the events that reset a baseline or ask for a record. */
+/* Applies the two events with which a program marks a moment: one resets a baseline, and the other
+ * asks for a leak or growth record. records.h says what those are. */
 #include "holdings.h"
 
 void hold_since_baselines(struct ledger *ledger, const struct block *block, uint64_t blocks,
@@ -15,13 +16,16 @@ static void make_record(struct ledger *ledger, enum record_kind kind, const stru
     uint64_t baseline = account->baselines[kind];
     struct parts *parts = &ledger->since_baselines[kind];
     if (!baseline) {
-        /* Since the start, a site's part is simply what it holds. */
+        /* The baseline is still the process's start, so a site's part is all that it holds. */
         uint32_t slot = parts->count = 0;
         for (struct site *site; (site = sites_next_open(ledger, &slot));)
             if (site->figures.live_blocks)
                 parts_add(parts, (struct part){site->id, site->heap, site->figures.live_blocks,
                                                site->figures.live_bytes});
     }
+    /* The record is incomplete if, since its baseline, the agent skipped an allocation (the event
+     * has a bit for that) or events were lost. So it is if the ledger ever had no room for a
+     * block. */
     bool is_whole = !(event->value >> kind & 1) && !account->refused_blocks &&
                     !(account->has_gap && account->gap_stamp >= baseline);
     records_add(&ledger->records,
@@ -34,7 +38,9 @@ void apply_mark(struct ledger *ledger, const struct event *event) {
         if (event->kind == EVENT_RECORD) {
             make_record(ledger, kind, event);
         } else {
-            /* No block that is already in the table may count as younger. */
+            /* Use the newest stamp so far, not the event's own, so that no block already in the
+             * table counts as allocated after the baseline. A baseline of 0 would mean that it was
+             * never reset. */
             ledger->account.baselines[kind] = ledger->account.newest_stamp ?: 1;
             ledger->since_baselines[kind].count = 0;
         }

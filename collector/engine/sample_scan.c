@@ -1,3 +1,5 @@
+/* Adds up a sampled process's live samples by site. It reads them from the agent's table in the
+ * segment, while the target goes on changing that table. */
 #include "sample_scan.h"
 
 #include <stdlib.h>
@@ -8,14 +10,15 @@
 struct scan {
     struct merge *merge;
     bool with_totals;
-    /* By the ledger's slots, so that every heap has its own site 0. */
+    /* Indexed by the ledger's site slots, not by site ids, so that each heap has its own site 0. */
     struct sampled_site *by_slot;
     size_t slots;
     uint64_t detached_until;
     bool out_of_memory;
 };
 
-/* NULL without memory. A site past the limit of the table is its heap's `other`. */
+/* The sums of a site, or NULL for lack of memory. An id that is out of range counts as site 0
+ * ("other") of its heap. */
 static struct sampled_site *entry_for(struct scan *scan, uint32_t site, uint8_t heap) {
     if (site >= MAX_SITES) site = 0;
     size_t slot = site_slot(site, heap);
@@ -32,8 +35,12 @@ static struct sampled_site *entry_for(struct scan *scan, uint32_t site, uint8_t 
     return &scan->by_slot[slot];
 }
 
-/* The acquire loads pair with the release stores in the agent's samples.c. A block that is freed
- * while it is read is left out. */
+/* Adds one record of the table to its site, if it holds a live sample.
+ *
+ * The agent may empty and reuse the record while we read it. It raises the record's version when it
+ * empties it, so the fields belong together if the version is the same before and after. If it is
+ * not, the block has been freed, and is left out. The acquire loads pair with the release stores
+ * that fill in the record, in agent/heap/samples.c. */
 static void add_sample(struct scan *scan, struct sample_record *record) {
     union sample_state before = {load_acquire(&record->state)};
     if (before.phase != SAMPLE_LIVE) return;
@@ -62,7 +69,8 @@ static void add_totals(struct scan *scan, uint32_t site, uint8_t heap, _Atomic u
         entry->allocated[i] += load_relaxed(&totals[i]);
 }
 
-/* The totals are read last, so that no site holds more than it has allocated. */
+/* The totals of what sites have allocated are read after the live samples. Totals only rise, so no
+ * site can then seem to hold more than it has ever allocated. */
 static void add_up(void *argument) {
     struct scan *scan = argument;
     struct merge *merge = scan->merge;

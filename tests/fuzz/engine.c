@@ -1,7 +1,8 @@
-/* libFuzzer target for the engine's side of a segment, and for its restoring of saved state.
+/* Fuzzes the engine's reading of a segment and its restoring of saved state, with libFuzzer.
  *
- * The input is a byte of options, the used part of each table, and then saved arrays. Poison lies
- * between the tables, so that no read may stray from one into the next. */
+ * An input is one byte of options, then a count and the records for each table, and then the arrays
+ * of a saved ledger. The memory between the tables is poisoned, so that AddressSanitizer reports a
+ * read that strays out of one. */
 #include <sanitizer/asan_interface.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,6 +14,7 @@
 
 enum { SPAN = 4096, TABLES = 5, SIZE = (TABLES + 1) * SPAN, SAMPLED = 1, TIGHT = 2, RESTORED = 4 };
 
+/* Takes up to `bytes` from the front of the input. */
 static struct array take(struct array *input, size_t bytes) {
     struct array part = {input->items, bytes < input->bytes ? bytes : input->bytes};
     *input = (struct array){(char *)input->items + part.bytes, input->bytes - part.bytes};
@@ -29,6 +31,7 @@ static struct region table(struct merge *merge, struct array *input, enum table_
     return (struct region){number * SPAN, record_size, capacity};
 }
 
+/* Whatever the events were, the sites' figures must add up to their heaps'. */
 static void check_balance(struct ledger *ledger) {
     uint64_t balance = 0;
     struct array copy;
