@@ -28,9 +28,9 @@
 #include <pthread.h>
 #include <time.h>
 
+#include "containers/tournament.h"
 #include "ledger.h"
 #include "spool.h"
-#include "tournament.h"
 
 #define load_relaxed(place) atomic_load_explicit(place, memory_order_relaxed)
 #define load_acquire(place) atomic_load_explicit(place, memory_order_acquire)

@@ -8,7 +8,7 @@
 #pragma once
 
 #include "../layout.h"
-#include "array.h"
+#include "containers/array.h"
 
 /* The limits on the records kept, on the parts in all of them together, and on the parts in one. */
 enum { MOST_RECORDS = 256, MOST_PARTS = 1 << 16, MOST_PARTS_IN_ONE = 1 << 14 };

@@ -11,8 +11,8 @@
  */
 #pragma once
 
+#include "containers/packed_words.h"
 #include "ledger.h"
-#include "packed_words.h"
 
 enum { SITE_WORDS = sizeof(struct site) / sizeof(uint64_t) };
 
