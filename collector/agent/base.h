@@ -1,4 +1,5 @@
-/* What every file of the agent needs: system calls, hashing and ordering. */
+/* What every file of the agent needs: system calls, hashing, and short names for atomic
+ * operations. */
 #pragma once
 
 #include <errno.h>
@@ -11,7 +12,8 @@
 #include <unistd.h>
 
 #define EXPORT __attribute__((visibility("default")))
-/* Saves a load on each use of a variable of another file. */
+/* Declares a variable that another file of the agent defines. Saying that it is hidden lets the
+ * compiler address it directly, without a load from the global offset table. */
 #define SHARED extern __attribute__((visibility("hidden")))
 #define COLD __attribute__((cold, noinline))
 #define UNUSED __attribute__((unused))
@@ -54,7 +56,9 @@ bool syscall_is_allowed(long number, long a, long b, long c, long d, long e, lon
 
 static inline void *mapping_or_null(long result) { return result < 0 ? NULL : (void *)result; }
 
-/* The kernel reads the signal set, and only then rejects the invalid first argument. */
+/* Tests whether a word of memory can be read, without risking a fault. rt_sigprocmask first
+ * copies the signal set, which fails with EFAULT if it is unreadable, and only then rejects our
+ * invalid first argument with EINVAL. Either way it changes nothing. */
 static inline bool is_readable(const void *word) {
     return sys(rt_sigprocmask, -1, word, NULL, sizeof(uint64_t)) == -EINVAL;
 }
@@ -63,13 +67,15 @@ static inline uint64_t round_up(uint64_t value, uint64_t step) {
     return (value + step - 1) / step * step;
 }
 
-/* Release: pairs with whichever acquire load the caller's comment names. */
+/* Atomically raises a word to `value`, unless it is higher already. The store is a release, and
+ * each caller that relies on that names the load that it pairs with. */
 static inline void raise_to(_Atomic uint64_t *place, uint64_t value) {
     uint64_t seen = load_relaxed(place);
     while (seen < value && !atomic_compare_exchange_weak(place, &seen, value)) {}
 }
 
-/* It depends only on `hash ^ word`, so a small seed must itself go through it first. */
+/* Mixes a word into a hash. The result depends only on `hash ^ word`, so two small numbers can
+ * cancel each other. To hash two of them, write hash_word(hash_word(0, first), second). */
 static inline uint64_t hash_word(uint64_t hash, uint64_t word) {
     hash = (hash ^ word) * 0x9e3779b97f4a7c15ULL + 1;
     hash = (hash ^ hash >> 32) * 0xd6e8feb86659fd93ULL;
@@ -93,7 +99,7 @@ static inline uint64_t hash_text(uint64_t hash, const char *text) {
     return hash_bytes(hash, text, __builtin_strlen(text));
 }
 
-/* Writes the digits and a terminator; returns where the terminator is. */
+/* Writes a number's digits and a NUL, and returns the place of the NUL. */
 static inline char *append_number(char *out, uint64_t number, unsigned base, int least_digits) {
     int digits = 0;
     for (uint64_t rest = number; rest || digits < least_digits; rest /= base) digits++;

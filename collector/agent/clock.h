@@ -1,4 +1,8 @@
-/* The stamps that order events across threads. */
+/* The clock that stamps events. The daemon merges all threads' events in the order of their
+ * stamps, so an event must be stamped later than any event in another thread that caused it.
+ *
+ * A stamp is a reading of the processor's time stamp counter (TSC) where that can be trusted,
+ * and of CLOCK_MONOTONIC otherwise. */
 #pragma once
 
 #include <sched.h>
@@ -8,12 +12,14 @@
 #include "base.h"
 
 SHARED enum stamp_clock stamp_clock;
+/* Whether two readings in a row can be equal. */
 SHARED bool clock_is_coarse;
 /* Whether clock_ns may have to make a system call. */
 SHARED bool clock_needs_kernel;
 /* Set once a seccomp filter forbids getcpu, which libc calls on some machines. */
 SHARED _Atomic bool clock_omits_cpu;
 
+/* Sets the variables above. It is called once, when the agent starts. */
 void clock_choose(void);
 
 static inline uint64_t clock_ns(clockid_t clock) {
@@ -24,6 +30,7 @@ static inline uint64_t clock_ns(clockid_t clock) {
 
 uint64_t portable_stamp(uint16_t *cpu);
 
+/* Returns a stamp, and sets `cpu` to the processor on which it was taken. */
 INLINE uint64_t clock_stamp_on(uint16_t *cpu) {
 #ifdef __x86_64__
     if (likely(stamp_clock == STAMP_TSC)) {
@@ -43,8 +50,10 @@ static inline uint64_t clock_stamp(void) {
     return clock_stamp_on(&cpu);
 }
 
-/* No rule breaks a tie between two lanes safely, so on a coarse clock an event's effects are held
- * back until they can only get a later stamp. */
+/* Waits until the clock has moved past `stamp`. On a coarse clock, a free and the allocation
+ * that reuses its address in another thread could get the same stamp, and the daemon could not
+ * tell which came first. So a thread does not go on from an event until any later one must get a
+ * later stamp. */
 INLINE void clock_pass(uint64_t stamp) {
     if (unlikely(clock_is_coarse))
         while (clock_ns(CLOCK_MONOTONIC) == stamp) {}

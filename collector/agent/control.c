@@ -4,6 +4,8 @@
 
 enum { MOST_NAMED_THREADS = 4096 };
 
+/* The shim's fast path reads nothing but the thread's own cell, so it cannot see that the
+ * process is paused. While the cell is "held", the thread takes the slow path, which can. */
 static void hold_fast_path(struct writer *writer, bool held) {
     struct thread_heap *state = writer->heaps[MALLOC_HEAP];
     if (state && state->cell) store_relaxed(&state->cell->values[HEAP_HELD], held);
@@ -26,6 +28,7 @@ bool control_skips_slowly(struct session *session, struct writer *writer) {
     }
     if (writer) writer->is_held = flag;
     if (writer && flag) hold_fast_path(writer, true);
+    /* Every open baseline of ITT's heap records now lacks an allocation. */
     if (flag && load_relaxed(&session->skipped_since) != ~0u)
         store_relaxed(&session->skipped_since, ~0u);
     if (flag && !(load_relaxed(&header->flags) & flag)) {
@@ -36,7 +39,7 @@ bool control_skips_slowly(struct session *session, struct writer *writer) {
     return flag;
 }
 
-/* As the daemon does when it pauses: the fast path reads nothing but its own cell. */
+/* Segment.set_paused in ring.py does the same when the daemon pauses a process. */
 static void hold_every_fast_path(struct session *session) {
     struct segment *segment = &session->segment;
     for (uint32_t id = 1; id < load_relaxed(&segment->tables[TABLE_CELLS].count); id++) {
@@ -76,6 +79,7 @@ void control_detach(void) {
 
 void control_allow_undoing_detach(void) { session_add_flags(SEGMENT_MAY_UNDO_DETACH); }
 
+/* Returns the cell that lists the calling thread in reports, or NULL if too many are listed. */
 static struct cell_record *thread_cell(struct writer *writer) {
     struct session *session = writer->session;
     if (writer->thread_cell) return writer->thread_cell;

@@ -1,29 +1,31 @@
-/* Counters. Each thread adds to a cell of its own, so no increment is lost or contended, however
- * full the ring is. */
+/* ITT's counters. Each thread adds to a cell of its own in the segment, and the daemon sums the
+ * cells. So threads never contend, and no step is lost however full a lane is. */
 #pragma once
 
 #include "modules/loader.h"
 #include "writer.h"
 
-/* ITT's types of context: the odd ones up to the last text are texts, the even ones wide texts. */
+/* A context is a fact about a counter, such as its units, and ITT numbers the types of context.
+ * Up to CONTEXT_LAST_TEXT, odd types are texts and even ones the same as wide texts. The rest
+ * are numbers. */
 enum { CONTEXT_LAST_TEXT = 8, CONTEXT_TYPES = 18 };
 
-/* A text is a pointer that stays valid. */
+/* The contexts of one counter, by type. The value of a text is a pointer that stays valid. */
 struct counter_context {
-    _Atomic uint32_t bound; /* a mask of types */
+    _Atomic uint32_t bound; /* a bit for each type that has a value */
     _Atomic uint64_t values[CONTEXT_TYPES];
 };
 
 struct counter {
     const char *name, *domain;
     enum counter_type type;
-    /* Of a value that is set; 0 if the host named no known type. */
+    /* The size of a value in bytes, or 0 if the program named no known type. */
     size_t width;
     struct record_cache record;
     _Atomic(struct counter_context *) context; /* kept for forked children */
 };
 
-/* 0 for an unknown type. */
+/* Returns the size in bytes of a `counter_type`, or 0 for an unknown one. */
 static inline size_t width_of(int type) {
     static const size_t widths[] = {
         [COUNTER_U64] = 8, [COUNTER_S64] = 8, [COUNTER_U32] = 4,   [COUNTER_S32] = 4,
@@ -36,9 +38,9 @@ static inline size_t width_of(int type) {
 void counter_open(struct counter *counter);
 void counter_destroy(struct counter *counter);
 void counter_set(struct counter *counter, const void *value);
-/* `value` is a number, or a text that stays valid. */
+/* Sets one of the counter's contexts. `value` is a number, or a text that stays valid. */
 void counter_describe(struct counter *counter, int type, uint64_t value);
-/* Does nothing unless it is a u64. */
+/* Increments or decrements a counter. As in ITT, that does nothing unless it is a u64. */
 void counter_add_slowly(struct counter *counter, enum counter_value which, uint64_t step);
 
 INLINE struct cached_counter *counter_place(struct fast_state *fast,
@@ -47,13 +49,14 @@ INLINE struct cached_counter *counter_place(struct fast_state *fast,
                            (32 - CACHED_COUNTER_BITS)];
 }
 
-/* False if the counter, which may be NULL, needs the slow way. Like the shim's fast path, this one
- * needs only the fast, which fork wipes. */
+/* The fast path of an increment or a decrement. It returns false if the caller must use
+ * counter_add_slowly, or if `counter` is NULL. Like the shim's fast path, it needs only the
+ * thread's fast state. */
 INLINE bool counter_add_fast(const struct counter *counter, enum counter_value which,
                              uint64_t step) {
     struct cached_counter *place = counter_place(this_thread.fast, counter);
     struct cell_record *cell = place->cell;
-    /* Pairs with take_place, in a signal handler: a place never gets another cell. */
+    /* Pairs with open_fast_path, in a signal handler: a place never gets another cell. */
     atomic_signal_fence(memory_order_acquire);
     if (unlikely(load_relaxed(&place->counter) != counter) || unlikely(!cell) ||
         unlikely(!counter) || unlikely(loader_has_changed()))

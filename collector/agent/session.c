@@ -45,7 +45,7 @@ struct fast_state no_fast_state;
 _Thread_local struct thread_state this_thread
     __attribute__((tls_model("initial-exec"))) = {.fast = &no_fast_state};
 
-/* These are inherited. */
+/* A forked child inherits these. */
 static _Atomic uint32_t fast_states_taken;
 static _Atomic uint32_t lasting_flags = SEGMENT_OBEYS_PAUSE;
 static _Atomic bool is_detached, is_stopped, starts_paused;
@@ -53,7 +53,8 @@ static _Atomic(struct session *) latest_session;
 static _Atomic uint32_t latest_generation;
 static int first_pid;
 
-/* The daemon may have paused us, and the child will not have the word that says so. */
+/* A child of a paused process starts paused. The daemon pauses a process by writing to its
+ * segment, which the child will not have, so the word is copied here. */
 static void before_fork(void) {
     struct session *session = session_enter(false);
     if (!session) return;
@@ -61,8 +62,9 @@ static void before_fork(void) {
     session_leave();
 }
 
-/* fork may be called by a signal handler that interrupted a write, and the child may return into
- * that write. It must then find memory where the parent's segment and session were. */
+/* A child does not inherit the mappings of its parent's segment. But fork may be called by a
+ * signal handler that interrupted a write to the segment, and the child then returns into that
+ * write. So throw-away memory is mapped where the write may go. */
 static void in_forked_child(void) {
     guard_after_fork();
     struct session *inherited = load_relaxed(&latest_session);
@@ -77,7 +79,8 @@ static void in_forked_child(void) {
         segment_replace_with_scratch(&inherited->segment);
         store_relaxed(&latest_session, NULL);
     } else {
-        /* The fast paths, of the shim and of counters, do not announce themselves. */
+        /* The fast paths do not count in `open_calls`, so one may be under way. They write only
+         * to cells. */
         table_replace_with_scratch(&inherited->segment.tables[TABLE_CELLS]);
     }
 }
@@ -143,7 +146,8 @@ void session_prepare(void) {
         atomic_fetch_or(&lasting_flags, settings.complaints);
         clock_choose();
         stack_window_prepare();
-        /* These two may call malloc. Until `status` is in place, the shim records nothing. */
+        /* loader_prepare and pthread_atfork may call malloc. The shim records nothing until
+         * `status` is in place. */
         loader_prepare();
         store_relaxed(&starts_paused, settings.starts_paused);
         pthread_atfork(before_fork, NULL, in_forked_child);
@@ -230,7 +234,7 @@ static void end_detachment(void) {
     struct session *session = own_session();
     if (!session) return;
     atomic_store(session_slot, session);
-    /* Only now does every free reach us again. */
+    /* This second loss marks the end of the gap: only from now on is every free seen again. */
     count_loss(&session->segment.header->detachments);
     atomic_fetch_and(&session->segment.header->flags, ~(uint32_t)SEGMENT_DETACHED);
 }
@@ -256,7 +260,8 @@ void session_undo_stop(void) {
     end_detachment();
 }
 
-/* Threads that race here each make a segment, and all but one throw theirs away: nobody waits. */
+/* Several threads may get here at once. Each makes a segment, and all but the first throw theirs
+ * away, so that none has to wait for another. */
 struct session *session_start(void) {
     struct session *winner = own_session();
     if (atomic_load(&is_detached)) {
@@ -292,7 +297,7 @@ struct session *session_start(void) {
 
 void session_add_flags(uint32_t flags) {
     atomic_fetch_or(&lasting_flags, flags);
-    /* Also while detached, when session_enter would give nothing. */
+    /* This avoids session_enter, which would return NULL while the process is detached. */
     session_count_call();
     struct session *session = own_session();
     if (session) atomic_fetch_or(&session->segment.header->flags, flags);

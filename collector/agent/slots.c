@@ -2,11 +2,13 @@
 
 #include <string.h>
 
+/* A slot holds a key, or EMPTY, or CLAIMED while one thread changes it. */
 enum { WINDOW = 16, EMPTY = 0, CLAIMED = 1 };
 
 static const unsigned window_bits[SLOT_LEVELS] = {4, 8, 12, 14};
 
-/* A window's keys, followed by their values. NULL if the level is not there. */
+/* Returns the key's window in a level: all its keys, followed by all its values. Returns NULL if
+ * the level does not exist and is not to be made, or cannot be. */
 static _Atomic uint64_t *window_of(struct slots_use use, int level, uint64_t key, bool make) {
     size_t words = WINDOW * (1 + use.value_size / sizeof(uint64_t));
     /* Pairs with the exchange below. */
@@ -35,7 +37,8 @@ static bool claim(_Atomic uint64_t *slot, uint64_t key) {
     return atomic_compare_exchange_strong(slot, &key, CLAIMED);
 }
 
-/* With `swap`, `value` becomes what the slot held. */
+/* Writes an entry into a slot that the caller has claimed. With `swap`, `value` becomes what the
+ * slot held before. */
 static void fill(struct slots_use use, _Atomic uint64_t *window, int slot, uint64_t key,
                  void *value, bool swap) {
     _Atomic uint64_t *words = value_of(use, window, slot);
@@ -60,7 +63,8 @@ bool slots_put(struct slots_use use, uint64_t key, void *value) {
             return true;
         }
     }
-    /* Entries that are never removed must not keep out all later ones. */
+    /* Every window is full, so an earlier entry is replaced. Otherwise entries that the program
+     * never ends would keep out all later ones. */
     int slot = (int)(hash_word(0, key) % WINDOW);
     uint64_t victim = last ? load_relaxed(&last[slot]) : CLAIMED;
     if (victim == CLAIMED || !claim(&last[slot], victim)) return false;

@@ -1,7 +1,10 @@
-/* A bounded, lock-free map from a hash to a few words, for entries that come and go.
+/* A bounded, lock-free map from a hash to a few words, for entries that are added and later
+ * removed, such as open spans. (An index, in index.h, cannot remove.)
  *
- * A key has a window of slots in each of a few levels, which are made as they are needed. Lookups
- * read whole windows, so a removal leaves no tombstone. One key may be there several times. */
+ * The map has a few levels, each larger than the last and made only when it is needed. In each
+ * level, a key's hash picks a window of neighbouring slots, and an entry goes into the first
+ * window that has a free one. A lookup reads the whole of each window, so a removal can simply
+ * empty the slot. One key may be there several times. */
 #pragma once
 
 #include "arena.h"
@@ -12,11 +15,11 @@ struct slots {
     _Atomic(_Atomic uint64_t *) levels[SLOT_LEVELS];
 };
 
-/* A table with what all its users must agree on. */
+/* A map, with the parameters on which all its users must agree. */
 struct slots_use {
     struct slots *slots;
     struct arena *arena;
-    size_t value_size; /* whole words */
+    size_t value_size; /* a multiple of 8 */
 };
 
 /* A key's lowest bits are a tag, which a lookup may ignore. */
@@ -27,7 +30,10 @@ static inline uint64_t slot_key(uint64_t hash, uint32_t tag) {
     return (hash | 1) << SLOT_TAG_BITS | tag;
 }
 
-/* False if there was no room. Then `value` is what had to go: some earlier entry, or itself. */
+/* Adds an entry. If there is no room, it returns false, and `value` then holds the entry that
+ * was given up: either an earlier one, or the new one itself. */
 bool slots_put(struct slots_use use, uint64_t key, void *value);
+/* Removes an entry with this key and copies it to `value`. Returns false if there is none. */
 bool slots_take(struct slots_use use, uint64_t key, enum slot_match match, void *value);
+/* Copies an entry with this key and any tag to `value`. Returns false if there is none. */
 bool slots_peek(struct slots_use use, uint64_t key, void *value);

@@ -1,8 +1,9 @@
-/* The lane protocol of agent/lane.c and engine/merge.c: the daemon reads each event that was
- * published once, whole and in order, while the lane wraps, grows and drops.
+/* A model of the protocol in collector/agent/segment/lane.h, for the model checker spin.
  *
- * spin's memory is sequentially consistent, so each WEAK_ macro plays one reordering that the
- * release and acquire pairs forbid, or leaves out one check. */
+ * It checks that the daemon reads each published event once, whole and in order, while the lane
+ * wraps, grows and drops events. spin never reorders memory accesses, as a processor may. So each
+ * WEAK_ macro makes one reordering that the code's release and acquire pairs forbid, or leaves out
+ * one check, and spin must then find a fault. */
 #define EVENTS 6
 #define SMALL 1
 #define LARGE 2

@@ -1,8 +1,9 @@
-/* The merge rule of engine/merge.h. Two threads pass one address back and forth, and a third only
- * makes time move. The daemon must see the address allocated and freed in turn, unless it already
- * knows of a loss, and must fold everything in the end.
+/* A model of the rule by which collector/engine/merge.h merges lanes, for the model checker spin.
  *
- * Each WEAK_ macro takes one part of the rule away. */
+ * Two threads pass one address back and forth, and a third only makes time move. The model checks
+ * that the daemon sees the address allocated and freed in turn, unless it already knows of a loss,
+ * and that it applies every event in the end. Each WEAK_ macro takes one part of the rule away,
+ * and spin must then find a fault. */
 #define LANES 3
 #define LENGTH 3
 

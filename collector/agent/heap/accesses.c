@@ -38,11 +38,13 @@ void accesses_publish_live_blocks(void) {
     if (accesses_are_compiled_in) itt_collector_memprof_v1.each_block(accesses_publish_block);
 }
 
-/* A read, a write and an update are each one access, of the block that holds their first byte. */
+/* Serves ITT's read, write and update. Each counts as one access of the block that holds its
+ * first byte. */
 void itt_memory_access(const void *address, size_t size) {
     publish(EVENT_ACCESS, address, size != 0);
 }
 
+/* An allocator brackets its accesses of its own headers, and those are not counted. */
 static void nest_internal_access(int step) {
     struct writer *writer = writer_begin(true);
     if (!writer) return;

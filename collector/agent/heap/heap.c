@@ -27,7 +27,9 @@ static void open_fast_path(struct writer *writer, const struct thread_heap *mall
     if (session_was_detached_meanwhile()) writer->fast->cell = NULL;
 }
 
-/* An annotation cannot be relied on to end, so its thread leaves the fast path for good. */
+/* For a program that annotates calls in the heap "malloc" itself. The shim's calls inside an
+ * annotation must take the slow path, and an annotation may never end. So the thread leaves the
+ * fast path for good. */
 static void close_fast_path(const struct heap_call *call) {
     if (call->heap == MALLOC_HEAP && call->writer) call->writer->fast->cell = NULL;
 }
@@ -50,7 +52,7 @@ void heap_forget_calls(struct writer *writer) {
     open_fast_path(writer, writer->heaps[MALLOC_HEAP]);
 }
 
-/* False if collection is off. */
+/* Fills in `call`. Returns false if collection is off, and then there is nothing to leave. */
 INLINE bool call_enter(struct heap_call *call, struct heap *heap) {
     struct session *session = session_enter(true);
     if (unlikely(!session)) return false;
@@ -96,6 +98,7 @@ INLINE void publish(const struct heap_call *call, enum event_kind kind, const vo
     lane_publish(&call->writer->lane, event);
 }
 
+/* Whether the event was for this block, and came after the mark. The counts may wrap. */
 INLINE bool happened_since(const struct last_event *event, uint32_t mark, const void *block) {
     return event->serial - mark - 1 < this_thread.fast->serial - mark && event->block == block;
 }
@@ -103,7 +106,8 @@ INLINE bool happened_since(const struct last_event *event, uint32_t mark, const 
 INLINE void allocate(const struct heap_call *call, uint32_t mark, const void *block, size_t size,
                      const struct caller *caller) {
     struct thread_heap *state = call->state;
-    /* A pause that was over before this thread allocated again has left its mark too. */
+    /* A pause holds the thread's cell, even if it was over before this allocation. control_skips
+     * must then look, and release the cell. */
     if (call->writer && state->cell && unlikely(load_relaxed(&state->cell->values[HEAP_HELD])))
         call->writer->is_held = true;
     if (control_skips(call->session, call->writer)) {
@@ -128,7 +132,8 @@ INLINE void allocate(const struct heap_call *call, uint32_t mark, const void *bl
 
 INLINE void release(const struct heap_call *call, enum event_kind kind, const void *block,
                     const struct caller *caller) {
-    /* The outer free may be one that an exception cut short, so the event still has to be sent. */
+    /* This looks like a free nested in another free of the same block, so it is not tallied. But
+     * an exception may have cut the outer one short, so the event is still sent. */
     if (call->state && unlikely(call->state->being_freed == block) && kind == EVENT_FREE)
         kind = EVENT_FREE_AGAIN;
     else
@@ -176,7 +181,8 @@ void heap_free_begin(struct heap *heap, const void *block, const struct caller *
     if (!block || !call_enter(&call, heap)) return;
     release(&call, EVENT_FREE, block, caller);
     if (call.state) call.state->being_freed = block;
-    if (caller) close_fast_path(&call); /* the shim, which has none, closes it only for its call */
+    /* The shim passes no caller. It closes the fast path itself, for just this call. */
+    if (caller) close_fast_path(&call);
     call_leave(&call);
 }
 
@@ -199,20 +205,22 @@ void heap_move_end(struct heap *heap, uint32_t mark, const void *old_block, cons
                    size_t size, const struct caller *caller) {
     struct heap_call call;
     if (!call_enter(&call, heap)) return;
-    /* An inner reallocation in place shows as a free and then an allocation of the old block. */
+    /* Whether the old block's free is still to be recorded. A nested call has done that if it
+     * freed the block, or reallocated it, even in place. */
     bool pending =
         old_block && !(call.state && happened_since(&call.state->freed, mark, old_block));
     if (!new_block && size) {
         fail(&call, mark);
         if (pending) publish(&call, EVENT_MOVE_FAILED, old_block, 0, NULL);
     } else {
-        /* Not through `release`: this block may already be an inner call's new one. */
+        /* `release` is not used, since a nested call may already have allocated a new block at
+         * this address. */
         if (pending) {
             tally(&call, HEAP_FREES, 1);
             publish(&call, EVENT_MOVE_DONE, old_block, 0, heap == &malloc_heap ? NULL : caller);
         }
         if (new_block) allocate(&call, mark, new_block, size, caller);
-        /* Dated before the new block, which may have the same address. */
+        /* The free must not count as later than the new block, which may have the same address. */
         if (pending && call.state)
             call.state->freed = (struct last_event){
                 old_block, new_block ? call.state->allocated.serial : ++this_thread.fast->serial};
@@ -249,7 +257,8 @@ struct heap *heap_named(const char *name) {
         }
     }
     heap = heap ?: &other_heap;
-    /* A heap is reported from its creation on. */
+    /* Entering a call adds the heap's record, so it is reported even before its first
+     * allocation. */
     struct heap_call call;
     if (call_enter(&call, heap)) call_leave(&call);
     return heap;

@@ -5,7 +5,8 @@
 
 enum { MOVER_WITHOUT_LANE = UINT16_MAX };
 
-/* A record's figures, read once: the daemon's side of the segment is not trusted. */
+/* A private copy of a record's figures. They are read only once, since another process can write
+ * to the segment. */
 struct sample {
     uint64_t size;
     uint32_t site, count;
@@ -30,14 +31,16 @@ static void publish(const struct heap_call *call, const struct sample_slot *slot
                  });
 }
 
-/* NULL if there is no such record. */
+/* Returns NULL if there is no such record. The id was read from the segment, so it may be
+ * anything. */
 static void *record_in(struct segment *segment, enum table_id table, uint32_t id) {
     return id < load_relaxed(&segment->tables[table].count) ? table_record(segment, table, id)
                                                             : NULL;
 }
 
-/* `bytes` is negative modulo 2^64 when a block shrinks or goes. */
-static void hold(struct segment *segment, uint32_t heap, uint64_t bytes) {
+/* Adds to a heap's estimate of live bytes, and raises its peak. `bytes` is negative, modulo
+ * 2^64, when a block shrinks or is freed. */
+static void add_live_bytes(struct segment *segment, uint32_t heap, uint64_t bytes) {
     struct heap_record *record = record_in(segment, TABLE_HEAPS, heap);
     if (!record) return;
     uint64_t live = add_relaxed(&record->sampled_live_bytes, bytes) + bytes;
@@ -53,10 +56,11 @@ static void count_allocated(const struct heap_call *call, uint32_t site, uint64_
     add_relaxed(&totals[SAMPLED_BYTES], bytes);
     /* Pairs with the acquire load in the engine's add_up: the site's record is filled in. */
     atomic_fetch_add_explicit(&totals[SAMPLED_BLOCKS], blocks, memory_order_release);
-    hold(segment, call->heap, bytes);
+    add_live_bytes(segment, call->heap, bytes);
 }
 
-/* Fails if another thread was first: one that was given the address during a reallocation. */
+/* Changes a sample's state, unless another thread has changed it since it was found. That
+ * happens when a reallocation releases an address, and another thread is given it at once. */
 static bool change_state(struct sample_slot *slot, union sample_state state) {
     uint64_t found = slot->state.word;
     return atomic_compare_exchange_strong(&slot->record->state, &found, state.word);
@@ -65,7 +69,8 @@ static bool change_state(struct sample_slot *slot, union sample_state state) {
 static void drop(const struct heap_call *call, const void *block, struct sample_slot slot,
                  bool temporary) {
     if (!slot.record) return;
-    /* A mover's mark may come or go meanwhile; a new version means that the block has gone. */
+    /* A reallocation may set or clear `mover` meanwhile, so try again. A new version means that
+     * another thread has removed the sample. */
     while (!change_state(&slot, (union sample_state){.version = slot.state.version + 1})) {
         union sample_state now = {load_relaxed(&slot.record->state)};
         if (now.version != slot.state.version) return;
@@ -73,20 +78,21 @@ static void drop(const struct heap_call *call, const void *block, struct sample_
     }
     if (slot.state.phase == SAMPLE_LIVE) {
         struct sample sample = read_sample(&slot);
-        hold(&call->session->segment, slot.state.heap, -(sample.size * sample.count));
+        add_live_bytes(&call->session->segment, slot.state.heap, -(sample.size * sample.count));
         publish(call, &slot, sample, EVENT_FREE, temporary);
     }
-    /* Only now, so that the slot's next block is stamped after this one's free. */
+    /* The slot is released last, so that its next block is stamped after this one's free. */
     sample_table_release(block, &slot);
 }
 
-/* A `count` of 0 makes a placeholder. */
+/* Adds a sample to the table. With a `count` of 0 it is a placeholder. */
 static void add(const struct heap_call *call, const void *block, struct sample sample) {
     struct session *session = call->session;
     struct sample_slot slot;
     if (!sample_table_claim(&session->samples, &session->segment, &session->arena, block, &slot))
         return;
-    /* Before the sample shows, so that a site never holds more than it has allocated. */
+    /* This comes before the sample is visible, so that a site never seems to hold more than it
+     * has allocated. */
     if (sample.count) count_allocated(call, sample.site, sample.count, sample.size * sample.count);
     slot.state.phase = sample.count ? SAMPLE_LIVE : SAMPLE_PLACEHOLDER;
     slot.state.heap = (uint8_t)call->heap;
@@ -104,7 +110,8 @@ static void add(const struct heap_call *call, const void *block, struct sample s
 
 static void allocate(const struct heap_call *call, const void *block, size_t size,
                      const struct caller *caller, const struct sample_matches *found) {
-    /* malloc never hands out a live block, so its free went unseen. */
+    /* malloc never returns a block that is still live. So if we have a sample at this address,
+     * its free bypassed the shim. */
     if (found->own.record && !found->own.state.mover && call->heap == MALLOC_HEAP &&
         !load_relaxed(&call->session->segment.header->detachments.events) &&
         (load_relaxed(&call->session->segment.header->flags) & SEGMENT_SHIM))
@@ -121,11 +128,14 @@ static void allocate(const struct heap_call *call, const void *block, size_t siz
         sample.site = site_of(writer, call->heap, caller);
     }
     call->state->until_sample_then = *until_sample;
-    /* Without a placeholder, a pool's free of its first block would be taken for its slab's. */
+    /* A pool's first block has the same address as the slab that it was cut from. If only the
+     * slab was sampled, the block gets a placeholder. Otherwise its free would be taken for the
+     * slab's. */
     if (sample.count || found->foreign.record) add(call, block, sample);
 }
 
-/* The count stays: it is the inverse of the chance that the block had. */
+/* Corrects a sample's size. Its count stays, since that follows from the chance that it had of
+ * being picked. */
 static void resize(const struct heap_call *call, const struct sample_slot *slot, size_t size) {
     struct sample sample = read_sample(slot);
     count_allocated(call, sample.site, 0, (size - sample.size) * sample.count);
@@ -148,11 +158,13 @@ void samples_follow(struct heap_call call, enum event_kind kind, const void *blo
     }
     struct sample_matches found = sample_table_find(&call.session->samples, call.heap, block);
     uint16_t lane = call.writer ? (uint16_t)call.writer->lane.id : MOVER_WITHOUT_LANE;
-    /* Every allocation since, in any heap and by either way, would have moved the count. */
+    /* A block is temporary if the thread allocated nothing between it and its free. Any
+     * allocation, in any heap and on either path, would have changed `until_sample`. */
     bool temporary = call.state && call.state->allocated.block == block &&
                      call.writer->fast->until_sample == call.state->until_sample_then;
-    /* A block freed through the wrong heap is gone all the same. Once allocations have been
-     * skipped, it may as well be one of those. */
+    /* A block that is freed through the wrong heap is gone all the same. But once a pause has
+     * skipped allocations, this may be the free of one of those, so the other heap's sample
+     * stays. */
     struct sample_slot released =
         found.own.record || load_relaxed(&call.session->segment.header->first_skip_stamp)
             ? found.own

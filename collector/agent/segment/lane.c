@@ -2,7 +2,8 @@
 
 #include <linux/futex.h>
 
-/* Most threads say little, so a lane starts at one page and grows only when it fills. */
+/* Most threads make few events, so a lane starts with a ring of one page and grows only when it
+ * fills. */
 static const uint32_t ring_capacities[LANE_RINGS] = {1 << 7, 1 << 10, 1 << 13, 1 << 16};
 
 enum {
@@ -11,8 +12,11 @@ enum {
     MOST_UNKNOWN_PRESENCES = 50,
 };
 
-/* Pairs with the release store of `tail` in the engine's merge.c: the daemon has finished reading
- * the slots that are now overwritten. */
+/* Returns how many events fit in the ring now. A `tail` outside the current ring means that the
+ * daemon has not got that far, or that the word is damaged.
+ *
+ * The load pairs with the release store of `tail` in the engine's merge.c: the daemon has
+ * finished reading the slots that will now be overwritten. */
 static uint64_t room(struct lane *lane) {
     uint64_t tail = load_acquire(&lane->shared->tail);
     if (tail < lane->ring_first || tail > lane->head) tail = lane->ring_first;
@@ -44,7 +48,8 @@ bool lane_create(struct lane *lane, struct segment *segment) {
     return add_ring(lane, events, start);
 }
 
-/* Half of the table is kept for the first rings of threads yet to come. */
+/* Moves the lane on to the next larger ring. After a refusal, the lane must fill many times
+ * before it asks again, since asking costs a system call. */
 static bool grow(struct lane *lane) {
     if (lane->rings == LANE_RINGS) return false;
     if (lane->fills_before_growth) {
@@ -61,8 +66,9 @@ static bool grow(struct lane *lane) {
     return add_ring(lane, events, start);
 }
 
-/* Polling will not do: thousands of threads that poll leave the daemon no CPU to drain with. The
- * daemon looks at `waiting` in every pass, so a wake-up cannot be missed for good. */
+/* Sleeps until the daemon has read from the lane, or for `most_ns`. Thousands of threads that
+ * polled instead would leave the daemon no processor to read with. The daemon looks at `waiting`
+ * in every pass, so a missed wake-up is made good in the next. */
 static void sleep_until_woken(struct lane *lane, uint64_t most_ns) {
     struct timespec timeout = {.tv_nsec =
                                    most_ns < LONGEST_SLEEP_NS ? (long)most_ns : LONGEST_SLEEP_NS};
@@ -73,14 +79,16 @@ static void sleep_until_woken(struct lane *lane, uint64_t most_ns) {
     while (load_relaxed(&lane->shared->waiting) && clock_ns(CLOCK_MONOTONIC) < deadline) {}
 }
 
+/* A confined process may be unable to tell. It then assumes for a while that the daemon lives. */
 static bool daemon_still_lives(unsigned *unknown_presences) {
     enum presence presence = shm_daemon_presence();
     return presence == UNKNOWN ? ++*unknown_presences <= MOST_UNKNOWN_PRESENCES
                                : presence == PRESENT;
 }
 
-/* False once the daemon has shown no `progress` for too long. */
-static bool wait_patiently(struct lane *lane, uint64_t *progress) {
+/* Waits for room for as long as the daemon keeps making `progress`, on any lane. Returns false
+ * once it has made none for the longest wait, or has gone. */
+static bool wait_while_daemon_works(struct lane *lane, uint64_t *progress) {
     struct segment_header *header = lane->segment->header;
     uint64_t now = clock_ns(CLOCK_MONOTONIC), stalled_since = now;
     unsigned unknown_presences = 0;
@@ -92,7 +100,8 @@ static bool wait_patiently(struct lane *lane, uint64_t *progress) {
         *progress = load_relaxed(&header->progress);
         now = clock_ns(CLOCK_MONOTONIC);
         if (*progress != earlier_progress)
-            /* The daemon's clock is not ours if it is in another time namespace. */
+            /* `progress` is the time of the daemon's last work. It is used only if it is
+             * plausible, since the daemon may be in another time namespace. */
             stalled_since = *progress >= before && *progress <= now ? *progress : now;
         else if (settings.max_wait_ns == WAIT_FOREVER && !daemon_still_lives(&unknown_presences))
             break;
@@ -103,12 +112,13 @@ static bool wait_patiently(struct lane *lane, uint64_t *progress) {
 static bool wait_for_room(struct lane *lane) {
     struct segment *segment = lane->segment;
     uint64_t progress = load_relaxed(&segment->header->progress);
-    /* One thread's wait stands for all: nobody waits again until the daemon has moved. */
+    /* Once one thread has waited in vain, no thread waits again until the daemon has made
+     * progress. So a stopped daemon delays the process only once. */
     if (settings.max_wait_ns == 0 || load_relaxed(&segment->wait_from_progress) > progress)
         return false;
     bool expected =
         load_relaxed(&segment->header->reader) != READER_NONE || shm_daemon_presence() != ABSENT;
-    if (expected && wait_patiently(lane, &progress)) return true;
+    if (expected && wait_while_daemon_works(lane, &progress)) return true;
     store_relaxed(&segment->wait_from_progress, progress + 1);
     return false;
 }
@@ -123,7 +133,8 @@ void count_loss(struct loss_cell *loss) {
 }
 
 bool lane_make_room(struct lane *lane) {
-    /* A sampled process's live blocks are in the segment, so only a timeline is worth a wait. */
+    /* In sampled mode the live blocks are in the segment, and a dropped event loses none of
+     * them. So the thread waits only if a timeline is being made. */
     bool may_wait = !settings.sample_bytes || settings.traces;
     if (room(lane) || grow(lane) || (may_wait && wait_for_room(lane))) return true;
     count_loss(&lane->shared->loss);

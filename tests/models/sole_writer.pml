@@ -1,12 +1,13 @@
-/* agent/stamper.h: two lanes hand a block to each other, and a sole_writer's stamp may be read early.
+/* A model of collector/agent/segment/stamper.h, for the model checker spin.
  *
- * Each event must be stamped after the one that caused it. A lane also has events of its own, which
- * nothing caused. */
+ * Two lanes hand a block to each other. The one that is the sole writer reads the clock without a
+ * fence, so its reading may come early. The model checks that each event is still stamped after
+ * the event that caused it. Each WEAK_ macro breaks one rule, and spin must then find a fault. */
 #define NOBODY 2
 #define EVENTS 3
 
 byte clock = 1, sole_writer = NOBODY;
-byte handed[2]; /* to each lane: the stamp of the other's latest published event */
+byte handed[2]; /* for each lane, the stamp of the other's latest published event */
 
 #define READ_CLOCK(into) atomic { clock++; into = clock }
 
