@@ -1,15 +1,17 @@
-"""How far one process's figures can be trusted, from its segment's header and its ledger."""
+"""Works out what a process's figures lack, and why, from its segment's header and its ledger."""
 
 from collector import layout
 from collector.engine import EMPTY_HEAP, Ledger
 from collector.layout import SegmentHeader, Table
 from collector.sites import ANOMALY_KINDS
 
-# A refused ring is counted under `threads`. A refused cell costs only speed.
+# The tables whose refusals are reported under the table's name. A thread that gets no ring of
+# events is reported under `threads`. One that gets no cell uses a shared one, and loses nothing.
 _LIMITED_TABLES = [table for table in Table if table not in (Table.EVENTS, Table.CELLS)]
 
 
 def collection(header: SegmentHeader) -> str:
+    """Whether the process is being recorded now: "on", "paused" or "detached"."""
     if header.flags & layout.SEGMENT_DETACHED:
         return "detached"
     return "paused" if header.paused else "on"
@@ -27,6 +29,7 @@ def _shim_is_bypassed(header: SegmentHeader, ledger: Ledger) -> bool:
 
 
 def incomplete_reasons(header: SegmentHeader, ledger: Ledger, damaged: bool) -> tuple[str, ...]:
+    """Why the live heap may be wrong. A sampled one is in the segment, and needs no events."""
     is_stopped = header.flags & layout.SEGMENT_STOPPED_BY_SECCOMP
     from_events = {
         "events_lost": ledger.lost_events,
@@ -46,11 +49,13 @@ def incomplete_reasons(header: SegmentHeader, ledger: Ledger, damaged: bool) -> 
 
 
 def has_partial_history(header: SegmentHeader, ledger: Ledger) -> bool:
+    """Whether a sampled process's histograms and shares of the peak lack some samples."""
     misses_events = ledger.has_gap or ledger.refused_blocks or ledger.refused_sites
     return bool(header.sample_bytes and misses_events)
 
 
 def overflows(header: SegmentHeader, ledger: Ledger) -> dict[str, int]:
+    """How often the process met each limit, by the names that docs/production.md lists."""
     counts = {table.name.lower(): header.tables[table].refused for table in _LIMITED_TABLES} | {
         "threads": header.tables[Table.LANES].refused + header.tables[Table.EVENTS].refused,
         "name_length": header.cut_names,

@@ -1,4 +1,4 @@
-"""Adds up each span's records in a segment."""
+"""Reads a segment's spans. Each thread has its own record of a span, and these are added up."""
 
 import operator
 import posixpath
@@ -20,7 +20,7 @@ def _address(location: Location, modules: tuple[Module, ...]) -> str:
 
 
 def _span(id_: int, kind: str, domain: str, name: str, parts: list[tuple[int, ...]]) -> Span:
-    """`parts` are the values of each thread."""
+    """Adds up a span's `parts`, which are the values of its records."""
     sums = [min(sum(column), _LARGEST) for column in zip(*parts, strict=True)]
     durations = tuple(sums[layout.SPAN_FIRST_BUCKET :])
     unfinished, untimed = sums[layout.SPAN_UNFINISHED], sums[layout.SPAN_UNTIMED]
@@ -36,7 +36,10 @@ def _span(id_: int, kind: str, domain: str, name: str, parts: list[tuple[int, ..
 def read_spans(
     segment: Segment, locations: tuple[Location, ...], modules: tuple[Module, ...], records: bytes
 ) -> dict[int, Span]:
-    """`records` must have been read before the locations, which they refer to."""
+    """Decodes the table of spans, whose bytes are `records`, and returns each span by its id.
+
+    Read `records` before `locations`, so that every location that they refer to is there.
+    """
     rows = list(_RECORD.iter_unpack(records))
     parts = {id_: [row[4:]] for id_, row in enumerate(rows) if row[0] in _KINDS}
     for row in rows:

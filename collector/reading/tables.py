@@ -1,4 +1,7 @@
-"""Turns a segment's tables and cells into the model's terms."""
+"""Decodes a segment's heaps, counters, modules, threads and locations into the model's types.
+
+The agent writes these figures straight into the segment, so they do not depend on any event.
+"""
 
 import operator
 import struct
@@ -22,7 +25,7 @@ _VALUE_FORMATS = {
 }
 _WORD = 1 << 64
 _SOURCES = {int(source): source.name.lower() for source in layout.Source}
-# By ITT's numbers.
+# The names of a counter's contexts, such as its units, by ITT's number for each type of context.
 _TEXT_CONTEXTS = {1: "name", 3: "device", 5: "units", 7: "pci_address"}
 _NUMBER_CONTEXTS = dict(
     enumerate(
@@ -34,11 +37,12 @@ _NUMBER_CONTEXTS = dict(
     )
 )
 
+# The values of all threads' cells added up, by the cells' kind and owner.
 CellSums = dict[tuple[int, int], list[int]]
 
 
 class HeapTally(NamedTuple):
-    """What the agent counted itself, whether or not the events arrived."""
+    """A heap's totals as the agent counted them, which hold even if events were lost."""
 
     domain: str
     allocations: int
@@ -49,18 +53,19 @@ class HeapTally(NamedTuple):
 
 
 class Tables(NamedTuple):
-    """Keyed by record id."""
+    """One reading of a segment's tables. Each dict is keyed by the id of the record."""
 
     header: layout.SegmentHeader
     heaps: dict[int, HeapTally]
     counters: dict[int, Counter]
     modules: dict[int, Module]
-    biases: dict[int, int]
+    biases: dict[int, int]  # each module's run-time addresses minus its link-time ones
     threads: tuple[Thread, ...] = ()
     histograms: tuple[Histogram, ...] = ()
 
 
 def counter_value(type_name: str, bits: int) -> int | float:
+    """Reads the bits of a counter's value as its type, such as "s32" or "double"."""
     value_format = _VALUE_FORMATS[layout.Counter[type_name.upper()]]
     value: int | float = struct.unpack_from(value_format, (bits % _WORD).to_bytes(8, "little"))[0]
     if type_name == "float":
@@ -114,7 +119,8 @@ def _counters(
             type_name = layout.Counter(record.type).name.lower()
         else:
             continue
-        # A forked child may take away what its parent added; signed, the workers' sum stays right.
+        # A forked child's counter starts at 0, and the child may subtract what its parent added.
+        # Reading its value as signed keeps the sum over all the processes right.
         signed = (
             type_name == "u64"
             and segment.header.flags & layout.SEGMENT_FORKED
@@ -230,7 +236,7 @@ def read_tables(segment: Segment) -> Tables:
 
 
 class Locations:
-    """Decodes only the records that are new."""
+    """Reads a segment's table of call addresses again and again, decoding only what is new."""
 
     def __init__(self) -> None:
         self._packed = b""
@@ -239,7 +245,8 @@ class Locations:
 
     def read(self, segment: Segment, tables: Tables) -> tuple[Location, ...]:
         packed, module_ids = segment.table_bytes(Table.LOCATIONS), list(tables.modules)
-        # A record may have been read while it, or its module's, was still being written.
+        # Start again if anything that was decoded has changed: a location's record, or its
+        # module's, may have been read while the agent was still writing it.
         if module_ids != self._module_ids or not packed.startswith(self._packed):
             self._packed, self._decoded = b"", ()
         positions = {id_: position for position, id_ in enumerate(module_ids)}

@@ -71,7 +71,7 @@ def base_segment(sampled):
 
     A segment is large and mostly empty, so a fuzzer's input replaces only those pieces.
     """
-    name = "version-1-sampled.segment.gz" if sampled else "version-1.segment.gz"
+    name = "version-1.segment.gz" if sampled else "version-1-saved.segment.gz"
     data = gzip.decompress((FIXTURES / name).read_bytes())
     return data, [at for at in range(0, len(data), PIECE) if any(data[at : at + PIECE])]
 

@@ -25,15 +25,13 @@ from support.captures import (
 from support.product import functions, one, pick, span_counts
 
 # Never regenerate one: add a file for a new version.
-# These come from programs/itt/known_figures.c; the segments with 5 cycles, under a low `ulimit -f`.
+# These come from programs/itt/known_figures.c.
 CAPTURE = TESTS / "fixtures" / "version-1.capture"
-SEGMENT = TESTS / "fixtures" / "version-1.segment.gz"
-SAMPLED = TESTS / "fixtures" / "version-1-sampled.segment.gz"
 # One process had ended, and the other, whose segment this is, was waiting at its checkpoint.
 STATE = TESTS / "fixtures" / "version-1.state"
 SAVED = TESTS / "fixtures" / "version-1-saved.segment.gz"
-# The scenario `tasks` of programs/itt/itt_spans.c.
-SPANS = TESTS / "fixtures" / "version-1-spans.segment.gz"
+# What the agent of release 0.1.0 wrote for programs/itt/every_table.c, sampling every block.
+SEGMENT = TESTS / "fixtures" / "version-1.segment.gz"
 # One run of the demo's service, of 75 seconds.
 HISTORY_CAPTURE = TESTS / "fixtures" / "version-1-history.capture"
 HISTORY_STATE = TESTS / "fixtures" / "version-1-history.state"
@@ -52,24 +50,37 @@ def test_a_version_1_capture_opens_whole(product):
     assert pick(one(process["modules"], path="kept.jit"), "start", "end") == ("0x10000", "0x20000")
 
 
+def assert_every_table_is_read(daemon):
+    (process,) = daemon.processes()
+    assert pick(process, "complete", "sample_bytes", "overflows") == (True, 1, {})
+    assert process["events"] > 100
+    assert one(process["counters"], domain="cpu", name="load")["value"] == 0.75
+    assert not one(process["modules"], path="dropped.jit", source="itt")["loaded"]
+    (site,) = process["sites"]
+    assert pick(site, "allocations", "live_bytes", "task") == (100, 99_000, "fill")
+    assert site["frames"][0]["module"] == "every_table"
+    assert span_counts(process) == {("task", "app", "fill"): 4, ("marker", "app", "tick"): 4}
+    daemon.stop()
+
+
 def test_a_version_1_segment_is_read(start_daemon, namespace):
     Path(f"/dev/shm/{namespace}.1-0.seg").write_bytes(gzip.decompress(SEGMENT.read_bytes()))
-    daemon = start_daemon()
-    (process,) = daemon.processes()
-    assert process["complete"]
-    assert_known_counters_and_modules(process)
-    assert process["sites"][0]["frames"][0]["module"] == "known_figures"
-    daemon.stop()
+    assert_every_table_is_read(start_daemon())
 
 
-def test_a_sampled_version_1_segment_is_read(start_daemon, namespace):
-    Path(f"/dev/shm/{namespace}.1-0.seg").write_bytes(gzip.decompress(SAMPLED.read_bytes()))
-    daemon = start_daemon()
-    (process,) = daemon.processes()
-    assert pick(process, "complete", "sample_bytes") == (True, 1)
-    assert_known_counters_and_modules(process)
-    assert pick(process["sites"][0], "allocations", "live_bytes") == (100, 99_000)
-    daemon.stop()
+def test_records_of_another_length_than_the_daemons_are_read(start_daemon, namespace):
+    """The counters' table moves to the file's end, with records that have one more field."""
+    data = bytearray(gzip.decompress(SEGMENT.read_bytes()))
+    header = SegmentHeader.from_buffer_copy(data)
+    table = header.tables[Table.COUNTERS]
+    starts = range(
+        table.offset, table.offset + table.capacity * table.record_size, table.record_size
+    )
+    longer = b"".join(data[at : at + table.record_size] + b"?" * 8 for at in starts)
+    table.offset, table.record_size = len(data), table.record_size + 8
+    data[: len(bytes(header))] = bytes(header)
+    Path(f"/dev/shm/{namespace}.1-0.seg").write_bytes(data + longer)
+    assert_every_table_is_read(start_daemon())
 
 
 def test_version_1_state_is_continued(start_daemon, namespace, tmp_path):
@@ -84,17 +95,6 @@ def test_version_1_state_is_continued(start_daemon, namespace, tmp_path):
         assert_known_counters_and_modules(process)
         assert functions(process["sites"][0])[:3] == ["allocated", "keep", "work"]
     assert daemon.metric("itt_heap_frees_total", program="known_figures", domain="pool") == 2 * 21
-    daemon.stop()
-
-
-def test_the_spans_of_a_version_1_segment_are_read(start_daemon, namespace):
-    Path(f"/dev/shm/{namespace}.1-0.seg").write_bytes(gzip.decompress(SPANS.read_bytes()))
-    daemon = start_daemon()
-    (process,) = daemon.processes()
-    assert span_counts(process)["task", "app", "inner"] == 3
-    assert span_counts(process)["marker", "app", "tick"] == 2
-    assert one(process["spans"], name="minutes")["seconds"] == 120
-    assert one(process["sites"], live_bytes=77)["task"]
     daemon.stop()
 
 
@@ -118,7 +118,7 @@ def test_version_1_state_keeps_its_spans_and_history(start_daemon, namespace, tm
     daemon.stop()
 
 
-@pytest.mark.parametrize("segment", [SEGMENT, SPANS], ids=["heap", "spans"])
+@pytest.mark.parametrize("segment", [SEGMENT, SAVED], ids=["sampled", "exact"])
 def test_scribbled_tables_never_stop_the_daemon(start_daemon, namespace, segment):
     original, rng = gzip.decompress(segment.read_bytes()), random.Random(0)
     events_at = SegmentHeader.from_buffer_copy(original).tables[Table.EVENTS].offset
