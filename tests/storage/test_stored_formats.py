@@ -53,7 +53,7 @@ def test_a_version_1_capture_opens_whole(product):
 def assert_every_table_is_read(daemon):
     (process,) = daemon.processes()
     assert pick(process, "complete", "sample_bytes", "overflows") == (True, 1, {})
-    assert process["events"] > 100
+    assert daemon.metric("itt_collector_events_total") > 100
     assert one(process["counters"], domain="cpu", name="load")["value"] == 0.75
     assert not one(process["modules"], path="dropped.jit", source="itt")["loaded"]
     (site,) = process["sites"]
