@@ -231,6 +231,14 @@ class Process(NamedTuple):
     history: tuple[Point, ...] = ()
     seconds: float = 0.0  # its age, at its end or when this was taken
     omitted_sites: OmittedSites | None = None
+    executable: str | None = None  # the base name of the file that it runs, if that is known
+    # The next two are set when it ends. A helper was forked or started by its own program.
+    is_helper: bool = False
+    end_order: tuple[int, ...] = ()  # sorts processes by their ends, whatever the wall clock did
+
+    def is_named(self, name: str) -> bool:
+        """Whether a name that a user gave is this process's program, or its executable."""
+        return name in (self.program, self.executable)
 
     @property
     def running(self) -> bool:

@@ -1,9 +1,11 @@
-"""The daemon's life: start, drain, serve, stop.
+"""The daemon: it reads every segment of a namespace, and answers questions about the processes.
 
-pump thread        drains every segment, in C and without the GIL
-event loop         finds new segments and answers HTTP; does nothing slow
-bookkeeper thread  takes snapshots and retires ended processes
-symbols thread     waits for the symbol worker
+Its work is split among threads so that a target never waits for anything slow:
+
+    pump thread      drains (reads the events of) every segment, in C and without the GIL
+    event loop       finds new segments and answers HTTP; it does nothing slow
+    snapshot thread  takes snapshots, and retires the processes that have ended
+    symbols thread   waits for the symbol worker, a separate process
 """
 
 import asyncio
@@ -34,22 +36,26 @@ from collector.reading.history import outline, sites_per_history
 from collector.reading.target import Target
 from collector.reading.watch import renames_into
 from collector.sites import Sites
-from collector.storage.post_mortems import ExitArchive, last_exit_among, last_exit_in
+from collector.storage.exits import last_exit_among
+from collector.storage.post_mortems import ExitArchive, last_exit_in
 from collector.symbols.client import Symbolizer
 
 Result = TypeVar("Result")
 
+# How many events the pump reads from one segment before it goes on to the next.
 _EVENTS_PER_TURN = 16_384
+# With nothing to read, the pump sleeps, for longer each time.
 _SHORTEST_NAP_NS, _LONGEST_NAP_NS = 200_000, 10_000_000
+# The shortest time between two listings of /dev/shm.
 _DISCOVERY_SECONDS = 0.02
-_ROUND_SECONDS = 0.25
-# While no process starts or ends; and for the rarer chores: a process's resident memory, the room
-# in /dev/shm, and the ages of captures.
-_QUIET_ROUND_SECONDS = 1.0
+# Each round retires ended processes and looks up new symbols. Rounds are further apart while no
+# process starts. At the slower pace also come resident memory, histories and old captures.
+_ROUND_SECONDS, _QUIET_ROUND_SECONDS = 0.25, 1.0
 _SCRAPE_SYMBOL_WAIT_SECONDS = 1.0
 _GIL_TURN_SECONDS = 0.001
-# The pump never waits for anything. One snapshot of a huge process can take many seconds.
-_PUMP_STALL_SECONDS, _BOOKKEEPER_STALL_SECONDS = 5, 60
+# A thread that makes no progress for this long fails /healthz and systemd's watchdog. The pump
+# never waits for anything, while one snapshot of a huge process can take many seconds.
+_PUMP_STALL_SECONDS, _SNAPSHOT_STALL_SECONDS = 5, 60
 
 
 class Daemon:
@@ -61,33 +67,35 @@ class Daemon:
         exits: ExitArchive | None = None,
         names: ProgramNames | None = None,
     ) -> None:
-        """With `exits`, its state directory also holds the saved state."""
+        """Without `exits` nothing is kept on disk. With it, the saved state goes in its folder."""
         set_allowance(budget.block_bytes, budget.site_bytes)
         self._pump = Pump(_EVENTS_PER_TURN, _SHORTEST_NAP_NS, _LONGEST_NAP_NS)
         self._pump_thread = threading.Thread(target=self._pump.run, name="pump")
         self._tracker = Tracker(namespace, self._pump, budget, self._on_ended, names)
+        if exits:
+            self._tracker.end_order.continue_after(exits.latest_end_order())
         self._programs = Programs()
         self._exits = exits
         self.expects_scrapes = False
         self._history_bytes = budget.history_bytes
-        self._stirred = asyncio.Event()
+        self._has_news = asyncio.Event()
         names = self._tracker.names
         self._state = StateFile(exits.state_folder, namespace.name, names) if exits else None
-        self._bookkeeper = ThreadPoolExecutor(1, "bookkeeper")
+        self._snapshot_thread = ThreadPoolExecutor(1, "snapshots")
         self.symbolizer = Symbolizer(debug_folders)
         self.naming = Naming(self.symbolizer, exits, budget.retention.processes)
         self._health = Health(self._tracker, budget, exits)
 
     def _on_ended(self, process: Process) -> None:
-        """The capture is written at once, in case we are killed before the names are in."""
+        """Writes the capture at once, without waiting for symbols, in case the daemon is killed."""
         named = self.naming.of_ended(process, may_wait=not self._tracker.is_closing)
         self._programs.retire(named)
         if self._exits:
             self._exits.add(named)
         self.naming.finish_later(named)
 
-    async def _in_bookkeeper(self, work: Callable[[], Result]) -> Result:
-        return await asyncio.wrap_future(self._bookkeeper.submit(work))
+    async def _on_snapshot_thread(self, work: Callable[[], Result]) -> Result:
+        return await asyncio.wrap_future(self._snapshot_thread.submit(work))
 
     async def _when_up_to_date(self, work: Callable[[], Result]) -> Result:
         """Runs `work` once every process that has started or ended by now is accounted for."""
@@ -97,10 +105,10 @@ class Daemon:
             return work()
 
         self._tracker.open_new()
-        return await self._in_bookkeeper(retire_then_work)
+        return await self._on_snapshot_thread(retire_then_work)
 
     async def _keep_discovering(self) -> None:
-        """A new process waits for us only briefly. Whatever this misses, the next round finds."""
+        """Opens new segments as they appear, since a target waits only briefly for that."""
         with renames_into(SHM_FOLDER) as renamed:
             while True:
                 self._tracker.open_new()
@@ -108,7 +116,7 @@ class Daemon:
                 if renamed:
                     await renamed.wait()
                     renamed.clear()
-                    self._stirred.set()
+                    self._has_news.set()
 
     def _save_totals(self) -> None:
         if self._state and self._programs.has_unsaved_totals:
@@ -126,11 +134,12 @@ class Daemon:
             self._exits.expire()
 
     async def _keep_tracking(self) -> None:
-        """Looks symbols up early, while the files are still the ones that the processes loaded."""
+        """Runs the rounds. Symbols are looked up while a process runs: its files may be replaced
+        later, and a report at its end then has little left to wait for."""
         lookup: asyncio.Future[None] | None = None
         surveyed_at = 0.0
         while True:
-            self._stirred.clear()
+            self._has_news.clear()
             if lookup and lookup.done():
                 lookup = lookup.result()
             work = list if lookup else self._tracker.with_new_locations
@@ -139,12 +148,14 @@ class Daemon:
                 lookup = self.naming.look_up(fresh)
             if time.monotonic() - surveyed_at >= _QUIET_ROUND_SECONDS - _ROUND_SECONDS:
                 surveyed_at = time.monotonic()
-                await self._in_bookkeeper(self._survey)
+                await self._on_snapshot_thread(self._survey)
+            if self._tracker.has_backlog and not lookup:
+                self._has_news.set()
             await asyncio.sleep(_ROUND_SECONDS)
             if not lookup:
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(_QUIET_ROUND_SECONDS - _ROUND_SECONDS):
-                        await self._stirred.wait()
+                        await self._has_news.wait()
 
     async def _switch(self, request: control.Request, user: int) -> control.Reply:
         return await self._when_up_to_date(lambda: switch(self._tracker.targets, request, user))
@@ -153,7 +164,7 @@ class Daemon:
     async def running(self, control_listener: socket.socket) -> AsyncIterator[None]:
         _, most_descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_descriptors, most_descriptors))
-        # A new target waits for us only briefly, also while another thread renders a large report.
+        # Pass the GIL on often, so that a large report does not delay the opening of new segments.
         sys.setswitchinterval(_GIL_TURN_SECONDS)
         if self._state:
             handover.resume(self._state, self._tracker, self._programs, self.symbolizer)
@@ -170,7 +181,7 @@ class Daemon:
             self._tracker.is_closing = True
             self._pump.stop()
             self._pump_thread.join()
-            self._bookkeeper.shutdown(cancel_futures=True)
+            self._snapshot_thread.shutdown(cancel_futures=True)
             try:
                 self.naming.close()
                 if self._state:
@@ -182,18 +193,18 @@ class Daemon:
         return (
             self._pump_thread.is_alive()
             and self._pump.stalled_seconds() < _PUMP_STALL_SECONDS
-            and self._tracker.stalled_seconds() < _BOOKKEEPER_STALL_SECONDS
+            and self._tracker.stalled_seconds() < _SNAPSHOT_STALL_SECONDS
         )
 
     def before_retiring(self, look: Callable[[Target, Process], None]) -> None:
-        """`look` gets each ended process in the bookkeeper, while its blocks can still be read."""
+        """Calls `look` on the snapshot thread for each ended process, while it has a ledger."""
         self._tracker.before_retiring = look
 
     async def inspect(self, look: Callable[[Tracker], Result]) -> Result:
         return await self._when_up_to_date(lambda: look(self._tracker))
 
     async def brief_report(self) -> Report:
-        """Without sites and stacks, so that it waits for no symbol and stays small."""
+        """A report without sites and stacks, which is small and waits for no symbol."""
 
         def take(tracker: Tracker) -> Report:
             processes = [*tracker.ended, *tracker.running(SiteDetail.NONE)]
@@ -209,7 +220,7 @@ class Daemon:
                 )
                 for process in processes
             )
-            return Report(time.time(), brief, tracker.counts["omitted"])
+            return Report(time.time(), brief, tracker.omitted_processes)
 
         return await self.inspect(take)
 
@@ -222,13 +233,13 @@ class Daemon:
         await self.naming.look_up(await self._when_up_to_date(self._tracker.with_new_locations))
 
     async def report(self, only: str | None = None) -> Report:
-        """Given a running process's id, it spares the work on all others, which may be large."""
+        """Every process, with symbols. If `only` is a running process's id, that one alone."""
 
         def take() -> Report:
             named = [t.snapshot(SiteDetail.ALL) for t in self._tracker.targets if t.id == only]
             processes = named or [*self._tracker.ended, *self._tracker.running(SiteDetail.ALL)]
             processes.sort(key=lambda process: process.started_at)
-            return Report(time.time(), tuple(processes), self._tracker.counts["omitted"])
+            return Report(time.time(), tuple(processes), self._tracker.omitted_processes)
 
         def annotate() -> Report:
             return report._replace(processes=tuple(map(self.naming.named, report.processes)))
@@ -246,13 +257,18 @@ class Daemon:
         )
 
     async def last_exit(self, program: str) -> Report:
-        """It has no process if none of that name is known to have ended."""
+        """A report of the program's last exit. It is empty if no such process is known."""
         ended = await self._when_up_to_date(lambda: tuple(self._tracker.ended))
-        if process := last_exit_among(ended, program):
+        if self._exits:
+            process = await asyncio.to_thread(
+                last_exit_in, self._exits.state_folder, program, ended
+            )
+        else:
+            process = last_exit_among(ended, program)
+        # One that was read from a capture already has its symbols.
+        if process and any(process is each for each in ended):
             await self.naming.look_up([process], look_again=True)
             process = await asyncio.to_thread(self.naming.named, process)
-        elif self._exits:
-            process = await asyncio.to_thread(last_exit_in, self._exits.state_folder, program)
         return Report(time.time(), (process,) if process else ())
 
     async def series(self) -> Series:
@@ -260,7 +276,7 @@ class Daemon:
             taken = list(map(self.naming.holdings, self._tracker.targets))
             running = [process for process, _ in taken]
             series = self._programs.series(running, {process.id: held for process, held in taken})
-            # Before they are published, so that the next daemon never starts below them.
+            # Save the totals before they are scraped, so that the next daemon never starts lower.
             self._save_totals()
             return series | self._health.series(running, drain_lag)
 

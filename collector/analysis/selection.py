@@ -76,7 +76,7 @@ class Selection(NamedTuple):
 
     def _takes(self, process: Process) -> bool:
         return (
-            self.program in (None, process.program)
+            (self.program is None or process.is_named(self.program))
             and self.process in (None, process.id, *map(str, {process.pid, process.visible_pid}))
             and (self.domain is None or self.domain in _domains(process))
         )

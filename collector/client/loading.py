@@ -19,7 +19,8 @@ from collector.client.download import download, local_url
 from collector.model import Report
 from collector.namespace import Namespace
 from collector.storage import capture
-from collector.storage.post_mortems import last_exit_among, last_exit_in
+from collector.storage.exits import last_exit_among
+from collector.storage.post_mortems import last_exit_in
 from collector.storage.state_folder import default_state_folder
 
 Result = TypeVar("Result")

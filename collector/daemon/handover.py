@@ -1,4 +1,4 @@
-"""A restart: what a stopping daemon leaves in its saved state, and how the next takes it up."""
+"""Carries the daemon's figures over a restart: saves them at a stop, restores them at a start."""
 
 import time
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from collector.symbols.client import Symbolizer
 
 
 def save(state: StateFile, tracker: Tracker, programs: Programs, symbolizer: Symbolizer) -> None:
-    """The pump has stopped, so each snapshot's pass over the lanes is the last."""
+    """Call it after the pump has stopped, so that no event is read after its ledger is saved."""
 
     def blocks() -> Iterator[Blocks]:
         for target in tracker.targets:
@@ -27,7 +27,10 @@ def save(state: StateFile, tracker: Tracker, programs: Programs, symbolizer: Sym
 
 
 def _as_vanished(process: Process) -> Process:
-    """Its segment was removed between two daemons, so what it did since is unknown."""
+    """Ends a saved process whose segment was removed while no daemon ran.
+
+    What it did after the save is unknown, so its blocks become unverified.
+    """
     reasons = tuple(dict.fromkeys((*process.incomplete_reasons, "daemon_restarted")))
     return without_certainty(process)._replace(
         ended_at=time.time(), resident_bytes=None, incomplete_reasons=reasons
@@ -35,11 +38,11 @@ def _as_vanished(process: Process) -> Process:
 
 
 def resume(state: StateFile, tracker: Tracker, programs: Programs, symbolizer: Symbolizer) -> None:
-    """Before the pump starts."""
+    """Restores what the previous daemon saved. Call it before the pump starts."""
     saved = state.load()
     if saved is None:
         return
-    # If there is no room for all, those that the last daemon had must not be the ones to wait.
+    # If there is no room for every process, those that the previous daemon followed come first.
     tracker.open_new(
         first={*saved.programs.names_by_process, *(r.process.id for r in saved.running)}
     )
@@ -47,6 +50,7 @@ def resume(state: StateFile, tracker: Tracker, programs: Programs, symbolizer: S
     tracker.counts.update(saved.counts)
     for process in saved.ended:
         symbolizer.learn(process)
+        tracker.end_order.continue_after(process.end_order)
         tracker.remember(process)
     targets = {target.id: target for target in tracker.targets}
     engines = {target.id: target.segment.engine for target in tracker.targets}
@@ -58,10 +62,12 @@ def resume(state: StateFile, tracker: Tracker, programs: Programs, symbolizer: S
             if engines[process.id].restore(ledger):
                 restored.add(process.id)
         elif not tracker.is_waiting(process.id):
-            tracker.account_for(_as_vanished(process))
+            vanished = _as_vanished(process)._replace(end_order=tracker.end_order.earliest())
+            tracker.account_for(vanished)
     for process_id, blocks, accesses in state.blocks() if restored else ():
         if process_id in restored:
             engines[process_id].reader.restore_blocks(blocks, accesses)
     programs.keep_from_falling(tracker.running(SiteDetail.NONE), tracker.is_waiting)
-    # The ledgers go stale with the first event, and an ended process must not come back to life.
+    # Overwrite the file with the totals alone. Its ledgers are out of date from the first event on,
+    # and if we were killed, the next daemon would restore processes that have ended meanwhile.
     state.save_totals(programs.saved())

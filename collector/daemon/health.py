@@ -48,6 +48,7 @@ class Health:
             ("processes",): counts["turned_away"],
             ("user_programs",): self._tracker.names.refused,
             ("ended_processes",): counts["omitted"],
+            ("ended_backlog",): counts["unread"],
             ("exit_captures",): self._exits.dropped if self._exits else 0,
         }
         return series

@@ -1,7 +1,9 @@
-"""Whose each program name is. A process chooses its own, and must not get another user's figures.
+"""Decides which user may have each program name.
 
-A name is its first user's. Another user's process of that name is called NAME@UID, unless it is
-the parent or child of one that has the name, as where a server's workers drop root.
+A process chooses its own name, and figures are added up by name. Without a rule, any user could
+add to another's figures. So a name belongs to the first user who has it, or to those whom the
+operator names with --owner. Another user's process of that name is called NAME@UID, unless it is
+the parent or child of one that has the name, as when a server's workers drop root.
 """
 
 import re
@@ -15,12 +17,14 @@ from collector.metrics.series import as_label
 from collector.model import OTHER
 from collector.storage.fair_shares import is_trusted, may_take
 
-_QUALIFIED = re.compile(r".*@([0-9]+)", re.DOTALL)
+_WITH_UID = re.compile(r".*@([0-9]+)", re.DOTALL)
 _MOST_CLAIMS = 4096
 
 
 class Claim(NamedTuple):
-    users: tuple[int, ...]  # the first, and its kin
+    """Who has a name, and when it was last in use."""
+
+    users: tuple[int, ...]  # the first user, then those of related processes
     used_at: float  # by the wall clock, so that it means the same to the next daemon
 
 
@@ -28,14 +32,14 @@ class ProgramNames:
     """Any thread may use it."""
 
     def __init__(self, owners: Iterable[tuple[str, int]] = ()) -> None:
-        """`owners` are the operator's: a name with each user who may have it."""
+        """`owners` come from --owner: a program or an executable, and a user who may have it."""
+        # Both dictionaries are keyed by metric label, since different names can give one label.
         self._owners: dict[str, tuple[int, ...]] = {}
         for name, user in owners:
             self._owners[as_label(name)] = (*self._owners.get(as_label(name), ()), user)
-        # By label, since names that differ can become one label.
         self._claims: dict[str, Claim] = {}
         self._lock = threading.Lock()
-        self.refused = 0  # for lack of room
+        self.refused = 0  # how often a user got no new name, for having too many
 
     def _may_claim_another(self, user: int) -> bool:
         if is_trusted(user):
@@ -43,33 +47,41 @@ class ProgramNames:
         firsts = [c.users[0] for c in self._claims.values() if not is_trusted(c.users[0])]
         return may_take(MOST_PROGRAMS - len(firsts), firsts.count(user))
 
-    def _users_of(self, label: str) -> tuple[int, ...]:
+    def _may_have(
+        self, name: str, executable: str | None, user: int, is_related_to: Callable[[str], bool]
+    ) -> bool:
+        label = as_label(name)
         if label in self._owners:
-            return self._owners[label]
-        if qualified := _QUALIFIED.fullmatch(label):
-            return (int(qualified[1]),)
-        return self._claims[label].users if label in self._claims else ()
+            return user in self._owners[label]
+        if with_uid := _WITH_UID.fullmatch(label):
+            return user == int(with_uid[1])
+        if executable and user not in self._owners.get(as_label(executable), (user,)):
+            return False
+        return label not in self._claims or user in self._claims[label].users or is_related_to(name)
 
-    def name_for(self, wanted: str, user: int, is_kin: Callable[[str], bool]) -> str:
-        """`is_kin` says whether the process's parent or child has the given name."""
+    def names_for(
+        self, program: str, executable: str | None, user: int, is_related_to: Callable[[str], bool]
+    ) -> tuple[str, str | None]:
+        """The names of a new process's program and executable. Both get @UID, or neither.
+
+        `is_related_to` says whether the process's parent or child has the given name.
+        """
         with self._lock:
-            name, users = wanted, self._users_of(as_label(wanted))
-            if users and user not in users:
-                is_fixed = as_label(wanted) in self._owners or _QUALIFIED.fullmatch(wanted)
-                if is_fixed or not is_kin(wanted):
-                    name, users = f"{wanted}@{user}", ()
-            label = as_label(name)
+            if not self._may_have(program, executable, user, is_related_to):
+                program, executable = f"{program}@{user}", executable and f"{executable}@{user}"
+            label = as_label(program)
             if label not in self._claims and label not in self._owners:
                 if not self._may_claim_another(user):
                     self.refused += 1
-                    return f"{OTHER}@{user}"
+                    return f"{OTHER}@{user}", None
                 if len(self._claims) >= _MOST_CLAIMS and is_trusted(user):
-                    return name
+                    return program, executable
+            users = self._claims[label].users if label in self._claims else ()
             self._claims[label] = Claim(tuple(dict.fromkeys((*users, user))), time.time())
-            return name
+            return program, executable
 
     def renew(self, running: Iterable[str]) -> None:
-        """A name that has long had no process is free again."""
+        """Marks these names as in use, and frees those that have long had no process."""
         now, in_use = time.time(), set(map(as_label, running))
         with self._lock:
             self._claims = {
@@ -90,5 +102,7 @@ class ProgramNames:
 class UnqualifiedNames(ProgramNames):
     """For `run` and `check`, whose processes all stem from one command, whatever their users."""
 
-    def name_for(self, wanted: str, user: int, is_kin: Callable[[str], bool]) -> str:
-        return wanted
+    def names_for(
+        self, program: str, executable: str | None, user: int, is_related_to: Callable[[str], bool]
+    ) -> tuple[str, str | None]:
+        return program, executable

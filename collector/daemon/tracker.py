@@ -1,33 +1,46 @@
-"""The processes of a namespace, as they come and go.
+"""Keeps track of a namespace's processes: opens new segments, and retires ended processes.
 
-`open_new` belongs to the event loop, where nothing slow runs. Every other method belongs to one
-bookkeeping thread, so a process is never seen both as running and as ended, or as neither.
+To retire a process is to take its final snapshot, hand that on, and remove its segment.
+
+`open_new` runs on the event loop, which is never busy for long, because a new process waits only
+briefly for its segment to be opened. Every other method runs on the daemon's one snapshot thread,
+so a process is never seen both as running and as ended, or as neither.
 """
 
 import errno
+import itertools
 import time
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Container
 
 from collector import namespace
-from collector.base.errors import Level, reason, say
-from collector.daemon.budget import Budget
+from collector.base.errors import Level, RecurringFailure, reason, say
+from collector.daemon.backlog import Backlog, EndedSegment, if_ended
+from collector.daemon.budget import MOST_PROCESSES, Budget
+from collector.daemon.end_order import EndOrder
 from collector.daemon.program_names import ProgramNames
 from collector.engine import Pump, SiteDetail
+from collector.layout import SEGMENT_FORKED
 from collector.model import Process
 from collector.reading import procfs
 from collector.reading.discovery import Discovery
 from collector.reading.target import Target
 from collector.ring import Segment, SegmentError, turn_away
-from collector.storage.fair_shares import is_trusted, may_take, of_heaviest_user
+from collector.storage.exits import INDEPENDENT_AFTER_SECONDS, Exit, KeptExits
+from collector.storage.fair_shares import is_trusted, may_take
 
-# With rising stamps one pass empties a dead process's lanes. Only a hostile file needs many.
+# One pass reads all of an ended process's events, unless a forged segment has them out of order.
 _MOST_FINAL_PASSES = 100
-_PASSING_ERRORS = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
-_RENEWAL_SECONDS = 10
+_TEMPORARY_ERRORS = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+_NAME_RENEWAL_SECONDS = 10
+# While the backlog keeps being refilled, work on it pauses this often to let requests through.
+_BACKLOG_TURN_SECONDS = 0.25
+# How many of the most recently ended processes are searched for an ended process's parent.
+_RECENT_PARENTS = 256
 
 
 def _records(process: Process) -> int:
+    """A measure of the memory that a snapshot takes."""
     parts = process.locations, process.modules, process.spans, process.history
     # A site is a row of columns and a few frames, a quarter of the memory of the other records.
     return sum(map(len, parts)) + len(process.sites) // 4
@@ -42,61 +55,93 @@ class Tracker:
         on_ended: Callable[[Process], None],
         names: ProgramNames | None = None,
     ) -> None:
-        """`on_ended` is called while the process's segment still exists."""
+        """`on_ended` gets each final snapshot, while the process's segment still exists."""
         self._discovery = Discovery(space)
         self._pump = pump
         self._budget = budget
         self._on_ended = on_ended
         self.names = names or ProgramNames()
-        self._renewed_at = self._moved_at = time.monotonic()
-        self._targets: dict[str, Target] = {}
-        # File names with their ids, oldest first, of the segments that there was no room for yet.
+        self.end_order = EndOrder()
+        self._renewed_at = self._progressed_at = time.monotonic()
+        # When we last looked for ended processes, and when we last found a new segment.
+        self._checked_ns = self._discovered_ns = 0
+        self._targets: dict[str, Target] = {}  # by file name
+        # The running processes that there is no room for yet: ids by file name, oldest first.
         self._waiting: dict[str, str] = {}
         self._users_of_waiting: dict[str, int | None] = {}
-        # These had ended when they were found. The bookkeeper opens them one at a time, so that a
-        # burst of thousands takes no memory.
-        self._found_ended: deque[tuple[str, str]] = deque()
-        self._turned_away: set[str] = set()
-        self._left_waiting: tuple[str, ...] = ()  # by the last attempt to open them
-        self._set_aside: set[str] = set()
-        self._users_of_ended: Counter[int | None] = Counter()
-        self._ended_records = 0
-        self.is_closing = False  # what is not yet opened is left for the next daemon
+        self._left_waiting: tuple[str, ...] = ()  # those that the last `open_new` could not open
+        self._turned_away: set[str] = set()  # those that were told not to wait for us
+        self._backlog = Backlog(max(MOST_PROCESSES, budget.retention.processes))
+        self._full_backlog = RecurringFailure()
+        self._rejected: set[str] = set()  # unreadable segments, to remove when their processes end
+        # The final snapshots that are still kept, in the order of their retirement.
+        self._ended: dict[int, Process] = {}
+        self._kept: KeptExits[int] = KeptExits()
+        self._serial_numbers = itertools.count()
+        self.is_closing = False  # once set, the backlog is left for the next daemon
         self.before_retiring: Callable[[Target, Process], None] = lambda _target, _process: None
-        self.ended: deque[Process] = deque()
-        # "rejected" segments, "turned_away" and "omitted" processes; the ended ones' "events" and
-        # "lost_events".
+        # "rejected"     segments that could not be read
+        # "turned_away"  running processes that there was no room for
+        # "omitted"      ended processes whose snapshots are no longer kept
+        # "unread"       ended processes that were dropped from the backlog
+        # "events", "lost_events"  sums over the ended processes
         self.counts: Counter[str] = Counter()
 
     @property
     def targets(self) -> tuple[Target, ...]:
         return tuple(self._targets.values())
 
+    @property
+    def ended(self) -> tuple[Process, ...]:
+        return tuple(self._ended.values())
+
+    @property
+    def omitted_processes(self) -> int:
+        """How many ended processes a report lacks."""
+        return self.counts["omitted"] + self.counts["unread"]
+
+    @property
+    def has_backlog(self) -> bool:
+        return bool(self._backlog)
+
     def stalled_seconds(self) -> float:
-        """Since the bookkeeper last got on with its work. Any thread may ask."""
-        return time.monotonic() - self._moved_at
+        """How long ago the snapshot thread last made progress. Any thread may ask."""
+        return time.monotonic() - self._progressed_at
 
     def is_waiting(self, id_: str) -> bool:
-        return id_ in self._waiting.values() or any(id_ == ended for _, ended in self._found_ended)
+        """Whether this process's segment was found, and has not been opened yet."""
+        return id_ in self._backlog or id_ in self._waiting.values()
 
     def _reject(self, file_name: str, why: str) -> None:
         say(f"set aside {namespace.SHM_FOLDER / file_name}: {why}", Level.WARNING)
         self.counts["rejected"] += 1
-        self._set_aside.add(file_name)
+        self._rejected.add(file_name)
 
     def _named(self, target: Target) -> Target:
-        def is_kin(name: str) -> bool:
+        def is_related_to(name: str) -> bool:
             if not (pid := target.visible_pid):
                 return False
             bearers = {t.visible_pid for t in self.targets if t.program == name} - {None}
             parents = map(procfs.parent_of, filter(None, bearers))
             return procfs.parent_of(pid) in bearers or pid in parents
 
-        target.program = self.names.name_for(target.program, target.segment.owner, is_kin)
+        header = target.segment.header
+        if not target.executable and header.flags & SEGMENT_FORKED:
+            # A child under release 0.1.0's agent, which ended before its command line was read.
+            for parent in self.targets:
+                if (parent.segment.header.pid, parent.executable, parent.segment.owner) == (
+                    header.parent_pid,
+                    target.program,
+                    target.segment.owner,
+                ):
+                    target.program, target.executable = parent.program, parent.executable
+        target.program, target.executable = self.names.names_for(
+            target.program, target.executable, target.segment.owner, is_related_to
+        )
         return target
 
     def _open(self, file_name: str, id_: str) -> Target | None:
-        """Raises OSError if it may work later."""
+        """None if the segment has gone or is unreadable. Raises OSError if it may work later."""
         try:
             segment = Segment(file_name)
             try:
@@ -109,25 +154,34 @@ class Tracker:
         except SegmentError as error:
             self._reject(file_name, str(error))
         except OSError as error:
-            if error.errno in _PASSING_ERRORS:
+            if error.errno in _TEMPORARY_ERRORS:
                 raise
             self._reject(file_name, reason(error))
         return None
+
+    def _add_to_backlog(self, segments: list[EndedSegment]) -> None:
+        if dropped := self._backlog.add(segments):
+            self.counts["unread"] += dropped
+            self._full_backlog.happened(
+                "processes are ending faster than they can be read, so the smallest are dropped; "
+                "the totals will lack their allocations"
+            )
 
     def _find_new(self, first: Container[str]) -> None:
         self._waiting = self._discovery.still_there(self._waiting)
         ended = []
         for file_name, id_ in self._discovery.new_segments().items():
-            if id_ not in first and (made_at := namespace.made_at_if_abandoned(file_name)):
-                ended.append((made_at, file_name, id_))
+            self._discovered_ns = time.monotonic_ns()
+            if id_ not in first and (segment := if_ended(file_name, id_)):
+                ended.append(segment)
             elif file_name not in self._targets:
                 self._waiting[file_name] = id_
-        self._found_ended.extend(entry[1:] for entry in sorted(ended))
+        self._add_to_backlog(ended)
         if first:
             self._waiting = dict(sorted(self._waiting.items(), key=lambda s: s[1] not in first))
 
     def open_new(self, first: Container[str] = ()) -> None:
-        """The processes with the `first` ids are opened before all others, ended or not."""
+        """Opens the segments that have appeared. Those of the `first` ids go before all others."""
         self._find_new(first)
         self._users_of_waiting = {
             name: self._users_of_waiting.get(name) or namespace.owner_of(name)
@@ -142,6 +196,8 @@ class Tracker:
         for file_name, user in self._users_of_waiting.items():
             free = self._budget.processes - len(self._targets)
             if not may_take(free, 0 if is_trusted(user) else held[user]):
+                if file_name not in self._turned_away:
+                    self._move_to_backlog_if_ended(file_name)
                 continue
             try:
                 target = self._open(file_name, self._waiting[file_name])
@@ -151,11 +207,17 @@ class Tracker:
             if target:
                 held[target.segment.owner] += 1
                 self._pump.add(target.segment.engine.reader)
-                # Last, since the bookkeeper may retire it at once.
+                # This comes last, since the snapshot thread may then retire it at once.
                 self._targets[file_name] = target
 
+    def _move_to_backlog_if_ended(self, file_name: str) -> None:
+        if segment := if_ended(file_name, self._waiting[file_name]):
+            del self._waiting[file_name]
+            self._add_to_backlog([segment])
+
     def _turn_away_waiting(self) -> None:
-        """They stay in line, but must neither wait for us nor pile up once they have ended."""
+        """Tells the processes that have no room not to wait for us. They keep their place in line,
+        and their segments are removed if they end before their turn."""
         for file_name in filter(self._waiting.__contains__, self._left_waiting):
             if file_name not in self._turned_away:
                 if not self._turned_away:
@@ -166,40 +228,47 @@ class Tracker:
                 self.counts["turned_away"] += 1
             namespace.remove_if_abandoned(file_name)
 
-    def _omit_one(self) -> None:
-        """The oldest, of the user who has most of what is short."""
-        are_too_many = len(self.ended) > self._budget.retention.processes
-        oldest = self.ended[0]
-        if len(self._users_of_ended) > 1:
-            weight = (lambda _: 1) if are_too_many else _records
-            oldest = of_heaviest_user(self.ended, lambda process: process.user_id, weight)[0]
-        del self.ended[next(i for i, process in enumerate(self.ended) if process is oldest)]
-        self._users_of_ended -= Counter([oldest.user_id])
-        self._ended_records -= _records(oldest)
-        self.counts["omitted"] += 1
-
     def remember(self, process: Process) -> None:
-        retention = self._budget.retention
-        self.ended.append(process)
-        self._users_of_ended[process.user_id] += 1
-        self._ended_records += _records(process)
-        while len(self.ended) > retention.processes or (
-            len(self.ended) > 1 and self._ended_records > retention.records
+        """Keeps a final snapshot for reports, and drops others if that passes the limits."""
+        retention, key = self._budget.retention, next(self._serial_numbers)
+        self._ended[key] = process
+        self._kept.add(key, Exit.of(process), _records(process), process.user_id)
+        while (too_many := len(self._kept) > retention.processes) or (
+            len(self._kept) > 1 and self._kept.size > retention.records
         ):
-            self._omit_one()
+            self._kept.remove(key := self._kept.next_to_drop(by_count=too_many))
+            del self._ended[key]
+            self.counts["omitted"] += 1
 
     def account_for(self, process: Process) -> None:
+        """Takes in the final snapshot of a process that has just been found to have ended."""
         self.counts.update(events=process.events, lost_events=process.lost_events)
         self._on_ended(process)
         self.remember(process)
 
-    def _retire(self, target: Target) -> None:
-        self._moved_at, segment = time.monotonic(), target.segment
+    def _is_helper(self, target: Target, ending: Exit) -> bool:
+        """Whether an ended process was a worker or helper of another one of its program."""
+        # Its parent may be unknown to us, since a process that never allocates has no segment.
+        if target.segment.header.flags & SEGMENT_FORKED and (
+            ending.seconds < INDEPENDENT_AFTER_SECONDS
+        ):
+            return True
+        parent = ending.parent_pid, ending.program
+        return any((t.segment.header.pid, t.program) == parent for t in self.targets) or any(
+            (process.pid, process.program) == parent
+            and ending.seconds_after(Exit.of(process)) < INDEPENDENT_AFTER_SECONDS
+            for process in itertools.islice(reversed(self._ended.values()), _RECENT_PARENTS)
+        )
+
+    def _retire(self, target: Target, alive_at_ns: int = 0) -> None:
+        self._progressed_at, segment = time.monotonic(), target.segment
         self._pump.remove(segment.engine.reader)
         for _ in range(_MOST_FINAL_PASSES):
             if not segment.engine.reader.drain():
                 break
         process = target.snapshot(SiteDetail.ALL, running=False)
+        process = process._replace(end_order=self.end_order.of(segment, alive_at_ns))
+        process = process._replace(is_helper=self._is_helper(target, Exit.of(process)))
         if damage := target.damage():
             self._reject(segment.file_name, damage)
         self.before_retiring(target, process)
@@ -208,44 +277,53 @@ class Tracker:
         segment.close()
         self._targets.pop(segment.file_name, None)
 
-    def _retire_found_ended(self) -> None:
-        for _ in range(len(self._found_ended)):
-            if self.is_closing:
-                return
+    def _retire_backlog(self) -> None:
+        """Opens one segment at a time, so that a burst of thousands takes no memory."""
+        arrivals, turn_ends_at = self._backlog.arrivals, time.monotonic() + _BACKLOG_TURN_SECONDS
+        while not self.is_closing and (segment := self._backlog.take()):
             try:
-                target = self._open(*self._found_ended[0])
+                target = self._open(segment.file_name, segment.process_id)
             except OSError:
+                self._backlog.put_back(segment)
                 return
-            self._found_ended.popleft()
             if target:
                 self._retire(target)
+            if self._backlog.arrivals > arrivals and time.monotonic() > turn_ends_at:
+                return
+        self._full_backlog.is_over()
 
     def retire_ended(self) -> None:
-        self._moved_at = time.monotonic()
-        if self._moved_at - self._renewed_at > _RENEWAL_SECONDS:
-            self._renewed_at = self._moved_at
+        """Retires every process that has ended, unless a flood keeps refilling the backlog."""
+        self._progressed_at = time.monotonic()
+        if self._progressed_at - self._renewed_at > _NAME_RENEWAL_SECONDS:
+            self._renewed_at = self._progressed_at
             self.names.renew(target.program for target in self.targets)
+        last_checked_ns, self._checked_ns = self._checked_ns, time.monotonic_ns()
         ended = [t for t in self.targets if t.damage() or not t.segment.is_alive()]
+        # A killed process ended at some time since the last check. Take the latest such time,
+        # unless a process has started meanwhile: that may be its replacement, which came after.
+        alive_at_ns = last_checked_ns if self._discovered_ns > last_checked_ns else self._checked_ns
         for target in ended:
-            self._retire(target)
-        self._retire_found_ended()
+            self._retire(target, alive_at_ns)
+        self._retire_backlog()
         if not ended:
             self._turn_away_waiting()
         self._turned_away.intersection_update(tuple(self._waiting))
         self._discovery.remove_unfinished()
-        for file_name in tuple(self._set_aside):
+        for file_name in tuple(self._rejected):
             namespace.remove_if_abandoned(file_name)
             if not (namespace.SHM_FOLDER / file_name).exists():
-                self._set_aside.discard(file_name)
+                self._rejected.discard(file_name)
 
     def running(self, detail: SiteDetail) -> list[Process]:
         processes = []
         for target in self.targets:
             processes.append(target.snapshot(detail))
-            self._moved_at = time.monotonic()
+            self._progressed_at = time.monotonic()
         return processes
 
     def with_new_locations(self) -> list[Process]:
+        """Snapshots of the processes that have new code addresses, whose symbols are needed."""
         return [t.snapshot(SiteDetail.NONE) for t in self.targets if t.has_new_locations()]
 
     def close(self) -> None:

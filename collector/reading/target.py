@@ -10,6 +10,7 @@ from collector.layout import Table
 from collector.model import LATEST_DATE, Process, RecordPart, without_certainty
 from collector.reading import completeness, estimates, procfs
 from collector.reading.history import FEWEST_SITES, History, narrowed
+from collector.reading.identity import identity_of
 from collector.reading.joining import SegmentView
 from collector.reading.span_records import read_spans
 from collector.reading.tables import Locations, Tables, read_tables
@@ -23,7 +24,7 @@ class Target:
     def __init__(self, id_: str, segment: Segment) -> None:
         self.id = id_
         self.segment = segment
-        self.program = segment.name(segment.header.program)
+        self.program, self.executable = identity_of(segment)
         self._started_at = min(segment.header.started_unix_ns / 1e9, LATEST_DATE)
         # The last look that succeeded. It is all that there is once a segment is damaged.
         self._last = SegmentView(segment, Tables(segment.header, {}, {}, {}, {}), {}, _NO_ROWS)
@@ -124,6 +125,7 @@ class Target:
             pid=self.segment.header.pid,
             parent_pid=self.segment.header.parent_pid,
             program=self.program,
+            executable=self.executable,
             user_id=self.segment.owner,
             started_at=self._started_at,
             ended_at=None if running else self._ended_at(),

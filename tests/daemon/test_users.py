@@ -49,10 +49,10 @@ def test_workers_that_drop_root_keep_their_servers_name(build, daemon, start_tar
 
 def test_one_user_cannot_take_every_name():
     names = ProgramNames()
-    given = {names.name_for(f"name{number}", FIRST, bool) for number in range(1000)}
+    given = {names.names_for(f"name{number}", None, FIRST, bool)[0] for number in range(1000)}
     assert f"other@{FIRST}" in given
     assert len(given) < 210
-    assert names.name_for("api", SECOND, bool) == "api"
+    assert names.names_for("api", None, SECOND, bool) == ("api", None)
 
 
 def test_one_user_cannot_take_every_place(start_as, start_daemon):
