@@ -1,7 +1,10 @@
-"""A report as an LLVM MemProf profile: the raw file that its runtime writes, or YAML.
+"""Writes a report as an LLVM MemProf profile, either in the raw format of LLVM's runtime or as
+YAML.
 
-The formats cannot say "unknown", and a zero count of accesses would make the compiler call every
-long-lived site cold. So a site without counts gets a density that is neither cold nor hot.
+The compiler uses such a profile to mark allocations as cold, if they live long and have a low
+density of accesses (accesses per byte and second). We often have no count of accesses, and the
+formats cannot say "unknown". A count of zero would make the compiler call every long-lived site
+cold. So a site without counts gets a placeholder density, which is neither cold nor hot.
 """
 
 import json
@@ -21,16 +24,18 @@ _MAGIC = 0xFF6D70726F667281
 _NOT_COLD_DENSITY = 100
 _DENSITIES = struct.Struct("<QIIQII")
 _NO_HISTOGRAM = bytes(12)
-# Files that can be loaded anywhere are given made-up places this far apart. Real ones would tell
-# a reader how to defeat ASLR, and differ between processes.
+# Position-independent files are given made-up addresses, this far apart. Their real addresses
+# differ between processes, and would help whoever reads the profile to defeat ASLR.
 _SPACING = 1 << 40
 
-FileId = Hashable
+FileId = Hashable  # a file's build id, or its path if it has none
 Spread = tuple[int, int, int]  # total, least and greatest
 
 
 @dataclass
 class _Entry:
+    """The merged statistics of all sites that have one call stack."""
+
     frames: list[Frame]
     block: PortableMemInfoBlock = field(default_factory=PortableMemInfoBlock)
     densities: list[tuple[Spread, Spread]] = field(default_factory=list)
@@ -44,6 +49,7 @@ class _Entry:
             self.densities.append((site.profile[-6:-3], site.profile[-3:]))
 
     def packed_densities(self) -> bytes:
+        """The raw format's total, least and greatest access density, and then those per second."""
         values: list[int] = []
         for spreads in zip(*self.densities, strict=True):
             totals, least, greatest = zip(*spreads, strict=True)
@@ -57,7 +63,7 @@ class _Entry:
 
 
 class Export:
-    """Equal call stacks are merged over the report's processes."""
+    """A report's sites, ready to be written. Equal stacks are merged across processes."""
 
     def __init__(self, report: Report) -> None:
         self._processes = report.processes
@@ -78,6 +84,7 @@ class Export:
             )
 
     def _places(self, process: Process) -> list[tuple[FileId, int] | None]:
+        """The file and offset of each location, or None for one that is in no loaded file."""
         files: dict[int | None, FileId] = {}
         for index, module in enumerate(process.modules):
             if module.source == "loader":
@@ -102,6 +109,7 @@ class Export:
             self._entries[stack].add(site, process)
 
     def caveats(self, *, has_densities: bool) -> Iterator[str]:
+        """Warnings about what the profile lacks. `has_densities` says if the format holds those."""
         if lacking := sum(entry.lacks_accesses for entry in self._entries.values()):
             effect = (
                 "they have the not-cold placeholder, so none will be marked cold"
@@ -118,9 +126,11 @@ class Export:
             yield "the figures are incomplete; the text report says why"
 
     def has_fixed_addresses(self) -> bool:
+        """Whether any file was linked to load at a fixed address, as with -no-pie."""
         return any(module.first_offset for module in self._files.values())
 
     def _biases(self) -> dict[FileId, int]:
+        """What to add to each file's offsets to get the addresses that the profile shows."""
         used = {file for stack in self._entries for file, _ in stack}
         fixed = sorted(self._files[file].path for file in used if self._files[file].first_offset)
         if len(fixed) > 1:
@@ -132,6 +142,7 @@ class Export:
         }
 
     def raw(self, version: int) -> bytes:
+        """The raw profile: a header, then sections of code segments, statistics and call stacks."""
         biases = self._biases()
         segments = []
         for file, bias in biases.items():
@@ -156,7 +167,7 @@ class Export:
         return _words(_MAGIC, version, offsets[-1], *offsets[:-1]) + b"".join(sections)
 
     def yaml(self) -> Iterator[bytes]:
-        """A target's text is quoted as JSON, which is YAML too."""
+        """The profile as YAML. Names from the target are quoted as JSON, which YAML accepts."""
         notes = "".join(f"# {caveat}\n" for caveat in self.caveats(has_densities=False))
         summary = f"  Summary:\n    NumMibInfo: {len(self._entries)}\n"
         yield f"{notes}MemprofProfile:\n{summary}  Records:\n  -\n    AllocSites:\n".encode()
@@ -177,6 +188,7 @@ def _words(*values: int) -> bytes:
 
 
 def _section(entries: list[bytes]) -> bytes:
+    """A section of the raw format: a count and the entries, padded to a multiple of 8 bytes."""
     data = _words(len(entries)) + b"".join(entries)
     return data + bytes(-len(data) % 8)
 

@@ -1,4 +1,4 @@
-"""A site's figures under the names of LLVM's MemProf."""
+"""Gives a site's figures the names of the fields of LLVM's MemProf (its MemInfoBlock)."""
 
 import functools
 import hashlib
@@ -8,6 +8,7 @@ from collector.model import Process
 from collector.sites import Site
 
 _NAMES = [field.name for field in Meta]
+# Each table maps a MemProf field to the attribute of a site's profile that holds it.
 _MEASURED = {
     "MinSize": "least_size",
     "MaxSize": "greatest_size",
@@ -20,7 +21,8 @@ _MEASURED = {
     "DeallocCpuId": "freeing_cpu",
     "NumMigratedCpu": "migrations",
 }
-# Each compares a block with the one freed just before it, which a sample does not show.
+# These compare each block with the one that its site freed just before. Sampling skips most
+# blocks, so they are known only in exact mode.
 _OF_NEIGHBOURS = {
     "NumLifetimeOverlaps": "overlaps",
     "NumSameAllocCpu": "same_allocating_cpu",
@@ -35,19 +37,24 @@ _OF_ACCESSES = {
 
 @functools.lru_cache(maxsize=1024)
 def data_type_id(domain: str) -> int:
-    """The hash that LLVM uses for names: the first 8 bytes of the MD5, little-endian."""
+    """The DataTypeId of a domain, which is 0 for malloc.
+
+    For any other it is the hash that LLVM uses for names: the first 8 bytes of the MD5,
+    little-endian.
+    """
     digest = hashlib.md5(domain.encode(errors="replace"), usedforsecurity=False).digest()
     return 0 if domain == "malloc" else int.from_bytes(digest[:8], "little")
 
 
 def memprof_fields(site: Site, process: Process) -> dict[str, int | None]:
-    """All 19, in order. None is "not measured"."""
+    """All 19 fields, in LLVM's order. A field that was not measured is None."""
     fields: dict[str, int | None] = dict.fromkeys(_NAMES)
     fields["AllocCount"] = site.figures.allocations
     fields["TotalSize"] = site.figures.allocated_bytes
     fields["DataTypeId"] = data_type_id(site.domain)
     if site.profile and not process.has_partial_history:
-        if site.figures.unverified_blocks:  # they are in no other field either
+        if site.figures.unverified_blocks:
+            # The profile leaves out unverified blocks, so the count and the size must too.
             fields |= {"AllocCount": site.profile.blocks, "TotalSize": site.profile.total_size}
         known = _MEASURED if process.sample_bytes else _MEASURED | _OF_NEIGHBOURS
         for name, source in (known | _OF_ACCESSES if site.accesses_are_counted else known).items():

@@ -1,10 +1,13 @@
-"""The part of pprof's wire format that we write, declared at run time so that no protoc is run."""
+"""Declares the protobuf messages of pprof's format, as far as we write them.
+
+They are built at run time from the table below, so installing the package needs no protoc.
+"""
 
 from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-# By message: each field's number, name and type. A star marks a repeated one.
+# For each message, the name and type of each field by its number. A star marks a repeated field.
 _MESSAGES = {
     "ValueType": {1: "type int64", 2: "unit int64"},
     "Mapping": {

@@ -1,4 +1,7 @@
-"""What a profile's reader must be told, since flame graphs and pprof add up all that they get."""
+"""The warnings to print beside a pprof profile or folded stacks.
+
+The tools that read those formats add up all that they get, and cannot mark a figure as doubtful.
+"""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,8 @@
-"""The text summary's sections on what a program says through ITT, apart from its heaps."""
+"""The text report's sections on spans, histograms, counters, threads and modules.
+
+Each function gives the lines of one section for a group of processes, whose figures it adds up. A
+section with nothing to show has no lines.
+"""
 
 from collections import Counter, defaultdict
 
@@ -37,6 +41,7 @@ def _merged_span_row(kind: str, title: str, parts: list[Span]) -> str:
 
 
 def spans(group: Group, most: int) -> Lines:
+    """The `most` spans with the greatest total time, and how many calls did not pair up."""
     merged: dict[tuple[str, str], list[Span]] = defaultdict(list)
     for span in (span for process in group.processes for span in process.spans if span.is_used):
         merged[span.kind, _title(span.domain, span.name)].append(span)
@@ -101,20 +106,22 @@ def threads(group: Group) -> Lines:
 
 
 def modules(group: Group) -> Lines:
-    """Those that ITT reported, and those that the loader has unloaded."""
+    """Lists the modules that ITT reported or that were unloaded, and counts the rest."""
     everything = [module for process in group.processes for module in process.modules]
-    told = {
+    # Processes may disagree about a module. The last one wins, so the sort favours one that has a
+    # time of loading, and then one that is still loaded.
+    listed = {
         (module.source, module.path): module
         for module in sorted(everything, key=lambda m: (m.loaded_seconds is not None, m.loaded))
         if module.source == "itt" or not module.loaded
     }
-    if told:
-        others = len({module.path for module in everything} - {path for _, path in told})
+    if listed:
+        others = len({module.path for module in everything} - {path for _, path in listed})
         title = pad(f"Modules ({others} more from the loader)", 54)
         yield from ("", f"{title} {'Loaded at':>12} {'Unloaded at':>12}")
-    for module in list(told.values())[:LISTED]:
+    for module in list(listed.values())[:LISTED]:
         loaded = "-" if module.loaded_seconds is None else duration(module.loaded_seconds)
         unloaded = "yes" if module.unloaded_seconds is None else duration(module.unloaded_seconds)
         path = module.path or "(unnamed)"
         yield f"  {pad(path, 52)} {loaded:>12} {'-' if module.loaded else unloaded:>12}"
-    yield from more(len(told), "modules")
+    yield from more(len(listed), "modules")

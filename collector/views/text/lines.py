@@ -1,4 +1,4 @@
-"""The pieces that text reports are made of, in 80 columns."""
+"""Helpers that format the lines of text reports, which are 80 columns wide."""
 
 import posixpath
 import textwrap
@@ -9,17 +9,19 @@ from collector.base.text import columns, fit, pad
 from collector.views.frames import telling_frames
 
 WIDTH = 80
-LISTED = 20
+LISTED = 20  # the most items that a section lists
 _PLACE_WIDTH = 28
 
 Lines = Iterator[str]
 
 
 def paragraph(text: str) -> list[str]:
+    """An empty line, and then the text wrapped to the report's width."""
     return ["", *textwrap.wrap(text, WIDTH, break_on_hyphens=False)]
 
 
 def more(total: int, noun: str, shown: int = LISTED) -> Lines:
+    """A line that says how many items a list left out, if it left out any."""
     if total > shown:
         yield f"  and {total - shown:,} more {noun}; the JSON report has all"
 
@@ -32,10 +34,12 @@ def duration(seconds: float) -> str:
 
 
 def number(count: int) -> str:
+    """A count with thousands separators, or in scientific notation if that would be too wide."""
     return f"{count:,}" if count < 10**10 else f"{count:.3g}"
 
 
 def totals_row(name: str, *cells: str) -> str:
+    """A row of the table of each domain's totals."""
     widths = (11, 11, 11, 13, 11)
     return f"{pad(name, 17)} " + " ".join(map(str.rjust, cells, widths))
 
@@ -51,13 +55,14 @@ def _frame_line(frame: Frame) -> str:
 
 
 def narrow_stack_lines(frames: list[Frame], most: int) -> Lines:
+    """A line for each of at most `most` frames, with names and paths shortened to fit."""
     yield from map(_frame_line, telling_frames(frames)[:most])
     if not frames:
         yield "      (other: no stack was recorded)"
 
 
 def short_time(seconds: float) -> str:
-    """Three digits, down to nanoseconds."""
+    """A duration with three significant digits, in units as small as nanoseconds."""
     if seconds >= 999.5:
         return duration(seconds)
     for unit, length in (("s", 1.0), ("ms", 1e-3), ("us", 1e-6)):

@@ -1,4 +1,4 @@
-"""A line per process. It needs no sites."""
+"""The table of processes that `status` and `top` show. It needs no sites, so it is cheap."""
 
 from collector.analysis.selection import hidden_note
 from collector.base.text import age, counted, fit, printable, size, table
@@ -30,22 +30,25 @@ def _notes(process: Process) -> list[str]:
 
 
 def row(process: Process, now: float) -> list[str]:
-    """The figures are of its largest domain, since one domain can lie inside another."""
+    """The cells of one process's row.
+
+    They show only its largest domain. A sum would count twice where one domain lies inside another.
+    """
     heaps = [heap for heap in process.heaps if heap.figures.allocations]
     figures, notes = [_UNKNOWN] * 3, _notes(process)
     if heaps:
         domain, held, *_ = max(
             heaps, key=lambda h: h.figures.live_bytes + h.figures.unverified_bytes
         )
-        about = "~" * bool(process.sample_bytes)
+        estimate_mark = "~" * bool(process.sample_bytes)
         others = f" +{len(heaps) - 1}" * (len(heaps) > 1)
         figures = [
-            about + size(held.live_bytes),
-            f"{about}{held.live_blocks:,}",
+            estimate_mark + size(held.live_bytes),
+            f"{estimate_mark}{held.live_blocks:,}",
             (fit(domain, _NAME_WIDTH) or "(unnamed)") + others,
         ]
         if held.unverified_bytes:
-            notes.append(f"{about}{size(held.unverified_bytes)} unverified")
+            notes.append(f"{estimate_mark}{size(held.unverified_bytes)} unverified")
     else:
         notes.append("no heap events")
     return [
@@ -59,13 +62,14 @@ def row(process: Process, now: float) -> list[str]:
 
 
 def in_order(report: Report) -> list[Process]:
-    """The running ones by program, then the ended ones from the latest."""
+    """The running processes by program, and then the ended ones, latest first."""
     running = sorted((p for p in report.processes if p.running), key=lambda p: (p.program, p.pid))
     ended = (process for process in report.processes if not process.running)
     return running + sorted(ended, key=lambda process: -(process.ended_at or 0))
 
 
 def render(report: Report, most_ended: int | None) -> str:
+    """The whole table, with at most `most_ended` ended processes, or all of them if it is None."""
     processes = in_order(report)
     running = sum(process.running for process in processes)
     shown = processes if most_ended is None else processes[: running + most_ended]
