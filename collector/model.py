@@ -18,6 +18,11 @@ SPAN_BOUNDS = (
 SPAN_ANOMALY_KINDS = ("unmatched_end", "repeated_begin", "paused_inside", "impossible_time")
 RECORD_KINDS = ("leaks", "growth")
 
+# How a scan knew the blocks. With REACHABILITY it knew all of them, and so finds every lost one.
+# With UNREFERENCED it knew only some, and finds those to which no other memory points.
+REACHABILITY, UNREFERENCED = "reachability", "unreferenced"
+MOST_LOST_SIZES = 200
+
 LATEST_DATE = float(2**33)  # in the year 2242
 
 # Stands for everything past a limit.
@@ -192,6 +197,45 @@ class Point(NamedTuple):
     follows_gap: bool = False
 
 
+class LostSize(NamedTuple):
+    """The lost blocks of one size and one C++ class."""
+
+    size: Count
+    blocks: Count
+    type: str | None = None  # None unless the blocks start with the address of a vtable
+    directly_lost_blocks: Count = 0
+
+
+class LostSite(NamedTuple):
+    """What a scan charges to one site. It becomes a part of that site's row."""
+
+    slot: Count
+    lost_blocks: Count
+    lost_bytes: Count
+    indirectly_lost_bytes: Count
+
+
+class Scan(NamedTuple):
+    """What a search for lost blocks has found. A block is lost if no pointer reaches it."""
+
+    taken_at: float
+    method: str  # REACHABILITY or UNREFERENCED
+    paused_seconds: float
+    # These two include the blocks that are lost indirectly, which only other lost blocks reach.
+    lost_blocks: Count
+    lost_bytes: Count
+    indirectly_lost_bytes: Count
+    sizes: tuple[LostSize, ...] = ()  # at most MOST_LOST_SIZES
+    # All the blocks that it looked at.
+    examined_blocks: Count | None = None
+    examined_bytes: Count | None = None
+    # What the user's rules have taken out of the lost blocks.
+    suppressed_blocks: Count = 0
+    suppressed_bytes: Count = 0
+    is_estimate: bool = False  # the counts were scaled up from samples
+    notes: tuple[str, ...] = ()  # sentences about what it could not see
+
+
 class Process(NamedTuple):
     id: str
     pid: Count
@@ -239,6 +283,8 @@ class Process(NamedTuple):
     def is_named(self, name: str) -> bool:
         """Whether a name that a user gave is this process's program, or its executable."""
         return name in (self.program, self.executable)
+
+    scan: Scan | None = None  # the latest
 
     @property
     def running(self) -> bool:

@@ -76,6 +76,12 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def pid(text: str) -> int:
+    if not re.fullmatch(r"0*[1-9][0-9]{0,9}", text.strip()):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a PID; `pgrep NAME` finds a program's")
+    return int(text)
+
+
 def process(text: str) -> str:
     """A PID, or a process's id in reports, which is its PID and a random part."""
     if not (found := re.fullmatch(r"0*([0-9]{1,10}(-[0-9a-f]{1,32})?)", text.strip().lower())):

@@ -38,6 +38,11 @@ METRICS: dict[str, tuple[Labels, str]] = {
         (*_HEAP, "task"),
         "Live bytes by the ITT task that allocated them." + _ESTIMATE,
     ),
+    "itt_heap_lost_bytes": (
+        _PROGRAM,
+        "Bytes that no pointer reaches, by the latest scan of each running process.",
+    ),
+    "itt_heap_scan_timestamp_seconds": (_PROGRAM, "When a running process was last scanned."),
     "itt_heap_anomalies_total": ((*_HEAP, "kind"), "Calls that do not fit the known blocks."),
     "itt_heap_records_total": ((*_PROGRAM, "kind"), "Leak and growth records asked for."),
     "itt_heap_record_bytes": ((*_HEAP, "kind"), "Unfreed bytes in the latest record." + _ESTIMATE),

@@ -194,6 +194,13 @@ def holdings_gauges(program: Program, holdings: list[Holdings]) -> Iterator[Samp
             yield "itt_heap_task_live_bytes", (*domain, label), by_task[task]
 
 
+def _scan_gauges(_program: Program, processes: list[Process]) -> Iterator[Sample]:
+    """A program that has not been scanned has none of these, since 0 would call it clean."""
+    if scans := [process.scan for process in processes if process.scan]:
+        yield "itt_heap_lost_bytes", (), sum(scan.lost_bytes for scan in scans)
+        yield "itt_heap_scan_timestamp_seconds", (), max(scan.taken_at for scan in scans)
+
+
 def _span_gauges(program: Program, processes: list[Process]) -> Iterator[Sample]:
     for span in (span for process in processes for span in _spans(process)):
         if span.kind != "marker":
@@ -247,6 +254,7 @@ def _process_gauges(program: Program, processes: list[Process]) -> Iterator[Samp
 def gauges_of(program: Program, running: list[Process]) -> Iterator[Sample]:
     for gauges in (
         _heap_gauges,
+        _scan_gauges,
         _span_gauges,
         _record_gauges,
         _counter_gauges,

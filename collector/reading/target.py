@@ -3,11 +3,13 @@
 import contextlib
 import functools
 import time
+from collections.abc import Sequence
 
 from collector import layout
+from collector.analysis.lost_sites import with_lost_sites
 from collector.engine import Ledger, SiteDetail, SiteRows
 from collector.layout import Table
-from collector.model import LATEST_DATE, Process, RecordPart, without_certainty
+from collector.model import LATEST_DATE, LostSite, Process, RecordPart, Scan, without_certainty
 from collector.reading import completeness, estimates, procfs
 from collector.reading.history import FEWEST_SITES, History, narrowed
 from collector.reading.identity import identity_of
@@ -32,6 +34,9 @@ class Target:
         self._locations = Locations()
         self._locations_seen = 1
         self.history = History()
+        # The latest scan that `itt-collector scan` has handed in, and what it charged to each site.
+        self.scan: Scan | None = None
+        self.lost_sites: Sequence[LostSite] = ()
         self._last_resident_bytes: int | None = None
 
     def damage(self) -> str | None:
@@ -113,6 +118,7 @@ class Target:
         elif detail == SiteDetail.ALL:
             notices = tuple(view.notices(ledger))
             process = process._replace(sites=view.all_sites(ledger), notices=notices)
+        process = with_lost_sites(process, self.lost_sites)
         return without_certainty(process) if self._is_unwatched() else process
 
     def _process(self, ledger: Ledger, view: SegmentView, *, running: bool) -> Process:
@@ -151,6 +157,7 @@ class Target:
             records_made=tuple(header.records),
             threads=tables.threads,
             collection=completeness.collection(header),
+            scan=self.scan,
             was_paused=bool(header.was_paused),
             spans=tuple(view.spans.values()),
             span_anomalies=tuple(header.span_anomalies),

@@ -62,6 +62,8 @@ def check_values(report: Report) -> None:
         if any(len(p.slots) % 4 or 2 * len(p.slots) != len(p.held_bytes) for p in process.history):
             raise ValueError("a point in the history is malformed")
         times += [process.seconds, *(point.seconds for point in process.history)]
+        dates.append(process.scan.taken_at if process.scan else 0)
+        times.append(process.scan.paused_seconds if process.scan else 0)
         times += [record.seconds for record in process.records]
         times += [record.baseline_seconds for record in process.records]
         times += [m.loaded_seconds or 0 for m in process.modules]

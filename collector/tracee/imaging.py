@@ -10,6 +10,7 @@ There are three ways, in this order of preference:
 import contextlib
 import mmap
 import os
+import signal
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -23,7 +24,7 @@ from collector.tracee.errors import TraceError
 from collector.tracee.image import Image, explaining_failures, worth_reading
 from collector.tracee.kernel_words import KernelWords
 from collector.tracee.maps import PAGE_BYTES, Mapping
-from collector.tracee.memory import PIECE_BYTES, CopiedPages, Memory, ProcessMemory
+from collector.tracee.memory import PIECE_BYTES, CopiedPages, Memory, ProcessMemory, Source
 from collector.tracee.ranges import WORD_BYTES, Ranges, Words
 from collector.tracee.registers import Thread
 from collector.tracee.room import room_of
@@ -36,6 +37,7 @@ _BYTES_PER_COPY = 16 * PIECE_BYTES
 # Whoever uses a copy needs about as much memory again.
 _ROOM_PER_COPIED_BYTE = 2
 _MOST_NUDGING_SECONDS = 0.004
+_ENDING_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 _NOT_INHERITED = frozenset(("dc", "wf"))  # MADV_DONTFORK and MADV_WIPEONFORK
 
 
@@ -65,6 +67,20 @@ def _touched_words(size: int) -> Words:
     words = np.frombuffer(area, np.int64)
     words[:: PAGE_BYTES // WORD_BYTES] = 0
     return words
+
+
+def _end_if_asked() -> None:
+    """Signals are held off while an image exists. This gives way to them at a safe moment."""
+    if signal.sigpending() & _ENDING_SIGNALS:
+        raise TraceError("the scan was interrupted")
+
+
+def _interruptible(source: Source) -> Source:
+    def read_into(address: int, words: Words) -> None:
+        _end_if_asked()
+        source(address, words)
+
+    return read_into
 
 
 class _Imaging:
@@ -127,6 +143,7 @@ class _Imaging:
         )
 
     def _checkpoint(self) -> None:
+        _end_if_asked()
         if time.monotonic() > self._deadline:
             raise self._too_long()
 
@@ -226,7 +243,8 @@ class _Imaging:
         if len(wiped - lacking):
             raise TraceError("its mappings changed while it was being stopped; try again")
         pages = maps.written_pages(child, self._wanted(inherited)) - lacking
-        return Memory((pages, ProcessMemory(child).read_into), (copied.pages, copied.read_into))
+        from_child = _interruptible(ProcessMemory(child).read_into)
+        return Memory((pages, from_child), (copied.pages, copied.read_into))
 
     def take(self) -> Image:
         with contextlib.ExitStack() as pause:
@@ -253,4 +271,5 @@ class _Imaging:
 def take_image(plan: Plan) -> Iterator[Image]:
     """The image's memory is valid within the `with` block, which must run in one thread."""
     with explaining_failures(plan.pid), contextlib.ExitStack() as cleanup:
+        cleanup.enter_context(threads.signals_held_off())
         yield _Imaging(plan, cleanup).take()

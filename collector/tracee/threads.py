@@ -18,6 +18,7 @@ from collector.tracee.registers import Thread
 # Events are looked at, but not consumed. If this process died after consuming the news of a
 # signal, the signal would be lost.
 _PEEK = os.WEXITED | os.WSTOPPED | os.WNOHANG | os.WNOWAIT | kernel.WAIT_FOR_ALL
+_ALL_SIGNALS = signal.valid_signals()
 _SHORTEST_SLEEP, _LONGEST_SLEEP = 1e-5, 1e-3
 # How long a thread that runs needs to stop, even on a busy machine.
 _GRACE_SECONDS = 0.5
@@ -156,6 +157,16 @@ class StoppedProcess:
 
 
 @contextlib.contextmanager
+def signals_held_off() -> Iterator[None]:
+    """Ctrl-C must not cut a step short, and Ctrl-Z must not leave a process waiting for us."""
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, _ALL_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+@contextlib.contextmanager
 def stop(pid: int, timeout: float, only_thread: int | None = None) -> Iterator[StoppedProcess]:
     """Keeps a process stopped, or one of its threads, for the length of a `with` block.
 
@@ -163,12 +174,10 @@ def stop(pid: int, timeout: float, only_thread: int | None = None) -> Iterator[S
     in the kernel can be neither stopped nor let go: the kernel lets it go when the calling thread
     ends, which should therefore be soon after a TraceError.
     """
-    # Ctrl-C must not cut a step short, and Ctrl-Z must not leave the process waiting for us.
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-    stopped = StoppedProcess(pid, timeout)
-    try:
-        stopped.stop_threads(lambda: [only_thread] if only_thread else status.thread_ids(pid))
-        yield stopped
-    finally:
-        stopped.release()
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    with signals_held_off():
+        stopped = StoppedProcess(pid, timeout)
+        try:
+            stopped.stop_threads(lambda: [only_thread] if only_thread else status.thread_ids(pid))
+            yield stopped
+        finally:
+            stopped.release()

@@ -25,6 +25,7 @@ from collector.model import (
     Record,
     RecordPart,
     Report,
+    Scan,
     Span,
 )
 from collector.sites import ANOMALY_KINDS, LIFETIME_BOUNDS, SIZE_BOUNDS, Figures, Site
@@ -188,6 +189,14 @@ def _point(point: Point, process: Process) -> Object:
     }
 
 
+def _scan(scan: Scan) -> Object:
+    return scan._asdict() | {
+        "taken_at": _date(scan.taken_at),
+        "paused_seconds": round(scan.paused_seconds, 6),
+        "sizes": [{"size": s.size, "blocks": s.blocks, "type": s.type} for s in scan.sizes],
+    }
+
+
 def process_fields(process: Process, stacks: Stacks, trends: Trends) -> Object:
     """All but its records and sites."""
     growth = trends.heap_growth()
@@ -218,6 +227,7 @@ def process_fields(process: Process, stacks: Stacks, trends: Trends) -> Object:
         "heaps": [
             _heap(heap, process) | {"growth_bytes": growth[heap.domain]} for heap in process.heaps
         ],
+        "scan": process.scan and _scan(process.scan),
         "growth_since": _moment(process, trends.baseline_seconds),
         "history": [_point(point, process) for point in process.history],
         "counters": list(map(_counter, process.counters)),

@@ -1,13 +1,8 @@
 """The flags of `doctor`."""
 
 import argparse
-import re
 
-
-def _pid(text: str) -> int:
-    if not re.fullmatch(r"0*[1-9][0-9]{0,9}", text.strip()):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a PID; `pgrep NAME` finds a program's")
-    return int(text)
+from collector.base import values
 
 
 def add(parser: argparse.ArgumentParser) -> None:
@@ -16,6 +11,6 @@ def add(parser: argparse.ArgumentParser) -> None:
         "pid",
         metavar="PID",
         nargs="?",
-        type=_pid,
+        type=values.pid,
         help="the process to examine (default: the installation and the daemon)",
     )

@@ -26,6 +26,7 @@ from collector.views.text.lines import (
     paragraph,
     totals_row,
 )
+from collector.views.text.lost import lost_blocks
 
 _DETAILED_PROGRAMS = 4
 _DETAILED_DOMAINS = 4
@@ -227,10 +228,14 @@ def _details(group: Group, taken_at: float, detail: Detail) -> Lines:
     for caveat in caveats(group.processes):
         yield from paragraph(caveat)
     domains = group.domains()
+    if not domains and any(process.scan for process in group.processes):
+        yield from lost_blocks(group, taken_at, detail.sites, detail.frames)
+        return  # it has no agent, so the scan is all that there is
     yield from _totals(domains) if domains else ("", "No heap events.")
     if domains and len(group.processes) > 1:
         yield "The peak is the largest process's; the other figures are sums."
     yield from textwrap.wrap(memory_outside(group.processes) or "", WIDTH)
+    yield from lost_blocks(group, taken_at, detail.sites, detail.frames)
     yield from growth(group.processes, detail.since, detail.sites, detail.frames)
     for domain in domains[:_DETAILED_DOMAINS]:
         yield from _top_sites(domain, detail)
@@ -258,6 +263,13 @@ def _briefly(groups: list[Group]) -> Lines:
         if not all(process.complete for process in group.processes):
             yield "  (incomplete)"
     yield from more(len(groups), "programs")
+
+
+def render_scan(report: Report, detail: Detail) -> str:
+    """Only what a scan has found in the report's one process."""
+    (group,) = groups_by_interest(report)
+    found = lost_blocks(group, report.taken_at, detail.sites, detail.frames)
+    return "\n".join((*_heading(group, report.taken_at), *found)) + "\n"
 
 
 def render(report: Report, detail: Detail = USUAL_DETAIL) -> str:
