@@ -1,4 +1,4 @@
-"""Narrows a report to a program, a process or a domain."""
+"""Narrows a report to one program, process or domain, as --program, --process and --domain ask."""
 
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
@@ -16,7 +16,8 @@ def _domains(process: Process) -> set[str]:
     return {item.domain for items in kinds for item in items}
 
 
-def _within(process: Process, domain: str) -> Process:
+def _only_domain(process: Process, domain: str) -> Process:
+    """The process with only what belongs to one domain."""
     narrowed = process._replace(
         heaps=tuple(heap for heap in process.heaps if heap.domain == domain),
         sites=process.sites.take(process.sites.in_domain(domain)) if process.sites else Sites(),
@@ -30,7 +31,8 @@ def _within(process: Process, domain: str) -> Process:
         ),
     )
     if narrowed.untracked_bytes != process.untracked_bytes:
-        # What another domain holds would pass for untracked memory.
+        # Untracked memory is the resident size less the heaps. With a heap left out, that heap
+        # would count as untracked, so the resident size is left out too.
         return narrowed._replace(resident_bytes=None)
     return narrowed
 
@@ -45,7 +47,8 @@ def hidden_note(report: Report) -> str:
     return f"{hidden} hidden; root and each `serve --reader USER` see all"
 
 
-def _none_such(problem: str, known: Iterable[str], report: Report) -> UserError:
+def _no_match_error(problem: str, known: Iterable[str], report: Report) -> UserError:
+    """The error for a choice that matches nothing, which lists the names that do exist."""
     names = sorted(set(known))
     listed = ", ".join(names[:_LISTED]) + ", ..." * (len(names) > _LISTED)
     parts = problem, listed and f"there are: {listed}", hidden_note(report)
@@ -54,11 +57,16 @@ def _none_such(problem: str, known: Iterable[str], report: Report) -> UserError:
 
 def no_known_exit(program: str, report: Report) -> UserError:
     """The error for a request of a program's last exit, to which `report` was the empty answer."""
-    return _none_such(f"no process of a program named {program} is known to have ended", (), report)
+    return _no_match_error(
+        f"no process of a program named {program} is known to have ended", (), report
+    )
 
 
 class Selection(NamedTuple):
-    """None stands for all. The fields are also the names of flags and of query parameters."""
+    """What the user chose. A field that is None matches everything.
+
+    The fields have the same names as the command line's flags and the HTTP query parameters.
+    """
 
     program: str | None = None
     process: str | None = None  # a PID, or a process's id
@@ -66,7 +74,7 @@ class Selection(NamedTuple):
 
     @classmethod
     def of(cls, values: Mapping[str, str | None]) -> "Selection":
-        """From a query, or from `vars(options)`. Only a domain's name can be empty."""
+        """Reads a query, or `vars(options)`. An empty value means all, except for a domain."""
         return cls(
             values.get("program") or None, values.get("process") or None, values.get("domain")
         )
@@ -74,7 +82,7 @@ class Selection(NamedTuple):
     def query(self) -> dict[str, str]:
         return {name: value for name, value in self._asdict().items() if value is not None}
 
-    def _takes(self, process: Process) -> bool:
+    def _matches(self, process: Process) -> bool:
         return (
             (self.program is None or process.is_named(self.program))
             and self.process in (None, process.id, *map(str, {process.pid, process.visible_pid}))
@@ -82,27 +90,27 @@ class Selection(NamedTuple):
         )
 
     def apply(self, report: Report) -> Report:
-        """The result may have no process."""
-        processes = filter(self._takes, report.processes)
+        """The part of the report that matches, which may have no process at all."""
+        processes = filter(self._matches, report.processes)
         if self.domain is None:
             return report._replace(processes=tuple(processes))
-        return report._replace(processes=tuple(_within(p, self.domain) for p in processes))
+        return report._replace(processes=tuple(_only_domain(p, self.domain) for p in processes))
 
     def require(self, report: Report) -> Report:
-        """Like `apply`, but names what there is when nothing matches."""
+        """Like `apply`, but if nothing matches, raises an error that lists what there is."""
         selected = self.apply(report)
         if selected.processes or not self.query():
             return selected
         named = Selection(self.program).apply(report).processes
         if not named and self.program is not None:
             programs = (process.program for process in report.processes)
-            raise _none_such(f"no program is named {self.program}", programs, report)
+            raise _no_match_error(f"no program is named {self.program}", programs, report)
         numbered = self._replace(domain=None).apply(report).processes
         if not numbered and self.process is not None:
             ids = (f"{process.id} ({process.program})" for process in named)
-            raise _none_such(f"no process has the PID or id {self.process}", ids, report)
+            raise _no_match_error(f"no process has the PID or id {self.process}", ids, report)
         domains = (domain or '""' for process in numbered for domain in _domains(process))
-        raise _none_such(f"no domain is named {self.domain}", domains, report)
+        raise _no_match_error(f"no domain is named {self.domain}", domains, report)
 
 
 def current(report: Report) -> Report:

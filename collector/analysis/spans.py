@@ -1,4 +1,8 @@
-"""What follows from a process's spans: the names of their functions, and their anomalies."""
+"""Names the tasks that stand for functions, and counts the anomalies of spans.
+
+A program can begin a task with a function's address in place of a name (__itt_task_begin_fn). Such
+a span has a `location`, and the address serves as its name until its symbols have been read.
+"""
 
 from collections import Counter
 
@@ -11,7 +15,7 @@ def has_unnamed_functions(process: Process) -> bool:
 
 
 def function_names(process: Process) -> dict[str | None, str]:
-    """By the addresses that stand in for them, of the tasks whose functions have been looked up."""
+    """Maps the address that names a task to its function, where the symbols have been read."""
     names: dict[str | None, str] = {}
     for span in process.spans:
         if (
@@ -24,6 +28,7 @@ def function_names(process: Process) -> dict[str | None, str]:
 
 
 def with_function_names(process: Process) -> Process:
+    """The process with tasks renamed after their functions, in its spans, sites and records."""
     if not (names := function_names(process)):
         return process
     spans = tuple(
@@ -41,10 +46,12 @@ def with_function_names(process: Process) -> Process:
 
 
 def unfinished(span: Span, process: Process) -> int:
+    """How many instances of a span will never end. When a process ends, its open ones count."""
     return span.unfinished + (0 if process.running else span.open)
 
 
 def span_anomalies(process: Process) -> Counter[str]:
+    """The count of each kind of anomaly, including the kinds whose count is 0."""
     counts = Counter(dict.fromkeys(SPAN_ANOMALY_KINDS, 0))
     counts.update(dict(zip(SPAN_ANOMALY_KINDS, process.span_anomalies, strict=False)))
     counts["unfinished"] = sum(unfinished(span, process) for span in process.spans)

@@ -1,5 +1,4 @@
-"""Writes a report as an LLVM MemProf profile, either in the raw format of LLVM's runtime or as
-YAML.
+"""Writes a report as an LLVM MemProf profile, in the raw format of LLVM's runtime or as YAML.
 
 The compiler uses such a profile to mark allocations as cold, if they live long and have a low
 density of accesses (accesses per byte and second). We often have no count of accesses, and the
