@@ -1,4 +1,4 @@
-"""`status`: a line per process."""
+"""`status`: prints one line for each process that the daemon sees."""
 
 import argparse
 
@@ -7,9 +7,8 @@ from collector.base.errors import say
 from collector.base.output import write_stdout
 from collector.base.progress import Progress
 from collector.client import loading
+from collector.commands.flags.status import RECENTLY_ENDED
 from collector.views.text import status
-
-_RECENTLY_ENDED = 10
 
 
 def main(options: argparse.Namespace) -> int:
@@ -21,5 +20,5 @@ def main(options: argparse.Namespace) -> int:
     if not report.processes and not report.hidden_processes:
         say(f"no process is seen; {loading.HOW_TO_START}; or ask why with `itt-collector doctor`")
         return 0
-    write_stdout([status.render(report, None if options.all else _RECENTLY_ENDED).encode()])
+    write_stdout([status.render(report, None if options.all else RECENTLY_ENDED).encode()])
     return 0

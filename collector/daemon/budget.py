@@ -10,34 +10,37 @@ from typing import NamedTuple
 from collector.base.values import LEAST_MEMORY
 
 MOST_PROCESSES = 4096
-# Each of these was measured while a report was being made, and rounded up.
+# The daemon's own costs, each measured while it was making a report, and rounded up.
 _BYTES_PER_ENDED_RECORD = 1 << 10
 _BYTES_PER_PROCESS = 96 << 10
 _INTERPRETER_BYTES = 72 << 20
+# Descriptors for sockets, pipes and files. Each of the others can hold one segment open.
 _OWN_DESCRIPTORS = 48
 
 _CGROUPS = Path("/sys/fs/cgroup")
 
 
 class Retention(NamedTuple):
-    """How much is kept of ended processes. The latest always stays."""
+    """Limits on the ended processes that are kept in memory. One is kept whatever its size."""
 
     processes: int
     records: int  # sites, locations and modules, which take most of the memory
 
 
 class Budget(NamedTuple):
-    memory_bytes: int
-    block_bytes: int
-    site_bytes: int
-    processes: int
+    """The daemon's limit on memory, divided among its uses."""
+
+    memory_bytes: int  # the whole limit
+    block_bytes: int  # for the engine's tables of live blocks
+    site_bytes: int  # for the engine's figures by site
+    processes: int  # how many running processes can be followed at once
     retention: Retention
-    history_bytes: int = 0
+    history_bytes: int = 0  # for the running processes' histories
     reply_bytes: int = 0  # for the reports that are being made or sent
 
 
 def _cgroup_limits() -> Iterator[int]:
-    """Ours and our ancestors', in either version of cgroups."""
+    """The memory limits of our cgroup and of each one above it, under cgroups v1 or v2."""
     with contextlib.suppress(OSError):
         for line in Path("/proc/self/cgroup").read_text(errors="replace").splitlines():
             _, controllers, group = line.split(":", 2)
@@ -51,8 +54,10 @@ def _cgroup_limits() -> Iterator[int]:
 
 
 def usual_memory(share_of_machine: float) -> int:
+    """The limit when --max-memory is not given."""
     machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE")
-    # The symbol worker lives in our cgroup too. Segments and stacks take much address space.
+    # Take only part of each outer limit. The symbol worker shares our cgroup, and mapped segments
+    # and threads' stacks use address space without using memory.
     limits = [int(machine * share_of_machine), *(limit * 3 // 4 for limit in _cgroup_limits())]
     for kind, parts in ((resource.RLIMIT_DATA, 2), (resource.RLIMIT_AS, 4)):
         if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:

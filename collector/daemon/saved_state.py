@@ -30,20 +30,24 @@ _LARGEST_PIECE = (1 << 31) - 1
 
 
 class Running(NamedTuple):
-    process: Process  # for its symbols, and in case its segment has gone
+    """A process that was still running when the daemon stopped."""
+
+    process: Process  # keeps its symbols, and stands in for it if its segment is removed
     ledger: SavedLedger
 
 
 class SavedState(NamedTuple):
     programs: SavedPrograms
-    # These are saved only by a daemon that stops cleanly.
+    # The next three are filled in only when the daemon stops cleanly.
     counts: dict[str, int]
     ended: tuple[Process, ...] = ()
     running: tuple[Running, ...] = ()
-    claims: dict[str, Claim] | None = None  # saved by every daemon
+    claims: dict[str, Claim] | None = None  # which user has each program name
 
 
 class Blocks(NamedTuple):
+    """Some of one process's live blocks. They come in pieces, to keep memory low."""
+
     process_id: str
     blocks: bytes  # the engine's `struct block`
     accesses: bytes
@@ -107,7 +111,7 @@ class _StateOfVersion1(NamedTuple):
 
 
 def decode(file: BinaryIO) -> SavedState:
-    """Checks the whole file, since half of a process's blocks would be false leaks."""
+    """Checks the whole file first, since a ledger with only some of its blocks would be wrong."""
     version, values = _values(file)
     first = next(_pieces(values), b"")
     if version == 1:
@@ -127,7 +131,7 @@ class StateFile:
     def __init__(
         self, state_folder: str, namespace: str, names: ProgramNames | None = None
     ) -> None:
-        """`names` are saved and restored with the books."""
+        """`names` is saved with every write of the file, and restored by `load`."""
         self._names = names or ProgramNames()
         # The namespace's lock makes us the file's only writer.
         self._path = Path(state_folder, f"{namespace}.state")
@@ -161,7 +165,7 @@ class StateFile:
         return None
 
     def blocks(self) -> Iterator[Blocks]:
-        """Of the file that `load` accepted."""
+        """The saved blocks. Call it only after `load` has accepted the file."""
         with self._path.open("rb") as file:
             yield from _blocks(file)
 
@@ -170,7 +174,10 @@ class StateFile:
         write_file(str(self._path), encode(saved, blocks), mode=0o600, durable=True)
 
     def save_totals(self, programs: SavedPrograms) -> None:
-        """Enough that no total falls if we are killed. A failure must not cost a scrape."""
+        """Saves only the metrics' totals, so that none falls if the daemon is killed.
+
+        A failure is logged and not raised, since it must not fail a scrape.
+        """
         try:
             saved = SavedState(programs, {}, claims=self._names.saved())
             write_file(str(self._path), encode(saved, ()), mode=0o600)

@@ -71,10 +71,10 @@ METRICS: dict[str, tuple[Labels, str]] = {
     "itt_markers_total": (_COUNTER, "ITT markers."),
     "itt_modules_loaded": (_SOURCE, "Modules that the running processes hold."),
     "itt_module_loads_total": (_SOURCE, "Module loads."),
-    "itt_collector_events_total": ((), "Events that the daemon has folded."),
+    "itt_collector_events_total": ((), "Events that the daemon has processed."),
     "itt_collector_rejected_segments_total": ((), "Segments that the daemon could not read."),
     "itt_collector_lost_events_total": ((), "Events that any agent had to drop."),
-    "itt_collector_drain_lag_seconds": ((), "How far the drain is behind, at the worst process."),
+    "itt_collector_drain_lag_seconds": ((), "The age of the oldest unread event, at most."),
     "itt_collector_overflows_total": (("limit",), "How often the daemon met one of its limits."),
     "itt_collector_resident_bytes": ((), "The daemon's resident memory."),
     "itt_collector_memory_limit_bytes": ((), "The memory that the daemon keeps within."),
@@ -82,7 +82,7 @@ METRICS: dict[str, tuple[Labels, str]] = {
     "itt_collector_scrape_duration_seconds": ((), "How long the previous scrape took."),
 }
 
-# Classic histograms: prometheus_client writes a native one as a false 0 in this format.
+# These are classic histograms. In the text format, prometheus_client would write a native one as 0.
 HISTOGRAM_BOUNDS: dict[str, tuple[float, ...]] = {
     "itt_heap_allocation_size_bytes": SIZE_BOUNDS,
     "itt_heap_lifetime_seconds": LIFETIME_BOUNDS,
@@ -91,7 +91,10 @@ HISTOGRAM_BOUNDS: dict[str, tuple[float, ...]] = {
 
 
 def is_total(metric: str, labels: Labels) -> bool:
-    """Whether a program has a total with such labels. A histogram's last one is its bucket."""
+    """Whether saved state may hold this total for a program.
+
+    `labels` lack the program's name. For a histogram they end with the bucket's index.
+    """
     names = METRICS[metric][0] if metric in METRICS else ()
     if metric in HISTOGRAM_BOUNDS:
         return len(labels) == len(names)

@@ -1,4 +1,4 @@
-"""What a running process holds by site name and by task, for the metrics."""
+"""Adds up a running process's live bytes by site name and by task, for the metrics."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -10,6 +10,7 @@ from collector.sites import Sites
 
 LONGEST_SITE_NAME = 200
 
+# Live bytes by domain, and then by the name of a site or a task.
 ByDomain = dict[str, dict[str, int]]
 
 
@@ -34,7 +35,7 @@ class SiteNames:
     def __init__(self) -> None:
         self._names: dict[int, str] = {}
         self._locations: tuple[Location, ...] = ()
-        self.sites_seen = 0  # how many the process had when they were last named ahead of need
+        self.sites_seen = 0  # the number of sites at the last Naming.prepare_for_scrape
         self.may_be_outdated = False  # better debug files may have been found
 
     def _learn(self, process: Process, stacks: Iterable[int]) -> None:
@@ -50,7 +51,7 @@ class SiteNames:
                 self._names[stack] = name[:LONGEST_SITE_NAME]
 
     def holdings(self, process: Process, with_symbols: Callable[[Process], Process]) -> Holdings:
-        """A site that has no name yet is left out."""
+        """A site whose symbols have not been looked up yet is left out."""
         sites, stacks = process.sites, process.sites.values("stack")
         names = list(map(self._names.get, stacks))
         if self.may_be_outdated or None in names:

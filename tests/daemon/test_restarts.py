@@ -27,7 +27,7 @@ def restartable(start_daemon, state):
 def figures(daemon):
     processes = [{k: v for k, v in p.items() if k not in OF_THE_MOMENT} for p in daemon.processes()]
     for site in (site for p in processes if p["running"] for site in p["sites"]):
-        # Live blocks grow older, and have no order in which to compare their CPUs.
+        # A profile counts live blocks as freed now, in no fixed order, so it changes each time.
         site["memprof"] = {k: v for k, v in site["memprof"].items() if not re.search("ime|Cpu", k)}
     for part in (part for p in processes if p["running"] for part in p["sites"] + p["heaps"]):
         part |= WITH_TIME

@@ -16,7 +16,7 @@ TARGETS = 50
 TRUTH = struct.Struct("6Q")
 # A killed thread may have made one call that the agent saw but its own file of true figures lacks.
 THREADS, LARGEST_BLOCK = 2, 4064
-# pthread_create allocates once.
+# Each pthread_create makes one allocation of its own, which the true figures lack.
 RUNTIME_BLOCK = 1024
 # A stopped process gets SIGHUP if its group is orphaned, as when the tests run in the background.
 OWN_SESSION = {"start_new_session": True}

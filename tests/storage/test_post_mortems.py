@@ -136,3 +136,25 @@ def test_a_damaged_last_capture_is_an_error_not_an_earlier_exit(product, tmp_pat
     done = product("report", tmp_path, "--last-exit=api")
     assert (done.returncode, done.stdout) == (1, "")
     assert "api.2-0.capture is damaged" in done.stderr
+
+
+def test_the_last_exit_does_not_depend_on_the_date(tmp_path):
+    archive = post_mortems.ExitArchive(str(tmp_path), 1 << 20, 86400)
+    for number, hours_ago in ((1, 0), (2, 3)):  # the clock was set back between them
+        ended_at = time.time() - 3600 * hours_ago
+        archive.add(PROCESS._replace(id=f"{number}-0", ended_at=ended_at, end_order=(1, 1, number)))
+    assert post_mortems.last_exit_in(str(tmp_path), PROCESS.program).id == "2-0"
+    size = max(path.stat().st_size for path in (tmp_path / "exits").iterdir())
+    post_mortems.ExitArchive(str(tmp_path), size, 86400)
+    assert kept(tmp_path) == {f"{PROCESS.program}.2"}
+
+
+def test_a_post_mortem_of_release_0_1_0_opens_and_gives_way_to_a_newer_one(product, tmp_path):
+    (tmp_path / "exits").mkdir()
+    old = tmp_path / "exits" / f"{PROCESS.program}.{PROCESS.id}.capture"
+    old.write_bytes((TESTS / "fixtures/version-1.capture").read_bytes())
+    assert last_exit(product, PROCESS.program, tmp_path)["id"] == PROCESS.id
+    archive = post_mortems.ExitArchive(str(tmp_path), 1 << 20, float("inf"))
+    assert last_exit(product, PROCESS.program, tmp_path)["id"] == PROCESS.id
+    archive.add(PROCESS._replace(id="2-0", end_order=(1, 1, 1)))
+    assert last_exit(product, PROCESS.program, tmp_path)["id"] == "2-0"

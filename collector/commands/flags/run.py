@@ -20,7 +20,7 @@ def add(parser: argparse.ArgumentParser) -> None:
     shared.add_max_memory(parser, "half")
     parser.add_argument("--no-malloc", action="store_true", help="record ITT calls only")
     parser.add_argument(
-        "--listen", metavar="ADDR", type=values.address, help="serve HTTP meanwhile"
+        "--listen", metavar="ADDR", type=values.address, help="serve HTTP while CMD runs"
     )
     parser.add_argument(
         "--insecure", action="store_true", help="let --listen go beyond loopback, open to anyone"
@@ -33,7 +33,7 @@ def add(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         type=values.seconds,
         default=5.0,
-        help="how long to follow processes that outlive CMD (default: 5; `inf` for all along)",
+        help="how long to follow processes that outlive CMD (default: 5; `inf` waits for all)",
     )
     shared.add_debug_dir(parser)
     parser.add_argument("command", metavar="CMD", nargs=argparse.REMAINDER, help="what to run")

@@ -1,4 +1,8 @@
-"""The flags of `serve`. One that is not given stays None, and is left to configuration.py."""
+"""The flags of `serve`.
+
+A flag that is not given stays None, and settings/configuration.py then looks for its value in the
+environment and the TOML file.
+"""
 
 import argparse
 

@@ -20,12 +20,14 @@ def add_max_memory(parser: argparse.ArgumentParser, share: str) -> None:
         "--max-memory",
         metavar="SIZE",
         type=values.memory,
-        help=f"the daemon's limit (default: {share} of the machine's, or less in a cgroup)",
+        help=f"the daemon's limit (default: {share} of the machine's memory, less in a cgroup)",
     )
 
 
 def add_paused(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--paused", action="store_true", help="record no allocation until a resume")
+    parser.add_argument(
+        "--paused", action="store_true", help="start paused, until `itt-collector resume`"
+    )
 
 
 def add_debug_dir(parser: argparse.ArgumentParser) -> None:
@@ -40,7 +42,7 @@ def add_debug_dir(parser: argparse.ArgumentParser) -> None:
 
 
 def add_program(parser: argparse._ActionsContainer) -> None:
-    parser.add_argument("--program", metavar="NAME", help="show only this program")
+    parser.add_argument("--program", metavar="NAME", help="show only this program or executable")
 
 
 def add_process_and_domain(parser: argparse.ArgumentParser) -> None:
@@ -77,5 +79,5 @@ def add_since(parser: argparse.ArgumentParser) -> None:
         metavar="TIME",
         type=values.since,
         default=AFTER_WARM_UP,
-        help="measure growth from so long ago, or from this date",
+        help="measure growth from this long ago (such as 1h), or from this date",
     )
