@@ -77,8 +77,8 @@ class Daemon:
         self._programs = Programs()
         self._exits = exits
         self.expects_scrapes = False
-        self._history_bytes = budget.history_bytes
         self._has_news = asyncio.Event()
+        self.budget = budget
         names = self._tracker.names
         self._state = StateFile(exits.state_folder, namespace.name, names) if exits else None
         self._snapshot_thread = ThreadPoolExecutor(1, "snapshots")
@@ -126,7 +126,7 @@ class Daemon:
         self._save_totals()
         targets = self._tracker.targets
         for target in targets:
-            target.survey(sites_per_history(self._history_bytes, len(targets)))
+            target.survey(sites_per_history(self.budget.history_bytes, len(targets)))
             if self.expects_scrapes:
                 self.naming.prepare_for_scrape(target)
         self._health.watch_shm()

@@ -111,7 +111,8 @@ _SLOT_BYTES = 4
 _ROWS_AT_ONCE = 2048
 
 
-def _narrowed(values: Array) -> bytes:
+def narrowed(values: Array) -> bytes:
+    """Stores numbers as a column, in as few bytes each as the largest needs."""
     largest = int(values.max(initial=0))
     return bytes(values.astype(np.min_scalar_type(largest)).data) if largest else b""
 
@@ -175,7 +176,7 @@ class Sites:
         `known` says in which rows the optional ones among them have a value.
         """
         added = {
-            name: _narrowed(
+            name: narrowed(
                 (values.astype(np.uint64) + 1) * known if name in OPTIONAL_COLUMNS else values
             )
             for name, values in columns.items()
@@ -184,7 +185,7 @@ class Sites:
 
     def take(self, rows: Array) -> "Sites":
         """A table of these rows, in this order."""
-        taken = {name: _narrowed(self.stored(name)[rows]) for name in self.columns}
+        taken = {name: narrowed(self.stored(name)[rows]) for name in self.columns}
         return dataclasses.replace(self, slots=self.stored("slot")[rows].tobytes(), columns=taken)
 
     def rows_of(self, slots: Array) -> tuple[Array, Array]:
@@ -200,7 +201,7 @@ class Sites:
         """A table of exactly these slots. One that this table lacks gets a row of zeros."""
         rows, has_row = self.rows_of(slots)
         stored = (name for name, column in self.columns.items() if column)
-        columns = {name: _narrowed(self.stored(name)[rows] * has_row) for name in stored}
+        columns = {name: narrowed(self.stored(name)[rows] * has_row) for name in stored}
         return dataclasses.replace(self, slots=slots.astype(np.uint32).tobytes(), columns=columns)
 
     def without_certainty(self) -> "Sites":
@@ -279,7 +280,7 @@ class Sites:
             for name, piece in zip(names, np.array(batch, np.uint64).T, strict=True):
                 pieces[name].append(piece.astype(np.min_scalar_type(piece.max())))
         slots = np.concatenate(pieces.pop("slot")).astype(np.uint32).tobytes()
-        columns = {name: _narrowed(np.concatenate(parts)) for name, parts in pieces.items()}
+        columns = {name: narrowed(np.concatenate(parts)) for name, parts in pieces.items()}
         return cls(slots, columns, tuple(domains), tuple(tasks))
 
     def check(self) -> None:

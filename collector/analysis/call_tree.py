@@ -92,12 +92,16 @@ class CallTree:
         used: list[int] = np.flatnonzero(is_used).tolist()
         return used
 
-    def pruned(self, stacks: Array) -> tuple[bytes, Array]:
-        """A tree that has only these stacks, and each old frame's index in it."""
+    def pruned(self, stacks: Array, locations: list[int]) -> tuple[bytes, Array]:
+        """A tree that has only these stacks, and each old frame's index in it.
+
+        `locations` are those that remain, in rising order. The new tree refers to them by position.
+        """
         is_kept = self.frames_in(stacks)
         new_indexes = (np.cumsum(is_kept) * is_kept).astype(np.uint32)
         kept = np.flatnonzero(is_kept)
-        records = np.column_stack([new_indexes[self._callers_of(kept)], self._locations[kept]])
+        positions = np.searchsorted(locations, self._locations[kept]).astype(np.uint32)
+        records = np.column_stack([new_indexes[self._callers_of(kept)], positions])
         return bytes(8) + records.tobytes(), new_indexes
 
     def _spellings(self, stacks: Array, spell: Callable[[int], bytes]) -> tuple[bytes, ...]:

@@ -2,25 +2,19 @@
 
 import argparse
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from collector.analysis.selection import Selection, hidden_note
+from collector.analysis.selection import Selection
 from collector.base.errors import UserError, say
 from collector.base.output import check_writable, write_file, write_stdout
 from collector.base.progress import Progress
+from collector.base.text import size
 from collector.base.times import AFTER_WARM_UP
 from collector.client import loading
 from collector.commands.flags import USAGE_ERROR
 from collector.model import Report
-from collector.storage import capture
-from collector.views import folded, json_report
-from collector.views.memprof_export import Export
-from collector.views.profile_notes import profile_notes
-from collector.views.text import summary
-
-_BINARY_FORMATS = ("capture", "pprof", "memprof-raw")
-_LATEST_MEMPROF = 4
+from collector.views.formats import FORMATS, Choices
 
 
 def _load(options: argparse.Namespace) -> Report:
@@ -28,70 +22,37 @@ def _load(options: argparse.Namespace) -> Report:
     if options.last_exit:
         return selection.require(loading.load_last_exit(options.source, options.last_exit))
     report = loading.load(options.source, selection)
-    # The other formats say this themselves.
-    if report.hidden_processes and options.format.startswith(("capture", "memprof")):
-        say(hidden_note(report))
     if not report.processes and not report.hidden_processes and options.source is None:
         say(loading.HOW_TO_START)
     return report
 
 
-def _memprof(report: Report, options: argparse.Namespace) -> Iterable[bytes]:
-    export, is_raw = Export(report), options.format == "memprof-raw"
-    version = options.memprof_version or _LATEST_MEMPROF
-    chunks = [export.raw(version)] if is_raw else export.yaml()
-    for caveat in export.caveats(has_densities=is_raw and version > 1):
-        say(caveat)
-    if is_raw and version == 1 and not export.has_fixed_addresses():
-        say("LLVM 15 takes only a program that is linked with -no-pie")
-    return chunks
-
-
-def _profile(report: Report, options: argparse.Namespace) -> Iterable[bytes]:
-    for note in profile_notes(report):
-        say(note)
-    if options.format == "folded":
-        return folded.render(report, options.measure or "live", options.since)
-    from collector.views import pprof  # protobuf is slow to load
-
-    return pprof.render(report)
-
-
-def _render(report: Report, options: argparse.Namespace) -> Iterable[bytes]:
-    if options.format == "json":
-        return json_report.render(report, options.since)
-    if options.format == "capture":
-        return capture.chunks(report)
-    if options.format == "html":
-        from collector.views import page
-
-        return page.with_report(report, options.since)
-    if options.format.startswith("memprof"):
-        return _memprof(report, options)
-    if options.format in ("folded", "pprof"):
-        return _profile(report, options)
-    usual = summary.USUAL_DETAIL
-    detail = summary.Detail(
-        options.top or usual.sites, options.frames or usual.frames, options.since
-    )
-    return [summary.render(report, detail).encode()]
-
-
-def main(options: argparse.Namespace) -> int:
-    to_file = options.output not in (None, "-")
+def _check_choices(options: argparse.Namespace) -> None:
     if options.memprof_version and options.format != "memprof-raw":
         say("--memprof-version is ignored: it is for --format memprof-raw")
     if options.measure and options.format != "folded":
         raise UserError("--measure is for --format folded", USAGE_ERROR)
-    if (
-        options.since != AFTER_WARM_UP
-        and options.format not in ("text", "json", "html")
-        and options.measure != "growth"
-    ):
+    if options.by not in (None, "stack") and options.format != "text":
+        raise UserError("--by is for --format text", USAGE_ERROR)
+    shows_growth = FORMATS[options.format].shows_growth or options.measure == "growth"
+    if options.since != AFTER_WARM_UP and not shows_growth:
         raise UserError(
             "--since is for text, json, html, and folded with --measure growth", USAGE_ERROR
         )
-    if options.format in _BINARY_FORMATS and not to_file and os.isatty(1):
+
+
+def _counting(chunks: Iterable[bytes], progress: Progress) -> Iterator[bytes]:
+    written = 0
+    for chunk in chunks:
+        yield chunk
+        written += len(chunk)
+        progress.activity = f"writing the report ({size(written)} so far)"
+
+
+def main(options: argparse.Namespace) -> int:
+    _check_choices(options)
+    to_file, chosen = options.output not in (None, "-"), FORMATS[options.format]
+    if chosen.is_binary and not to_file and os.isatty(1):
         raise UserError(f"{options.format} is binary; name a file with -o", USAGE_ERROR)
     if to_file:
         check_writable(options.output)
@@ -100,9 +61,14 @@ def main(options: argparse.Namespace) -> int:
     with Progress(f"reading {options.source or 'from the daemon'}") as progress:
         report = _load(options)
         progress.activity = "writing the report"
-        chunks = _render(report, options)
+        choices = Choices._make(getattr(options, name) for name in Choices._fields)
+        chunks = chosen.render(report, choices, say)
         if to_file:
-            write_file(options.output, chunks)
-    if not to_file:
-        write_stdout(chunks)
+            write_file(options.output, _counting(chunks, progress))
+            return 0
+        # A terminal, or a pager behind a pipe, shows the report itself, which progress would spoil.
+        if os.path.isfile("/dev/stdout"):
+            write_stdout(_counting(chunks, progress))
+            return 0
+    write_stdout(chunks)
     return 0

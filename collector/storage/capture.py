@@ -11,9 +11,11 @@ first frame holds pieces, each after its length in 4 bytes:
 """
 
 import dataclasses
+import io
+import os
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import msgspec
@@ -151,6 +153,11 @@ def _check_opening(data: bytes, source: str) -> None:
         raise UserError(f"{source} is not a capture; `itt-collector run -o FILE` writes one")
 
 
+def _check_size(count: int, source: str) -> None:
+    if count > LARGEST:
+        raise UserError(f"{source} is refused: a capture can have at most {size(LARGEST)}")
+
+
 def _unpacked(data: bytes, source: str) -> Report:
     if len(data) <= len(_OPENING):
         raise EOFError
@@ -169,9 +176,8 @@ def _unpacked(data: bytes, source: str) -> Report:
 
 def decode(data: bytes, source: str) -> Report:
     _check_opening(data, source)
+    _check_size(len(data), source)
     try:
-        if len(data) > LARGEST:
-            raise TooLargeError(f"it is larger than {size(LARGEST)}, the limit for a capture")
         report = _unpacked(data, source)
         check_values(report)
     except TooLargeError as error:
@@ -187,11 +193,23 @@ def decode(data: bytes, source: str) -> Report:
     return report
 
 
+def read_bounded(read: Callable[[int], bytes], start: bytes = b"") -> bytes:
+    """Reads a capture to its end, or until it is clearly larger than the limit."""
+    data = io.BytesIO()
+    data.write(start)
+    while data.tell() <= LARGEST and (piece := read(_COMPRESSED_AT_ONCE)):
+        data.write(piece)
+    return data.getvalue()
+
+
 def load(path: str) -> Report:
     try:
         with Path(path).open("rb") as file:
             opening = file.read(len(_OPENING))
             _check_opening(opening, path)
-            return decode(opening + file.read(LARGEST), path)
+            _check_size(os.fstat(file.fileno()).st_size, path)
+            return decode(read_bounded(file.read, opening), path)
+    except MemoryError as error:
+        raise UserError(f"there is not enough memory to read {path}") from error
     except OSError as error:
         raise UserError(f"cannot read {path}: {reason(error)}") from error

@@ -1,11 +1,11 @@
 """What a reader must know before trusting a group of processes' figures, in sentences."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from collector import layout
 from collector.base.text import counted, fit, size
-from collector.model import Process
+from collector.model import OmittedSites, Process
 
 _AFTER_A_GAP = "Unfreed bytes, peaks and sites may be too low; older blocks are only unverified."
 _INCOMPLETE = {
@@ -73,6 +73,16 @@ def _incompleteness(processes: list[Process]) -> Iterator[str]:
         yield f"INCOMPLETE: {text}"
 
 
+def omitted_sites(processes: Sequence[Process]) -> Iterator[str]:
+    """Says what `--top` has left out, if anything."""
+    if each := [process.omitted_sites for process in processes if process.omitted_sites]:
+        total = OmittedSites._make(map(sum, zip(*each, strict=True)))
+        yield (
+            f"--top left out {counted(total.sites, 'smaller site')}, with {size(total.live_bytes)} "
+            f"unfreed and {counted(total.allocations, 'allocation')}. The totals include them."
+        )
+
+
 def _sampling(processes: list[Process]) -> Iterator[str]:
     if not (interval := max(process.sample_bytes for process in processes)):
         return
@@ -115,7 +125,7 @@ def _ending(processes: list[Process]) -> Iterator[str]:
 
 
 def caveats(processes: list[Process]) -> Iterator[str]:
-    for kind in (_incompleteness, _sampling, _limits, _pauses, _ending):
+    for kind in (_incompleteness, _sampling, omitted_sites, _limits, _pauses, _ending):
         yield from kind(processes)
 
 

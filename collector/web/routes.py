@@ -3,48 +3,52 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable, Iterator
+from argparse import ArgumentTypeError
+from collections.abc import Collection, Iterator
 
 from aiohttp import web
 
 from collector.analysis.selection import Selection, current, no_known_exit
+from collector.base import values
 from collector.base.errors import UserError, say
 from collector.base.text import printable
-from collector.base.times import Since
 from collector.metrics import exposition
 from collector.model import Report
 from collector.server import Daemon
 from collector.settings.configuration import SERVICE_FILE
-from collector.storage import capture
-from collector.views import folded, json_report, page
+from collector.views import page
+from collector.views.formats import FORMATS, GROUPINGS, MEASURES, Choices
 from collector.views.text import summary
 from collector.web.dashboard import Dashboard, since_in
+from collector.web.replies import Replies
 from collector.web.viewers import as_allowed, current_visit
 
 _VARIES = {"Vary": "Accept"}
 
 
-def _text(report: Report, since: Since) -> Iterator[bytes]:
-    yield summary.render(report, summary.Detail(since=since)).encode()
+def _choice(request: web.Request, name: str, allowed: Collection[str]) -> str | None:
+    if (value := request.query.get(name)) is not None and value not in allowed:
+        raise web.HTTPBadRequest(text=f"{name}: there are {', '.join(allowed)}\n")
+    return value
 
 
-_FORMATS: dict[str, tuple[str, Callable[[Report, Since], Iterator[bytes]]]] = {
-    "json": ("application/json", json_report.render),
-    "text": ("text/plain; charset=utf-8", _text),
-    "html": ("text/html; charset=utf-8", page.with_report),
-    "folded": ("text/plain; charset=utf-8", lambda report, _: folded.render(report)),
-}
+def _choices(request: web.Request) -> Choices:
+    try:
+        top = values.positive(request.query["top"]) if "top" in request.query else None
+    except (ValueError, ArgumentTypeError) as error:
+        raise web.HTTPBadRequest(text=f"top: {printable(str(error))}\n") from error
+    by, measure = _choice(request, "by", GROUPINGS), _choice(request, "measure", MEASURES)
+    return Choices(since_in(request), top, by=by, measure=measure)
+
+
+def _rendered(name: str, report: Report, choices: Choices) -> Iterator[bytes]:
+    """A generator, so that even the format's first steps run outside the event loop."""
+    yield from FORMATS[name].render(report, choices, lambda _remark: None)
 
 
 def _pprof_error(status: int, message: str) -> web.Response:
     """With this header, pprof shows the message to its user."""
     return web.Response(status=status, text=f"{printable(message)}\n", headers={"X-Go-Pprof": "1"})
-
-
-def _live_heap_profile(report: Report) -> bytes:
-    from collector.views import pprof  # a daemon that is never asked does not load protobuf
-
-    return b"".join(pprof.render(current(report)))
 
 
 def _metrics_refusal(user: int | None) -> web.HTTPForbidden:
@@ -62,8 +66,13 @@ def _metrics_refusal(user: int | None) -> web.HTTPForbidden:
 
 
 class _Routes:
-    def __init__(self, daemon: Daemon) -> None:
-        self._daemon = daemon
+    def __init__(self, daemon: Daemon, replies: Replies) -> None:
+        self._daemon, self._replies = daemon, replies
+
+    def _room_for(self, request: web.Request) -> contextlib.AbstractAsyncContextManager[None]:
+        if request.query.get("sites") == "none":
+            return contextlib.nullcontext()
+        return self._replies.room_for(request.query.get("process"))
 
     async def _unfiltered(self, request: web.Request) -> Report:
         if request.query.get("sites") == "none":
@@ -84,7 +93,8 @@ class _Routes:
         """The dashboard. A client that does not ask for HTML also finds the text summary in it."""
         accepted, text = request.headers.get("Accept", ""), ""
         if "text/html" not in accepted:
-            text = await asyncio.to_thread(summary.render, await self._report(request))
+            async with self._room_for(request):
+                text = await asyncio.to_thread(summary.render, await self._report(request))
         if accepted.startswith("text/plain"):
             return web.Response(text=text, headers=_VARIES)
         return web.Response(
@@ -104,44 +114,45 @@ class _Routes:
             return web.Response(text="ok\n")
         return web.Response(status=503, text="not draining\n")
 
+    async def _send_report(self, request: web.Request, name: str) -> web.StreamResponse:
+        choices, headers = _choices(request), {"Content-Type": FORMATS[name].content_type}
+        async with self._room_for(request):
+            chunks = _rendered(name, await self._report(request), choices)
+            return await self._replies.send(request, chunks, headers)
+
     async def report(self, request: web.Request) -> web.StreamResponse:
-        if (name := request.query.get("format", "json")) not in _FORMATS:
-            raise web.HTTPBadRequest(text=f"format: there are {', '.join(_FORMATS)}\n")
-        (content_type, render), since = _FORMATS[name], since_in(request)
-        chunks = filter(None, render(await self._report(request), since))
-        response = web.StreamResponse(headers={"Content-Type": content_type})
-        with contextlib.suppress(ConnectionError):
-            await response.prepare(request)
-            while request.method != "HEAD" and (
-                chunk := await asyncio.to_thread(next, chunks, b"")
-            ):
-                await response.write(chunk)
-        return response
+        served = [name for name, each in FORMATS.items() if each.is_served]
+        return await self._send_report(request, _choice(request, "format", served) or "json")
 
-    async def capture(self, request: web.Request) -> web.Response:
-        return web.Response(
-            body=await asyncio.to_thread(capture.encode, await self._report(request))
-        )
+    async def capture(self, request: web.Request) -> web.StreamResponse:
+        return await self._send_report(request, "capture")
 
-    async def pprof(self, request: web.Request) -> web.Response:
+    async def pprof(self, request: web.Request) -> web.StreamResponse:
         if "seconds" in request.query:
             return _pprof_error(400, "there are no delta profiles; compare two with -diff_base")
-        report = await self._unfiltered(request)
+        async with self._room_for(request):
+            return await self._send_profile(request)
+
+    async def _send_profile(self, request: web.Request) -> web.StreamResponse:
+        choices, report = _choices(request), await self._unfiltered(request)
         try:
             if (program := request.query.get("last_exit")) is not None and not report.processes:
                 raise no_known_exit(program, report)
             report = await asyncio.to_thread(Selection.of(request.query).require, report)
         except UserError as error:
             return _pprof_error(404, str(error))
-        return web.Response(
-            body=await asyncio.to_thread(_live_heap_profile, report),
-            headers={"Content-Disposition": 'attachment; filename="heap.pb.gz"'},
-        )
+        headers = {
+            "Content-Type": FORMATS["pprof"].content_type,
+            "Content-Disposition": 'attachment; filename="heap.pb.gz"',
+        }
+        chunks = _rendered("pprof", current(report), choices)
+        return await self._replies.send(request, chunks, headers)
 
 
 def routes_of(daemon: Daemon) -> list[web.RouteDef]:
     daemon.expects_scrapes = True
-    routes, dashboard = _Routes(daemon), Dashboard(daemon)
+    replies = Replies(daemon)
+    routes, dashboard = _Routes(daemon, replies), Dashboard(daemon, replies)
     return [
         web.get("/", routes.front_page),
         web.get("/metrics", routes.metrics),

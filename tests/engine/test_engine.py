@@ -206,3 +206,18 @@ def test_scribbled_lanes_and_events_leave_the_books_balanced(scribbles):
             assert by_heap == sum(
                 getattr(site, figure) for site in figures_by_site(ledger).values()
             )
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_packing_the_sites_that_hold_nothing_changes_no_figure(seed):
+    rng, model = random.Random(seed), HeapModel()
+    with engine_on_segment() as (engine, segment):
+        for stamp in range(1, 6000):
+            event = random_event(rng, 6, 1000 * stamp)
+            event["site"] = 1000 * event["heap"] + rng.randrange(300)
+            while not segment.publish(1, **event):
+                engine.reader.drain()
+            model.apply(1, **event)
+            if stamp % 100 == 0:
+                engine.reader.tidy()
+        assert figures_of(engine) == model.figures()

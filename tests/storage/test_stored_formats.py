@@ -4,6 +4,7 @@ import gzip
 import json
 import random
 import shutil
+import subprocess
 from pathlib import Path
 
 import msgpack
@@ -12,7 +13,9 @@ import pytest
 from collector.base.errors import UserError
 from collector.daemon import saved_state
 from collector.layout import SegmentHeader, Table
+from collector.model import Process
 from collector.storage import capture
+from collector.storage.unpacking import FREE_BYTES
 from collector.views import folded, json_report, pprof
 from collector.views.text import summary
 from support import TESTS
@@ -22,7 +25,8 @@ from support.captures import (
     sealed_as_version_1,
     sealed_as_version_2,
 )
-from support.product import functions, one, pick, span_counts
+from support.outside import require
+from support.product import COMMAND, functions, one, pick, span_counts
 
 # Never regenerate one: add a file for a new version.
 # These come from programs/itt/known_figures.c.
@@ -183,3 +187,45 @@ def test_a_capture_with_a_good_checksum_over_bad_contents_is_shown_or_refused(pa
             assert b"".join(pprof.render(report))
             assert isinstance(b"".join(folded.render(report)), bytes)
     assert 0 < refused < 500
+
+
+def test_both_versions_of_a_capture_give_the_same_report(product):
+    first, second = (
+        product("report", TESTS / "fixtures" / f"version-{version}.capture", "--format=json").stdout
+        for version in (1, 2)
+    )
+    assert json.loads(first)["processes"][0]["sites"]
+    assert first == second
+
+
+def with_many_locations(count):
+    report = msgpack.unpackb(contents_of_version_1(CAPTURE.read_bytes()))
+    report[1][0][Process._fields.index("locations")] = "here"
+    before, after = msgpack.packb(report).split(msgpack.packb("here"))
+    return before + b"\xdd" + count.to_bytes(4, "big") + b"\x92\xc0\xc0" * count + after
+
+
+@pytest.mark.parametrize(
+    "bomb",
+    [
+        lambda: sealed_as_version_1(with_many_locations(20_000_000)),
+        lambda: sealed_as_version_1(with_many_locations(4_000_000), level=6),
+        lambda: sealed_as_version_1(bytes(50 << 20), level=6),
+        lambda: sealed_as_version_2(b"\xff\xff\xff\xff" + bytes(50 << 20)),
+    ],
+    ids=["many bytes", "many records", "zeros", "a long piece"],
+)
+def test_a_small_capture_that_unpacks_to_very_much_is_refused(tmp_path, bomb):
+    (tmp_path / "bomb").write_bytes(bomb())
+    command = (require("prlimit"), f"--as={400 << 20}", COMMAND, "report", tmp_path / "bomb")
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "bomb is refused: it unpacks to more than" in done.stderr.splitlines()[-1]
+
+
+def test_a_capture_that_we_write_opens_however_well_it_compresses():
+    report = capture.load(str(CAPTURE))
+    repeated = report._replace(processes=report.processes * 5000)
+    data = capture.encode(repeated)
+    assert len(contents_of_version_2(data)) > FREE_BYTES
+    assert len(capture.decode(data, "capture").processes) == 5000

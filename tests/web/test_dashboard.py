@@ -158,7 +158,7 @@ def test_a_file_shows_a_whole_run_with_its_estimates_marked(browser, product, sp
 def test_a_capture_from_the_first_release_opens(browser, product):
     product("report", TESTS / "fixtures/version-1.capture", "--format", "html", "-o", "page.html")
     browser.open(url := (product.folder / "page.html").as_uri())
-    assert "no history" in browser.shows("#figures")
+    assert "96.7 KiB" in browser.shows("#figures")
     assert "known_figures.c" in visit_every_tab(browser)["Sites"]
     assert_quiet(browser, url)
 

@@ -4,6 +4,7 @@ import argparse
 
 from collector.base import values
 from collector.commands.flags import shared
+from collector.views import formats
 
 
 def add(parser: argparse.ArgumentParser) -> None:
@@ -17,28 +18,19 @@ def add(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--format",
         type=str.lower,
-        choices=(
-            "text",
-            "json",
-            "html",
-            "capture",
-            "pprof",
-            "folded",
-            "memprof-yaml",
-            "memprof-raw",
-        ),
+        choices=formats.FORMATS,
         default="text",
     )
     parser.add_argument(
         "--memprof-version",
         type=int,
-        choices=(1, 4),
+        choices=formats.MEMPROF_VERSIONS,
         help="of memprof-raw: 4 for LLVM 19 and later (default), 1 for LLVM 15",
     )
     parser.add_argument(
         "--measure",
         type=str.lower,
-        choices=("live", "peak", "allocated", "allocations", "growth"),
+        choices=formats.MEASURES,
         help="what folded stacks count (default: live bytes)",
     )
     shared.add_since(parser)
@@ -48,7 +40,18 @@ def add(parser: argparse.ArgumentParser) -> None:
     chosen.add_argument("--last-exit", metavar="NAME", help="show the program's last ended process")
     shared.add_process_and_domain(parser)
     parser.add_argument(
-        "--top", metavar="N", type=values.positive, help="sites per ranking, in text"
+        "--top",
+        metavar="N",
+        type=values.positive,
+        help="in text, how many entries each ranking has (default: 3); in any other format, keep "
+        "only each process's N largest sites (default: all)",
+    )
+    parser.add_argument(
+        "--by",
+        type=str.lower,
+        choices=formats.GROUPINGS,
+        help="in text, rank each stack by itself (default), or add up the stacks that allocate in "
+        "the same function or module",
     )
     parser.add_argument(
         "--frames", metavar="N", type=values.positive, help="frames per stack, in text"

@@ -12,11 +12,13 @@ from collector.analysis.ranking import groups_by_interest
 from collector.analysis.trends import Trends
 from collector.base.times import AFTER_WARM_UP, Since
 from collector.model import Process, Report
+from collector.views.chunks import in_chunks
 from collector.views.json_report import Object
 from collector.views.page import data
 
 _SCRIPTS = ("dom", "format", "profile", "chart", "flame", "sites", "panels", "layout", "app")
 _WINDOWS = ("5m", "15m", "1h", "6h", "24h")
+_ENCODED_AT_ONCE = 3 << 16  # a multiple of 3, so that base64 pads only the last piece
 _DETAILED_PROCESSES = 100
 _DETAILED_SITES = 1000  # by each measure
 
@@ -33,7 +35,7 @@ def _digest(text: str) -> str:
 
 @functools.cache
 def _halves() -> tuple[bytes, bytes]:
-    """What stands before a report's data, and after it."""
+    """The text that stands before a report's data, and after it."""
     script = '"use strict";\n' + "".join(_asset(f"{name}.js") for name in _SCRIPTS)
     style = _asset("style.css")
     policy = (
@@ -58,10 +60,32 @@ def as_json(value: object) -> bytes:
     return _dump(value).encode()
 
 
-def _island(name: str, value: object) -> bytes:
-    """Without a `<`, no text of a target's can end the element."""
-    text = as_json(value).replace(b"<", rb"\u003c")
-    return b'<script type="application/json" id="%b">%b</script>\n' % (name.encode(), text)
+def _json_pieces(value: object) -> Iterator[bytes]:
+    if isinstance(value, bytes):
+        yield b'"'
+        for start in range(0, len(value), _ENCODED_AT_ONCE):
+            yield base64.b64encode(value[start : start + _ENCODED_AT_ONCE])
+        yield b'"'
+    elif isinstance(value, data.Parts):
+        for index, (key, part) in enumerate(value.items()):
+            yield b"%b%b:" % (b"," if index else b"{", as_json(key))
+            yield from _json_pieces(part)
+        yield b"}"
+    else:
+        # Without a `<`, no text of a target's can end the element that this is put in.
+        yield as_json(value).replace(b"<", rb"\u003c")
+
+
+def json_chunks(value: object) -> Iterator[bytes]:
+    """JSON text, a little at a time. Bytes within `data.Parts` become base64."""
+    return in_chunks(_json_pieces(value))
+
+
+def _island(name: str, value: object) -> Iterator[bytes]:
+    """An element that holds data for the script."""
+    yield b'<script type="application/json" id="%b">' % name.encode()
+    yield from json_chunks(value)
+    yield b"</script>\n"
 
 
 def _saved_details(process: Process, since: Since) -> Object:
@@ -70,18 +94,20 @@ def _saved_details(process: Process, since: Since) -> Object:
     }
     rows = data.leading_rows(process, Trends(process, since), _DETAILED_SITES)
     sites = {site.slot: data.site_details(process, site) for site in process.sites.rows(rows)}
-    return data.details(process, {"": since, **shorter}) | {"site_details": sites}
+    return data.Parts(data.details(process, {"": since, **shorter}), site_details=sites)
 
 
 def with_report(report: Report, since: Since = AFTER_WARM_UP) -> Iterator[bytes]:
     before, after = _halves()
     yield before
-    yield _island("overview", data.overview(report) | {"has_own_window": since != AFTER_WARM_UP})
+    yield from _island(
+        "overview", data.overview(report) | {"has_own_window": since != AFTER_WARM_UP}
+    )
     ranked = [
         process for group in groups_by_interest(report) for process in reversed(group.processes)
     ]
     detailed = {id(process) for process in ranked[:_DETAILED_PROCESSES]}
     for number, process in enumerate(report.processes):
         if id(process) in detailed:
-            yield _island(f"process-{number}", _saved_details(process, since))
+            yield from _island(f"process-{number}", _saved_details(process, since))
     yield after

@@ -1,21 +1,28 @@
-"""What the page's script is given. It is between the two of them, and no public format."""
+"""The data that the dashboard's script is given. It is not a public format."""
 
-import base64
 from collections.abc import Mapping
 
 from collector.analysis.grouping import largest
 from collector.analysis.selection import hidden_note
 from collector.analysis.stacks import Stacks, is_library_helper, short_function
-from collector.analysis.trends import Trends, held_at
+from collector.analysis.trends import Growth, Trends, held_at
 from collector.arrays import Array, np
 from collector.base.times import Since
 from collector.model import SPAN_BOUNDS, Process, Report
-from collector.sites import LIFETIME_BOUNDS, SIZE_BOUNDS, Site, Sites
+from collector.sites import LIFETIME_BOUNDS, SIZE_BOUNDS, Site, Sites, narrowed
 from collector.views import json_report
 from collector.views.caveats import caveats
 from collector.views.json_report import Object
 
 _RECORDS, _PARTS_PER_RECORD, _SUSPECTS = 32, 5, 5
+_SITE_COLUMNS = (
+    *("stack", "domain", "task", "live_blocks", "live_bytes", "unverified_bytes", "peak_bytes"),
+    *("allocations", "allocated_bytes", "mean_birth_ms", "first_birth_ms", "lost_bytes"),
+)
+
+
+class Parts(dict[str, object]):
+    """An object that is sent one value at a time. A value may be bytes, which go as base64."""
 
 
 def _listed(process: Process) -> Object:
@@ -66,29 +73,27 @@ def _locations(process: Process, stacks: Stacks) -> list[Object]:
     ]
 
 
-def _sites(sites: Sites) -> Object:
-    figures = "live_blocks live_bytes unverified_bytes peak_bytes allocations allocated_bytes"
-    return {
-        "slots": sites.values("slot"),
-        "stacks": sites.values("stack"),
-        "domains": [sites.domains[index] for index in sites.values("domain")],
-        "tasks": [sites.tasks[index] for index in sites.values("task")],
-        **{name: sites.values(name) for name in figures.split()},
-        **{
-            n: [v - 1 if v else None for v in sites.values(n)]
-            for n in ("mean_birth_ms", "first_birth_ms")
-        },
-    }
+def _sites(sites: Sites) -> Parts:
+    """The columns go as they are stored. profile.js decodes them."""
+    columns = {name: sites.columns.get(name, b"") for name in _SITE_COLUMNS}
+    return Parts(
+        columns, count=len(sites), slot=sites.slots, domains=sites.domains, tasks=sites.tasks
+    )
 
 
-def _window(trends: Trends) -> Object:
-    growth = trends.growth()
-    return {
-        "baseline_seconds": trends.baseline_seconds,
-        "heaps": list(trends.heap_growth().items()),
-        "growth": np.where(growth.is_known, growth.bytes, np.array(None)).tolist(),
-        "suspects": [suspect._asdict() for suspect in trends.suspects()[:_SUSPECTS]],
-    }
+def _growth_column(growth: Growth) -> bytes:
+    """Growth is signed, and may be unknown. So 0 is unknown, 2n + 1 is n, and 2n is -n."""
+    doubled = 2 * np.abs(growth.bytes).astype(np.uint64)
+    return narrowed((doubled + (growth.bytes >= 0)) * growth.is_known)
+
+
+def _window(trends: Trends) -> Parts:
+    return Parts(
+        baseline_seconds=trends.baseline_seconds,
+        heaps=list(trends.heap_growth().items()),
+        growth=_growth_column(trends.growth()),
+        suspects=[suspect._asdict() for suspect in trends.suspects()[:_SUSPECTS]],
+    )
 
 
 def _records(process: Process) -> list[Object]:
@@ -102,12 +107,12 @@ def _records(process: Process) -> list[Object]:
     ]
 
 
-def details(process: Process, windows: Mapping[str, Since]) -> Object:
-    """`windows` are by the names under which the script asks for them."""
+def details(process: Process, windows: Mapping[str, Since]) -> Parts:
+    """All that the page shows of one process. `windows` are the times to count growth from."""
     stacks = Stacks(process)
     trends = {name: Trends(process, since) for name, since in windows.items()}
     fields = json_report.process_fields(process, stacks, next(iter(trends.values())))
-    return (
+    return Parts(
         fields
         | _listed(process)
         | {
@@ -116,11 +121,11 @@ def details(process: Process, windows: Mapping[str, Since]) -> Object:
             # A script's numbers end at 2^53.
             "counter_values": [f"{counter.value:,}" for counter in process.counters],
             "records": _records(process),
-            "tree": base64.b64encode(process.frames[: len(process.frames) // 8 * 8]).decode(),
+            "tree": process.frames[: len(process.frames) // 8 * 8],
             "locations": _locations(process, stacks),
             "is_reading_symbols": any(location.symbols is None for location in process.locations),
             "sites": _sites(process.sites),
-            "windows": {name: _window(found) for name, found in trends.items()},
+            "windows": Parts({name: _window(found) for name, found in trends.items()}),
         }
     )
 

@@ -7,14 +7,68 @@
 
 const DEEPEST_STACK = 128;
 
+function fromBase64(base64) {
+  const text = atob(base64),
+    bytes = new Uint8Array(text.length);
+  for (let i = 0; i < text.length; i++) bytes[i] = text.charCodeAt(i);
+  return bytes.buffer;
+}
+
+// A column arrives as `count` unsigned numbers of 1, 2, 4 or 8 bytes each, or empty if all are 0.
+function decodeColumn(base64, count) {
+  const buffer = fromBase64(base64);
+  if (!buffer.byteLength) return new Uint8Array(count);
+  const Type = { 1: Uint8Array, 2: Uint16Array, 4: Uint32Array }[buffer.byteLength / count];
+  if (Type) return new Type(buffer);
+  const halves = new Uint32Array(buffer);
+  return new Float64Array(count).map((_, row) => halves[2 * row] + 2 ** 32 * halves[2 * row + 1]);
+}
+
+// A plain array of `convert(number)` for each number of a column.
+function convertColumn(base64, count, convert) {
+  const numbers = decodeColumn(base64, count),
+    values = new Array(count);
+  for (let row = 0; row < count; row++) values[row] = convert(numbers[row]);
+  return values;
+}
+
+function decodeSites(sent) {
+  const column = (name) => decodeColumn(sent[name], sent.count);
+  // These store each value plus one, so that 0 can stand for unknown.
+  const optional = (name) => convertColumn(sent[name], sent.count, (n) => (n ? n - 1 : null));
+  return {
+    slots: column("slot"),
+    stacks: column("stack"),
+    domains: convertColumn(sent.domain, sent.count, (index) => sent.domains[index]),
+    tasks: convertColumn(sent.task, sent.count, (index) => sent.tasks[index]),
+    live_blocks: column("live_blocks"),
+    live_bytes: column("live_bytes"),
+    unverified_bytes: column("unverified_bytes"),
+    peak_bytes: column("peak_bytes"),
+    allocations: column("allocations"),
+    allocated_bytes: column("allocated_bytes"),
+    mean_birth_ms: optional("mean_birth_ms"),
+    first_birth_ms: optional("first_birth_ms"),
+    lost_bytes: optional("lost_bytes"),
+  };
+}
+
+// In a column of growth, 0 is unknown, 2n + 1 is n, and 2n is -n.
+function decodeWindows(windows, count) {
+  const signed = (number) => (number % 2 ? (number - 1) / 2 : number ? -number / 2 : null);
+  return Object.fromEntries(
+    Object.entries(windows).map(([name, sent]) => [
+      name,
+      { ...sent, growth: convertColumn(sent.growth, count, signed) },
+    ]),
+  );
+}
+
 class Profile {
   constructor(process) {
-    this.process = process;
-    this.sites = process.sites;
-    const text = atob(process.tree),
-      raw = new Uint8Array(text.length);
-    for (let i = 0; i < text.length; i++) raw[i] = text.charCodeAt(i);
-    this.tree = new Uint32Array(raw.buffer);
+    this.process = { ...process, windows: decodeWindows(process.windows, process.sites.count) };
+    this.sites = decodeSites(process.sites);
+    this.tree = new Uint32Array(fromBase64(process.tree));
     this.nodeCount = Math.max(1, this.tree.length / 2);
     this.locations = process.locations.map(({ frames }) =>
       frames.map(([name, title, file, line, module, isHelper]) => ({

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from collector.analysis.ranking import Domain, Group, MergedSites, groups_by_interest, own_frame
 from collector.analysis.selection import hidden_note
 from collector.analysis.stacks import Frame, Stacks, short_function
-from collector.base.text import counted, fit, pad, size
+from collector.base.text import columns, counted, fit, pad, size
 from collector.base.times import AFTER_WARM_UP, Since
 from collector.model import Process, Record, Report
 from collector.sites import ANOMALY_KINDS
@@ -122,8 +122,17 @@ def _cause_lines(frames: list[Frame], sites: int, detail: Detail) -> Lines:
     frame, count = own_frame(frames), f" ({counted(sites, 'site')})"
     module = frame.module or "(generated code)"
     function = short_function(frame.title) if frame.function else frame.title
-    title = module if detail.by == "module" else function + f" in {module}" * bool(frame.function)
-    yield f"      {fit(title, WIDTH - 6 - len(count))}{count}"
+    room = WIDTH - 6 - len(count)
+    if detail.by == "module":
+        title = module
+    elif frame.function and columns(f"{function} in {module}") <= room:
+        title = f"{function} in {module}"
+    else:
+        title = function
+        # The function's own name tells most, so its outer namespaces go first.
+        while columns(title) > room and "::" in title.removeprefix("...::"):
+            title = "...::" + title.removeprefix("...::").partition("::")[2]
+    yield f"      {fit(title, room)}{count}"
 
 
 def _top_sites(domain: Domain, detail: Detail) -> Lines:
