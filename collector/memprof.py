@@ -38,6 +38,7 @@ class Meta(IntEnum):
     DataTypeId = 19
 
 
+# The `struct` code of each field: I for 32 bits and Q for 64.
 _CODES = dict(zip(Meta, "IQQQQIIIIQIIIIIIIIQ", strict=True))
 _GREATEST = {"I": 2**32 - 1, "Q": 2**64 - 1}
 _SUMMED = ("AllocCount", "TotalAccessCount", "TotalSize", "TotalLifetime", "NumMigratedCpu")
@@ -45,7 +46,7 @@ _OF_THE_LATEST = ("AllocTimestamp", "DeallocTimestamp", "AllocCpuId", "DeallocCp
 
 
 def _fields(schema: Iterable[int] | None) -> list[Meta]:
-    """Raises ValueError for an unknown id."""
+    """Returns a schema's fields, or all of them for None. Raises ValueError for an unknown id."""
     return list(Meta if schema is None else map(Meta, schema))
 
 
@@ -55,8 +56,9 @@ def _layout(fields: list[Meta]) -> struct.Struct:
 
 @dataclasses.dataclass(slots=True)
 class PortableMemInfoBlock:
-    """Values may be as large as you like. They saturate at their field's width when written.
+    """The statistics of the blocks that one call stack allocated, under LLVM's names.
 
+    A value may be larger than its field. It is then written as the field's greatest value.
     Where a method takes a schema, None means all 19 fields in order.
     """
 
@@ -101,7 +103,7 @@ class PortableMemInfoBlock:
         return min(int(value), _GREATEST[_CODES[field]])
 
     def serialize(self, schema: Iterable[int] | None = None) -> bytes:
-        """The schema's fields in its order, little-endian, with no padding or header."""
+        """Returns the schema's fields in its order, little-endian, with no padding or header."""
         fields = _fields(schema)
         return _layout(fields).pack(*map(self._saturated, fields))
 
@@ -119,7 +121,7 @@ class PortableMemInfoBlock:
             setattr(self, field.name, 0)
 
     def merge(self, later: "PortableMemInfoBlock") -> None:
-        """Takes in the blocks of `later`, which were freed after ours."""
+        """Adds the statistics of `later`, whose blocks were freed after those counted here."""
         if not later.AllocCount:
             return
         if not self.AllocCount:
@@ -143,6 +145,6 @@ class PortableMemInfoBlock:
                 setattr(self, name, (min if name.startswith("Min") else max)(ours, theirs))
 
     def to_yaml(self) -> str:
-        """As LLVM's printYAML writes it, indentation included."""
+        """Returns the text that LLVM's printYAML writes, with the same indentation."""
         lines = (f"        {field.name}: {self._saturated(field)}\n" for field in Meta)
         return "      MemInfoBlock:\n" + "".join(lines)

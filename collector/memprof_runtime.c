@@ -1,9 +1,12 @@
 /* The library that a program compiled with clang's -fmemory-profile links in place of LLVM's.
  *
- * The compiled code adds 1 to a counter for each 64-byte granule that it touches. This file
- * provides those counters, and an allocator whose blocks share no granule, so that a block's sum is
- * its own. Two spare bits mark a block's first and last counter. The agent's shim, which stands in
- * front of this allocator, asks for the sums. */
+ * Such a program counts its own loads and stores. Memory is divided into granules of 64 bytes, and
+ * each access adds 1 to its granule's counter, in a huge sparse array. This file provides that
+ * array. It also provides an allocator in which no two blocks share a granule, so that the sum of a
+ * block's counters is that block's alone. The top two bits of a counter mark a block's first and
+ * last granule.
+ *
+ * The agent's shim stands in front of this allocator, and asks it for the sums. */
 #include "memprof_runtime.h"
 
 #include <dlfcn.h>
@@ -30,10 +33,12 @@ enum { GRANULE = 64, REGION_BITS = 24, REGIONS = 1 << (ADDRESS_BITS - REGION_BIT
 EXPORT uint64_t *__memprof_shadow_memory_dynamic_address;
 #define counters __memprof_shadow_memory_dynamic_address
 
-/* The compiler defines it. With histograms, the counters have another layout. */
+/* The compiler sets this under -memprof-histogram, where the counters have a layout that this
+ * library does not support. */
 extern const bool __memprof_histogram __attribute__((weak));
 
-/* A bit for each region of the address space in which a block has begun. */
+/* One bit for each 16 MiB of address space, set once a block has begun there. each_block searches
+ * only those regions. */
 static _Atomic uint64_t used_regions[REGIONS / 64];
 static void *(*next_memalign)(size_t, size_t);
 static void (*next_free)(void *);
@@ -43,7 +48,8 @@ static void refuse(const char *message) {
     _exit(1);
 }
 
-/* The first call comes before there is a second thread, since starting one allocates. */
+/* This needs no lock: creating a thread allocates, so the first call comes while there is only
+ * one. */
 EXPORT void __memprof_init(void) {
     if (counters) return;
     if (&__memprof_histogram && __memprof_histogram)
@@ -101,7 +107,8 @@ static void *allocate(size_t alignment, size_t size) {
     void *block = next_memalign(alignment > GRANULE ? alignment : GRANULE, granules * GRANULE);
     if (!block) return NULL;
     uint64_t *first = counter_of(block);
-    /* Only where needed: a write would give memory to the counters of a huge, idle block. */
+    /* Counters that are already 0 are not written. A write would make their pages resident, even
+     * for a huge block that is never used. */
     for (size_t i = 0; i < granules; i++)
         if (first[i]) first[i] = 0;
     first[granules - 1] = LAST;
@@ -158,7 +165,8 @@ static bool counts_blocks_of(void *(*their_malloc)(size_t)) { return their_mallo
 static uint64_t take_accesses(const void *block) {
     uint64_t sum = 0, *counter = counter_of(block);
     if (!(*counter & FIRST)) return 0;
-    /* A thread that still runs at exit may overwrite a mark, so a new block also ends this one. */
+    /* Threads that still run at exit can overwrite a LAST mark as they count. So the FIRST mark of
+     * the next block also ends this one. */
     for (uint64_t word = *counter;; word = *++counter) {
         if ((word & FIRST) && counter != counter_of(block)) return sum;
         sum += word & ~MARKS;

@@ -1,5 +1,11 @@
-/* The structures that an ITT host shares with a collector, as far as the agent reads them.
- * A test holds these declarations to Intel's headers. */
+/* The structures of Intel's ITT interface, as far as the agent reads them.
+ *
+ * A program or library that uses ITT, called a host, links a stub from Intel, the static part.
+ * Every ITT call goes through a function pointer in that stub. At the first call the stub loads a
+ * collector, which is this agent, and hands it the list of pointers to fill in. That is the
+ * handshake.
+ *
+ * A test checks these declarations against Intel's headers. */
 #pragma once
 
 #include <pthread.h>
@@ -9,6 +15,7 @@
 
 #define ITT_HOST_MAGIC "\xED\xAB\xAB\xEC\x0D\xEE\xDA\x30"
 
+/* One ITT call in the static part's list. */
 struct itt_function_slot {
     const char *name; /* NULL ends the list */
     void **pointer;
@@ -17,13 +24,14 @@ struct itt_function_slot {
     int group;
 };
 
-/* A host makes domains, strings and counters itself before the handshake, and keeps passing them
- * afterwards. Ours have the same layout, so that both kinds are read alike. */
+/* Before the handshake, the static part makes domains, strings and counters itself, and the host
+ * keeps passing those afterwards. The ones that the agent makes have the same layout, so that both
+ * kinds can be read alike. */
 struct itt_domain {
     volatile int enabled;
     const char *name;
     void *wide_name;
-    _Atomic uint32_t number; /* as a string's */
+    _Atomic uint32_t number; /* see names.h */
     void *spare_pointer;
     struct itt_domain *next;
 };
@@ -31,7 +39,7 @@ struct itt_domain {
 struct itt_string {
     const char *text;
     void *wide_text;
-    /* Both are zero from the host, and left to the collector. Equal texts get equal numbers. */
+    /* ITT reserves these two fields for the collector, and the static part sets them to 0. */
     _Atomic uint32_t number;
     _Atomic(struct counter *) counter;
     struct itt_string *next;
@@ -43,7 +51,8 @@ struct itt_counter {
     const char *domain;
     void *wide_domain;
     int type;
-    /* Zero from the host, unlike the two spare fields, which it does not initialise. */
+    /* The agent uses this field because the static part sets it to 0. It leaves the two spare
+     * fields uninitialised. */
     _Atomic(struct counter *) counter;
     int spare_number;
     void *spare_pointer;
@@ -64,6 +73,7 @@ struct itt_histogram {
     struct itt_histogram *next;
 };
 
+/* A fact about a counter, such as its unit or its device. */
 struct itt_context {
     int type;
     const void *value;
@@ -94,7 +104,7 @@ struct itt_clock {
     struct itt_clock *next;
 };
 
-/* The prefix that all builds have in common. */
+/* The static part's own state. Its versions differ in length, but all begin like this. */
 struct itt_host {
     unsigned char magic[8];
     unsigned long version[3];

@@ -7,10 +7,12 @@
 #include "calls.h"
 #include "draft_file.h"
 
-/* The numbers are ITT's. Of the integers, the odd ones are unsigned. */
+/* ITT's numbers for the types of elements. 0 to 7 are integers of 1, 2, 4 and 8 bytes, each first
+ * signed and then unsigned. */
 enum element_type { FIRST_TYPE = 0, LAST_INTEGER = 7, TYPE_FLOAT, TYPE_DOUBLE };
 
-/* Seen as a table: the last dimension is the columns, and all others are the rows. */
+/* An array of any rank, seen as a table: its last dimension is the columns, and all the others
+ * together are the rows. */
 struct array {
     const char *data;
     const int *dimensions;
@@ -25,6 +27,7 @@ static size_t element_size(int type) {
                                 : sizeof(double);
 }
 
+/* Sets `rows` and `columns`. Returns false if the dimensions are impossible. */
 static bool measure(struct array *array) {
     size_t bytes = element_size(array->type);
     for (int i = 0; i < array->rank; i++)
@@ -36,7 +39,8 @@ static bool measure(struct array *array) {
     return bytes <= PTRDIFF_MAX;
 }
 
-/* Where a row begins, in elements. By column, that is its indices read in reverse. */
+/* The index of a row's first element in memory. In column-major order the first dimension varies
+ * fastest, so the row's indices are combined in reverse. */
 static size_t row_start(const struct array *array, size_t row) {
     if (array->rank == 1) return row;
     if (!array->by_column) return row * array->columns;
@@ -49,7 +53,7 @@ static size_t row_start(const struct array *array, size_t row) {
     return start;
 }
 
-/* A long double holds every one of the types exactly. The data need not be aligned. */
+/* Reads one element, which need not be aligned. A long double holds every type exactly. */
 static long double element(const struct array *array, size_t start, size_t column) {
     size_t size = element_size(array->type);
     union {
@@ -76,7 +80,7 @@ static char *append_real(char *out, double value) {
     if (isnan(value)) return stpcpy(out, "nan");
     snprintf(local, sizeof local, "%.15g", value);
     if (strtod(local, NULL) != value) snprintf(local, sizeof local, "%.17g", value);
-    /* Whatever else there is, is the locale's decimal point. */
+    /* Any other bytes are the locale's decimal point, which a CSV file must spell as a dot. */
     for (const char *at = local; *at; at++)
         if (strchr("0123456789+-einf", *at))
             *out++ = *at;
@@ -148,7 +152,7 @@ static void write_bmp(struct draft_file *file, const struct array *array) {
         }
 }
 
-/* Not strcasecmp, which asks the locale. */
+/* Ignores letter case. strcasecmp would depend on the program's locale. */
 static bool has_extension(const char *path, const char lower_case[3]) {
     const char *dot = strrchr(path, '.');
     if (!dot || strlen(dot + 1) != 3) return false;

@@ -1,4 +1,5 @@
-/* The ITT calls that the agent serves. `itt_NAME` implements `__itt_NAME`. */
+/* The ITT calls that the agent serves, grouped by the file that defines them. `itt_NAME` implements
+ * `__itt_NAME`, and agent.so.c hands them to the host. */
 #pragma once
 
 #include "../base.h"
@@ -41,7 +42,7 @@ void itt_counter_dec_delta_v3(const struct itt_domain *domain, struct itt_string
                               uint64_t step);
 void itt_bind_context_metadata_to_counter(struct itt_counter *handle, size_t count,
                                           const struct itt_context *contexts);
-/* These two report what a host made before the handshake. */
+/* These two take over the counters and contexts that a host made before the handshake. */
 void itt_adopt_counters(struct itt_counter *first);
 void itt_adopt_contexts(const struct itt_early_context *first);
 
@@ -91,7 +92,7 @@ void itt_sync_prepare(const void *object);
 void itt_sync_acquired(const void *object);
 void itt_sync_cancel(const void *object);
 
-/* moments.c */
+/* ../spans/moments.c */
 struct itt_clock *itt_clock_domain_create(void (*describe)(struct itt_clock_info *, void *),
                                           void *data);
 void itt_clock_domain_reset(void);
@@ -127,7 +128,7 @@ void itt_heap_record(unsigned mask);
 void itt_heap_record_memory_growth_begin(void);
 void itt_heap_record_memory_growth_end(void);
 
-/* accesses.c */
+/* ../heap/accesses.c */
 void itt_memory_access(const void *address, size_t size);
 void itt_heap_internal_access_begin(void);
 void itt_heap_internal_access_end(void);

@@ -1,4 +1,4 @@
-/* ITT's calls that switch collection, and those that describe a thread. */
+/* ITT's calls that pause, resume and end collection, and those that name or ignore a thread. */
 #include <string.h>
 
 #include "../control.h"

@@ -1,4 +1,6 @@
-/* ITT's counter calls: from the three kinds of handle to one counter per domain, name and type. */
+/* ITT's counter calls. A program can name a counter by a handle that the agent made, by one that
+ * its static part made, or by a string. All three lead to one counter for each domain, name and
+ * type. */
 #include "../counters.h"
 #include "../handles.h"
 #include "calls.h"
@@ -8,6 +10,7 @@ struct named_counter {
     struct counter counter;
 };
 
+/* Stands for every counter that there was no room for. */
 static struct named_counter other = {
     .handle = {.name = "other", .type = COUNTER_U64},
     .counter = {.name = "other", .domain = "", .type = COUNTER_U64},
@@ -33,7 +36,8 @@ static struct named_counter *intern(const char *name, const char *domain, int ty
     return named;
 }
 
-/* The host's handle points to our counter, never the other way round: a host can be unloaded. */
+/* Returns the counter that a handle stands for, and remembers it in the handle's `link`. The agent
+ * keeps no pointer to the handle, since the host that owns it can be unloaded. */
 INLINE struct counter *counter_behind(_Atomic(struct counter *) *link, const char *name,
                                       const char *domain, int type) {
     /* Pairs with the release stores below and in intern. */
@@ -58,13 +62,15 @@ __attribute__((noinline)) static void step_named_slowly(struct itt_string *name,
     counter_add_slowly(counter_behind(&name->counter, name->text, NULL, COUNTER_U64), which, step);
 }
 
-/* Relaxed, here and in the next: the fast path only compares the pointer. */
+/* The relaxed loads here and in step_named are enough: the fast path only compares the pointer, and
+ * reads nothing through it. */
 INLINE void step_handle(struct itt_counter *handle, enum counter_value which, uint64_t step) {
     if (likely(handle) && !counter_add_fast(load_relaxed(&handle->counter), which, step))
         step_handle_slowly(handle, which, step);
 }
 
-/* These names belong to no domain: the domain argument only switches the call on and off. */
+/* A counter that is named by a string is in the domain "". ITT uses the domain argument only to
+ * switch the call on and off. */
 INLINE void step_named(const struct itt_domain *domain, struct itt_string *name,
                        enum counter_value which, uint64_t step) {
     if (!name || (domain && !domain->enabled)) return;
@@ -76,6 +82,8 @@ void itt_adopt_counters(struct itt_counter *first) {
     for (struct itt_counter *handle = first; handle; handle = handle->next) counter_of(handle);
 }
 
+/* Of ITT's types of context that hold text, the even ones are Windows's wide forms, and are
+ * ignored. */
 static void bind_context(struct itt_counter *handle, int type, const void *value) {
     bool is_text = type <= CONTEXT_LAST_TEXT;
     if (!handle || !value || type < 1 || type >= CONTEXT_TYPES || (is_text && type % 2 == 0))

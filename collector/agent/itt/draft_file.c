@@ -16,7 +16,8 @@ static bool rename_in_folder(char path[MAX_PATH], const char *name) {
     return (size_t)(start - path) + strlen(name) < MAX_PATH && strcpy(start, name);
 }
 
-/* As open would: through links, and keeping the mode. A pipe or a device cannot be replaced. */
+/* Follows symbolic links to the file that open would write, and reads its mode if it exists.
+ * Returns false for a pipe or a device, which a rename must not replace. */
 static bool find_destination(struct draft_file *draft, struct stat *existing) {
     for (int links = 0; links < MOST_LINKS; links++) {
         long length = sys(readlinkat, AT_FDCWD, draft->destination, draft->buffer, MAX_PATH);

@@ -6,17 +6,18 @@
 struct draft_file {
     long descriptor;
     bool failed;
-    uint64_t room; /* what RLIMIT_FSIZE still allows; past that the kernel would kill the target */
+    uint64_t room; /* bytes that RLIMIT_FSIZE still allows; one more would kill the target */
     size_t buffered;
     char path[MAX_PATH], destination[MAX_PATH];
     char buffer[64 << 10];
 };
 
-/* NULL if it cannot be made. */
+/* Starts a file that will replace `path`. NULL if it cannot be made. */
 struct draft_file *draft_open(const char *path);
 
-/* For pieces no larger than the buffer. */
+/* `size` must not exceed the buffer's. A failure is reported by draft_finish. */
 void draft_write(struct draft_file *draft, const void *bytes, size_t size);
 
-/* Frees the draft. False, with nothing left behind, if any step failed. */
+/* Puts the file in place, and frees the draft. If any step failed, it returns false and leaves no
+ * file behind. */
 bool draft_finish(struct draft_file *draft);

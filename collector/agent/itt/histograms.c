@@ -1,4 +1,4 @@
-/* ITT's histograms: a cell for each, and one for each of its values of x. */
+/* ITT's histograms. Each takes one cell in the segment, and one more for each value of x: a bin. */
 #include <string.h>
 
 #include "../counters.h"
@@ -46,7 +46,7 @@ struct itt_histogram *itt_histogram_create(const struct itt_domain *domain, cons
     uint64_t key = key_of(domain, name, x_type, y_type);
     struct itt_histogram *histogram = handle_find(key);
     if (histogram || !(name = handle_text(name))) return histogram;
-    /* Our own domain, since the host's may go. */
+    /* Use the agent's own copy of the domain, since the host can be unloaded. */
     struct itt_histogram draft = {.domain = itt_domain_create(domain ? domain->name : NULL),
                                   .name = name,
                                   .x_type = x_type,
@@ -54,6 +54,7 @@ struct itt_histogram *itt_histogram_create(const struct itt_domain *domain, cons
     return handle_add(key, &draft, sizeof draft);
 }
 
+/* The id of the cell with this key, which is added if it is new. 0, and counted, past the limit. */
 static uint32_t cell_for(struct session *session, uint64_t key, enum cell_kind kind,
                          uint32_t owner) {
     uint32_t id = (uint32_t)index_find(&session->described_cells, key);

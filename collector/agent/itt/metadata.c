@@ -1,4 +1,5 @@
-/* ITT's metadata. It shows only in a timeline, so these calls are bound only for one. */
+/* ITT's metadata: keys and values that a program adds to its spans. They show only in a timeline,
+ * so the host gets these calls only under `run --trace`. */
 #include <string.h>
 
 #include "../counters.h"
@@ -14,7 +15,7 @@ struct metadata {
     size_t size;
 };
 
-/* Returns where the value goes. */
+/* Copies the key, and returns the place for the value. */
 static char *start_with_key(struct metadata *metadata, const char *key) {
     metadata->size = strnlen(key, LONGEST_KEY) + 1;
     memcpy(metadata->key_and_value, key, metadata->size - 1);
@@ -22,7 +23,8 @@ static char *start_with_key(struct metadata *metadata, const char *key) {
     return metadata->key_and_value + metadata->size;
 }
 
-/* 0 if no such span is open. */
+/* The timeline's token for the open span with this id, or for the domain's innermost task if the id
+ * is null. 0 if there is no such span. */
 static uint64_t token_of(struct writer *writer, const struct itt_domain *domain,
                          const struct itt_id *id) {
     const struct open_span *task =
@@ -30,7 +32,7 @@ static uint64_t token_of(struct writer *writer, const struct itt_domain *domain,
     return task ? task->token : id_hash(id) ? overlapping_token(writer, domain, id_hash(id)) : 0;
 }
 
-/* Without an `id`, it belongs to no span. */
+/* Sends metadata for the span with this id. If `id` is NULL, it belongs to no span. */
 static void send(const struct itt_domain *domain, const struct itt_id *id, int type,
                  const struct metadata *metadata) {
     struct writer *writer = spans_enter();
@@ -65,8 +67,10 @@ static void add_text(const struct itt_domain *domain, const struct itt_id *id,
             strnlen(text, length && length < LONGEST_VALUE ? length : LONGEST_VALUE));
 }
 
-/* When this is a host's first call, its static part passes on none of the arguments that the format
- * names. So the format is left unread until a span has begun since the latest handshake. */
+/* If this is a host's first ITT call, Intel's static part does the handshake and then repeats the
+ * call without its variable arguments. Reading those could crash. So the format is used only if
+ * this thread has begun a span since the latest handshake, which proves that the call is not such a
+ * first. */
 static void add_formatted(const struct itt_domain *domain, const struct itt_id *id,
                           const struct itt_string *format, va_list arguments) {
     struct writer *writer = format && format->text ? spans_enter() : NULL;

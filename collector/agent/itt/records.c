@@ -1,5 +1,7 @@
-/* ITT's leak and growth records. They are events in the heap's own order, so the daemon finds the
- * blocks of their instant however late it reads them. */
+/* ITT's leak and growth records, which list the blocks that are live at the moment of the call.
+ *
+ * The agent only sends an event, stamped like the heap's own. The daemon applies events in order,
+ * so it finds exactly the blocks of that moment, however late it reads them. */
 #include "../stacks/sites.h"
 #include "calls.h"
 

@@ -22,6 +22,7 @@ INLINE void end_nested(enum stack_kind kind, uint64_t group, struct moment end) 
     writer_end(writer);
 }
 
+/* Records a span whose beginning and end are both given at once. */
 static void submit(enum span_kind kind, const struct itt_domain *domain,
                    const struct itt_string *name, struct moment start, struct moment end) {
     struct writer *writer = spans_enter();
@@ -104,7 +105,7 @@ void itt_frame_submit_v3(const struct itt_domain *domain, const struct itt_id *i
     submit(SPAN_FRAME, domain, NULL, (struct moment){start, NULL}, (struct moment){end, NULL});
 }
 
-/* A legacy frame is its domain. */
+/* The handle of a legacy frame is simply a domain with its name. */
 void itt_frame_begin(const struct itt_domain *domain) { itt_frame_begin_v3(domain, NULL); }
 void itt_frame_end(const struct itt_domain *domain) { itt_frame_end_v3(domain, NULL); }
 
@@ -120,7 +121,7 @@ void itt_marker(const struct itt_domain *domain, struct itt_id id, struct itt_st
     itt_marker_ex(domain, NULL, NOW.ticks, id, name, scope);
 }
 
-/* A legacy event is its name's number. */
+/* The handle of an event is the number of its name. */
 static uint64_t event_key(uint32_t event) { return hash_word(hash_word(0, HANDLE_EVENT), event); }
 
 int itt_event_create(const char *text, int length) {

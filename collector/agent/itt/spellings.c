@@ -1,11 +1,12 @@
-/* The A and W spellings of the calls that take text. Only Windows hosts have them, so they are also
- * exported, for code that is shared with those. W takes UTF-32, as wchar_t is here. */
+/* The A and W forms of the ITT calls that take text. On Windows, A takes char and W takes wchar_t.
+ * Linux's static part has neither, so the agent also exports them, for code that is shared with
+ * Windows. Here wchar_t is UTF-32. */
 #include "spellings.h"
 
 #include "../arena.h"
 #include "formatting.h"
 
-/* NULL for NULL, and without memory. */
+/* Converts a wide text to UTF-8. Returns NULL if it is NULL, or if there is no memory. */
 static const char *narrow(struct arena *arena, const wchar_t *wide) {
     char *text = wide ? arena_take(arena, LONGEST_UTF8_CHARACTER * wcslen(wide) + 1) : NULL;
     for (char *out = text; text && *wide; wide++) out = append_utf8(out, *wide);

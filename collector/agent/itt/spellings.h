@@ -1,5 +1,6 @@
-/* The calls that have an A and a W spelling. Each line gives the result, the name, and macros for
- * the parameters, by the type of a character, and for the arguments, by what converts a text. */
+/* The list of the ITT calls that have an A and a W form. Each entry gives the result's type, the
+ * name, and two macros. The first makes the parameters from the type of a character. The second
+ * makes the arguments from a function that converts a text. */
 #pragma once
 
 #include "calls.h"

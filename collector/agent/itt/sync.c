@@ -1,4 +1,5 @@
-/* ITT's sync objects: the wait for one is a span, under its type and name. */
+/* ITT's calls for locks and other objects of synchronisation. The time that a thread waits for one
+ * is a span, whose domain is the object's type and whose name is the object's name. */
 #include "../spans/nesting.h"
 
 enum { LONGEST_SILENCE_NS = 20 * 1000 * 1000 };
@@ -8,7 +9,7 @@ struct sync_names {
     const struct itt_string *name;
 };
 
-/* Not the session's: a forked child still has the objects. */
+/* The names are kept outside the session, because a forked child still has the objects. */
 static struct slots objects;
 static struct arena arena = {.limit = 32 << 20};
 static const struct slots_use names_by_object = {&objects, &arena, sizeof(struct sync_names)};
@@ -42,8 +43,9 @@ void itt_sync_destroy(const void *object) {
     slots_take(names_by_object, key_of(object), ANY_TAG, &names);
 }
 
-/* Spin loops, and OpenMP's locks, announce one wait several times. After a long silence, the
- * earlier wait was more likely given up without a word. */
+/* Whether a call of sync_prepare continues a wait that is already open. Spin loops and OpenMP's
+ * locks announce one wait several times. After a long silence, though, the earlier wait was more
+ * likely given up without a call, so it is ended here. */
 static bool goes_on_waiting(struct writer *writer, const void *object) {
     struct open_span *wait = nesting_find(writer, STACK_WAITS, (uintptr_t)object, 0);
     if (!wait) return false;
@@ -69,7 +71,7 @@ void itt_sync_prepare(const void *object) {
     writer_end(writer);
 }
 
-/* An acquisition that had no wait is no fault. */
+/* A lock may be acquired with no wait before it, so an end that finds none is no anomaly. */
 static void end_wait(const void *object, enum ending ending) {
     struct writer *writer = session_if_started() ? spans_enter() : NULL;
     if (!writer) return;

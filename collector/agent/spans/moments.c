@@ -15,6 +15,7 @@ static uint64_t ticks_as_ns(uint64_t ticks, uint64_t frequency) {
     return whole * 1000000000 + (uint64_t)((double)rest * 1e9 / (double)frequency + 0.5);
 }
 
+/* Asks the program for its clock's frequency and present value, and relates that to our clock. */
 static void calibrate(struct program_clock *clock, struct itt_clock_info *info) {
     store_relaxed(&clock->resets_seen, load_relaxed(&resets));
     if (clock->handle.describe) clock->handle.describe(info, clock->handle.data);
@@ -34,8 +35,8 @@ struct itt_clock *itt_clock_domain_create(void (*describe)(struct itt_clock_info
     return &clock->handle;
 }
 
-/* Each clock is asked again only when it is next used: its function may be in a plugin that has
- * gone. */
+/* A reset tells us to ask every clock again. That is put off until each is next used, because its
+ * function may be in a plugin that has been unloaded. */
 void itt_clock_domain_reset(void) { add_relaxed(&resets, 1); }
 
 struct moment moment_on(struct itt_clock *handle, uint64_t ticks) {
@@ -52,7 +53,8 @@ uint64_t moment_ns(struct moment moment) {
            load_relaxed(&moment.clock->offset_ns);
 }
 
-/* On one clock, a calibration in between must not change the result. */
+/* Two moments on the same clock are subtracted in its ticks, so that a calibration between them
+ * does not change the duration. */
 uint64_t ns_between_foreign(struct moment start, struct moment end) {
     if (start.clock != end.clock) return moment_ns(end) - moment_ns(start);
     if (end.ticks < start.ticks) return UINT64_MAX;

@@ -1,4 +1,5 @@
-/* When a span begins and ends: on our clock, or on one of the program's. */
+/* The moments at which spans begin and end. ITT lets a program give them on a clock of its own,
+ * called a clock domain, which is converted to CLOCK_MONOTONIC here. */
 #pragma once
 
 #include "../clock.h"
@@ -11,13 +12,15 @@ struct moment {
     struct program_clock *clock; /* NULL: CLOCK_MONOTONIC in ns, as get_timestamp gives it */
 };
 
-/* May call the program's own function, so it comes before the agent is entered. */
+/* The moment that the program means by `ticks` on `clock`. This may call the program's own function
+ * that describes the clock, so it must be called before spans_enter. */
 struct moment moment_on(struct itt_clock *clock, uint64_t ticks);
 
+/* The moment on CLOCK_MONOTONIC. */
 uint64_t moment_ns(struct moment moment);
 uint64_t ns_between_foreign(struct moment start, struct moment end);
 
-/* Modulo 2^64. */
+/* If `end` is before `start`, the result is a very large number. */
 INLINE uint64_t ns_between(struct moment start, struct moment end) {
     return likely(!start.clock && !end.clock) ? end.ticks - start.ticks
                                               : ns_between_foreign(start, end);

@@ -9,7 +9,8 @@ INLINE struct open_span *entry_at(const struct span_stack *stack, uint32_t depth
     return &stack->entries[(stack->outermost + depth) & (stack->capacity - 1)];
 }
 
-/* A program that keeps forgetting an end must still have its later spans timed. */
+/* Makes room on a full stack: by growing it, or at its limit by dropping its outermost span. A
+ * program that keeps forgetting an end must still have its later spans timed. */
 COLD static bool make_room(struct writer *writer, struct span_stack *stack, uint32_t most) {
     uint32_t capacity = stack->capacity ? stack->capacity * GROWTH : FIRST_CAPACITY;
     struct open_span *entries =

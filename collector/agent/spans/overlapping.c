@@ -7,7 +7,8 @@ static struct slots_use open_spans(struct writer *writer) {
     return (struct slots_use){&session->open_spans, &session->arena, sizeof(struct open_span)};
 }
 
-/* An end after a detachment must not find a beginning from before it. */
+/* The key of an open span. Its tag says which thread began it. The count of __itt_detach calls is
+ * part of it, so that an end after one does not find a beginning from before. */
 static uint64_t key_of(struct writer *writer, enum span_kind kind, const struct itt_domain *domain,
                        uint64_t id) {
     uint64_t scope = hash_word(hash_word(0, kind),
@@ -15,12 +16,14 @@ static uint64_t key_of(struct writer *writer, enum span_kind kind, const struct 
     return slot_key(hash_word(scope, id), writer->lane.id);
 }
 
-/* For an id that another thread has open too. Only this thread finds it, but any number can. */
+/* The key for a task whose id another thread has open too, as when every worker uses the id 1. It
+ * differs for each thread, so there is room for any number, but only that thread can end it. */
 static uint64_t private_key(struct writer *writer, uint64_t key) {
     return slot_key(hash_word(0, key), writer->lane.id);
 }
 
-/* A task that begins while its thread has that id open shows that an end is missing. */
+/* Chooses the key for a new task. If this thread already has that id open, the earlier task has
+ * missed its end, and is counted as unfinished. */
 static uint64_t key_for_new_task(struct writer *writer, uint64_t key) {
     struct open_span earlier;
     if (slots_take(open_spans(writer), key, SAME_TAG, &earlier) ||
@@ -60,6 +63,7 @@ void overlapping_begin(enum span_kind kind, const struct itt_domain *domain,
     writer_end(writer);
 }
 
+/* Removes an open span from the table. One that this thread began is preferred. */
 static bool take(struct writer *writer, uint64_t key, struct open_span *open) {
     return slots_take(open_spans(writer), key, SAME_TAG, open) ||
            slots_take(open_spans(writer), private_key(writer, key), SAME_TAG, open) ||

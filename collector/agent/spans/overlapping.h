@@ -1,5 +1,5 @@
-/* The spans that the program matches by an id, and that any thread may end: overlapped tasks,
- * regions and frames. */
+/* The spans whose ends name them by an id, and may come from any thread: overlapped tasks, regions
+ * and frames. The open ones are kept in one table for the whole process. */
 #pragma once
 
 #include "spans.h"
@@ -10,5 +10,5 @@ void overlapping_begin(enum span_kind kind, const struct itt_domain *domain,
 void overlapping_end(enum span_kind kind, const struct itt_domain *domain, const struct itt_id *id,
                      struct moment end);
 
-/* Of the open span with this id, of any kind; or 0. */
+/* The timeline's token for the open span with this id, whatever its kind. 0 if there is none. */
 uint64_t overlapping_token(struct writer *writer, const struct itt_domain *domain, uint64_t id);

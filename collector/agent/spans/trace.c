@@ -9,6 +9,7 @@ enum { LANE_SHIFT = 48 };
 
 _Atomic uint32_t trace_handshakes;
 
+/* An event has no room for text, so the text follows it in further events. */
 static void publish_with_text(struct lane *lane, struct event event, const char *text,
                               size_t size) {
     event.site = (uint32_t)size;
@@ -21,6 +22,7 @@ static void publish_with_text(struct lane *lane, struct event event, const char 
     }
 }
 
+/* Sends the thread's id and name before its first event. */
 static void introduce_thread(struct writer *writer) {
     if (writer->is_in_trace) return;
     writer->is_in_trace = true;
