@@ -22,6 +22,7 @@ enum {
     MAX_TABLES = 24,
     MAX_HEAPS = 256,
     MAX_COUNTERS = 4096,
+    MAX_FRAMES = 1 << 21,
     MAX_SITES = 1 << 19,
     MAX_LANES = 8192,
     MAX_SAMPLES = 1 << 20,
@@ -377,6 +378,7 @@ struct site_record {
     uint32_t task;  /* a span */
     uint16_t heap;
     uint16_t flags;
+    uint32_t function; /* a name: the hooked function that the program called; 0 if unknown */
     _Atomic uint64_t totals[SAMPLED_TOTALS];
 };
 

@@ -62,7 +62,7 @@ static void add_record(struct access *access, struct counter *counter) {
 
 static bool access_begin(struct access *access, struct counter *counter) {
     if (!(access->session = session_enter(true))) return false;
-    if ((access->writer = writer_enter(access->session))) loader_poll(access->writer);
+    if ((access->writer = writer_enter(access->session))) loader_poll(&access->writer->modules);
     if (!record_recall(&counter->record, access->session, &access->id)) add_record(access, counter);
     access->record = table_record(&access->session->segment, TABLE_COUNTERS, access->id);
     return true;

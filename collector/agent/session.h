@@ -5,6 +5,8 @@
 #include "heap/sample_table.h"
 #include "index.h"
 #include "slots.h"
+#include "stacks/call_tree.h"
+#include "stacks/site_cache.h"
 
 struct counter;
 
@@ -21,7 +23,9 @@ struct session {
     _Atomic uint32_t named_threads;
     _Atomic unsigned skipped_since; /* a mask of the records' baselines */
     _Atomic uint32_t detachments, span_names, histogram_cells;
-    struct index sites, frames, names, spans, described_cells;
+    struct site_cache site_cache;
+    struct call_tree call_tree;
+    struct index sites, names, spans, described_cells;
     struct slots open_spans;
     _Atomic(struct counter_cell *) counter_cells[MAX_COUNTERS];
     struct sample_table samples;

@@ -48,6 +48,7 @@ static struct writer *add_empty_writer(struct session *session, int thread) {
     struct writer *writer = arena_take(&session->arena, sizeof *writer);
     if (!writer) return NULL;
     writer->session = session;
+    writer->modules = (struct module_reporter){.session = session, .lane = &writer->lane};
     store_relaxed(&writer->owner, thread);
     writer->older = load_relaxed(&session->writers);
     while (!atomic_compare_exchange_weak(&session->writers, &writer->older, writer)) {}

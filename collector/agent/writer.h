@@ -27,12 +27,12 @@ struct writer {
     struct lane lane;
     struct thread_heap *heaps[MAX_HEAPS];
     struct cell_record **counter_cells[MAX_COUNTERS / COUNTERS_PER_PAGE];
-    /* Room for reading a module's headers, which would not fit on a small stack. */
-    struct module_scratch *scratch;
+    struct module_reporter modules;
     _Atomic bool is_moving; /* its thread is inside realloc; see exit/hold.h */
     _Atomic int owner;
     struct writer *older;
     struct walker walker;
+    struct call_path path; /* room for sites.c to work in, which would not fit on a small stack */
 };
 
 struct writer *writer_enter_slowly(struct session *session);

@@ -108,7 +108,8 @@ static bool wait_for_release(struct segment_header *header) {
 static uintptr_t start_of_live_stack(const struct caller *caller, uintptr_t innermost) {
     struct writer *writer = writer_begin(false);
     if (!writer) return innermost;
-    const struct level *outermost = &writer->walker.levels[1], *level = unwind(writer, caller);
+    const struct level *outermost = &writer->walker.levels[1],
+                       *level = unwind(&writer->walker, &writer->modules, &caller->registers);
     const struct module *libc = level > outermost + 1 ? level->rule->module : NULL;
     while (libc && level > outermost && level->rule->module == libc) level--;
     uintptr_t start = libc && level == outermost ? outermost->sp : innermost;

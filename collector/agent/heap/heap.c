@@ -23,6 +23,7 @@ COLD static uint32_t add_record(struct session *session, struct heap *heap) {
 }
 
 static void open_fast_path(struct writer *writer, const struct thread_heap *malloc_state) {
+    if (settings.sample_bytes) sample_table_include_null();
     writer->fast->cell = settings.sample_bytes && malloc_state ? malloc_state->cell : NULL;
     if (session_was_detached_meanwhile()) writer->fast->cell = NULL;
 }
@@ -61,7 +62,7 @@ INLINE bool call_enter(struct heap_call *call, struct heap *heap) {
     struct writer *writer = writer_enter(session);
     struct thread_heap *state = likely(writer) ? writer->heaps[id] ?: add_state(writer, id) : NULL;
     if (likely(state)) {
-        loader_poll(writer);
+        loader_poll(&writer->modules);
     } else if (writer) {
         writer_leave(writer);
         writer = NULL;

@@ -6,8 +6,9 @@
 
 #include "../base.h"
 
-/* An empty block takes part like one of a byte, or it would never be seen. */
-INLINE uint64_t poisson_length(size_t size) { return size ?: 1; }
+/* The number of bytes with which a block takes part. It is one more than its size, or an empty
+ * block would never be sampled. Its chance and its count both follow from this length. */
+INLINE uint64_t poisson_length(size_t size) { return size + (size != SIZE_MAX); }
 
 /* How many bytes pass before the next one that is sampled. */
 uint64_t poisson_gap(uint64_t *random, uint64_t mean);

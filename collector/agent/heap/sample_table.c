@@ -91,6 +91,8 @@ static void step_filter(const void *block, int step) {
            !atomic_compare_exchange_weak(filter, &count, (uint8_t)(count + step))) {}
 }
 
+void sample_table_include_null(void) { store_relaxed(sample_filter_of(NULL), STUCK_FILTER); }
+
 bool sample_table_claim(struct sample_table *table, struct segment *segment, struct arena *arena,
                         const void *block, struct sample_slot *slot) {
     uint64_t hash = hash_word(0, (uintptr_t)block);

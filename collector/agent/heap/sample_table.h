@@ -27,12 +27,27 @@ struct sample_slot {
 
 /* Not hashed: the blocks that a program is busy with then need few cache lines of the filter. */
 INLINE _Atomic uint8_t *sample_filter_of(const void *block) {
-    return &sample_filter[(uintptr_t)block / SAMPLE_FILTER_GRAIN % SAMPLE_FILTER_SIZE];
+    /* The same as block / GRAIN % SIZE, in one instruction less: the product drops the high bits.
+     */
+    enum { SCALE = (1ULL << 32) / SAMPLE_FILTER_SIZE / SAMPLE_FILTER_GRAIN };
+    uint32_t scaled = (uint32_t)(uintptr_t)block * SCALE;
+    __asm__("" : "+r"(scaled)); /* or the compiler would turn it back */
+    return &sample_filter[scaled / (SCALE * SAMPLE_FILTER_GRAIN)];
 }
+
+/* Makes the filter answer "maybe" for NULL from now on, which spares the fast path of free a test
+ * of its own for that. */
+void sample_table_include_null(void);
 
 /* Relaxed: however the block came from the thread that sampled it, that orders the two. */
 INLINE bool sample_table_may_hold(const void *block) {
+#if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
+    bool may_hold; /* compilers will not merge an atomic load into a comparison */
+    __asm__ volatile("cmpb $0, %1" : "=@ccne"(may_hold) : "m"(*(uint8_t *)sample_filter_of(block)));
+    return may_hold;
+#else
     return load_relaxed(sample_filter_of(block));
+#endif
 }
 
 /* What the table has at one address. A slot's `record` is NULL if there is none. */

@@ -1,11 +1,12 @@
-/* ITT's module calls, which report code that bypassed the loader. */
+/* ITT's module calls, by which a program reports code that it has mapped or generated itself. */
 #include "../handles.h"
 #include "../modules/elf_image.h"
 #include "../modules/loader.h"
 #include "../writer.h"
 #include "calls.h"
 
-/* What is loaded under the key by which an unload will name it. */
+/* The module that is now loaded under a key. The key is made from what its unload call will
+ * give. */
 struct slot {
     _Atomic(struct module *) module;
 };
@@ -14,25 +15,28 @@ struct slot {
 static void replace(uint64_t key, struct module *draft) {
     struct writer *writer = writer_begin(true);
     if (!writer) return;
-    loader_poll(writer);
-    /* Only __itt_module_load names a file. Another may be there when it is next loaded. */
-    if (draft && !draft->itt_id && *draft->name && loader_scratch(writer)) {
-        writer->scratch->draft = *draft;
-        identify_file(draft = &writer->scratch->draft);
+    struct module_reporter *reporter = &writer->modules;
+    loader_poll(reporter);
+    /* Only __itt_module_load names a file. Its size and time are read at every load, since the file
+     * may have been replaced. */
+    if (draft && !draft->itt_id && *draft->name && loader_scratch(reporter)) {
+        reporter->scratch->draft = *draft;
+        identify_file(draft = &reporter->scratch->draft);
     }
     struct slot *slot = handle_find(key);
     if (!slot && draft) slot = handle_add(key, &(struct slot){0}, sizeof *slot);
     struct module *module = slot && draft ? module_intern(draft, NULL) : NULL;
     struct module *former = slot ? atomic_exchange(&slot->module, module) : NULL;
-    if (former && former != module) module_mark_unloaded(writer, former);
-    if (draft) module_mark_loaded(writer, module, SOURCE_ITT);
+    if (former && former != module) module_mark_unloaded(reporter, former);
+    if (draft) module_mark_loaded(reporter, module, SOURCE_ITT);
     writer_end(writer);
 }
 
 static uint64_t key_of_start(uintptr_t start) { return hash_word(HANDLE_MODULE, start); }
 
-/* Neither the address nor the name will do alone: there may be no sections, and LLVM's names are
- * hashes of the code. */
+/* Identifies a module that is given by its sections. Its id is used if it has one. Its address
+ * would not do, as it may have no sections. Its name is the last resort: LLVM's names are hashes of
+ * the code, so two modules can share one. */
 static uint64_t key_of_object(const struct itt_module *object) {
     uint64_t key = hash_bytes(HANDLE_MODULE, object->id, sizeof object->id);
     bool has_id = object->id[0] || object->id[1] || object->id[2];

@@ -26,7 +26,7 @@ static bool peek_text(char text[MAX_PATH], uintptr_t from, bool pinned) {
     return false;
 }
 
-/* Returns how many there are. */
+/* Copies the module's program headers into the scratch, and returns how many there are. */
 static size_t read_program_headers(struct module_scratch *scratch,
                                    const struct image_place *place) {
     uintptr_t address = getauxval(AT_PHDR);
@@ -47,7 +47,7 @@ static size_t read_program_headers(struct module_scratch *scratch,
                                                                                          : 0;
 }
 
-/* False only if the memory has gone. */
+/* Looks for the build id in a segment of notes. Returns false only if that has been unmapped. */
 static bool find_build_id(struct module_scratch *scratch, const ElfW(Phdr) *header, bool pinned) {
     struct module *draft = &scratch->draft;
     uintptr_t address = draft->bias + header->p_vaddr;
@@ -71,7 +71,8 @@ static bool find_build_id(struct module_scratch *scratch, const ElfW(Phdr) *head
     return true;
 }
 
-/* False unless the headers are those of the loader's entry. */
+/* Fills in the draft's address ranges. Returns false if the headers do not belong to the module of
+ * `map`, which is told by the address of the dynamic section. */
 static bool read_segments(struct module_scratch *scratch, size_t count,
                           const struct link_map *map) {
     struct module *draft = &scratch->draft;

@@ -3,7 +3,6 @@
 #include <dlfcn.h>
 #include <string.h>
 
-#include "../writer.h"
 #include "elf_image.h"
 
 enum { SCAN_DUE = ~0u, MOST_OBJECTS = 1 << 16, MOST_SEARCHES = 8 };
@@ -17,8 +16,8 @@ struct found_object {
     uint64_t reserved[7];
 };
 
-/* How the loader's private state begins. It is only ever read, as a hint that a scan is due, and
- * only if its first word is what the public _r_debug says. */
+/* The start of _rtld_global, the loader's private state. glibc may change it, so its count is only
+ * a hint that a scan is due, and is used only if `first` agrees with the public _r_debug. */
 struct loader_state {
     struct link_map *first;
     unsigned count;
@@ -34,7 +33,8 @@ static _Atomic uint32_t scans;
 
 static void *optional_symbol(const char *name) {
     void *symbol = dlsym(RTLD_DEFAULT, name);
-    /* The target must not find our error. The second call frees the first one's message. */
+    /* The program's own dlerror must not report our failed lookup. The first call clears the error,
+     * and the second frees its message. */
     if (!symbol && dlerror()) dlerror();
     return symbol;
 }
@@ -50,24 +50,25 @@ void loader_prepare(void) {
 
 static bool is_alone(void) { return single_threaded && *single_threaded; }
 
-/* While objects are being added, those in the list are whole. While they are removed, not. */
+/* The list can be read while the loader adds modules, but not while it removes them. */
 static bool is_consistent(void) {
     return ((volatile struct r_debug *)&_r_debug)->r_state != RT_DELETE;
 }
 
-struct module_scratch *loader_scratch(struct writer *writer) {
-    if (!writer->scratch)
-        writer->scratch = arena_take(&writer->session->arena, sizeof *writer->scratch);
-    return writer->scratch;
+struct module_scratch *loader_scratch(struct module_reporter *reporter) {
+    if (!reporter->scratch)
+        reporter->scratch = arena_take(&reporter->session->arena, sizeof *reporter->scratch);
+    return reporter->scratch;
 }
 
+/* Finds where a module's file starts in memory, which is where its ELF header is. */
 static void locate_headers(struct image_place *place, const struct link_map *entry) {
     struct found_object found;
     if (entry == _r_debug.r_map) return;
     if (find_object && find_object((uintptr_t)place->map.l_ld, &found) == 0) {
         place->base = found.start;
     } else {
-        /* Right unless the library was linked to a fixed address. */
+        /* The bias is the start, unless the library was linked for a fixed address. */
         place->base = place->map.l_addr ?: (uintptr_t)place->map.l_ld;
         place->pinned = place->pinned && is_readable((const void *)place->base);
     }
@@ -77,12 +78,14 @@ static void locate_headers(struct image_place *place, const struct link_map *ent
 struct list_walk {
     const struct link_map *next, *previous;
     struct image_place place;
-    /* What stands before the loader itself came with the program, and cannot be unloaded. */
+    /* Modules that are listed before the loader itself were loaded with the program, and are never
+     * unloaded. */
     bool past_loader;
     int seen;
 };
 
-/* False at the end of the list, where `next` is NULL, or if it cannot be followed. */
+/* Moves to the next module. Returns false at the end of the list, where `next` is NULL, and also if
+ * another thread has broken the list by unloading a module. */
 static bool walk_on(struct list_walk *walk) {
     const struct link_map *entry = walk->next;
     struct image_place *place = &walk->place;
@@ -99,49 +102,44 @@ static bool walk_on(struct list_walk *walk) {
 }
 
 /* Marks every listed module as loaded. False if the list could not be followed to its end. */
-static bool follow_list(struct writer *writer, uint32_t scan) {
+static bool follow_list(struct module_reporter *reporter, uint32_t scan) {
     struct list_walk walk = {.next = _r_debug.r_map};
     while (walk_on(&walk)) {
         struct module *module;
-        if (!elf_image_module(writer->scratch, &walk.place, &module) || !module) continue;
+        if (!elf_image_module(reporter->scratch, &walk.place, &module) || !module) continue;
         store_relaxed(&module->last_scan, scan);
         store_relaxed(&module->permanent, !walk.past_loader);
-        module_mark_loaded(writer, module, SOURCE_LOADER);
+        module_mark_loaded(reporter, module, SOURCE_LOADER);
     }
     return !walk.next;
 }
 
-/* A module that no scan ever listed is in another link namespace: it was found on a stack. */
-static void mark_missing(struct writer *writer, uint32_t scan) {
+/* Marks the modules that this scan did not find as unloaded. One that no scan has ever found is
+ * left alone: it was met on a stack, and belongs to another namespace of dlmopen. */
+static void mark_missing(struct module_reporter *reporter, uint32_t scan) {
     for (struct module *module = modules_newest(); module; module = module->older) {
         uint32_t last_scan = load_relaxed(&module->last_scan);
-        if (last_scan && last_scan != scan) module_mark_unloaded(writer, module);
+        if (last_scan && last_scan != scan) module_mark_unloaded(reporter, module);
     }
 }
 
-void loader_scan(struct writer *writer) {
-    if (!is_consistent() || !loader_scratch(writer) ||
-        atomic_exchange(&writer->session->scanning, true))
+void loader_scan(struct module_reporter *reporter) {
+    if (!is_consistent() || !loader_scratch(reporter) ||
+        atomic_exchange(&reporter->session->scanning, true))
         return;
     unsigned count = *loader_count;
     uint32_t scan = add_relaxed(&scans, 1) + 1;
     store_relaxed(&loader_count_scanned, count);
-    bool whole = follow_list(writer, scan);
+    bool whole = follow_list(reporter, scan);
     if (!is_consistent() || count != *loader_count)
         store_relaxed(&loader_count_scanned, SCAN_DUE);
     else if (whole)
-        mark_missing(writer, scan);
-    /* Pairs with the exchange above: the next scan sees this one's marks. */
-    store_release(&writer->session->scanning, false);
+        mark_missing(reporter, scan);
+    /* Pairs with the exchange at the start of the next scan, which then sees this one's marks. */
+    store_release(&reporter->session->scanning, false);
 }
 
-void loader_rescan(bool start_session) {
-    store_relaxed(&loader_count_scanned, SCAN_DUE);
-    struct writer *writer = writer_begin(start_session);
-    if (!writer) return;
-    loader_scan(writer);
-    writer_end(writer);
-}
+void loader_request_scan(void) { store_relaxed(&loader_count_scanned, SCAN_DUE); }
 
 static bool has_same_build_id(const struct module *module, bool pinned) {
     uint8_t build_id[MAX_BUILD_ID];
@@ -159,7 +157,8 @@ static bool is_still_mapped(const struct module *module, uintptr_t address) {
                                          settings.page_size);
 }
 
-/* Above the closings that are under way, those that have ended. */
+/* Two counters in one word: finished dlclose calls in the high half, and running ones in the low
+ * half. Adding UINT32_MAX moves one call from the low half to the high. */
 static _Atomic uint64_t closings = 1;
 
 void loader_note_closing(bool begins) { atomic_fetch_add(&closings, begins ? 1 : UINT32_MAX); }
@@ -167,11 +166,12 @@ void loader_note_closing(bool begins) { atomic_fetch_add(&closings, begins ? 1 :
 bool loader_still_holds(struct module *module, uintptr_t address) {
     if (!load_relaxed(&module->loaded)) return false;
     if (load_relaxed(&module->permanent)) return true;
-    /* Relaxed: a thread runs code in a closed module's place only after it has seen the closing
-     * begin. */
+    /* A relaxed load is enough. A thread can run new code in an unloaded module's place only after
+     * it has synchronised with that dlclose, and so has seen it counted. */
     uint64_t now = load_relaxed(&closings);
     if ((uint32_t)now) return is_still_mapped(module, address);
-    /* libc closes its own modules without dlclose, which a scan then finds. */
+    /* libc unloads some modules itself, without dlclose. A scan finds those and changes the
+     * epoch. */
     now |= load_relaxed(&modules_epoch);
     if (load_relaxed(&module->checked_at) == now && !loader_has_changed()) return true;
     if (!is_still_mapped(module, address)) return false;
@@ -184,16 +184,16 @@ bool loader_disowns(uintptr_t address) {
     return !find_object || find_object(address, &found) != 0;
 }
 
-/* Before glibc 2.35. Our module stays in the list while others come and go around it, so a walk
- * that they break is simply repeated. */
-static struct module *search_list(struct writer *writer, uintptr_t address) {
+/* Finds a module by walking the list, for glibc before 2.35, which has no _dl_find_object. The
+ * wanted module stays listed while others come and go, so a broken walk is simply repeated. */
+static struct module *search_list(struct module_reporter *reporter, uintptr_t address) {
     struct module *module = module_loaded_at(SOURCE_LOADER, address);
     if (module && loader_still_holds(module, address)) return module;
     for (int search = 0; search < MOST_SEARCHES; search++) {
         struct list_walk walk = {.next = _r_debug.r_map};
         while (walk_on(&walk))
             if (walk.place.map.l_addr <= address &&
-                elf_image_module(writer->scratch, &walk.place, &module) && module &&
+                elf_image_module(reporter->scratch, &walk.place, &module) && module &&
                 module_holds(module, address, 1))
                 return module;
         if (!walk.next) break;
@@ -201,21 +201,21 @@ static struct module *search_list(struct writer *writer, uintptr_t address) {
     return NULL;
 }
 
-static struct module *ask_loader(struct writer *writer, uintptr_t address) {
+static struct module *ask_loader(struct module_reporter *reporter, uintptr_t address) {
     struct found_object found;
     if (find_object(address, &found) != 0) return NULL;
     struct image_place place = {.map = *found.map, .pinned = true};
     locate_headers(&place, found.map);
     struct module *module;
-    return elf_image_module(writer->scratch, &place, &module) ? module : NULL;
+    return elf_image_module(reporter->scratch, &place, &module) ? module : NULL;
 }
 
-struct module *loader_module_at(struct writer *writer, uintptr_t address) {
-    if (!loader_scratch(writer)) return NULL;
-    struct module *module = (find_object ? ask_loader : search_list)(writer, address);
+struct module *loader_module_at(struct module_reporter *reporter, uintptr_t address) {
+    if (!loader_scratch(reporter)) return NULL;
+    struct module *module = (find_object ? ask_loader : search_list)(reporter, address);
     if (module && !load_relaxed(&module->loaded)) {
         /* It may have taken the place of another, which leaves the loader's count as it was. */
-        module_mark_loaded(writer, module, SOURCE_LOADER);
+        module_mark_loaded(reporter, module, SOURCE_LOADER);
         store_relaxed(&loader_count_scanned, SCAN_DUE);
     }
     return module;

@@ -1,40 +1,53 @@
-/* Follows what the dynamic loader loads and unloads, without its lock.
+/* Keeps track of the modules that the dynamic loader loads and unloads, without taking its lock.
  *
- * dl_iterate_phdr would deadlock: its lock is held by threads that call the allocator, and an
- * annotated allocator calls the agent with its own lock held. */
+ * The usual way, dl_iterate_phdr, could deadlock. A thread that holds the loader's lock may be
+ * waiting for an allocator's lock, while an annotated allocator calls the agent with that lock
+ * held. So the agent watches the loader's count of modules instead. When that changes, it scans the
+ * loader's public list, _r_debug, which debuggers read too. */
 #pragma once
 
 #include "modules.h"
 
-/* The loader's count of objects, and its value at the last scan. */
+/* The loader's count of modules, and the value that it had at the last scan. */
 SHARED const volatile unsigned *loader_count;
 SHARED _Atomic unsigned loader_count_scanned;
 
+/* Looks up what this version of glibc offers. Called once; it may call malloc. */
 void loader_prepare(void);
-void loader_scan(struct writer *writer);
 
-/* Makes the writer's `scratch` if it has none. NULL without memory. */
-struct module_scratch *loader_scratch(struct writer *writer);
+/* Makes the next loader_poll scan, whether or not the count has changed. */
+void loader_request_scan(void);
 
-/* Scans now, whether or not the count has changed. */
+/* Publishes the loads and unloads since the last scan. Does nothing if another thread is at it. */
+void loader_scan(struct module_reporter *reporter);
+
+/* Returns the reporter's `scratch`, which is made at the first call. NULL without memory. */
+struct module_scratch *loader_scratch(struct module_reporter *reporter);
+
+/* Scans now, whether or not the count has changed. If the process has no session yet, it starts one
+ * only with `start_session`. */
 void loader_rescan(bool start_session);
 
 INLINE bool loader_has_changed(void) {
     return *loader_count != load_relaxed(&loader_count_scanned);
 }
 
-INLINE void loader_poll(struct writer *writer) {
-    if (unlikely(loader_has_changed())) loader_scan(writer);
+INLINE void loader_poll(struct module_reporter *reporter) {
+    if (unlikely(loader_has_changed())) loader_scan(reporter);
 }
 
-/* For these two, `address` is on the caller's stack, which keeps its module loaded. */
-struct module *loader_module_at(struct writer *writer, uintptr_t address);
-/* After dlclose, another plugin can get the same address, link_map and unwind tables' address. */
+/* The module that holds `address`, or NULL. Here and in loader_still_holds, the address must be on
+ * the calling thread's stack, which guarantees that its code is not unloaded meanwhile. */
+struct module *loader_module_at(struct module_reporter *reporter, uintptr_t address);
+
+/* Whether the code at `address` is still this module's. After dlclose, another library can get the
+ * same address, and even the same link_map, so its name and build id are compared. */
 bool loader_still_holds(struct module *module, uintptr_t address);
 
-/* Around each dlclose. Between them, one check of a module stands. At first, every moment counts as
- * inside one, until the shim says that it will see them all. */
+/* The shim calls this before and after each dlclose. A module that has been checked then needs no
+ * other check until the next dlclose. Without the shim, a dlclose could be running at any moment.
+ * So one counts as running from the start, and the shim ends it with an extra call. */
 void loader_note_closing(bool begins);
 
-/* True also where the loader cannot tell. */
+/* Whether `address` is in none of the loader's modules. Also true if this glibc cannot tell. */
 bool loader_disowns(uintptr_t address);

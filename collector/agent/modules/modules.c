@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-#include "../writer.h"
-
 _Atomic uint32_t modules_epoch;
 
 static struct arena arena = {.limit = 16 << 20};
@@ -19,7 +17,8 @@ static uint64_t identity_of(const struct module *module) {
         module->end,           module->itt_id,
         module->unwind.header, module->source == SOURCE_ITT ? module->file_mtime_ns : 0};
     uint64_t hash = hash_text(hash_bytes(0, words, sizeof words), module->name);
-    /* Without its top bits, a key lies in the index's first page: every start pays for each. */
+    /* Dropping the top bits keeps all keys in the index's first page. Each page that is touched
+     * costs every process a page fault at its start. */
     return hash_bytes(hash, module->build_id, module->build_id_size) >> 3;
 }
 
@@ -35,8 +34,9 @@ struct module *module_intern(struct module *draft, void (*complete)(struct modul
     module->name = arena_copy_text(&arena, draft->name);
     module->path = draft->path == draft->name ? module->name : arena_copy_text(&arena, draft->path);
     if (!module->name || !module->path) return NULL;
-    /* Listed first, so that whoever finds it in the index also finds it in the list. The loser of
-     * a race stays in the list, and is never marked as loaded. */
+    /* The module goes into the list before the index, so that whoever finds it in the index also
+     * finds it in the list. If two threads add the same module, the loser's entry stays in the list
+     * but is never marked as loaded. */
     module->older = load_relaxed(&newest);
     while (!atomic_compare_exchange_weak(&newest, &module->older, module)) {}
     return (struct module *)index_add(&identities, &arena, identity, (uintptr_t)module);
@@ -77,27 +77,29 @@ uint32_t module_record_id(struct session *session, struct module *module) {
     return id;
 }
 
-static void publish_change(struct writer *writer, struct module *module, enum event_kind kind) {
+static void publish_change(struct module_reporter *reporter, struct module *module,
+                           enum event_kind kind) {
     add_relaxed(&modules_epoch, 1);
-    uint32_t id = module_record_id(writer->session, module);
+    uint32_t id = module_record_id(reporter->session, module);
     if (!id) return;
-    struct module_record *record = record_at(writer->session, id);
+    struct module_record *record = record_at(reporter->session, id);
     if (kind == EVENT_MODULE_LOAD) add_relaxed(&record->loads, 1);
     store_relaxed(kind == EVENT_MODULE_LOAD ? &record->loaded_stamp : &record->unloaded_stamp,
                   clock_stamp());
     publish_state(record, module);
-    lane_offer(&writer->lane, (struct event){.kind = kind, .address = id});
+    lane_offer(reporter->lane, (struct event){.kind = kind, .address = id});
 }
 
-void module_mark_loaded(struct writer *writer, struct module *module, enum module_source source) {
+void module_mark_loaded(struct module_reporter *reporter, struct module *module,
+                        enum module_source source) {
     if (module && (load_relaxed(&module->loaded) || atomic_exchange(&module->loaded, true))) return;
-    add_relaxed(&writer->session->segment.header->module_loads[source], 1);
-    if (module) publish_change(writer, module, EVENT_MODULE_LOAD);
+    add_relaxed(&reporter->session->segment.header->module_loads[source], 1);
+    if (module) publish_change(reporter, module, EVENT_MODULE_LOAD);
 }
 
-void module_mark_unloaded(struct writer *writer, struct module *module) {
+void module_mark_unloaded(struct module_reporter *reporter, struct module *module) {
     if (load_relaxed(&module->loaded) && atomic_exchange(&module->loaded, false))
-        publish_change(writer, module, EVENT_MODULE_UNLOAD);
+        publish_change(reporter, module, EVENT_MODULE_UNLOAD);
 }
 
 bool module_holds(const struct module *module, uintptr_t start, size_t size) {

@@ -22,7 +22,7 @@ static const struct {
     [TABLE_COUNTERS] = {sizeof(struct counter_record), MAX_COUNTERS},
     [TABLE_MODULES] = {sizeof(struct module_record), 1 << 14},
     [TABLE_LOCATIONS] = {sizeof(struct location_record), 1 << 18},
-    [TABLE_FRAMES] = {sizeof(struct frame_record), 1 << 21},
+    [TABLE_FRAMES] = {sizeof(struct frame_record), MAX_FRAMES},
     [TABLE_SITES] = {sizeof(struct site_record), MAX_SITES},
     [TABLE_CELLS] = {sizeof(struct cell_record), 1 << 17},
     [TABLE_LANES] = {sizeof(struct lane_record), MAX_LANES},

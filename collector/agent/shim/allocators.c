@@ -21,7 +21,7 @@ struct call {
     struct caller caller;
 };
 
-#define THIS_CALL(name) (&(struct call){HOOK_##name, {ARGUMENTS}, CALLER()})
+#define THIS_CALL(name) (&(struct call){HOOK_##name, {ARGUMENTS}, CALLER_OF(#name)})
 #define NOT_INLINE __attribute__((noinline)) static
 
 INLINE void *call_next(const struct call *pending) {

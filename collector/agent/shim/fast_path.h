@@ -1,18 +1,24 @@
-/* The shim's whole work for a block that is not sampled: a few loads and stores, inline.
+/* The fast path: all that the shim does for a block that is not sampled, in a few instructions.
  *
- * It needs only the thread's fast, which fork wipes. Whatever is special goes to heap.c, as every
- * call does in exact mode. A signal handler cannot split a tally, and can at worst shift the next
- * sample. */
+ * In sampled mode, each thread counts down the bytes until its next sample, and adds every call to
+ * its own tallies in the segment. Both are reached through the thread's fast state. That state's
+ * `cell` is NULL whenever the path is closed: in exact mode, before the thread's first event, and
+ * in a forked child. Every call that the fast path turns down goes to heap.c.
+ *
+ * A signal handler may allocate in the middle of any of this. It cannot split a tally, and at worst
+ * it moves the next sample. */
 #pragma once
 
 #include "../heap/heap.h"
+#include "../heap/poisson.h"
 
-/* A call into the next allocator. The calls that it makes in turn must all go to heap.c, which
- * alone can tell that two are of the same block. */
+/* A call into the next allocator that may come back to our hooks, as a calloc does that is built
+ * on malloc. The fast path is closed for its length, because only heap.c can tell that the inner
+ * and the outer call are about the same block. */
 struct outer_call {
     struct fast_state *fast;
     struct cell_record *cell;
-    uint32_t mark;
+    uint32_t mark; /* tells heap.c which of the thread's events came during the call */
 };
 
 INLINE struct outer_call outer_call_begin(void) {
@@ -21,53 +27,74 @@ INLINE struct outer_call outer_call_begin(void) {
     return call;
 }
 
-/* An exception that skips this leaves the thread slower, and its figures right. */
+/* If an exception skips this, the thread stays off the fast path. Its figures stay right. */
 INLINE void outer_call_end(struct outer_call call) {
     if (call.cell) call.fast->cell = call.cell;
 }
 
-INLINE bool fast_allows(struct cell_record *cell, uint64_t until_sample, size_t size,
-                        uint64_t objection) {
-    /* One comparison turns away both a size of 0 and the block that is sampled. */
-    return likely(cell) && likely(size - 1 < until_sample) &&
-           likely(!(load_relaxed(&cell->values[HEAP_HELD]) | objection));
-}
-
+/* HEAP_HELD is set when the process may have been paused, which only heap.c can check. */
 INLINE bool fast_may_allocate(size_t size) {
-    return fast_allows(this_thread.fast->cell, this_thread.fast->until_sample, size, false);
-}
-
-/* Before a call that cannot come back to us. If true, only fast_tally is left to do. */
-INLINE bool fast_count_down(size_t size, uint64_t objection, struct cell_record **cell) {
     struct fast_state *fast = this_thread.fast;
-    /* Read once: a signal handler could lower it after the test, and it must not wrap. */
-    uint64_t until_sample = *(volatile uint64_t *)&fast->until_sample;
-    if (!fast_allows(*cell = fast->cell, until_sample, size, objection)) return false;
-    fast->until_sample = until_sample - size;
-    return true;
+    struct cell_record *cell = fast->cell;
+    return likely(cell) && likely(size < fast->until_sample) &&
+           likely(!load_relaxed(&cell->values[HEAP_HELD]));
 }
 
-INLINE void fast_tally(struct cell_record *cell, size_t size) {
+/* Takes a block's length off the bytes until the next sample. False, with nothing changed, if this
+ * block is that sample or the process may have been paused. */
+INLINE bool fast_count_down(struct fast_state *fast, struct cell_record *cell, size_t size) {
+#if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
+    /* The comparison leaves the carry flag set, so sbb subtracts size + 1: its poisson_length. */
+    __asm__ goto("cmpq $1, %0\n\t"
+                 "jae %l[held]\n\t"
+                 "sbbq %2, %1\n\t"
+                 "jb %l[sampled]"
+                 :
+                 : "m"(*(uint64_t *)&cell->values[HEAP_HELD]), "m"(fast->until_sample), "r"(size)
+                 : "cc", "memory"
+                 : held, sampled);
+    return true;
+sampled:
+    __attribute__((cold));
+    /* The count has wrapped around, so undo the subtraction. If a signal handler has lowered it
+     * further meanwhile, it would stay wrapped and the thread would never be sampled again. */
+    int64_t before = (int64_t)(fast->until_sample + poisson_length(size));
+    fast->until_sample = before < 0 ? 0 : (uint64_t)before;
+held:
+    return false;
+#else
+    /* Read once: a signal handler could lower it after the test, and it must not wrap around. */
+    uint64_t until_sample = *(volatile uint64_t *)&fast->until_sample;
+    if (unlikely(size >= until_sample) || unlikely(load_relaxed(&cell->values[HEAP_HELD])))
+        return false;
+    fast->until_sample = until_sample - poisson_length(size);
+    return true;
+#endif
+}
+
+/* Counts a block that was just allocated. False, with nothing changed, if heap.c must do that. */
+INLINE bool fast_count_block(struct fast_state *fast, size_t size) {
+    struct cell_record *cell = fast->cell;
+    if (unlikely(!cell) || unlikely(!fast_count_down(fast, cell, size))) return false;
     cell_add(&cell->values[HEAP_ALLOCATIONS], 1);
     cell_add(&cell->values[HEAP_BYTES], size);
-}
-
-/* False, with nothing changed, if the allocation turned out to be special. */
-INLINE bool fast_allocated(struct fast_state *fast, uint32_t mark, const void *block, size_t size) {
-    struct cell_record *cell = fast->cell;
-    uint64_t rest;
-    if (unlikely(!block) || unlikely(!cell) || unlikely(mark != fast->serial) ||
-        unlikely(__builtin_sub_overflow(fast->until_sample, size, &rest)))
-        return false;
-    fast->until_sample = rest;
-    fast_tally(cell, size);
     return true;
 }
 
-/* False, with nothing changed, if the block may be a sample. */
+/* The same at the end of an outer call, which may have failed or have had inner calls. */
+INLINE bool fast_allocated(struct fast_state *fast, uint32_t mark, const void *block, size_t size) {
+    return likely(block) && likely(mark == fast->serial) && fast_count_block(fast, size);
+}
+
+/* Counts a free. False, with nothing changed, if the block may be a sample, or is NULL. */
 INLINE bool fast_freeing(const void *block) {
     struct cell_record *cell = this_thread.fast->cell;
     if (unlikely(!cell) || unlikely(sample_table_may_hold(block))) return false;
     cell_add(&cell->values[HEAP_FREES], 1);
     return true;
+}
+
+/* Whether a reallocation can skip heap.c before the call, because its old block is no sample. */
+INLINE bool fast_may_reallocate(const void *old_block, size_t size) {
+    return fast_may_allocate(size) && (!old_block || likely(!sample_table_may_hold(old_block)));
 }

@@ -7,89 +7,116 @@
 #include "recording.h"
 
 /* Whether the next malloc or realloc may call one of our hooks in turn, as a wrapper around
- * another allocator does. glibc's are known not to. A whole word, for fast_count_down. */
-static uint64_t may_nest = true;
+ * another allocator does. */
+static bool may_nest = true;
 
+/* What the hook of malloc calls: the next malloc itself where that cannot nest. */
+static void *wrapped_malloc(size_t size);
+static void *(*call_malloc)(size_t size) = wrapped_malloc;
+
+/* glibc's functions are known not to nest. So are jemalloc's, and those of the allocators that
+ * define glibc's inner names as aliases, as tcmalloc does. */
 void shim_start_malloc(void) {
-    may_nest = (void *)NEXT(malloc) != dlsym(RTLD_NEXT, "__libc_malloc") ||
-               (void *)NEXT(realloc) != dlsym(RTLD_NEXT, "__libc_realloc");
+    const void *mallocx = next_definitions[HOOK_mallocx];
+    bool is_jemalloc = mallocx && library_of(mallocx) == library_of(NEXT(malloc)) &&
+                       library_of(mallocx) == library_of(NEXT(realloc));
+    may_nest = !is_jemalloc && ((void *)NEXT(malloc) != dlsym(RTLD_NEXT, "__libc_malloc") ||
+                                (void *)NEXT(realloc) != dlsym(RTLD_NEXT, "__libc_realloc"));
+    if (!may_nest) call_malloc = NEXT(malloc);
 }
 
-#define RETURN_ALLOCATED(allocation, size)                                                         \
-    return shim_records() ? RECORD_ALLOCATION(allocation, size, &CALLER()) : allocation
+#define RETURN_ALLOCATED(name, allocation, size)                                                   \
+    return shim_records() ? RECORD_ALLOCATION(allocation, size, &CALLER_OF(#name)) : allocation
 
-#define RETURN_REALLOCATED(reallocation, old_block, size)                                          \
-    return shim_records() ? RECORD_REALLOCATION(reallocation, old_block, size, &CALLER())          \
+#define RETURN_REALLOCATED(name, reallocation, old_block, size)                                    \
+    return shim_records() ? RECORD_REALLOCATION(reallocation, old_block, size, &CALLER_OF(#name))  \
                           : reallocation
 
 /* malloc, realloc and free are the hottest calls. Each hook holds only its fast path and jumps to
  * a function of its own for the rest, so that the fast path has few registers to save. */
-__attribute__((noinline)) static void *slow_malloc(size_t size) {
-    RETURN_ALLOCATED(erased(NEXT(malloc)(size), size), size);
+__attribute__((noinline)) static void *recorded_malloc(size_t size) {
+    RETURN_ALLOCATED(malloc, erased(NEXT(malloc)(size), size), size);
 }
 
-/* A failure is only counted, so it does not matter where its stack starts. */
-COLD static void *count_failure(size_t size) {
-    heap_allocated(&malloc_heap, heap_mark(), NULL, size, &CALLER());
-    return NULL;
+/* Serves the first call, and every call if the next malloc may nest. To tell the hook that the
+ * block is already recorded, it inverts the address, which makes that a negative number. The hook
+ * has to test for NULL anyway, so this costs the usual case nothing. */
+static void *wrapped_malloc(size_t size) {
+    if (shim_records() && !may_nest) return NEXT(malloc)(size);
+    return (void *)~(uintptr_t)recorded_malloc(size);
 }
 
-HOOK(void *, malloc, (size_t size)) {
-    struct cell_record *cell;
-    if (!fast_count_down(size, may_nest, &cell)) return slow_malloc(size);
-    void *block = NEXT(malloc)(size);
-    if (unlikely(!block)) return count_failure(size);
-    fast_tally(cell, size);
+__attribute__((noinline)) static void *record_malloc_result(size_t size, void *block) {
+    if ((intptr_t)block < 0) return (void *)~(uintptr_t)block;
+    heap_allocated(&malloc_heap, heap_mark(), erased(block, size), size, &CALLER_OF("malloc"));
+    if (settings.scanner_pid) erase_dead_frames();
     return block;
 }
 
+HOOK(void *, malloc, (size_t size)) {
+    void *block = call_malloc(size);
+    if (likely((intptr_t)block > 0) && likely(fast_count_block(this_thread.fast, size)))
+        return block;
+    return record_malloc_result(size, block);
+}
+
 HOOK(void *, calloc, (size_t count, size_t size)) {
-    RETURN_ALLOCATED(NEXT(calloc)(count, size), saturated_product(count, size));
+    RETURN_ALLOCATED(calloc, NEXT(calloc)(count, size), saturated_product(count, size));
 }
 
 HOOK(void *, aligned_alloc, (size_t alignment, size_t size)) {
-    RETURN_ALLOCATED(erased(NEXT(aligned_alloc)(alignment, size), size), size);
+    RETURN_ALLOCATED(aligned_alloc, erased(NEXT(aligned_alloc)(alignment, size), size), size);
 }
 
 HOOK(void *, memalign, (size_t alignment, size_t size)) {
-    RETURN_ALLOCATED(erased(NEXT(memalign)(alignment, size), size), size);
+    RETURN_ALLOCATED(memalign, erased(NEXT(memalign)(alignment, size), size), size);
 }
 
-HOOK(void *, valloc, (size_t size)) { RETURN_ALLOCATED(erased(NEXT(valloc)(size), size), size); }
+HOOK(void *, valloc, (size_t size)) {
+    RETURN_ALLOCATED(valloc, erased(NEXT(valloc)(size), size), size);
+}
 
-HOOK(void *, pvalloc, (size_t size)) { RETURN_ALLOCATED(erased(NEXT(pvalloc)(size), size), size); }
+HOOK(void *, pvalloc, (size_t size)) {
+    RETURN_ALLOCATED(pvalloc, erased(NEXT(pvalloc)(size), size), size);
+}
 
 HOOK(int, posix_memalign, (void **block, size_t alignment, size_t size)) {
     if (!shim_records()) return NEXT(posix_memalign)(block, alignment, size);
     int error;
     RECORD_ALLOCATION((error = NEXT(posix_memalign)(block, alignment, size)) ? NULL
                                                                              : erased(*block, size),
-                      size, &CALLER());
+                      size, &CALLER_OF("posix_memalign"));
     return error;
 }
 
 __attribute__((noinline)) static void *slow_realloc(void *old_block, size_t size) {
-    RETURN_REALLOCATED(NEXT(realloc)(old_block, size), old_block, size);
+    RETURN_REALLOCATED(realloc, NEXT(realloc)(old_block, size), old_block, size);
+}
+
+__attribute__((noinline)) static void *record_realloc_result(void *old_block, size_t size,
+                                                             void *block) {
+    heap_move_end(&malloc_heap, heap_mark(), old_block, block, size, &CALLER_OF("realloc"));
+    return block;
 }
 
 HOOK(void *, realloc, (void *old_block, size_t size)) {
-    struct cell_record *cell;
-    if (unlikely(!this_thread.fast->cell) || unlikely(sample_table_may_hold(old_block)) ||
-        !fast_count_down(size, may_nest, &cell))
+    if (unlikely(may_nest) || unlikely(!fast_may_reallocate(old_block, size)))
         return slow_realloc(old_block, size);
+    struct cell_record *cell = this_thread.fast->cell;
     void *block = NEXT(realloc)(old_block, size);
-    if (unlikely(!block)) return count_failure(size);
-    fast_tally(cell, size);
+    if (unlikely(!block) || unlikely(!fast_count_block(this_thread.fast, size)))
+        return record_realloc_result(old_block, size, block);
     cell_add(&cell->values[HEAP_FREES], old_block != NULL);
     return block;
 }
 
 HOOK(void *, reallocarray, (void *old_block, size_t count, size_t size)) {
-    RETURN_REALLOCATED(NEXT(reallocarray)(old_block, count, size), old_block,
+    RETURN_REALLOCATED(reallocarray, NEXT(reallocarray)(old_block, count, size), old_block,
                        saturated_product(count, size));
 }
 
 __attribute__((noinline)) static void slow_free(void *block) {
+    if (!block) return;
     accesses_before_release(block);
     if (shim_records() && this_thread.fast->cell != &discarded_tallies)
         heap_freeing_malloc_block(block);
@@ -97,7 +124,6 @@ __attribute__((noinline)) static void slow_free(void *block) {
 }
 
 HOOK(void, free, (void *block)) {
-    if (!block) return;
     if (!fast_freeing(block)) return slow_free(block);
     NEXT(free)(block);
 }

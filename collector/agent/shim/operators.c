@@ -25,11 +25,6 @@ static const enum hook_id operators[] = {NEW_HOOKS(HOOK_ID) DELETE_HOOKS(HOOK_ID
 /* For each operator, whether its next definition is in the same library as the next malloc. */
 static bool is_allocators[HOOK_COUNT];
 
-static const void *library_of(const void *address) {
-    Dl_info found;
-    return address && dladdr(address, &found) ? found.dli_fbase : NULL;
-}
-
 /* Hides the operators that have no next definition, by setting their values in the agent's symbol
  * table to 0: the loader passes over such a symbol. The table is in the agent's first segment,
  * which can be made writable because meson.build keeps code out of it. */
@@ -78,6 +73,16 @@ COLD static void *new_from_malloc(enum hook_id id, size_t size, size_t alignment
     return block;
 }
 
+/* The mangled names of operator new[] begin with _Zna, and those of operator new with _Znw. */
+INLINE bool is_array(const char *mangled) { return mangled[3] == 'a'; }
+
+__attribute__((noinline)) void *call_array_new(size_t size, size_t second, size_t third,
+                                               new_function *next) {
+    void *block = next(size, second, third);
+    __asm__ volatile(""); /* keeps the call from becoming a jump, which would leave no frame */
+    return block;
+}
+
 INLINE void any_delete(enum hook_id id, void *block, size_t second, size_t third) {
     bool records = shim_records();
     delete_function *next = next_definitions[id];
@@ -91,8 +96,11 @@ INLINE void any_delete(enum hook_id id, void *block, size_t second, size_t third
         bool records = shim_records();                                                             \
         new_function *next = next_definitions[HOOK_##name];                                        \
         if (!next) return new_from_malloc(HOOK_##name, size, second);                              \
-        if (!records || !is_allocators[HOOK_##name]) return next(size, second, third);             \
-        return RECORD_ALLOCATION(erased(next(size, second, third), size), size, &CALLER());        \
+        if (!records || !is_allocators[HOOK_##name])                                               \
+            return is_array(#name) ? call_array_new(size, second, third, next)                     \
+                                   : next(size, second, third);                                    \
+        return RECORD_ALLOCATION(erased(next(size, second, third), size), size,                    \
+                                 &CALLER_OF(#name));                                               \
     }
 #define DEFINE_DELETE(name)                                                                        \
     HOOK(void, name, (void *block, size_t second, size_t third)) {                                 \

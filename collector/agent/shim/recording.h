@@ -29,7 +29,7 @@
 /* The same for a call that replaces `old_block`, which may be NULL. */
 #define RECORD_REALLOCATION(reallocation, old_block, size, caller)                                 \
     ({                                                                                             \
-        bool is_fast = fast_may_allocate(size) && !sample_table_may_hold(old_block);               \
+        bool is_fast = fast_may_reallocate(old_block, size);                                       \
         accesses_before_release(old_block);                                                        \
         if (!is_fast) heap_move_begin(&malloc_heap, old_block);                                    \
         struct outer_call call = outer_call_begin();                                               \

@@ -12,13 +12,17 @@ struct cell_record discarded_tallies;
 /* Defined only in a program that was built with a sanitizer. */
 extern size_t __sanitizer_get_allocated_size(const void *block) __attribute__((weak));
 
+const void *library_of(const void *address) {
+    Dl_info found;
+    return address && dladdr(address, &found) ? found.dli_fbase : NULL;
+}
+
 void shim_start(void) {
     int saved = errno;
     shim_state = SHIM_FORWARDING;
     static const enum hook_id in_libc[] = {LIBC_HOOKS(HOOK_ID)};
     for (size_t i = 0; i < LENGTH(in_libc); i++) hook_find_next(in_libc[i]);
     guide_note_allocator(next_definitions[HOOK_malloc]);
-    shim_start_malloc();
     shim_start_operators();
     /* Nothing is recorded under a sanitizer. It allocates before its wrappers of libc's functions
      * work, and it would later report the agent's atomic operations as races. */
@@ -28,6 +32,7 @@ void shim_start(void) {
         accesses_prepare(next_definitions[HOOK_malloc]);
         shim_start_watching_dlclose();
         shim_rebind_allocators();
+        shim_start_malloc();
         shim_state = SHIM_RECORDING;
     }
     errno = saved;

@@ -19,6 +19,9 @@ void shim_start_operators(void);
 void shim_start_watching_dlclose(void);
 void shim_rebind_allocators(void);
 
+/* Where the library that holds an address starts; NULL if none does. */
+const void *library_of(const void *address);
+
 /* Whether the program has jemalloc, tcmalloc or mimalloc as a shared library. */
 bool shim_has_allocator_to_rebind(void);
 

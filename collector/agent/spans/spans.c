@@ -6,7 +6,8 @@
 
 enum { MOST_NAMES = 2048 };
 
-/* Over a year. More can only come from a wrong timestamp, and could make a sum wrap around. */
+/* Just over a year. A longer duration can only come from a wrong timestamp, and could make a sum
+ * wrap around. */
 #define LONGEST_NS (1ULL << 55)
 
 static const uint64_t bounds[SPAN_BUCKETS] = {SPAN_BOUNDS_NS, UINT64_MAX};
@@ -40,13 +41,14 @@ static uint32_t add_span(struct session *session, uint64_t key, enum span_kind k
     return (uint32_t)index_add(&session->spans, &session->arena, key, id);
 }
 
+/* The one span that stands for all of a kind whose names came past the limit. */
 static uint32_t other_span(struct session *session, enum span_kind kind) {
     table_refuse(&session->segment, TABLE_SPANS);
     uint64_t key = hash_word(0, kind);
     return (uint32_t)index_find(&session->spans, key) ?: add_span(session, key, kind, 0, 0);
 }
 
-/* Threads that race here may pass the limit by a name each. */
+/* Whether another name may be added. Threads that ask at once may each pass the limit by one. */
 static bool admits_name(struct session *session) {
     return load_relaxed(&session->span_names) < MOST_NAMES;
 }
@@ -71,7 +73,7 @@ uint32_t span_named(struct writer *writer, enum span_kind kind, const struct itt
 uint32_t span_of_function(struct writer *writer, const struct itt_domain *domain,
                           const void *function) {
     struct session *session = writer->session;
-    struct rule *rule = function ? rule_of_function(writer, function) : NULL;
+    struct rule *rule = function ? rule_of_function(&writer->modules, function) : NULL;
     if (!rule) return span_named(writer, SPAN_TASK, domain, NULL);
     uint64_t key = hash_word(rule->identity, domain_number(domain));
     uint32_t id = (uint32_t)index_find(&session->spans, key);
@@ -81,7 +83,8 @@ uint32_t span_of_function(struct writer *writer, const struct itt_domain *domain
     return add_span(session, key, SPAN_FUNCTION, domain_name(session, domain), location);
 }
 
-/* Part of the table is kept for the names yet to come. */
+/* Gives the thread a record of its own for a span. The last quarter of the table is not used for
+ * these, so that new names still find room. */
 COLD static struct span_record *add_own_record(struct writer *writer, uint32_t span) {
     struct session *session = writer->session;
     struct table *table = &session->segment.tables[TABLE_SPANS];
@@ -94,6 +97,8 @@ COLD static struct span_record *add_own_record(struct writer *writer, uint32_t s
     return (*page)[span % SPANS_PER_PAGE] = record;
 }
 
+/* Where a thread adds to a span's figures: its own record, or else the one that all threads
+ * share. */
 struct tally {
     _Atomic uint64_t *values;
     bool is_shared;
@@ -127,6 +132,7 @@ void span_count_anomaly(struct writer *writer, enum span_anomaly anomaly) {
     add_relaxed(&writer->session->segment.header->span_anomalies[anomaly], 1);
 }
 
+/* Replaces NOW by the present time. */
 INLINE struct moment settled(struct writer *writer, struct moment moment) {
     return likely(moment.ticks == NOW.ticks)
                ? (struct moment){stopwatch_read(&writer->spans->stopwatch), NULL}
@@ -158,6 +164,7 @@ void span_end(struct writer *writer, const struct open_span *open, struct moment
         span_count_anomaly(writer, SPAN_PAUSED_INSIDE);
     if (unlikely(!open->is_timed)) return;
     uint64_t ns = ns_between(open->start, settled(writer, end));
+    /* The stopwatch may be slightly behind a start time that the program took itself. */
     if (unlikely(ns > LONGEST_NS) && end.ticks == NOW.ticks && -ns < STOPWATCH_ERROR_NS) ns = 0;
     if (unlikely(ns > LONGEST_NS)) {
         ns = 0;

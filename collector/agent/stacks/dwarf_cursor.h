@@ -1,4 +1,5 @@
-/* Bounded reads of DWARF's encodings. After a failure every read gives 0. */
+/* Reads DWARF's encodings of numbers from a bounded range of memory. After one read has failed,
+ * all later ones give 0, so a caller needs to check `failed` only at the end. */
 #pragma once
 
 #include <string.h>

@@ -46,15 +46,17 @@ enum opcode {
 
 enum { MOST_REMEMBERED_ROWS = 4 };
 
-struct location {
+/* Where one of the caller's registers is saved. */
+struct saved_at {
     enum { UNCHANGED, AT_CFA, AT_FP, NOWHERE } place;
     int32_t offset;
 };
 
+/* The state of the frame at one address. DWARF pictures these as the rows of a table. */
 struct row {
     int32_t cfa_register, cfa_offset;
     bool cfa_indirect;
-    struct location fp, return_address;
+    struct saved_at fp, return_address;
 };
 
 /* What a common information entry (CIE) gives the functions that refer to it. */
@@ -65,6 +67,7 @@ struct common {
     struct cursor instructions;
 };
 
+/* The interpreter of one function's instructions. */
 struct machine {
     const struct common *common;
     uintptr_t address;
@@ -128,20 +131,20 @@ static bool read_common(struct cursor entry, struct common *common) {
         else if (letter == 'L')
             read_fixed(&data, 1);
         else if (letter != 'B' && letter != 'G')
-            return false; /* 'S', a signal frame, among them */
+            return false; /* this includes 'S', which marks a signal handler's frame */
     }
     common->instructions = entry;
     return !entry.failed && !data.failed;
 }
 
-static void place(struct machine *machine, uint64_t number, struct location location) {
+static void place(struct machine *machine, uint64_t number, struct saved_at location) {
     if (number == (uint64_t)REGISTER_FP) machine->row.fp = location;
     if (number == machine->common->return_register) machine->row.return_address = location;
 }
 
 static void place_at_cfa(struct machine *machine, uint64_t number, uint64_t factored) {
     int32_t offset = (int32_t)(factored * machine->common->data_factor);
-    place(machine, number, (struct location){AT_CFA, offset});
+    place(machine, number, (struct saved_at){AT_CFA, offset});
 }
 
 static void restore(struct machine *machine, uint64_t number) {
@@ -151,13 +154,13 @@ static void restore(struct machine *machine, uint64_t number) {
 
 /* The only expressions understood are the two that GCC writes when it realigns the stack:
  * "frame pointer plus offset", with or without a load after it. */
-static struct location read_expression(struct cursor *code, bool then_load) {
+static struct saved_at read_expression(struct cursor *code, bool then_load) {
     struct cursor expression = read_block(code, read_uleb(code));
     bool known = read_fixed(&expression, 1) == (uint64_t)(OP_REGISTER_PLUS + REGISTER_FP);
     int32_t offset = (int32_t)read_sleb(&expression);
     if (then_load && read_fixed(&expression, 1) != OP_DEREF) known = false;
     known = known && !expression.failed && expression.at == expression.end;
-    return (struct location){known ? AT_FP : NOWHERE, offset};
+    return (struct saved_at){known ? AT_FP : NOWHERE, offset};
 }
 
 static bool define_cfa(struct machine *machine, uint8_t opcode, struct cursor *code) {
@@ -175,7 +178,7 @@ static bool define_cfa(struct machine *machine, uint8_t opcode, struct cursor *c
         row->cfa_offset = (int32_t)(read_sleb(code) * machine->common->data_factor);
         return true;
     case CFA_DEFINE_EXPRESSION: {
-        struct location stored = read_expression(code, true);
+        struct saved_at stored = read_expression(code, true);
         row->cfa_register = stored.place == AT_FP ? REGISTER_FP : -1;
         row->cfa_offset = stored.offset;
         row->cfa_indirect = true;
@@ -186,13 +189,13 @@ static bool define_cfa(struct machine *machine, uint8_t opcode, struct cursor *c
 }
 
 static bool place_register(struct machine *machine, uint8_t opcode, struct cursor *code) {
-    const struct location nowhere = {NOWHERE, 0};
+    const struct saved_at nowhere = {NOWHERE, 0};
     uint64_t number = read_uleb(code);
     switch (opcode) {
     case CFA_OFFSET_EXTENDED: place_at_cfa(machine, number, read_uleb(code)); return true;
     case CFA_OFFSET_EXTENDED_SIGNED: place_at_cfa(machine, number, read_sleb(code)); return true;
     case CFA_RESTORE_EXTENDED: restore(machine, number); return true;
-    case CFA_SAME_VALUE: place(machine, number, (struct location){UNCHANGED, 0}); return true;
+    case CFA_SAME_VALUE: place(machine, number, (struct saved_at){UNCHANGED, 0}); return true;
     case CFA_EXPRESSION: place(machine, number, read_expression(code, false)); return true;
     case CFA_UNDEFINED: break;
     case CFA_REGISTER:

@@ -1,5 +1,11 @@
-/* A small reader of .eh_frame. It follows three registers (stack pointer, frame pointer and
- * return address), and gives up on whatever it does not know. */
+/* Reads a module's .eh_frame section, to learn how to get from a frame to its caller's.
+ *
+ * For each function, the section has a small program in DWARF's call frame instructions. Running it
+ * up to an address says where the caller's registers are saved at that point. Places are given
+ * relative to the canonical frame address (CFA), which is the caller's stack pointer.
+ *
+ * This reader follows only the stack pointer, the frame pointer and the return address. It gives up
+ * on whatever it does not understand, and the stack then ends at that frame. */
 #pragma once
 
 #include "../base.h"
@@ -12,7 +18,7 @@ enum { MAX_READABLE_RANGES = 8 };
 
 struct unwind_tables {
     uintptr_t header; /* .eh_frame_hdr, or 0 */
-    /* No read leaves these. */
+    /* The module's readable segments. Damaged tables cannot lead a read outside them. */
     struct address_range readable[MAX_READABLE_RANGES];
 };
 
@@ -22,10 +28,11 @@ enum step_flag {
     STEP_CFA_INDIRECT = 4, /* the sum is where the CFA is stored: a realigned stack */
     STEP_FP_SAVED = 8,     /* at CFA + fp_offset; otherwise unchanged */
     STEP_FP_FROM_FP = 16,  /* saved at frame pointer + fp_offset instead */
-    STEP_FP_LOST = 32,
+    STEP_FP_LOST = 32,     /* the caller's frame pointer cannot be recovered */
 };
 
-/* How to get from a frame to its caller's. The CFA is the caller's stack pointer. */
+/* How to get from a frame to its caller's: the CFA is a register plus `cfa_offset`, and the return
+ * address is stored at the CFA plus `return_offset`. */
 struct unwind_step {
     int32_t cfa_offset;
     int32_t return_offset;
@@ -33,5 +40,5 @@ struct unwind_step {
     uint32_t flags;
 };
 
-/* Without STEP_KNOWN, the stack ends at `address`. */
+/* The step out of the frame that is executing `address`. Without STEP_KNOWN there is none. */
 struct unwind_step eh_frame_step(const struct unwind_tables *tables, uintptr_t address);

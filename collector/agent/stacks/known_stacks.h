@@ -1,9 +1,18 @@
-/* The stacks that a busy thread has met, so that it finds their sites with no walk.
+/* A cache of the stacks that a busy thread has met, which gives their sites with no walk at all.
  *
- * A walk is a function of its first frame's registers and the stack words that it reads. A known
- * stack lists those words in the walk's order, and is filed under the registers. Where several
- * start alike, the first word that differs leads on to the next. Nothing beyond such a word is
- * read: it may have been another fiber's stack, and be gone. */
+ * Walking a stack is slow because each step needs the one before it: read a return address, look up
+ * its rule, and only then know where the next return address is. But the result of a walk depends
+ * only on the registers at its start and on the stack words that it reads. So an entry lists those
+ * words and their places. If the registers are the same and every word still has its value, the
+ * stack is the same. These loads do not depend on each other, so the processor overlaps them.
+ *
+ * An entry is filed under a hash of the registers. Many stacks can start with the same registers,
+ * such as those that reach one helper by different routes. The first of them gets that key. Each
+ * later one is filed under a hash of the key and of the first word in which it differs, so a lookup
+ * hops from entry to entry until one matches.
+ *
+ * Words are compared in the order of the walk, and none is read beyond the first that differs. The
+ * later places may belong to a fiber's stack that has since been unmapped. */
 #pragma once
 
 #include "unwind.h"
@@ -12,19 +21,21 @@ enum { KNOWN_SLOT_BITS = 11, KNOWN_WORDS = 14 << 10, MOST_KNOWN_HOPS = 12, PLACE
 
 struct known_stack {
     uint64_t key;
-    uintptr_t fp; /* 0: any */
+    uintptr_t fp; /* 0 if the walk did not depend on the frame pointer */
     uint32_t site;
     uint16_t word_count, unloadable_count;
-    /* Each is a value, above its place in words from sp. The rules that may go stale follow. */
+    /* First the stack words. Each has its value in the high bits, and its distance in words from
+     * the stack pointer in the low PLACE_BITS. Then the rules of modules that can be unloaded. */
     uint64_t words[];
 };
 
-/* Emptied when full. */
+/* One thread's cache. It is emptied whenever its pool is full. */
 struct known_stacks {
+    /* The entry that matched last, and the hash of its registers. A loop tries it first. */
     const struct known_stack *latest;
     uint64_t latest_start;
-    uint32_t used;
-    uint16_t slots[1 << KNOWN_SLOT_BITS]; /* places in the pool, which begins with no stack */
+    uint32_t used;                        /* words of the pool */
+    uint16_t slots[1 << KNOWN_SLOT_BITS]; /* for each key's top bits, where its entry starts */
     uint64_t pool[KNOWN_WORDS];
 };
 
@@ -32,16 +43,17 @@ struct known_stacks {
 struct known_stacks *known_stacks_create(struct arena *arena);
 void known_stacks_clear(struct known_stacks *known);
 
-/* Adds the walker's last stack, unless it cannot be written so briefly. */
-void known_stacks_add(struct known_stacks *known, uint64_t key, const struct walker *walker,
-                      uint32_t site);
+/* Adds the stack that was just walked, and returns its entry for the caller to set the site. NULL
+ * if the pool was full, or the stack does not fit an entry's form. */
+struct known_stack *known_stacks_add(struct known_stacks *known, uint64_t key,
+                                     const struct walker *walker);
 
 INLINE uint16_t *known_slot(struct known_stacks *known, uint64_t key) {
     return &known->slots[key >> (64 - KNOWN_SLOT_BITS)];
 }
 
 /* 0 if the caller's stack is this one; otherwise a number made of the first thing that differs. */
-INLINE uint64_t known_difference(const struct known_stack *stack, const struct caller *caller) {
+INLINE uint64_t known_difference(const struct known_stack *stack, const struct registers *caller) {
     if (unlikely(stack->fp) && stack->fp != caller->fp) return caller->fp | 1;
     const uint64_t *word = stack->words, *end = word + stack->word_count;
 #pragma GCC unroll 4
@@ -53,14 +65,16 @@ INLINE uint64_t known_difference(const struct known_stack *stack, const struct c
     return 0;
 }
 
+/* The entry's site, or 0 if one of its modules has been unloaded. */
 INLINE uint32_t known_site(const struct known_stack *stack) {
     for (unsigned i = 0; i < stack->unloadable_count; i++)
         if (!rule_still_applies((const struct rule *)stack->words[stack->word_count + i])) return 0;
     return stack->site;
 }
 
-/* The site; or 0, and then `key` is where the stack belongs. */
-INLINE uint32_t known_stacks_find(struct known_stacks *known, const struct caller *caller,
+/* Returns the site of the caller's stack. Otherwise it returns 0, and `key` is the key under which
+ * to add that stack. `scope` is all else that tells sites apart. */
+INLINE uint32_t known_stacks_find(struct known_stacks *known, const struct registers *caller,
                                   uint64_t scope, uint64_t *key) {
     /* Each of the three is scrambled before the next joins it. Otherwise a small difference between
      * two heaps' ids could cancel a small difference between two return addresses. */

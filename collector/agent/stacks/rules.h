@@ -1,49 +1,59 @@
-/* Remembers, for each return address, its module and how to step out of its frame. */
+/* Remembers, for each return address, which module it is in and how to step out of its frame.
+ *
+ * Compilers describe every function's frame in the module's .eh_frame section. Reading that takes
+ * a search and a small interpreter (eh_frame.h), so it is done once for each return address, and
+ * the answer is kept as a rule that all threads share.
+ *
+ * An address alone does not identify code: after dlclose, another library may be mapped in the
+ * same place. So a rule belongs to an address in one module, and a rule whose module can be
+ * unloaded is checked before it is used. */
 #pragma once
 
-#include "../session.h"
+#include "../modules/modules.h"
 #include "eh_frame.h"
 
 /* What is known about one return address in one module. Never freed. */
 struct rule {
     uintptr_t return_address;
-    uint64_t identity;
+    uint64_t identity; /* a hash of the address and the module */
     struct unwind_step step;
-    struct module *module; /* NULL: generated code that nobody reported */
-    bool may_go_stale;
-    bool is_agent;
-    /* For code that is not the loader's: the modules' epoch at which the rule was last right. */
+    struct module *module; /* NULL for generated code that nobody has reported */
+    bool may_go_stale;     /* whether other code can come to be at this address */
+    bool is_agent;         /* the agent's own frames are left out of sites */
+    /* For generated code: the value of modules_epoch when the rule was last known to be right. */
     _Atomic uint32_t epoch;
-    struct record_cache location;
+    struct record_cache location; /* its record in the segment */
 };
 
 enum { RECENT_BITS = 13 };
 
-/* In front of the index of all addresses, which takes three dependent loads. */
+/* A cache with one slot for each hash of an address. It spares most lookups the index of all
+ * addresses, which takes several loads in a row. */
 SHARED _Atomic(struct rule *) recent_rules[1 << RECENT_BITS];
 
-/* One multiplication by an odd number: distinct addresses keep distinct keys. */
+/* A hash of an address. Multiplying by an odd number never gives two addresses the same one. */
 INLINE uint64_t address_key(uintptr_t address) { return address * 0x9e3779b97f4a7c15ULL; }
 
 INLINE _Atomic(struct rule *) *recent_slot(uintptr_t return_address) {
     return &recent_rules[address_key(return_address) >> (64 - RECENT_BITS)];
 }
 
-/* All of these give NULL without memory. */
-struct rule *rule_learn(struct writer *writer, uintptr_t return_address);
-struct rule *rule_recall_slowly(struct writer *writer, uintptr_t return_address);
+/* The next four functions return NULL if there is no room for another rule. rule_learn finds the
+ * module that is at the address now, and that module's rule. */
+struct rule *rule_learn(struct module_reporter *reporter, uintptr_t return_address);
+struct rule *rule_recall_slowly(struct module_reporter *reporter, uintptr_t return_address);
 
-/* The rule that was last right for the address. */
-INLINE struct rule *rule_recall(struct writer *writer, uintptr_t return_address) {
+/* The rule that was last used for the address. It may be stale. */
+INLINE struct rule *rule_recall(struct module_reporter *reporter, uintptr_t return_address) {
     /* Pairs with the release stores in rules.c. */
     struct rule *rule = load_acquire(recent_slot(return_address));
     return likely(rule && rule->return_address == return_address)
                ? rule
-               : rule_recall_slowly(writer, return_address);
+               : rule_recall_slowly(reporter, return_address);
 }
 
-/* As if a call returned to the function's second byte. */
-struct rule *rule_of_function(struct writer *writer, const void *function);
+/* A rule whose location is the start of a function, for a task that is named by its function. */
+struct rule *rule_of_function(struct module_reporter *reporter, const void *function);
 
-/* For a rule that `may_go_stale`. */
+/* Whether the code at the address is still the rule's. Needed only if it `may_go_stale`. */
 bool rule_still_applies(const struct rule *rule);

@@ -1,12 +1,19 @@
 #include "sites.h"
 
-#include "../modules/modules.h"
+/* A thread gets its known stacks only after this many walks, since they take 116 KiB. */
+enum { WALKS_OF_A_BUSY_THREAD = 256 };
 
-enum { SHORT_STACK = 8, WALKS_OF_A_BUSY_THREAD = 256 };
+/* Records are never freed, so a program with ever new stacks fills the tables in the end. A leak
+ * that starts after that must still get a name. So as the tables fill up, new stacks are cut to
+ * fewer and fewer of their innermost frames: there are far fewer short stacks than long ones. Each
+ * depth may be added only while more than one part in `free_parts` of the tables is free. */
+static const struct {
+    uint32_t depth, free_parts;
+} stack_depths[] = {{MAX_STACK_DEPTH, 8}, {8, 16}, {4, 32}, {2, 64}, {1, 1024}};
 
 uint32_t location_of(struct session *session, struct rule *rule) {
     uint32_t id;
-    if (record_recall(&rule->location, session, &id)) return id;
+    if (likely(record_recall(&rule->location, session, &id))) return id;
     uint32_t module = rule->module ? module_record_id(session, rule->module) : 0;
     struct location_record *record;
     if (!(id = table_append(&session->segment, TABLE_LOCATIONS, 1, (void **)&record))) return 0;
@@ -15,86 +22,131 @@ uint32_t location_of(struct session *session, struct rule *rule) {
     return id;
 }
 
-static uint32_t frame_of(struct session *session, uint32_t caller, uint32_t location) {
-    uint64_t key = hash_word(0, (uint64_t)caller << 32 | location);
-    uint32_t id = (uint32_t)index_find(&session->frames, key);
-    if (id) return id;
-    struct frame_record *record;
-    if (!(id = table_append(&session->segment, TABLE_FRAMES, 1, (void **)&record))) return 0;
-    *record = (struct frame_record){caller, location};
-    return (uint32_t)index_add(&session->frames, &session->arena, key, id);
+/* Lists the locations of the walked frames from `first` inwards, without the agent's own.
+ *
+ * This is where the frames of an interpreted language belong: in place of the native frame that
+ * evaluates them. The two caches in front of the call tree assume that native frames decide the
+ * site, so such frames must also become part of site_scope. */
+static bool list_locations(struct session *session, const struct level *first,
+                           const struct level *innermost, struct call_path *path) {
+    path->length = 0;
+    for (const struct level *level = first; level <= innermost; level++)
+        if (!level->rule->is_agent &&
+            !(path->locations[path->length++] = location_of(session, level->rule)))
+            return false;
+    return true;
 }
 
-/* Of the walker's innermost `depth` frames. */
-static uint32_t add_stack(struct writer *writer, uint32_t heap, uint32_t depth, uint64_t key,
-                          uint16_t flags) {
+/* Finds the frame that stands for the innermost `depth` frames of the stack just walked. */
+static bool find_frame(struct writer *writer, uint32_t depth, bool may_add, uint32_t *frame) {
     struct session *session = writer->session;
+    struct call_path *path = &writer->path;
     struct level *innermost = &writer->walker.levels[writer->walker.depth];
+    /* The levels that this stack shares with earlier ones may already know their frames. */
     bool is_whole = depth == writer->walker.depth;
-    uint32_t frame = 0;
-    /* Outermost first, so that stacks share the frames that they have in common. */
-    for (struct level *level = innermost - depth + 1; level <= innermost; level++) {
-        if (is_whole && level->frame) {
-            frame = level->frame;
-        } else if (!level->rule->is_agent) {
-            uint32_t location = location_of(session, level->rule);
-            if (!location || !(frame = frame_of(session, frame, location))) return 0;
-            if (is_whole) level->frame = frame;
-        }
+    struct level *outer = is_whole ? innermost : innermost - depth;
+    while (is_whole && outer > writer->walker.levels && !outer->frame) outer--;
+    *frame = is_whole ? outer->frame : 0;
+
+    if (!list_locations(session, outer + 1, innermost, path)) return false;
+    uint32_t found = call_tree_find(&session->call_tree, *frame, path);
+    if (found < path->length && !(may_add && call_tree_add(&session->call_tree, &session->segment,
+                                                           &session->arena, *frame, path, found)))
+        return false;
+    const uint32_t *next = path->frames;
+    for (struct level *level = outer + 1; level <= innermost; level++) {
+        if (!level->rule->is_agent) *frame = *next++;
+        if (is_whole) level->frame = *frame;
     }
+    return true;
+}
+
+/* The name of the function that the program called to allocate, or 0. */
+static uint32_t function_called(struct writer *writer, const struct caller *caller) {
+    enum { FRAMES_OF_OPERATOR_NEW = 4 };
+    const struct walker *walker = &writer->walker;
+    const char *name = caller->function;
+    for (uint32_t i = 0; name && i < FRAMES_OF_OPERATOR_NEW && i < walker->depth; i++)
+        if (is_in_array_new(walker->levels[walker->depth - i].rule->return_address)) name = "_Znam";
+    return name ? session_name(writer->session, name) : 0;
+}
+
+static uint32_t add_site_record(struct writer *writer, uint32_t heap, const struct caller *caller,
+                                uint32_t frame, uint16_t flags) {
+    uint32_t function = function_called(writer, caller);
     struct site_record *record;
-    uint32_t id = table_append(&session->segment, TABLE_SITES, 1, (void **)&record);
-    if (!id) return 0;
-    *record = (struct site_record){
-        .frame = frame, .task = writer->task, .heap = (uint16_t)heap, .flags = flags};
+    uint32_t id = table_append(&writer->session->segment, TABLE_SITES, 1, (void **)&record);
+    if (id)
+        *record = (struct site_record){.frame = frame,
+                                       .task = writer->task,
+                                       .heap = (uint16_t)heap,
+                                       .flags = flags,
+                                       .function = function};
+    return id;
+}
+
+/* The site of the innermost `depth` frames of the stack just walked, or 0. */
+static uint32_t site_of_depth(struct writer *writer, uint32_t heap, const struct caller *caller,
+                              uint32_t depth, bool may_add) {
+    struct session *session = writer->session;
+    uint32_t frame, id;
+    if (!find_frame(writer, depth, may_add, &frame)) return 0;
+    bool is_cut = depth == MAX_STACK_DEPTH || (depth && depth < writer->walker.depth);
+    /* Nearly all sites of a large program are of this one kind, so the tree has room for it. */
+    if (heap == MALLOC_HEAP && !writer->task && !is_cut) {
+        _Atomic uint32_t *place = &call_tree_node(&session->call_tree, frame)->site;
+        /* Pairs with the exchange below, in another thread: the site's record is filled in. */
+        uint32_t earlier = load_acquire(place);
+        if (earlier || !may_add) return earlier;
+        id = add_site_record(writer, heap, caller, frame, 0);
+        return atomic_compare_exchange_strong(place, &earlier, id) ? id : earlier;
+    }
+    uint64_t key = hash_word(hash_word(0, (uint64_t)frame << 1 | is_cut), site_scope(writer, heap));
+    if ((id = (uint32_t)index_find(&session->sites, key)) || !may_add) return id;
+    if (!(id = add_site_record(writer, heap, caller, frame, is_cut ? SITE_TRUNCATED : 0))) return 0;
+    if (depth == MAX_STACK_DEPTH) add_relaxed(&session->segment.header->cut_stacks, 1);
     return (uint32_t)index_add(&session->sites, &session->arena, key, id);
 }
 
-/* Whether more than one part in `parts` of a table is free. */
-static bool has_room(struct session *session, enum table_id id, uint32_t parts) {
+static bool has_room(struct session *session, enum table_id id, uint32_t free_parts) {
     struct table *table = &session->segment.tables[id];
-    return load_relaxed(&table->count) < table->capacity - table->capacity / parts;
+    return load_relaxed(&table->count) < table->capacity - table->capacity / free_parts;
 }
 
-static uint32_t shortened_site(struct writer *writer, uint32_t heap, uint32_t depth, bool may_add) {
-    uint64_t key = hash_word(hash_word(0, SHORT_STACK), site_scope(writer, heap));
-    const struct level *level = &writer->walker.levels[writer->walker.depth];
-    for (uint32_t i = 0; i < depth; i++) key = hash_word(key, (level - i)->rule->identity);
-    uint32_t id = (uint32_t)index_find(&writer->session->sites, key);
-    return id || !may_add ? id : add_stack(writer, heap, depth, key, depth ? SITE_TRUNCATED : 0);
-}
-
-/* An interpreter's start-up alone can fill the tables. Their last part is kept for short stacks,
- * and the last of that for none, so that what comes later still has a place and a task. */
-static uint32_t site_add(struct writer *writer, uint32_t heap, uint64_t key) {
+/* The site with the longest part of the stack just walked that exists or may be added. */
+static uint32_t site_from_call_tree(struct writer *writer, uint32_t heap,
+                                    const struct caller *caller) {
     struct session *session = writer->session;
-    uint32_t id = 0, depth = writer->walker.depth;
-    if (has_room(session, TABLE_SITES, 8) && has_room(session, TABLE_FRAMES, 8)) {
-        id = add_stack(writer, heap, depth, key, depth == MAX_STACK_DEPTH ? SITE_TRUNCATED : 0);
-        if (id && depth == MAX_STACK_DEPTH) add_relaxed(&session->segment.header->cut_stacks, 1);
-    } else {
-        table_refuse(&session->segment,
-                     has_room(session, TABLE_SITES, 8) ? TABLE_FRAMES : TABLE_SITES);
-        bool may_add = has_room(session, TABLE_SITES, 64) && has_room(session, TABLE_FRAMES, 64);
-        id = shortened_site(writer, heap, depth < SHORT_STACK ? depth : SHORT_STACK, may_add);
+    for (size_t i = 0; i < LENGTH(stack_depths); i++) {
+        uint32_t depth = stack_depths[i].depth, free_parts = stack_depths[i].free_parts;
+        bool has_sites = has_room(session, TABLE_SITES, free_parts);
+        bool may_add = has_sites && has_room(session, TABLE_FRAMES, free_parts);
+        if (depth > writer->walker.depth) depth = writer->walker.depth;
+        uint32_t id = site_of_depth(writer, heap, caller, depth, may_add);
+        if (id) return id;
+        if (may_add) break; /* then it is memory that has run out */
+        if (i == 0) table_refuse(&session->segment, has_sites ? TABLE_FRAMES : TABLE_SITES);
     }
-    return id || !writer->task ? id : shortened_site(writer, heap, 0, true);
+    /* The last records are for sites with no stack, so that memory by task stays right. */
+    return writer->task ? site_of_depth(writer, heap, caller, 0, true) : 0;
 }
 
 uint32_t site_by_walking(struct writer *writer, uint32_t heap, const struct caller *caller,
-                         uint64_t key) {
-    struct level *stack = unwind(writer, caller);
-    uint64_t scope = site_scope(writer, heap);
-    if (!stack->site || stack->site_scope != scope) {
-        uint64_t site_key = hash_word(stack->hash, scope);
-        stack->site_scope = scope;
-        stack->site = (uint32_t)index_find(&writer->session->sites, site_key)
-                          ?: site_add(writer, heap, site_key);
-    }
-    if (writer->known_stacks) {
-        if (stack->site) known_stacks_add(writer->known_stacks, key, &writer->walker, stack->site);
-    } else if (!settings.sample_bytes && ++writer->walks == WALKS_OF_A_BUSY_THREAD) {
-        writer->known_stacks = known_stacks_create(&writer->session->arena);
-    }
-    return stack->site;
+                         uint64_t known_key) {
+    struct session *session = writer->session;
+    struct level *stack = unwind(&writer->walker, &writer->modules, &caller->registers);
+    uint64_t key = hash_word(stack->hash, site_scope(writer, heap));
+    /* The cache's line is seldom at hand, so it is fetched while the stack is being copied. */
+    __builtin_prefetch(site_cache_bucket(&session->site_cache, key));
+    struct known_stack *known = NULL;
+    if (writer->known_stacks)
+        known = known_stacks_add(writer->known_stacks, known_key, &writer->walker);
+    else if (!settings.sample_bytes && ++writer->walks == WALKS_OF_A_BUSY_THREAD)
+        writer->known_stacks = known_stacks_create(&session->arena);
+
+    uint32_t site = site_cache_find(&session->site_cache, key);
+    if (!site && (site = site_from_call_tree(writer, heap, caller)))
+        site_cache_add(&session->site_cache, &session->arena, key, site);
+    if (known) known->site = site;
+    return site;
 }

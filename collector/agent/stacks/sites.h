@@ -1,25 +1,35 @@
-/* Interns a heap, the current task and a call stack as one site id, which is all that an event
- * carries of them. */
+/* Turns the place where the agent was called into the id of a site.
+ *
+ * A site is a call stack together with a heap and the thread's current task. An event carries only
+ * its site's id, and the segment has one record for each site. The id is looked for in three
+ * places, from the cheapest to the dearest:
+ *
+ * 1. The thread's known stacks, which need no walk of the stack (known_stacks.h).
+ * 2. After a walk (unwind.h), the process's cache of sites (site_cache.h).
+ * 3. The call tree, to which a new stack is also added (call_tree.h). */
 #pragma once
 
 #include "../writer.h"
 #include "known_stacks.h"
 
-/* 0 once the table is full. */
+/* The id of the segment's record for a rule's address, which is added if it is new. 0 if the table
+ * is full. */
 uint32_t location_of(struct session *session, struct rule *rule);
 
-/* Also makes the stack known, under `key`. */
+/* Steps 2 and 3. It also adds the stack to the thread's known stacks, under `known_key`. */
 uint32_t site_by_walking(struct writer *writer, uint32_t heap, const struct caller *caller,
-                         uint64_t key);
+                         uint64_t known_key);
 
+/* All that tells sites apart beside their stacks, in one word. */
 INLINE uint64_t site_scope(const struct writer *writer, uint32_t heap) {
     return (uint64_t)writer->task << 32 | heap;
 }
 
-/* 0, the heap's `other` site, once the tables are full. */
+/* Returns 0, which stands for the heap's `other` site, if the tables are full. */
 INLINE uint32_t site_of(struct writer *writer, uint32_t heap, const struct caller *caller) {
     uint64_t key = 0;
     struct known_stacks *known = writer->known_stacks;
-    uint32_t site = known ? known_stacks_find(known, caller, site_scope(writer, heap), &key) : 0;
+    uint32_t site =
+        known ? known_stacks_find(known, &caller->registers, site_scope(writer, heap), &key) : 0;
     return likely(site) ? site : site_by_walking(writer, heap, caller, key);
 }

@@ -1,12 +1,11 @@
 #include "unwind.h"
 
-#include "../writer.h"
-
 void walker_reset(struct walker *walker) {
     walker->stack = (struct thread_stack){0};
     walker->is_reusable = false;
 }
 
+/* With pointer authentication, aarch64 keeps a signature in a return address's top bits. */
 INLINE uintptr_t without_signature(uintptr_t return_address) {
 #ifdef __aarch64__
     register uintptr_t link __asm__("x30") = return_address;
@@ -18,22 +17,24 @@ INLINE uintptr_t without_signature(uintptr_t return_address) {
 }
 
 /* Moves `frame` to its caller. False at the end of what can be followed. */
-INLINE bool step_out(struct caller *frame, struct stride *stride, struct stack_window *window) {
-    const struct unwind_step *step = &stride->rule->step;
+INLINE bool step_out(struct registers *frame, struct stepped_frame *stepped,
+                     struct stack_window *window) {
+    const struct unwind_step *step = &stepped->rule->step;
     uintptr_t cfa = frame->sp + (uintptr_t)step->cfa_offset;
     uint32_t flags = step->flags;
-    /* Branches, not selects: the next frame's address then does not wait for these loads. */
+    /* Most frames have no other flag. A branch lets the processor guess that and go on, where a
+     * conditional move would make it wait for the frame pointer. */
     if (flags != STEP_KNOWN) {
         if (!(flags & STEP_KNOWN)) return false;
         if (flags & STEP_CFA_FROM_FP) cfa = frame->fp + (uintptr_t)step->cfa_offset;
         if (unlikely(flags & STEP_CFA_INDIRECT)) {
-            stride->cfa_place = (const uintptr_t *)cfa;
+            stepped->cfa_place = (const uintptr_t *)cfa;
             if (!window_read(window, cfa, &cfa)) return false;
         }
         if (flags & STEP_FP_SAVED) {
             uintptr_t place =
                 (unlikely(flags & STEP_FP_FROM_FP) ? frame->fp : cfa) + (uintptr_t)step->fp_offset;
-            stride->fp_place = (const uintptr_t *)place;
+            stepped->fp_place = (const uintptr_t *)place;
             if (!window_read(window, place, &frame->fp)) return false;
         } else if (unlikely(flags & STEP_FP_LOST)) {
             frame->fp = 0;
@@ -41,13 +42,13 @@ INLINE bool step_out(struct caller *frame, struct stride *stride, struct stack_w
     }
     if (cfa <= frame->sp) return false;
     frame->sp = cfa;
-    stride->return_place = (const uintptr_t *)(cfa + (uintptr_t)step->return_offset);
-    return window_read(window, (uintptr_t)stride->return_place, &frame->return_address);
+    stepped->return_place = (const uintptr_t *)(cfa + (uintptr_t)step->return_offset);
+    return window_read(window, (uintptr_t)stepped->return_place, &frame->return_address);
 }
 
-/* From `level` outwards, as far as a walk would go as it did. Returns `level` if that is all the
- * way, or else the level outside the change. Nothing beyond a change is read: it may have been
- * another fiber's stack, and be gone. */
+/* Checks the previous stack's words from `level` outwards. Returns `level` if none has changed, or
+ * else the next level outside the first change. No word beyond a change is read, since it may
+ * belong to a fiber's stack that has since been unmapped. */
 INLINE struct level *beyond_change(const struct walker *walker, struct level *level) {
     const struct stack_word *word = walker->words + level->word_count;
 #pragma GCC unroll 4
@@ -64,62 +65,69 @@ INLINE bool modules_still_apply(const struct walker *walker, const struct level 
     return true;
 }
 
-/* With `notes_words`, the step out of this frame was taken, on the thread's own stack. */
+/* Adds a frame inside `outer`. With `notes_words` it also lists the words that the step out of the
+ * frame read. That is false for the outermost frame, and on a stack that is not the thread's own.
+ */
 INLINE struct level *add_level(struct walker *walker, struct level *outer,
-                               const struct stride *stride, bool notes_words) {
-    struct rule *rule = stride->rule;
+                               const struct stepped_frame *stepped, bool notes_words) {
+    struct rule *rule = stepped->rule;
     uint32_t flags = rule->step.flags;
     unsigned words = outer->word_count, unloadable = outer->unloadable_count;
     if (likely(notes_words)) {
         walker->words[words++] =
-            (struct stack_word){stride->return_place, word_at(stride->return_place)};
-        /* Most code uses the frame pointer as any other register, whose value must not count. */
+            (struct stack_word){stepped->return_place, word_at(stepped->return_place)};
+        /* Most code uses the frame pointer as an ordinary register. Its saved value is listed only
+         * if an outer frame needs it, or equal stacks would look different. */
         if (unlikely(outer->needs_fp) && flags & STEP_FP_SAVED)
             walker->words[words++] =
-                (struct stack_word){stride->fp_place, word_at(stride->fp_place)};
+                (struct stack_word){stepped->fp_place, word_at(stepped->fp_place)};
         if (unlikely(flags & STEP_CFA_INDIRECT))
             walker->words[words++] =
-                (struct stack_word){stride->cfa_place, word_at(stride->cfa_place)};
+                (struct stack_word){stepped->cfa_place, word_at(stepped->cfa_place)};
     }
     if (unlikely(rule->may_go_stale) &&
         (!unloadable || !rule->module ||
          walker->unloadable[unloadable - 1]->module != rule->module))
         walker->unloadable[unloadable++] = rule;
     struct level *level = outer + 1;
-    level->sp = stride->sp;
-    level->fp = stride->fp;
+    level->sp = stepped->sp;
+    level->fp = stepped->fp;
     level->rule = rule;
     level->hash = (outer->hash << 23 | outer->hash >> 41) * 0xd6e8feb86659fd93ULL + rule->identity;
     level->word_count = (uint16_t)words;
     level->unloadable_count = (uint16_t)unloadable;
     level->needs_fp = (flags & (STEP_CFA_FROM_FP | STEP_FP_FROM_FP)) ||
                       (outer->needs_fp && !(flags & (STEP_FP_SAVED | STEP_FP_LOST)));
-    level->frame = level->site = 0;
+    level->frame = 0;
     return level;
 }
 
-/* `checked` is the last unloadable module that this walk has found to be still there. */
-INLINE struct rule *rule_for(struct writer *writer, struct rule *rule, uintptr_t return_address,
-                             const struct module **checked) {
+/* The rule for a return address. `rule` is a guess at it, or NULL. `checked` is the last module
+ * that this walk has found to be still loaded, which need not be checked again. */
+INLINE struct rule *rule_for(struct module_reporter *reporter, struct rule *rule,
+                             uintptr_t return_address, const struct module **checked) {
     if ((!rule || rule->return_address != return_address) &&
-        !(rule = rule_recall(writer, return_address)))
+        !(rule = rule_recall(reporter, return_address)))
         return NULL;
     if (unlikely(rule->may_go_stale) && (!*checked || rule->module != *checked)) {
-        if (!rule_still_applies(rule) && !(rule = rule_learn(writer, return_address))) return NULL;
+        if (!rule_still_applies(rule) && !(rule = rule_learn(reporter, return_address)))
+            return NULL;
         *checked = rule->module;
     }
     return rule;
 }
 
-struct level *unwind(struct writer *writer, const struct caller *caller) {
-    struct walker *walker = &writer->walker;
+struct level *unwind(struct walker *walker, struct module_reporter *reporter,
+                     const struct registers *caller) {
     struct level *const none = walker->levels;
-    struct caller frame = *caller;
+    struct registers frame = *caller;
     struct stack_window window = window_from(&walker->stack, frame.sp);
     bool is_own = !window.is_foreign;
+    /* The innermost level of the previous stack that this walk may still meet. */
     struct level *known = likely(is_own && walker->is_reusable) ? none + walker->depth : none;
     const struct module *checked = NULL;
-    /* A stack that was cut short, or ended for a passing reason, is no guide to the next. */
+    /* A walk is whole if it ends where the rules say that the stack does. One that was cut at the
+     * greatest depth, or by a failed read, might go further next time, so it is not reused. */
     bool is_whole = false, has_stepped = true;
     uint32_t count = 0;
     for (; count < MAX_STACK_DEPTH && has_stepped; count++) {
@@ -133,25 +141,25 @@ struct level *unwind(struct writer *writer, const struct caller *caller) {
             known = may_hold ? beyond_change(walker, met) : none;
             if ((is_whole = known == met)) break;
         }
-        struct stride *stride = &walker->strides[count];
+        struct stepped_frame *stepped = &walker->stepped[count];
         struct rule *rule =
-            return_address ? rule_for(writer, stride->rule, return_address, &checked) : NULL;
+            return_address ? rule_for(reporter, stepped->rule, return_address, &checked) : NULL;
         if (unlikely(!rule)) {
             is_whole = !return_address;
             known = none;
             break;
         }
-        stride->rule = rule;
-        stride->sp = frame.sp;
-        stride->fp = frame.fp;
-        if (unlikely(!(has_stepped = step_out(&frame, stride, &window)))) {
+        stepped->rule = rule;
+        stepped->sp = frame.sp;
+        stepped->fp = frame.fp;
+        if (unlikely(!(has_stepped = step_out(&frame, stepped, &window)))) {
             is_whole = !(rule->step.flags & STEP_KNOWN);
             known = none;
         }
     }
     if (!is_whole) known = none;
-    if (!has_stepped) known = add_level(walker, known, &walker->strides[--count], false);
-    while (count) known = add_level(walker, known, &walker->strides[--count], is_own);
+    if (!has_stepped) known = add_level(walker, known, &walker->stepped[--count], false);
+    while (count) known = add_level(walker, known, &walker->stepped[--count], is_own);
     walker->depth = (uint32_t)(known - none);
     walker->is_reusable = is_whole && is_own;
     return known;

@@ -1,37 +1,31 @@
-/* Walks the calling thread's stack by cached rules, with no need for frame pointers.
+/* Walks the calling thread's stack, with no need for frame pointers.
  *
- * A walk is a function of its first frame's registers and the stack words that it reads. So once it
- * meets a frame of the thread's last stack, the rest of that stack still holds if those words do,
- * and loads that wait for nothing can show that. */
+ * Each step goes from a frame to its caller by the rule of the frame's return address (rules.h).
+ *
+ * Two allocations in a row mostly share all but their innermost few frames. So the walker keeps the
+ * thread's previous stack, with the place and value of each stack word that was read for it. Once a
+ * walk reaches a frame that the previous stack has too, it only checks that the words from there
+ * outwards are unchanged, which is much faster than stepping. If they are, the rest of the stack is
+ * the same, and the walk stops. */
 #pragma once
 
+#include "caller.h"
 #include "rules.h"
 #include "window.h"
 
-/* The registers of the code that called into the agent. */
-struct caller {
-    uintptr_t return_address, sp, fp;
-};
-
-/* For use in an entry point itself. Asking for the frame's address makes the compiler build a
- * frame record, whose first word is the caller's frame pointer. */
-#define CALLER()                                                                                   \
-    ((struct caller){(uintptr_t)__builtin_return_address(0), (uintptr_t)__builtin_dwarf_cfa(),     \
-                     *(uintptr_t *)__builtin_frame_address(0)})
-
-/* A frame of the last stack. */
+/* One frame of the walked stack. It stays valid for as long as later stacks share it. */
 struct level {
     uintptr_t sp, fp;
     struct rule *rule;
-    uint64_t hash; /* of the frames from here outwards, like the next three */
-    uint16_t word_count, unloadable_count;
-    bool needs_fp;
-    /* Left to sites.c, and 0 in a new level: its frame, and its latest site with what that is for.
-     */
-    uint32_t frame, site;
-    uint64_t site_scope;
+    /* These four describe this frame together with all that are outside it. */
+    uint64_t hash;
+    uint16_t word_count, unloadable_count; /* how much of the walker's two lists is theirs */
+    bool needs_fp;                         /* whether walking them depends on `fp` */
+    /* For sites.c: its id in the call tree, or 0 if that has not been looked up. */
+    uint32_t frame;
 };
 
+/* A word that a walk has read from the stack. */
 struct stack_word {
     const uintptr_t *place;
     uintptr_t value;
@@ -42,27 +36,33 @@ INLINE uintptr_t word_at(const uintptr_t *place) {
     return *(const any_word *)place;
 }
 
-/* A frame that has just been walked, and where the step out of it read. */
-struct stride {
+/* A frame that the present walk has stepped out of, and the places that the step read. A walk goes
+ * outwards but levels are built inwards, so the frames wait in this form until the walk ends. */
+struct stepped_frame {
     struct rule *rule;
     uintptr_t sp, fp;
     const uintptr_t *return_place, *fp_place, *cfa_place;
 };
 
+/* One thread's state for walking. */
 struct walker {
     struct thread_stack stack;
-    uint32_t depth;
+    uint32_t depth; /* the number of levels */
+    /* Whether the levels reach the true end of the thread's own stack. */
     bool is_reusable;
-    /* Innermost first. The next walk mostly meets the same rules at the same depths. */
-    struct stride strides[MAX_STACK_DEPTH];
-    /* These three go from the outermost frame inwards. Level 0 is no frame. */
+    /* Innermost first. The next walk often meets the same rule at the same depth, and tries it. */
+    struct stepped_frame stepped[MAX_STACK_DEPTH];
+    /* The next three go from the outermost frame inwards. Level 0 stands for no frame. */
     struct level levels[1 + MAX_STACK_DEPTH];
     struct stack_word words[3 * MAX_STACK_DEPTH];
-    const struct rule
-        *unloadable[MAX_STACK_DEPTH]; /* one for each run of frames in such a module */
+    /* One rule for each run of frames in a module that can be unloaded. */
+    const struct rule *unloadable[MAX_STACK_DEPTH];
 };
 
+/* Forgets the previous stack, for a walker that another thread takes over. */
 void walker_reset(struct walker *walker);
 
-/* Leaves the stack in the writer's walker, and returns its innermost level. */
-struct level *unwind(struct writer *writer, const struct caller *caller);
+/* Leaves the stack in the walker's levels, and returns the innermost one. Modules that are first
+ * met on the way are published through `reporter`. */
+struct level *unwind(struct walker *walker, struct module_reporter *reporter,
+                     const struct registers *caller);

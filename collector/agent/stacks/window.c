@@ -24,8 +24,9 @@ void stack_window_prepare(void) {
     initial_thread = sys(getpid);
 }
 
-/* pthread_getattr_np would tell the bounds, but it calls malloc. A thread's descriptor lies at
- * the top of its stack, and a guard page below. */
+/* Finds the bounds of a thread's stack without pthread_getattr_np, which calls malloc. glibc puts
+ * the thread's descriptor at the top of its stack, and an unreadable guard page at the bottom. So
+ * `sp` is on that stack if every page between it and the descriptor can be read. */
 static bool extend_down(struct thread_stack *stack, uintptr_t sp) {
     if (!stack->top && !stack->floor) {
         if (sys(gettid) == initial_thread)

@@ -1,4 +1,8 @@
-/* Keeps the unwinder's reads inside the stack that it walks, whatever a wrong rule says. */
+/* Keeps the unwinder's reads inside the stack that it walks.
+ *
+ * Unwind tables can be wrong, most often in assembly, and a wrong rule leads to a wild address.
+ * Reading there would crash the target. So every read goes through a window: a range of memory that
+ * is known to be readable. */
 #pragma once
 
 #include "../base.h"
@@ -12,15 +16,22 @@ struct thread_stack {
 /* A word may be read at up to `reach` bytes from `start`. */
 struct stack_window {
     uintptr_t start, reach;
-    /* A fiber's or a signal handler's stack, whose end is unknown: each page is tested first. */
+    /* True on a stack that is not the thread's own, such as a fiber's or a signal handler's. Its
+     * end is unknown, so the window is one page, and the kernel is asked before it moves on. */
     bool is_foreign;
 };
 
+/* Called once, on the process's first thread. */
 void stack_window_prepare(void);
+
+/* Extends the known part down to `sp`. False if `sp` is not on the thread's own stack. */
 bool thread_stack_extend(struct thread_stack *stack, uintptr_t sp);
-/* The window for a foreign stack's next page; its `start` is 0 if there is none. */
+
+/* Moves a foreign window that began at `start` to the page of `address`. The result's `start` is 0
+ * if that cannot be read, or is too far away to be the same stack. */
 struct stack_window window_at_foreign(uintptr_t start, uintptr_t address);
 
+/* The window with which a walk starts. */
 INLINE struct stack_window window_from(struct thread_stack *stack, uintptr_t sp) {
     if (likely(sp >= stack->low && sp < stack->top) || thread_stack_extend(stack, sp))
         return (struct stack_window){sp, stack->top - sp - sizeof(uintptr_t), false};
