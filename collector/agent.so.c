@@ -1,5 +1,9 @@
-/* The library that INTEL_LIBITTNOTIFY64 names: the handshake, and the table of served calls.
- * The rest of the code that runs inside a target is in agent/. */
+/* The agent's entry points, for when it is loaded as the library that INTEL_LIBITTNOTIFY64
+ * names. The rest of the code that runs inside a target is in agent/.
+ *
+ * A program that uses ITT links a small "static part", which holds a function pointer for each
+ * ITT call. At its first call, the static part loads this library and calls __itt_api_init,
+ * which fills the pointers in. A program or library with its own static part is called a host. */
 #include <string.h>
 
 #include "agent/exit/hold.h"
@@ -8,7 +12,7 @@
 #include "agent/modules/loader.h"
 #include "agent/spans/trace.h"
 
-/* Some hosts emit nothing unless these two answer. */
+/* Some hosts make no other call unless these two give an answer. */
 static const char *itt_api_version(void) { return "itt-collector " ITT_COLLECTOR_VERSION; }
 static uint64_t itt_get_timestamp(void) { return clock_ns(CLOCK_MONOTONIC); }
 
@@ -130,8 +134,9 @@ static void *served_function(const char *name) {
     return NULL;
 }
 
-/* Each static part in the process calls this once, from any thread, holding its own mutex. The
- * mask of groups is ignored, because hosts make calls outside the mask that they pass. */
+/* The handshake. Each static part in the process calls this once, from any thread, while it
+ * holds its own mutex. `groups` says which groups of calls it wants served. That is ignored,
+ * because hosts also make calls outside those groups. */
 EXPORT void __itt_api_init(struct itt_host *host, int groups UNUSED) {
     if (!host || memcmp(host->magic, ITT_HOST_MAGIC, sizeof host->magic) != 0) return;
     /* When preloaded, a host's constructor can run before ours. */
@@ -142,8 +147,8 @@ EXPORT void __itt_api_init(struct itt_host *host, int groups UNUSED) {
         void *function = served_function(slot->name);
         if (function == itt_counter_create_typed) lists_counters = true;
         if (function == itt_bind_context_metadata_to_counter) lists_contexts = true;
-        /* The host's threads read this without synchronisation; the store must at least be whole.
-         */
+        /* The host's other threads read this pointer without a lock, so it must be stored in one
+         * piece. */
         __atomic_store_n(slot->pointer, function ?: slot->when_unserved, __ATOMIC_RELAXED);
     }
     loader_rescan(true);
@@ -154,11 +159,13 @@ EXPORT void __itt_api_init(struct itt_host *host, int groups UNUSED) {
 __attribute__((constructor)) static void on_load(void) {
     session_prepare();
     hold_prepare();
-    /* `check` must tell an exec from a death, and a silent program from one that never ran. */
+    /* Make the segment at once. `check` needs it to tell an exec from a death, and a program
+     * that had no events from one that never ran. */
     if (settings.announces) loader_rescan(true);
 }
 
-/* Nothing is torn down: other destructors and threads go on calling after this one. */
+/* Notes in the segment that the process reached exit(). Nothing is torn down, since other
+ * destructors and other threads go on calling the agent after this. */
 __attribute__((destructor)) static void on_exit_begun(void) {
     struct session *session = session_enter(false);
     if (!session) return;

@@ -1,13 +1,17 @@
-/* The shared-memory segment: the whole contract between an agent and a daemon.
+/* The layout of a segment, the file in /dev/shm through which one process's agent talks to the
+ * daemon. It is the whole contract between the two.
  *
- * A segment is a sparse file: this header, then one region per table. The header says where each
- * table lies and how long its records are, so a table or a trailing field can be added without a
- * new version. Record 0 of a table is never handed out: as a reference it means "none", or
- * "other" when a table was full.
+ * A segment is a sparse file: a header, and then one region for each table. A table is an array
+ * of records, which refer to each other by their positions. Record 0 is never handed out: as a
+ * reference it means "none", or "other" when a table was full.
  *
  *     event --site--> site --frame--> frame --location--> location --module--> module --> name
  *       |                             |   ^
  *       +--heap--> heap --> name      +---+ caller
+ *
+ * A daemon must read the segments of older agents that are still running. So the header says
+ * where each table lies and how long its records are. A new table, or a new field at the end of
+ * the header or of a record, needs no new version: in an older segment it reads as 0.
  *
  * collector/layout.py mirrors this file, and a test holds the two together. */
 #pragma once
@@ -50,17 +54,19 @@ enum table_id {
     TABLE_LANES,
     TABLE_EVENTS,
     TABLE_SAMPLES, /* only where `sample_bytes` is not 0 */
-    TABLE_SPANS,   /* the first agents lack it */
+    TABLE_SPANS,   /* histograms of durations */
     TABLE_COUNT,
 };
 
+/* The clock from which the segment's stamps come. */
 enum stamp_clock { STAMP_MONOTONIC_NS = 1, STAMP_TSC = 2 };
 enum segment_flag {
     SEGMENT_FORKED = 1 << 0,
     SEGMENT_SHIM = 1 << 1,
     SEGMENT_SHIM_BYPASSED = 1 << 2,
-    SEGMENT_OBEYS_PAUSE = 1 << 3,   /* the first agents do not */
-    SEGMENT_SKIPPED_PAUSE = 1 << 4, /* an allocation went unrecorded, for this reason or the next */
+    SEGMENT_OBEYS_PAUSE = 1 << 3, /* the first agents do not */
+    /* An allocation was skipped during a pause, or (the next flag) by an ignored thread. */
+    SEGMENT_SKIPPED_PAUSE = 1 << 4,
     SEGMENT_SKIPPED_THREAD = 1 << 5,
     SEGMENT_DETACHED = 1 << 6,
     SEGMENT_MAY_UNDO_DETACH = 1 << 7,
@@ -71,7 +77,7 @@ enum segment_flag {
     /* Recording has stopped for good, since seccomp does not let the agent read the clock. */
     SEGMENT_STOPPED_BY_SECCOMP = 1 << 11,
 };
-/* A mask of these is ITT's. */
+/* The two kinds of __itt_heap_record. ITT's masks have bit n for kind n. */
 enum record_kind { RECORD_LEAKS, RECORD_GROWTH, RECORD_KINDS };
 enum span_anomaly {
     SPAN_UNMATCHED_END,
@@ -89,6 +95,7 @@ enum exit_hold {
     HOLD_RELEASED,
     HOLD_GIVEN_UP,
 };
+/* READER_GONE tells the agent that no daemon will read its lanes, so it must not wait. */
 enum reader_state { READER_NONE, READER_PRESENT, READER_GONE };
 enum module_source { SOURCE_LOADER, SOURCE_ITT, SOURCE_COUNT };
 
@@ -96,12 +103,13 @@ struct table_header {
     uint64_t offset;
     uint32_t record_size;
     uint32_t capacity;
-    /* Records below this are backed by memory. One that is still being written reads as zeros. */
+    /* How many records have memory behind them. One that is still being written reads as zeros. */
     _Atomic uint64_t count;
     _Atomic uint64_t refused;
 };
 
-/* A full lane cannot carry the news of a loss, so it is kept here. */
+/* Counts dropped events, with the time of the first and the last. A full lane has no room for an
+ * event that reports the loss, so it is kept here. */
 struct loss_cell {
     _Atomic uint64_t events;
     _Atomic uint64_t first_stamp;
@@ -121,13 +129,15 @@ struct segment_header {
     uint32_t program; /* a name */
     _Atomic uint64_t exit_stamp;
 
+    /* The events of threads that could get no lane. */
     _Alignas(64) struct loss_cell laneless_loss;
     _Atomic uint64_t module_loads[SOURCE_COUNT];
-    /* How often a limit other than a table's was met. */
+    /* How often a name or a stack was cut short, and how often a table could not grow. */
     _Atomic uint64_t cut_names, cut_stacks, refused_memory;
 
-    /* The daemon writes these two, which keep their place in every version. `progress` is when it
-     * last folded any events: CLOCK_MONOTONIC, in ns. */
+    /* The daemon writes these two, and they keep their place in every version. `progress` is
+     * when it last applied any of this segment's events: CLOCK_MONOTONIC, in ns. `reader` is a
+     * `reader_state`. */
     _Alignas(64) _Atomic uint64_t progress;
     _Atomic uint64_t reader;
 
@@ -135,12 +145,16 @@ struct segment_header {
 
     /* The agent and the daemon both write these two. */
     _Alignas(64) _Atomic uint64_t paused;
-    _Atomic uint64_t was_paused; /* its lowest byte changes at each pause, and never to 0 */
+    /* Not 0 if there ever was a pause. Its lowest byte changes at each, which shows a pause that
+     * came and went. */
+    _Atomic uint64_t was_paused;
     _Atomic uint64_t first_skip_stamp;
     _Atomic uint64_t exit_cpu;
-    /* Each end of a detachment counts as a loss here: frees go unseen in between. */
+    /* Frees go unseen while the process is detached, so both the start and the end of that count
+     * as a loss. */
     struct loss_cell detachments;
-    _Alignas(64) _Atomic uint64_t records[RECORD_KINDS]; /* how many were asked for */
+    /* how many heap records ITT calls asked for */
+    _Alignas(64) _Atomic uint64_t records[RECORD_KINDS];
     _Atomic uint64_t unnamed_threads;
     _Atomic uint64_t span_anomalies[SPAN_ANOMALIES];
     _Atomic uint64_t refused_bins;
@@ -180,9 +194,11 @@ enum event_kind {
     EVENT_COUNTER_DESTROY,
     EVENT_MODULE_LOAD, /* address: the module's record */
     EVENT_MODULE_UNLOAD,
-    EVENT_RESET,  /* address: a mask of record kinds */
-    EVENT_RECORD, /* the same; site: the caller's; value: a mask of those that miss a skip */
-    EVENT_ACCESS, /* address: any byte of any block; value: how many accesses */
+    EVENT_RESET, /* address: a mask of record kinds */
+    /* As EVENT_RESET. site: the caller's; value: a mask of the kinds for which an allocation was
+     * skipped since the baseline. */
+    EVENT_RECORD,
+    EVENT_ACCESS,         /* address: any byte of any block; value: how many accesses */
     EVENT_BLOCK_ACCESSES, /* address: a block of `heap`; value: the same */
 
     /* Only for `run --trace`. Times are CLOCK_MONOTONIC, in ns. */
@@ -197,15 +213,18 @@ enum event_kind {
     EVENT_FORK,
 };
 
-/* An event that text follows has its length in `site`. Metadata is a key, a NUL, and the value. */
+/* An event that is followed by text has the text's length in `site`. The text of metadata is a
+ * key, a NUL, and the value. */
 enum { TRACE_TEXT_BYTES = 16 };
 
-/* ENDING_CROSSED: before a task that began inside it. */
+/* How a span on a timeline ended. ENDING_CROSSED means that it ended before a task that began
+ * inside it. */
 enum ending { ENDING_NESTED, ENDING_CROSSED, ENDING_CANCELLED, ENDING_UNFINISHED, ENDING_UNTIMED };
 
-/* In a sampled segment the only heap events are ALLOCATE, RESIZE and FREE, of samples. Their
- * `address` is a sample's `count` above its record's id, and a FREE's `value` is 1 if the block was
- * temporary. */
+/* In a sampled segment the only heap events are ALLOCATE, RESIZE and FREE, and only for samples.
+ * Their `address` holds the sample's `count` in its high half, and its record's id in the low
+ * half. A FREE's `value` is 1 if the block was temporary, which means that its thread allocated
+ * nothing else while it lived. */
 enum { SAMPLE_COUNT_SHIFT = 32 };
 
 struct event {
@@ -226,8 +245,8 @@ struct lane_ring {
     _Atomic uint32_t capacity; /* a power of two; 0 until the ring exists */
 };
 
-/* One cache line each for what the thread writes, what rarely changes and what the daemon writes.
- */
+/* The shared part of a lane; agent/segment/lane.h explains the protocol. It has one cache line
+ * each for what the thread writes, for what rarely changes, and for what the daemon writes. */
 struct lane_record {
     _Alignas(64) _Atomic uint64_t head;
     struct loss_cell loss;
@@ -242,21 +261,24 @@ struct name_record {
     char text[];
 };
 
-/* A figure is the sum of one cell per thread, and of `shared` in the record that owns the cells,
- * which serves the threads that have none. */
+/* A cell is one cache line of values. A heap's or a counter's figure is the sum of one cell for
+ * each thread, so that threads never contend. Threads that could get no cell add to `shared` in
+ * the heap's or counter's own record. A cell's `owner` is that record's id. */
 enum cell_kind { CELL_HEAP = 1, CELL_COUNTER, CELL_THREAD, CELL_CONTEXT, CELL_HISTOGRAM, CELL_BIN };
 enum heap_value { HEAP_ALLOCATIONS, HEAP_BYTES, HEAP_FREES, HEAP_FAILURES, HEAP_VALUES };
-/* Only in malloc's cells: not 0 while the thread must ask whether it is paused. Whoever pauses a
- * sampled process sets it in all of them. */
+/* One more value, in malloc's cells only. While it is not 0, the thread leaves the shim's fast
+ * path to check whether it is paused. Whoever pauses a sampled process sets it in all these
+ * cells. */
 enum { HEAP_HELD = HEAP_VALUES };
-/* A thread's cell is owned by its id, and is not added to any other. */
+/* A CELL_THREAD lists a named or ignored thread. Its `owner` is the thread's id. */
 enum thread_value { THREAD_NAME, THREAD_IGNORED };
 enum counter_value { COUNTER_INCREMENTS, COUNTER_DECREMENTS, COUNTER_VALUES };
-/* The other kinds are not added up either, and count once their first value is not 0. A context is
- * owned by its counter, and a bin by its histogram's cell. A context's type is ITT's number. */
+/* The remaining kinds of cell are not summed, and are complete once their first value is not 0.
+ * The `owner` of a context is its counter, and that of a bin is its histogram's cell. A
+ * context's type is ITT's number for it. */
 enum context_value { CONTEXT_TYPE, CONTEXT_VALUE };
 enum histogram_value { HISTOGRAM_SUBMISSIONS, HISTOGRAM_DOMAIN, HISTOGRAM_NAME };
-/* Each is a COUNTER_U64, COUNTER_S64 or COUNTER_DOUBLE. */
+/* A bin's two types are each COUNTER_U64, COUNTER_S64 or COUNTER_DOUBLE. */
 enum bin_value { BIN_X_TYPE, BIN_Y_TYPE, BIN_X, BIN_Y_SUM, BIN_Y_LATEST };
 
 struct cell_record {
@@ -268,13 +290,14 @@ struct cell_record {
 /* Heap 0 is "other", and heap 1 always the malloc shim's. */
 enum { MALLOC_HEAP = 1 };
 
-/* All that a site's samples have stood for. */
+/* Estimates, from the samples, of everything that a site has allocated. */
 enum sampled_total { SAMPLED_BLOCKS, SAMPLED_BYTES, SAMPLED_TOTALS };
 
 struct heap_record {
     uint32_t name;
     _Atomic uint64_t shared[HEAP_VALUES];
-    /* Written by the daemon, so that the next one knows how much a killed one held. */
+    /* The daemon writes what it holds as live here. If it is killed, the next daemon knows how
+     * much it cannot verify. */
     _Atomic uint64_t held_blocks, held_bytes;
     /* Estimates from the samples. `other_totals` are those of the heap's site 0. */
     _Atomic uint64_t sampled_live_bytes, sampled_peak_bytes;
@@ -315,7 +338,8 @@ enum span_kind {
     SPAN_MARKER,
 };
 
-/* Each that has begun is open, in a bucket, unfinished, or over without a time. */
+/* A span's values. Each instance that has begun is still open, or counted in a bucket by its
+ * duration, or unfinished (it was given up), or untimed (it ended without a valid duration). */
 enum span_value {
     SPAN_BEGUN,
     SPAN_UNFINISHED,
@@ -326,18 +350,19 @@ enum span_value {
     SPAN_VALUES = SPAN_FIRST_BUCKET + SPAN_BUCKETS,
 };
 
-/* Inclusive. The last bucket has no bound. */
+/* The buckets' inclusive upper bounds. The last bucket has none. */
 #define SPAN_BOUNDS_NS                                                                             \
     250, 1000, 2500, 10000, 25000, 100000, 250000, 500000, 1000000, 2500000, 5000000, 10000000,    \
         25000000, 50000000, 100000000, 250000000, 500000000, 1000000000, 2500000000, 5000000000,   \
         10000000000, 30000000000, 60000000000, 300000000000
 
-/* A record without an `owner` names a span, and holds the values of threads that have no record of
- * their own for it. */
+/* A record whose `owner` is 0 names a span. Each thread that uses the span adds a record whose
+ * `owner` is that one, for its own values. Threads that could not add one use the values of the
+ * first. */
 struct span_record {
     _Atomic uint32_t kind; /* written last */
     uint32_t owner;
-    uint32_t domain, name; /* 0 and 0: all of this kind that came past the limit */
+    uint32_t domain, name; /* both 0 for all spans of this kind past the limit on names */
     _Atomic uint64_t values[SPAN_VALUES];
 };
 
@@ -356,7 +381,7 @@ struct module_record {
     uint64_t file_mtime_ns;
     _Atomic uint64_t loads;
     uint8_t build_id[MAX_BUILD_ID];
-    _Atomic uint64_t loaded_stamp, unloaded_stamp; /* the latest of each */
+    _Atomic uint64_t loaded_stamp, unloaded_stamp; /* of its latest load and unload */
     uint64_t code_start, code_end;                 /* its first executable segment */
     uint32_t file; /* a name, if `path` is not the file's full one */
 };
@@ -382,7 +407,8 @@ struct site_record {
     _Atomic uint64_t totals[SAMPLED_TOTALS];
 };
 
-/* SAMPLE_PLACEHOLDER is a block that was not sampled, at the address of another heap's sample. */
+/* A placeholder stands for a block that was not sampled, but has the address of another heap's
+ * sample. It keeps that block's free from removing the sample. */
 enum sample_phase { SAMPLE_EMPTY, SAMPLE_LIVE, SAMPLE_PLACEHOLDER };
 
 union sample_state {
@@ -394,8 +420,8 @@ union sample_state {
     };
 };
 
-/* A live block that stands for `count` blocks of its size. The fields are whole if `state` has the
- * same version before and after they are read. */
+/* A sampled live block, which stands for `count` blocks of its size. The record may be reused
+ * while it is read: the fields belong together if `state` has the same version before and after. */
 struct sample_record {
     _Atomic uint64_t state; /* written last */
     _Atomic uint64_t address, size, stamp;

@@ -308,6 +308,8 @@ class Report(NamedTuple):
     processes: tuple[Process, ...]
     omitted_processes: Count = 0  # ended ones, dropped to bound memory
     hidden_processes: Count = 0  # those of other users, which the daemon did not show to this one
+    # How many had events but got no segment, for each cause in layout.Unobserved.
+    unobserved_processes: tuple[Count, ...] = ()
 
 
 def without_certainty(process: Process) -> Process:

@@ -1,5 +1,6 @@
-/* A session is everything that belongs to one process image: its segment, and what has been
- * written there. A forked child starts a new one when it first has something to say. */
+/* A session is the agent's state for one process: its segment, and the indexes of what has been
+ * written there. A forked child does not use its parent's session. It starts its own at its
+ * first event. */
 #pragma once
 
 #include "heap/sample_table.h"
@@ -11,17 +12,19 @@
 struct counter;
 
 struct session {
-    /* Differs from that of every ancestor, so what was cached for a parent is seen to be stale.
-     * Never 0. */
+    /* A number that differs from that of every ancestor's session, and is never 0. An id that is
+     * cached outside the session is stored with it, so that a forked child sees that the id is
+     * stale. */
     uint32_t generation;
     int pid;
     struct segment segment;
     struct arena arena;
     _Atomic(struct writer *) writers;
     _Atomic uint32_t writer_count, writers_at_next_sweep;
-    _Atomic bool scanning; /* the loader's list; whoever finds it set moves on */
+    _Atomic bool scanning; /* a thread is reading the loader's list, so others need not */
     _Atomic uint32_t named_threads;
-    _Atomic unsigned skipped_since; /* a mask of the records' baselines */
+    /* A bit for each `record_kind`, set if an allocation was skipped since its baseline. */
+    _Atomic unsigned skipped_since;
     _Atomic uint32_t detachments, span_names, histogram_cells;
     struct site_cache site_cache;
     struct call_tree call_tree;
@@ -31,12 +34,16 @@ struct session {
     struct sample_table samples;
 };
 
-/* Points into memory that the kernel wipes in a forked child, however it was forked. */
+/* The place of the pointer to the current session. It lies in memory that the kernel wipes in a
+ * forked child, so the child finds NULL there. */
 SHARED _Atomic(struct session *) *session_slot;
 
-/* Called once, before there is a second thread or with the loader's lock held. */
+/* Reads the settings and maps the agent's first memory. Only the first call does anything, and
+ * it must come before there is a second thread, or with the loader's lock held. */
 void session_prepare(void);
 
+/* Returns the process's session, which it makes if there is none. Returns NULL if that fails, or
+ * if the process is detached. */
 struct session *session_start(void);
 
 /* Pairs with the release store in session_start. */
@@ -48,16 +55,21 @@ bool session_was_detached_meanwhile(void);
 
 enum { CACHED_COUNTER_BITS = 5 };
 
-/* What a thread reaches in one step. Each writer has one, in memory that fork wipes. */
+/* All that the fast paths of the shim and of counters need, one load away from the thread's own
+ * storage. Each writer has one. It lies in memory that fork wipes, which closes both fast paths
+ * in the child. */
 struct fast_state {
-    /* Its tallies of malloc, while the shim may take the way of shim/fast_path.h. Otherwise NULL.
-     */
+    /* The cell with the thread's tallies of malloc, while it may take the fast path of
+     * shim/fast_path.h. NULL closes that path. */
     _Alignas(64) struct cell_record *cell;
-    uint64_t until_sample; /* bytes that pass, in any heap, before the one that is sampled */
-    /* Counts the thread's heap events, to tell which happened inside a call. */
+    /* How many more bytes the thread may allocate, in any heap, before one is sampled. */
+    uint64_t until_sample;
+    /* Counts the thread's heap events. Comparing it before and after a call of an allocator
+     * shows whether that call made events of its own. */
     uint32_t serial;
     struct writer *writer;
-    /* Its cells of some u64 counters. The first counter to come keeps the place. */
+    /* The thread's cells of some u64 counters, by a hash of the counter. The first counter to
+     * use a place keeps it. */
     struct cached_counter {
         _Atomic(struct counter *) counter;
         struct cell_record *cell;
@@ -73,6 +85,7 @@ struct fast_state *session_take_fast_state(void);
  * late gets very little static TLS. */
 struct thread_state {
     struct fast_state *fast;
+    /* That of the session to which `fast` belongs. */
     uint16_t generation;
     /* How many calls are between session_enter and session_leave, signal handlers' included. */
     volatile uint16_t open_calls;
@@ -93,8 +106,8 @@ INLINE void session_count_call(void) {
     atomic_signal_fence(memory_order_seq_cst);
 }
 
-/* A session may be used only from here to session_leave. NULL, with nothing to leave, if collection
- * is off, or has not begun and may not `start`. */
+/* Returns the session, which may be used until session_leave. Returns NULL if collection is off,
+ * or if it has not begun and `start` is false; the caller then does not call session_leave. */
 INLINE struct session *session_enter(bool start) {
     session_count_call();
     struct session *session = session_if_started();
@@ -102,8 +115,9 @@ INLINE struct session *session_enter(bool start) {
     return session;
 }
 
-/* Until session_undo_detach, or the daemon's resume, session_enter gives NULL. Both need
- * SEGMENT_MAY_UNDO_DETACH. A forked child is detached too. */
+/* From now on session_enter returns NULL, in forked children too. If the segment has the flag
+ * SEGMENT_MAY_UNDO_DETACH, that lasts until session_undo_detach or until the daemon resumes the
+ * process. Otherwise it is final. */
 void session_detach(struct session *session);
 void session_undo_detach(void);
 
@@ -116,25 +130,30 @@ void session_undo_stop(void);
 /* Maps memory for the session to grow into, because a seccomp filter is about to forbid mapping. */
 void session_map_ahead(struct session *session);
 
-/* For this process's segment, and those of its children to come. */
+/* Sets flags in this process's segment, and in those of the children that it forks later. */
 void session_add_flags(uint32_t flags);
 
-/* For a text that may come again and again. 0 if the table is full. */
+/* Returns the id of a name in the segment, which is added only once however often it is asked
+ * for. Returns 0 if the table is full. */
 uint32_t session_name(struct session *session, const char *text);
 
-/* Handles outlive a fork, but their records do not: a record's id is cached with its generation. */
+/* Remembers which record in the segment stands for an object in private memory, such as a heap
+ * or a module. The object outlives a fork and the record does not, so the id is stored with its
+ * session's generation. */
 struct record_cache {
     _Atomic uint64_t generation_and_id;
 };
 
-/* Pairs with the exchange in record_remember: the record is filled in. */
+/* Returns false if the object has no record in this session yet. The load pairs with the
+ * exchange in record_remember, so the record is filled in. */
 INLINE bool record_recall(struct record_cache *cache, const struct session *session, uint32_t *id) {
     uint64_t cached = load_acquire(&cache->generation_and_id);
     *id = (uint32_t)cached;
     return cached >> 32 == session->generation;
 }
 
-/* False if another thread was first; `id` then becomes that thread's. */
+/* Stores the id of a new record. If another thread has stored one first, it returns false and
+ * sets `id` to that one. */
 static inline bool record_remember(struct record_cache *cache, const struct session *session,
                                    uint32_t *id) {
     uint64_t cached = load_acquire(&cache->generation_and_id);

@@ -19,6 +19,7 @@ static struct writer *newest_writer(struct session *session) {
     return load_acquire(&session->writers);
 }
 
+/* Gives `thread` a writer whose owner is `old_owner`. Returns NULL if there is none. */
 static struct writer *take(struct session *session, int old_owner, int thread) {
     for (struct writer *writer = newest_writer(session); writer; writer = writer->older) {
         int owner = load_relaxed(&writer->owner);
@@ -28,8 +29,9 @@ static struct writer *take(struct session *session, int old_owner, int thread) {
     return NULL;
 }
 
-/* Asks the kernel which owners have ended. That needs no hook at thread exit, which could call
- * malloc and would run before the thread's last frees. A reused id only delays a takeover. */
+/* Frees the writers of threads that have ended, which it finds by asking the kernel. A hook at
+ * thread exit would be worse: it could call malloc, and would run before the thread's last
+ * frees. If the kernel has reused a thread's id, its writer is only freed later. */
 static void sweep(struct session *session) {
     uint32_t living = 0;
     for (struct writer *writer = newest_writer(session); writer; writer = writer->older) {
@@ -40,7 +42,8 @@ static void sweep(struct session *session) {
         else
             living++;
     }
-    /* Spare writers in proportion to the living ones keep the cost per new thread constant. */
+    /* A sweep costs a system call for each living thread. Allowing a quarter more writers before
+     * the next one keeps the average cost of a new thread constant. */
     store_relaxed(&session->writers_at_next_sweep, living + living / 4);
 }
 
@@ -75,7 +78,8 @@ static struct writer *create(struct session *session, int thread) {
 }
 
 static struct writer *find_or_create(struct session *session) {
-    /* A child of vfork runs on its parent's thread state, which outlives the child's id. */
+    /* A child of vfork shares its parent's thread-local storage, so the parent goes on using
+     * this writer after the child's id has gone. It must never be taken over. */
     int thread = sys(getpid) == session->pid ? (int)sys(gettid) : 0;
     if (thread <= 0) return create(session, OWNED_FOR_GOOD);
     struct writer *writer = take(session, UNOWNED, thread);
@@ -87,6 +91,7 @@ static struct writer *find_or_create(struct session *session) {
     return take(session, UNOWNED, thread) ?: create(session, thread);
 }
 
+/* Gives the calling thread a writer, cleared of whatever an earlier thread left in it. */
 static struct writer *claim(struct session *session) {
     struct writer *writer = find_or_create(session);
     if (!writer) return NULL;
@@ -95,7 +100,7 @@ static struct writer *claim(struct session *session) {
     writer->is_ignored = false;
     writer->internal_accesses = 0;
     writer->thread_cell = NULL;
-    writer->fast->serial = 0; /* what a mark taken before the claim says */
+    writer->fast->serial = 0; /* as in no_fast_state, where a call under way took its mark */
     walker_reset(&writer->walker);
     if (writer->known_stacks) known_stacks_clear(writer->known_stacks);
     heap_forget_calls(writer);

@@ -1,5 +1,6 @@
-/* A writer is a lane with the private state of the one thread that writes to it. When that thread
- * has ended, a new one takes the writer over. */
+/* A writer holds what one thread needs to record events: its lane, its cells, and its caches. No
+ * other thread uses it, so it needs no lock. When the thread has ended, a new thread takes the
+ * writer over. */
 #pragma once
 
 #include "segment/lane.h"
@@ -9,13 +10,15 @@
 enum { COUNTERS_PER_PAGE = 64 };
 
 struct writer {
-    /* A signal handler that finds its thread's writer busy takes one of its own: `nested`. */
+    /* Set while the thread is using the writer. A signal handler that interrupts it must not
+     * touch the half-written state, and uses the writer in `nested` instead. */
     volatile bool busy;
-    /* `is_held`: it skipped its last allocation, or is ignored. */
+    /* `is_ignored` is set by __itt_thread_ignore. `is_held` means that the thread must check
+     * whether to skip its next allocation, as it did its last. */
     bool is_ignored, is_held;
-    bool is_in_trace;           /* its thread has been introduced there */
-    uint32_t internal_accesses; /* how deep it is in the allocator's own */
-    uint32_t task;              /* the span of its innermost one, or 0 */
+    bool is_in_trace;           /* the timeline has been told its thread's id and name */
+    uint32_t internal_accesses; /* how many __itt_heap_internal_access_begin are open */
+    uint32_t task;              /* the span of the thread's innermost task, or 0 */
     struct thread_spans *spans;
     struct cell_record *thread_cell;
     struct writer *nested;
@@ -29,6 +32,7 @@ struct writer {
     struct cell_record **counter_cells[MAX_COUNTERS / COUNTERS_PER_PAGE];
     struct module_reporter modules;
     _Atomic bool is_moving; /* its thread is inside realloc; see exit/hold.h */
+                            /* Its thread's id, or one of the special values in writer.c. */
     _Atomic int owner;
     struct writer *older;
     struct walker walker;
@@ -50,7 +54,8 @@ INLINE struct writer *writer_occupy(struct writer *writer) {
     return writer;
 }
 
-/* The calling thread's writer, until writer_leave; NULL if it cannot have one. */
+/* Returns the calling thread's writer, which is busy until writer_leave. Returns NULL if the
+ * thread cannot have one. */
 INLINE struct writer *writer_enter(struct session *session) {
     struct writer *writer = writer_if_claimed(session);
     return likely(writer && !writer->busy) ? writer_occupy(writer) : writer_enter_slowly(session);
@@ -62,7 +67,8 @@ INLINE void writer_leave(struct writer *writer) {
     writer->busy = false;
 }
 
-/* Enters the session and then the writer, for work that is simply skipped without them. */
+/* Enters the session and then the writer, for work that is simply skipped without them. Unless
+ * it returns NULL, call writer_end. */
 static inline struct writer *writer_begin(bool start_session) {
     struct session *session = session_enter(start_session);
     struct writer *writer = session ? writer_enter(session) : NULL;
@@ -75,18 +81,20 @@ static inline void writer_end(struct writer *writer) {
     session_leave();
 }
 
-/* From any thread: all leave their tasks, and the fast path unless they are inside the next
- * allocator. */
+/* For a detachment: closes every thread's fast paths, and takes every thread out of its task.
+ * Any thread may call it. */
 void writers_detach(struct session *session);
 
-/* A cell of this writer's own, or NULL if the table is full. */
+/* Returns a new cell that only this writer will write to, or NULL if the table is full. */
 struct cell_record *writer_add_cell(struct writer *writer, enum cell_kind kind, uint32_t owner);
 
-/* The id of the one cell with this key, which any thread may write; 0 if the table is full. */
+/* Returns the id of the one cell with this key, which any thread may write to. It is made if it
+ * is new. Returns 0 if the table is full. */
 uint32_t shared_cell(struct session *session, uint64_t key, enum cell_kind kind, uint32_t owner);
 
-/* Only one thread adds to a cell, so x86-64 needs no lock prefix. It does need one instruction,
- * which a signal cannot split. */
+/* Adds to a value in the calling thread's own cell. No other thread adds to it, so x86-64 needs
+ * no lock prefix. It must still be one instruction, so that a signal handler's addition is not
+ * lost. */
 INLINE void cell_add(_Atomic uint64_t *value, uint64_t step) {
 #if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
     __asm__ volatile("addq %1, %0" : "+m"(*(uint64_t *)value) : "er"(step) : "cc");

@@ -306,6 +306,7 @@ def _pieces(report: Report, since: Since) -> Iterator[bytes]:
         "span_bounds": SPAN_BOUNDS,
         "omitted_processes": report.omitted_processes,
         "hidden_processes": report.hidden_processes,
+        "unobserved_processes": sum(report.unobserved_processes),
     }
     yield with_open_list(opening, "processes")
     for index, process in enumerate(report.processes):

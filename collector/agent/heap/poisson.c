@@ -2,8 +2,10 @@
 
 typedef unsigned __int128 wide;
 
+/* Fractions are fixed-point numbers, with FRACTION_BITS after the point. */
 enum { FRACTION_BITS = 62, LOG_BITS = 40, TAYLOR_TERMS = 10, HALVINGS = 8 };
-/* From this many means on, a block is missed less than once in 10^13 times. */
+/* A block of this many times the mean is missed less than once in 10^13 times, so it stands for
+ * exactly 1. */
 enum { CERTAIN_MEANS = 32 };
 
 #define ONE (1ULL << FRACTION_BITS)
@@ -16,7 +18,8 @@ static uint64_t next_random(uint64_t *random) {
     return hash_word(hash_word(0, *random), 0);
 }
 
-/* -log2(value / 2^64), with LOG_BITS after the point. Each squaring gives one more bit. */
+/* Returns -log2(value / 2^64), with LOG_BITS after the point. Squaring a number doubles its
+ * logarithm, so each squaring brings out one more bit. */
 static uint64_t negative_log2(uint64_t value) {
     int zeros = __builtin_clzll(value);
     uint64_t mantissa = value << zeros >> (63 - FRACTION_BITS), fraction = 0;
@@ -29,12 +32,14 @@ static uint64_t negative_log2(uint64_t value) {
     return ((uint64_t)(zeros + 1) << LOG_BITS) - fraction;
 }
 
+/* The gaps are exponentially distributed: -ln(u) * mean, for a uniform u between 0 and 1. */
 uint64_t poisson_gap(uint64_t *random, uint64_t mean) {
     uint64_t means = times(negative_log2(next_random(random) | 1), LN_2);
     return (uint64_t)((wide)means * mean >> LOG_BITS);
 }
 
-/* exp(-x) is exp(-x / 2) squared, and the series is short for a small x. */
+/* Returns exp(-length / mean). The Taylor series is short for a small exponent, so the exponent
+ * is halved several times, and the result then squared as often. */
 static uint64_t chance_to_miss(uint64_t mean, uint64_t length) {
     uint64_t x = (uint64_t)(((wide)length << (FRACTION_BITS - HALVINGS)) / mean), chance = ONE;
 #pragma GCC unroll 16 /* which turns the divisions into multiplications */

@@ -1,7 +1,9 @@
-/* Poisson sampling by bytes: every byte has the same chance, so a block of `size` bytes is sampled
- * with probability p = 1 - exp(-size / mean), and then stands for 1 / p blocks.
+/* Poisson sampling by bytes. Every allocated byte has the same small chance of being picked, and
+ * on average one in `mean` is. A block of `size` bytes is thus sampled with probability p = 1 -
+ * exp(-size / mean), and a sample stands for 1 / p blocks.
  *
- * All in integers: libm is not ours to load, nor the target's floating-point flags ours to set. */
+ * All arithmetic is in integers. The agent must not load libm into the target, nor change the
+ * target's floating-point exception flags. */
 #pragma once
 
 #include "../base.h"
@@ -10,8 +12,10 @@
  * block would never be sampled. Its chance and its count both follow from this length. */
 INLINE uint64_t poisson_length(size_t size) { return size + (size != SIZE_MAX); }
 
-/* How many bytes pass before the next one that is sampled. */
+/* Draws how many bytes pass before the next one that is picked. `random` is the generator's
+ * state. */
 uint64_t poisson_gap(uint64_t *random, uint64_t mean);
 
-/* 1 / p, rounded up or down at random so that its expectation stays 1 / p. */
+/* Returns how many blocks a sample stands for. That is 1 / p, rounded up or down at random so
+ * that its expected value stays 1 / p. */
 uint32_t poisson_count(uint64_t *random, uint64_t mean, size_t size);

@@ -7,8 +7,9 @@ _Static_assert(FIRST_LEVEL_SLOTS << SAMPLE_LEVELS == MAX_SAMPLES, "the levels fi
 /* Level n has the records from (FIRST_LEVEL_SLOTS << n) to twice that. */
 struct sample_level {
     struct sample_record *table;
-    /* A word a bucket and a byte a slot: 0 if it is free, otherwise a part of the address's hash.
-     */
+    /* One word for each bucket, with one byte for each of its slots. The byte is 0 if the slot
+     * is free, and otherwise a part of the address's hash. So a search rules out a whole bucket
+     * with one load, and a slot is claimed with one exchange. */
     _Atomic uint64_t tags[];
 };
 
@@ -16,7 +17,7 @@ _Atomic uint8_t *sample_filter;
 
 #define EACH_BYTE 0x0101010101010101ULL
 
-/* The top bit of each byte that is 0. */
+/* Returns a word in which the top bit of a byte is set if that byte of `word` is 0. */
 INLINE uint64_t zero_bytes(uint64_t word) {
     const uint64_t low_bits = EACH_BYTE * 0x7f;
     return ~(((word & low_bits) + low_bits) | word | low_bits);
@@ -26,7 +27,8 @@ INLINE uint32_t first_byte(uint64_t top_bits) { return (uint32_t)__builtin_ctzll
 
 INLINE uint64_t tag_of(uint64_t hash) { return hash >> 56 ?: 1; }
 
-/* Each level takes other bits, so that blocks which crowd one bucket spread out in the next. */
+/* Each level uses other bits of the hash, so that blocks which crowd one bucket spread out in
+ * the next level. */
 INLINE uint32_t bucket_of(uint64_t hash, unsigned level) {
     return (uint32_t)(hash >> 2 * level) & ((FIRST_LEVEL_SLOTS / BUCKET_SLOTS << level) - 1);
 }
@@ -83,7 +85,8 @@ static struct sample_level *level_at(struct sample_table *table, struct segment 
     return atomic_compare_exchange_strong(&table->levels[number], &level, fresh) ? fresh : level;
 }
 
-/* A count that has reached its top no longer says how many blocks it covers, so it stays there. */
+/* Adds 1 or -1 to the block's count in the filter. A count that has reached its maximum no
+ * longer says how many samples it covers, so it stays there. */
 static void step_filter(const void *block, int step) {
     _Atomic uint8_t *filter = sample_filter_of(block);
     uint8_t count = load_relaxed(filter);

@@ -1,9 +1,14 @@
-/* The sampled live blocks, which lie in the segment, and the private index that finds them.
+/* The table of live samples. The records lie in the segment, where the daemon reads them. The
+ * index that finds a record by its block's address is private.
  *
- * Every free asks whether its block is here, and nearly always hears "no" from one byte of a
- * counting filter. Behind that are levels of 8-slot buckets, each level twice the last. A block
- * goes into the first level whose bucket has room, so nothing is ever moved, and no lock is needed.
- */
+ * Every free has to ask whether its block is a sample, and the answer is nearly always no. So it
+ * first reads one byte of a filter, which counts the samples in each KiB of the address space
+ * (modulo the filter's size). Only if that count is not 0 does it search the table.
+ *
+ * The table is a hash table that grows without a lock. It has levels, each twice as large as the
+ * one before and made when it is first needed. In each level, an address hashes to one bucket of
+ * 8 slots. A sample goes into the first level whose bucket has room, and a search looks at one
+ * bucket in each level. So no sample is ever moved. */
 #pragma once
 
 #include "../arena.h"
@@ -15,17 +20,18 @@ struct sample_table {
     _Atomic(struct sample_level *) levels[SAMPLE_LEVELS];
 };
 
-/* The process's, in memory that fork wipes. */
+/* The filter. It lies in memory that fork wipes, since a child starts without samples. */
 SHARED _Atomic uint8_t *sample_filter;
 
 struct sample_slot {
     struct sample_record *record;
-    _Atomic uint64_t *tags; /* its bucket's */
+    _Atomic uint64_t *tags; /* the tags of the slot's bucket */
     uint32_t id;
-    union sample_state state; /* when it was found */
+    union sample_state state; /* the record's state when the slot was found */
 };
 
-/* Not hashed: the blocks that a program is busy with then need few cache lines of the filter. */
+/* Returns the filter's count for an address. The address is not hashed, so that neighbouring
+ * blocks share a cache line of the filter. */
 INLINE _Atomic uint8_t *sample_filter_of(const void *block) {
     /* The same as block / GRAIN % SIZE, in one instruction less: the product drops the high bits.
      */
@@ -39,7 +45,9 @@ INLINE _Atomic uint8_t *sample_filter_of(const void *block) {
  * of its own for that. */
 void sample_table_include_null(void);
 
-/* Relaxed: however the block came from the thread that sampled it, that orders the two. */
+/* Returns false if the block is certainly no sample. A relaxed load is enough: if another thread
+ * sampled the block, then whatever passed the pointer to this thread also made the count
+ * visible. */
 INLINE bool sample_table_may_hold(const void *block) {
 #if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
     bool may_hold; /* compilers will not merge an atomic load into a comparison */
@@ -53,15 +61,16 @@ INLINE bool sample_table_may_hold(const void *block) {
 /* What the table has at one address. A slot's `record` is NULL if there is none. */
 struct sample_matches {
     struct sample_slot own;
-    /* The newest in another heap. As in the engine's ledger, malloc's blocks are never matched
-     * with an ITT heap's. */
+    /* The newest sample in another heap, for a block that is freed through the wrong one. As in
+     * the engine's ledger, malloc's blocks are never matched with an ITT heap's. */
     struct sample_slot foreign;
 };
 
 struct sample_matches sample_table_find(struct sample_table *table, uint32_t heap,
                                         const void *block);
 
-/* An empty slot for the caller to fill. False, and counted, if there is no room. */
+/* Finds an empty slot for the caller to fill. If there is no room, it counts the refusal and
+ * returns false. */
 bool sample_table_claim(struct sample_table *table, struct segment *segment, struct arena *arena,
                         const void *block, struct sample_slot *slot);
 

@@ -16,7 +16,7 @@ enum { SMALLEST_VIEW = 16 << 10, MOST_HALVINGS = 10, REFUSALS_PER_RETRY = 1024 }
 
 static const struct {
     uint32_t record_size, capacity;
-} quotas[TABLE_COUNT] = {
+} table_limits[TABLE_COUNT] = {
     [TABLE_NAMES] = {NAME_UNIT, (4 << 20) / NAME_UNIT},
     [TABLE_HEAPS] = {sizeof(struct heap_record), MAX_HEAPS},
     [TABLE_COUNTERS] = {sizeof(struct counter_record), MAX_COUNTERS},
@@ -43,7 +43,9 @@ static unsigned level_covering(uint64_t end) {
     return level;
 }
 
-/* A child that inherited a mapping would keep the lock, and so its dead parent "alive". */
+/* Maps a part of the segment, in a way that a forked child does not inherit. A mapping holds the
+ * file's lock, by which the daemon tells that the process lives, so a child with one would keep
+ * its dead parent "alive". */
 static char *map_shared(long file, uint64_t offset, size_t size) {
     char *view =
         mapping_or_null(sys(mmap, NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, offset));
@@ -64,8 +66,9 @@ static char *map_by_name(struct segment *segment, uint64_t offset, size_t size) 
     return view;
 }
 
-/* With an old size of 0, mremap maps the same file again, and needs neither descriptor nor name.
- * Emulators do not know that trick. */
+/* Maps a longer view of a table. Given an old size of 0, mremap makes a second mapping of the
+ * same file, so this works without a descriptor and after a chroot. Emulators lack that feature,
+ * and there the file is opened by name. */
 static char *map_again(struct segment *segment, struct table *table, size_t size) {
     char *first = load_relaxed(&table->views[0]);
     /* A copy of a locked mapping would be locked too. */
@@ -168,7 +171,8 @@ void segment_reserve_ahead(struct segment *segment) {
     }
 }
 
-/* While /dev/shm is full, a failing system call for each event would slow the target down. */
+/* Like `reserve`, but after a refusal it lets many requests fail without trying. While there is
+ * no room, a failing system call for each event would slow the target down. */
 static char *reserve_or_back_off(struct segment *segment, struct table *table, uint64_t end) {
     uint32_t refusals = load_relaxed(&table->refusals_before_retry);
     if (refusals && end > load_relaxed(&table->reserved_bytes)) {
@@ -220,7 +224,7 @@ uint32_t segment_add_name(struct segment *segment, const char *text, size_t limi
         suffix[0] = '~';
         char *end = append_number(suffix + 1, (uint32_t)hash_text(0, text), 16, 8);
         length = limit - (size_t)(end - suffix);
-        /* Back to the start of a UTF-8 character. */
+        /* Do not cut inside a UTF-8 character. */
         for (int steps = 0; steps < 3 && (text[length] & 0xc0) == 0x80; steps++) length--;
     }
     size_t total = length + strlen(suffix);
@@ -238,8 +242,9 @@ static uint64_t table_span(const struct table *table) {
     return round_up(table_bytes(table), view_size(0));
 }
 
-/* Returns the file's size, or 0 if no useful segment fits. Growing a file past RLIMIT_FSIZE
- * would kill the target with SIGXFSZ. */
+/* Chooses each table's capacity, and returns the file's size, or 0 if no useful segment fits.
+ * Capacities are halved until the file is within RLIMIT_FSIZE, since growing it past that would
+ * kill the target with SIGXFSZ. */
 static uint64_t plan_tables(struct segment *segment) {
     struct rlimit limit;
     if (sys(prlimit64, 0, RLIMIT_FSIZE, NULL, &limit) < 0) return 0;
@@ -248,8 +253,8 @@ static uint64_t plan_tables(struct segment *segment) {
         for (int id = 0; id < TABLE_COUNT; id++) {
             if (!is_in_use(id)) continue;
             struct table *table = &segment->tables[id];
-            uint32_t capacity = quotas[id].capacity >> halvings;
-            table->record_size = quotas[id].record_size;
+            uint32_t capacity = table_limits[id].capacity >> halvings;
+            table->record_size = table_limits[id].record_size;
             table->capacity = capacity > MAX_HEAPS ? capacity : MAX_HEAPS;
             size += table_span(table);
         }
@@ -268,15 +273,15 @@ static bool map_tables(struct segment *segment, long file) {
         struct table *table = &segment->tables[id];
         char *view = map_shared(file, offset, view_size(0));
         store_relaxed(&table->views[0], view);
-        uint64_t set_aside = id == TABLE_HEAPS ? MALLOC_HEAP + 1 : 1;
+        uint64_t fixed_records = id == TABLE_HEAPS ? MALLOC_HEAP + 1 : 1;
         /* A process that is never sampled, or has no span, need not pay for a page of these. */
         bool may_stay_empty = id == TABLE_SPANS || (settings.sample_bytes &&
                                                     (id == TABLE_LOCATIONS || id == TABLE_FRAMES ||
                                                      id == TABLE_SITES || id == TABLE_SAMPLES));
-        uint64_t backed = may_stay_empty ? 0 : set_aside;
+        uint64_t backed = may_stay_empty ? 0 : fixed_records;
         if (!view || (backed && !shm_back_pages(view, settings.page_size))) return false;
         store_relaxed(&table->reserved_bytes, backed ? settings.page_size : 0);
-        store_relaxed(&table->count, set_aside);
+        store_relaxed(&table->count, fixed_records);
         struct table_header *shared = &segment->header->tables[id];
         shared->offset = table->offset = offset;
         shared->record_size = table->record_size;
@@ -317,7 +322,7 @@ bool segment_create(struct segment *segment, uint32_t flags) {
     if (!size || !spare_bytes(segment, FOR_NEW_SEGMENT) || !sys_is_allowed(unlinkat, AT_FDCWD))
         return false;
     uint32_t pid = (uint32_t)sys(getpid);
-    /* PIDs repeat, over time and across PID namespaces. */
+    /* The name has a random part, since PIDs repeat over time and across PID namespaces. */
     uint64_t unique = hash_word(clock_ns(CLOCK_REALTIME), (uintptr_t)segment);
     char *end = stpcpy(append_number(segment->stem, pid, 10, 1), "-");
     append_number(end, (uint32_t)unique, 16, 8);
@@ -364,7 +369,8 @@ static void each_mapping(struct segment *segment, mapping_action *action) {
 
 static void unmap(void *start, size_t size) { sys(munmap, start, size); }
 
-/* The address is a hint only: an earlier fork handler may have mapped something there. */
+/* The address is passed as a hint, not with MAP_FIXED: an earlier fork handler may have mapped
+ * something of its own there. */
 static void map_scratch(void *start, size_t size) {
     void *scratch = mapping_or_null(
         sys(mmap, start, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
