@@ -138,7 +138,11 @@ def test_the_engine(build, tmp_path, scaled):
 
 def under_thread_sanitizer(build, sample_bytes, *flags):
     require_library("libtsan.so")
-    agent = [str(path) for path in AGENT_SOURCES if path.parent.name != "shim"]
+    # The sanitizer replaces malloc, mmap and exit itself, so our hooks for those are left out.
+    hooks = {*repository_files("collector/agent/shim/*.c")}
+    hooks |= {*repository_files("collector/agent/exit/hold.c")}
+    hooks |= {*repository_files("collector/agent/exit/allocator_pages.c")}
+    agent = [str(path) for path in AGENT_SOURCES if path not in hooks]
     sources = (str(PROGRAMS / "hazards/ring_reader.c"), *agent, *map(str, ENGINE_SOURCES))
     checked = ("-O1", "-g1", "-fsanitize=thread", "-Dsyscall=one_mapping_syscall", *flags)
     program = build("hazards/ring_writers.c", *sources, *AGENT_FLAGS, *checked)

@@ -13,7 +13,7 @@ static struct region region_of(const struct merge *merge, enum table_id id) {
 static uint64_t live_samples(struct merge *merge) {
     struct array found;
     uint64_t blocks = 0;
-    if (!scan_samples(merge, ALL_SITES, &found)) abort();
+    if (!scan_samples(merge, true, &found)) abort();
     for (size_t i = 0; i < found.bytes / sizeof(struct sampled_site); i++)
         blocks += ((struct sampled_site *)found.items)[i].live[SAMPLED_BLOCKS];
     free(found.items);

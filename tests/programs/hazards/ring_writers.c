@@ -9,14 +9,25 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include "../../../collector/agent/exit/hold.h"
 #include "../../../collector/agent/heap/heap.h"
 #include "../../../collector/agent/itt/calls.h"
+#include "../../../collector/agent/stacks/caller.h"
 #include "../common.h"
 
 enum { THREADS = 4, ROUNDS = 20000, SIZE = 64, PLACES = 3 };
 
 long syscall(long number, ...);
 void read_until(char *segment, size_t size, _Atomic bool *finished);
+
+/* The files with the agent's hooks are left out of this program. These stand in for the functions
+ * of theirs that the other files name. None has work to do here, with no scan and no C++. */
+void hold_prepare(void) {}
+void hold_before_move(UNUSED struct writer *writer) {}
+void *call_array_new(size_t size, size_t second, size_t third,
+                     void *(*next)(size_t, size_t, size_t)) {
+    return next(size, second, third);
+}
 
 static char *segment;
 static struct stat file;
