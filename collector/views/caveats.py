@@ -1,4 +1,7 @@
-"""What a reader must know before trusting a group of processes' figures, in sentences."""
+"""The warnings that go with a report: why its figures are incomplete, estimated or cut short.
+
+The text report, the dashboard and the exported profiles all take their wording from here.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -8,6 +11,7 @@ from collector.base.text import counted, fit, size
 from collector.model import OmittedSites, Process
 
 _AFTER_A_GAP = "Unfreed bytes, peaks and sites may be too low; older blocks are only unverified."
+# The explanation of each of a process's `incomplete_reasons`.
 _INCOMPLETE = {
     "events_lost": f"{{lost:,}} events were lost for lack of a daemon or of room. {_AFTER_A_GAP}",
     "daemon_restarted": f"Some events went with an earlier daemon. {_AFTER_A_GAP}",
@@ -29,6 +33,7 @@ _INCOMPLETE = {
         "Blocks shown as unfreed in malloc may have been freed."
     ),
 }
+# What it means for the figures that a limit was reached, by the limit's name in `overflows`.
 _OVERFLOWS = {
     "name_length": "long names were cut",
     "stack_depth": "deep stacks lost their outer frames",
@@ -52,7 +57,7 @@ _OVERFLOWS = {
     "daemon_blocks": "the daemon had no memory for more blocks",
     "daemon_sites": "the daemon had no memory for more sites, which are under 'other'",
 }
-# These are counted with the overflows, but each gets a sentence of its own.
+# A variable with a bad value is also reported in `overflows`, but gets a sentence of its own.
 _BAD_VARIABLES = {
     "sample_bytes_variable": (
         "ITT_COLLECTOR_SAMPLE_BYTES must be a size such as 4096, 512K or 1.5M, and at most "
@@ -125,12 +130,16 @@ def _ending(processes: list[Process]) -> Iterator[str]:
 
 
 def caveats(processes: list[Process]) -> Iterator[str]:
+    """Each warning that applies to any of these processes, the most serious first."""
     for kind in (_incompleteness, _sampling, omitted_sites, _limits, _pauses, _ending):
         yield from kind(processes)
 
 
 def memory_outside(processes: list[Process]) -> str | None:
-    """No unfreed bytes does not mean no leak."""
+    """A sentence on the resident memory that lies in no tracked block, if that is known.
+
+    A process can leak there even though it has no unfreed block.
+    """
     gaps = [gap for process in processes if (gap := process.untracked_bytes) is not None]
     if len(gaps) == len(processes):
         return f"Untracked: {size(sum(gaps))} more is resident ({_OUTSIDE})."
