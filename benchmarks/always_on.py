@@ -17,6 +17,7 @@ from harness import COMMAND, Daemon, Environment, compiled, row, timed
 
 # The pause keeps the daemon's work on one process out of the next one's time.
 STARTS, PAUSE_SECONDS = 400, 0.005
+COUNTED_PAIRS = 2_000_000  # enough for some hundred samples, whose cost is part of the figure
 IDLE_TARGETS, IDLE_SECONDS = 100, 20
 
 
@@ -42,6 +43,28 @@ def least_pair(program: str, scratch: Path) -> bool:
     shim = harness.least_shim(scratch)
     added = float(timed([program, "0"], {"LD_PRELOAD": shim}).output.split()[1])
     return row("Added by a shim that only forwards and tallies", added, "ns")
+
+
+def instructions_a_pair(program: str, settings: Environment, scratch: Path) -> float:
+    """Counts with callgrind. The difference of two runs leaves out the process's start and end."""
+
+    def counted(pairs: int) -> int:
+        callgrind = ["valgrind", "--tool=callgrind", f"--callgrind-out-file={scratch}/callgrind"]
+        output = timed([*callgrind, program, "1", str(pairs)], settings).output
+        return int(re.findall(r"Collected : (\d+)", output)[0])
+
+    return (counted(2 * COUNTED_PAIRS) - counted(COUNTED_PAIRS)) / COUNTED_PAIRS
+
+
+def added_instructions(sampled: Environment, daemon: Daemon, scratch: Path) -> bool:
+    churn = compiled("churn", scratch)
+    shims: list[Environment] = [{}, {"LD_PRELOAD": harness.least_shim(scratch)}, sampled]
+    bare, least, ours = (instructions_a_pair(churn, shim, scratch) for shim in shims)
+    if max(p["heaps"][0]["allocations"] for p in daemon.processes()) < 2 * COUNTED_PAIRS:
+        sys.exit("the agent did not count every pair")
+    beside = f"{ours - bare:.1f} a pair, against {least - bare:.1f}"
+    subject = "Instructions added, against the least shim's"
+    return row(subject, (ours - bare) / (least - bare), "x", 1.5, beside)
 
 
 def start(program: str, sampled: Environment, condition: str) -> bool:
@@ -107,6 +130,7 @@ def main(scratch: Path) -> list[bool]:
         least_pair(pairs, scratch),
     ]
     with harness.daemon(scratch) as daemon:
+        verdicts.append(added_instructions(sampled, daemon, scratch))
         verdicts += [
             pair(pairs, sampled, daemon, *case) for case in ((0, 5), (1024, None), (10240, None))
         ]
@@ -116,4 +140,4 @@ def main(scratch: Path) -> list[bool]:
 
 
 if __name__ == "__main__":
-    harness.run(main)
+    harness.run(main, "valgrind")

@@ -45,8 +45,15 @@ def with_function_names(process: Process) -> Process:
     return process._replace(spans=spans, sites=sites, records=tuple(records))
 
 
+def occurrences(span: Span) -> int:
+    """How often a span happened. An ITT event needs no end, so it counts from its start."""
+    return span.ended + (span.open + span.unfinished if span.kind == "event" else 0)
+
+
 def unfinished(span: Span, process: Process) -> int:
-    """How many instances of a span will never end. When a process ends, its open ones count."""
+    """How many instances of a span miss their end. When a process ends, its open ones count."""
+    if span.kind == "event":
+        return 0
     return span.unfinished + (0 if process.running else span.open)
 
 

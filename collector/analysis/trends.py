@@ -286,5 +286,11 @@ class Trends:
             return []
         rows = sorted(self._candidates(points))
         candidates = zip(rows, self._process.sites.rows(rows), strict=True)
-        suspects = (self._suspect(row, site, points) for row, site in candidates)
+        # Blocks that are freed without the shim pile up exactly as leaked ones do.
+        is_bypassed = "shim_bypassed" in self._process.incomplete_reasons
+        suspects = (
+            self._suspect(row, site, points)
+            for row, site in candidates
+            if not (is_bypassed and site.domain == "malloc")
+        )
         return sorted(filter(None, suspects), key=lambda suspect: -suspect.score)

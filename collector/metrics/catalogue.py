@@ -68,6 +68,7 @@ METRICS: dict[str, tuple[Labels, str]] = {
     "itt_span_duration_seconds": (_SPAN, "Durations of tasks, frames, regions, events and waits."),
     "itt_spans_open": (_SPAN, "Spans that have begun and not ended."),
     "itt_span_anomalies_total": ((*_PROGRAM, "kind"), "Begins and ends that do not pair up."),
+    "itt_event_starts_total": ((*_PROGRAM, "name"), "Starts of ITT events, ended or not."),
     "itt_markers_total": (_COUNTER, "ITT markers."),
     "itt_modules_loaded": (_SOURCE, "Modules that the running processes hold."),
     "itt_module_loads_total": (_SOURCE, "Module loads."),

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from collector.analysis.spans import span_anomalies
+from collector.analysis.spans import occurrences, span_anomalies
 from collector.base.text import printable
 from collector.metrics.catalogue import HISTOGRAM_BOUNDS, Labels
 from collector.metrics.holdings import ByDomain, Holdings
@@ -117,6 +117,8 @@ def _overflows(program: Program, process: Process, name: str) -> Iterator[Sample
 def _span_totals(program: Program, process: Process) -> Iterator[Sample]:
     for span in _spans(process):
         labels = program.span(span)
+        if span.kind == "event":
+            yield "itt_event_starts_total", labels[2:], occurrences(span)
         if span.kind == "marker":
             yield "itt_markers_total", labels[1:], span.ended
         else:

@@ -24,8 +24,6 @@ def _span(id_: int, kind: str, domain: str, name: str, parts: list[tuple[int, ..
     sums = [min(sum(column), _LARGEST) for column in zip(*parts, strict=True)]
     durations = tuple(sums[layout.SPAN_FIRST_BUCKET :])
     unfinished, untimed = sums[layout.SPAN_UNFINISHED], sums[layout.SPAN_UNTIMED]
-    if kind == "event":  # ITT allows an event to have no end, so that is no anomaly
-        unfinished, untimed = 0, untimed + unfinished
     # The values are not read at one instant, so an end may show before its beginning.
     still_open = max(0, sums[layout.SPAN_BEGUN] - sum(durations) - unfinished - untimed)
     longest = max(map(operator.itemgetter(layout.SPAN_LONGEST_NS), parts))

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 
 from collector.analysis.call_tree import CallTree
-from collector.analysis.spans import span_anomalies, unfinished
+from collector.analysis.spans import occurrences, span_anomalies, unfinished
 from collector.analysis.stacks import Stacks
 from collector.analysis.trends import Suspect, Trends
 from collector.arrays import Array, np
@@ -122,7 +122,7 @@ def _span(span: Span, process: Process) -> Object:
         "kind": span.kind,
         "domain": span.domain,
         "name": span.name,
-        "count": span.ended,
+        "count": occurrences(span),
         "seconds": span.nanoseconds / 1e9,
         "longest_seconds": span.longest_nanoseconds / 1e9 if span.ended else None,
         "duration_histogram": span.durations,

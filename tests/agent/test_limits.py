@@ -79,6 +79,19 @@ def test_stacks_past_a_processs_quota_are_cut_short(loads, product):
     assert "Limits were met" in outcome.stderr
 
 
+@pytest.mark.parametrize("sample_bytes", [0, 1])
+def test_a_leak_that_starts_after_the_tables_have_filled_has_a_name(loads, product, sample_bytes):
+    command = (*under_ulimit("-f 1024"), loads, "leak_after_many_stacks")
+    outcome = product.run(*command, flags=[f"--sample-bytes={sample_bytes}"])
+    process = one(outcome.processes, program="loads")
+    assert {"sites", "frames"} & process["overflows"].keys()
+    leak = one(process["sites"], live_bytes=4321)
+    assert [frame["function"] for frame in leak["frames"]][:2] == [
+        "late_leak",
+        "leak_after_many_stacks",
+    ]
+
+
 def test_deep_stacks_are_counted(mallocs, product):
     process = product.run(mallocs, "deep").process
     assert process["overflows"] == {"stack_depth": 1}

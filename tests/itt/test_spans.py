@@ -68,6 +68,23 @@ def test_frames_regions_and_legacy_events_are_timed(play):
     assert not anomalies(process)
 
 
+def test_events_need_no_end_and_a_frame_ends_where_the_next_begins(play):
+    outcome = play("without_ends")
+    assert span_counts(outcome.process) == {
+        ("event", "", "tick"): 5000,
+        ("event", "", "around"): 1,
+        ("frame", "app", ""): 50,
+    }
+    assert one(outcome.process["spans"], name="around")["seconds"] > 0
+    assert not anomalies(outcome.process)
+    assert "5,000" in outcome.stderr
+
+
+def test_the_starts_of_events_are_a_metric(spans, daemon, start_target):
+    start_target(spans, "without_ends").finish()
+    assert daemon.metric("itt_event_starts_total", program="itt_spans", name="tick") == 5000
+
+
 def test_a_wait_goes_under_its_objects_name(play):
     process = play("waits").process
     assert span_counts(process) == {

@@ -35,14 +35,14 @@ def rows(sizes, unverified=0):
     )
 
 
-def table_of(slots, **columns):
-    sites = Sites(array.array("I", slots).tobytes(), domains=("pool",))
+def table_of(slots, domain="pool", **columns):
+    sites = Sites(array.array("I", slots).tobytes(), domains=(domain,))
     return sites.with_columns(
         {name: np.array(values, np.uint64) for name, values in columns.items()}
     )
 
 
-def lived(shapes, seconds, *, most_sites=64, mean_age=None, blocks=100):
+def lived(shapes, seconds, *, most_sites=64, mean_age=None, blocks=100, domain="pool"):
     """Makes a process and its sites, with a history in which each site follows one of `shapes`.
 
     A shape is a function from the time in seconds to the site's bytes.
@@ -54,6 +54,7 @@ def lived(shapes, seconds, *, most_sites=64, mean_age=None, blocks=100):
     count, birth = len(shapes), 1000 * (seconds - (mean_age or seconds / 2))
     table = table_of(
         slots=range(300, 300 + count),
+        domain=domain,
         live_bytes=[round(shape(seconds)) for shape in shapes],
         unverified_bytes=[0] * count,
         live_blocks=[blocks] * count,
@@ -105,6 +106,14 @@ def test_young_blocks_are_a_working_set_unless_they_are_one_buffer():
     assert not Trends(lived([LEAKS["steady"]], DAY, mean_age=5)).suspects()
     assert Trends(lived([LEAKS["steady"]], DAY, mean_age=5, blocks=1)).suspects()
     assert not Trends(lived([wandering(seed) for seed in range(30)], DAY, mean_age=60)).suspects()
+
+
+@pytest.mark.parametrize(("domain", "suspects"), [("malloc", 0), ("pool", 1)])
+def test_blocks_that_may_have_been_freed_unseen_are_no_suspects(domain, suspects):
+    process = lived([LEAKS["steady"]], DAY, domain=domain)
+    assert len(Trends(process).suspects()) == 1
+    bypassed = process._replace(incomplete_reasons=("shim_bypassed",))
+    assert len(Trends(bypassed).suspects()) == suspects
 
 
 def test_a_vector_is_a_suspect_until_its_next_doubling_is_overdue():

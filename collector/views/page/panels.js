@@ -83,13 +83,18 @@ function tasksPanel({ profile, process, domain, growthWindow, search }) {
   );
 }
 
+// How many of a span's instances have a duration. An event without an end has none.
+function timedCount(span) {
+  return span.duration_histogram.reduce((sum, number) => sum + number, 0);
+}
+
 // An upper bound on a quantile of a span's durations. Only a histogram is kept, so the exact value
 // is not known.
 function quantileBound(span, share) {
   let seen = 0;
   const bucket = span.duration_histogram.findIndex((number) => {
     seen += number;
-    return seen >= share * span.count;
+    return seen >= share * timedCount(span);
   });
   return `≤ ${formatDuration(Math.min(overview.bounds.span[bucket] ?? Infinity, span.longest_seconds))}`;
 }
@@ -104,11 +109,11 @@ function spansPanel({ process, search }) {
     );
   const spans = [...process.spans].sort((a, b) => b.seconds - a.seconds);
   const times = (span) =>
-    span.kind === "marker" || !span.count
+    span.kind === "marker" || !timedCount(span)
       ? Array(5).fill(UNKNOWN)
       : [
           formatDuration(span.seconds),
-          formatDuration(span.seconds / span.count),
+          formatDuration(span.seconds / timedCount(span)),
           quantileBound(span, 0.5),
           quantileBound(span, 0.99),
           formatDuration(span.longest_seconds),

@@ -7,7 +7,7 @@ section with nothing to show has no lines.
 from collections import Counter, defaultdict
 
 from collector.analysis.ranking import Group
-from collector.analysis.spans import span_anomalies
+from collector.analysis.spans import occurrences, span_anomalies
 from collector.base.text import counted, fit, pad
 from collector.model import Span
 from collector.views.text.lines import LISTED, WIDTH, Lines, duration, more, number, short_time
@@ -31,12 +31,13 @@ def _span_row(kind: str, title: str, *cells: str) -> str:
 
 
 def _merged_span_row(kind: str, title: str, parts: list[Span]) -> str:
-    count, seconds = sum(s.ended for s in parts), sum(s.nanoseconds for s in parts) / 1e9
-    if kind == "marker" or not count:
+    count, timed = sum(map(occurrences, parts)), sum(span.ended for span in parts)
+    seconds = sum(span.nanoseconds for span in parts) / 1e9
+    if kind == "marker" or not timed:
         return _span_row(kind, title, number(count), "-", "-", "-")
     longest = max(span.longest_nanoseconds for span in parts) / 1e9
     return _span_row(
-        kind, title, number(count), *map(short_time, (seconds, seconds / count, longest))
+        kind, title, number(count), *map(short_time, (seconds, seconds / timed, longest))
     )
 
 

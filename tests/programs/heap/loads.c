@@ -87,6 +87,14 @@ static void many_stacks(char **arguments) {
     checkpoint("allocated");
 }
 
+KEEP static void *late_leak(void) { return used(malloc(4321)); }
+
+/* So many different stacks that even their innermost 8 frames fill a small table. */
+static void leak_after_many_stacks(NO_ARGUMENTS) {
+    for (unsigned i = 0; i < 20000; i++) free(left(i * 2654435761u, 20));
+    used(late_leak());
+}
+
 static void short_workers(char **arguments) {
     do {
         for (int i = 0; i < atoi(arguments[0]); i++, wait_for_all())
@@ -197,4 +205,4 @@ SCENARIOS(SCENARIO(sizes), SCENARIO(empty_blocks), SCENARIO(two_phases), SCENARI
           SCENARIO(many_stacks), SCENARIO(short_workers), SCENARIO(busy_workers),
           SCENARIO(raw_mapping), SCENARIO(fragments), SCENARIO(until_killed),
           SCENARIO(floating_point_untouched), SCENARIO(across_threads), SCENARIO(fork_in_handler),
-          SCENARIO(endless))
+          SCENARIO(endless), SCENARIO(leak_after_many_stacks))
