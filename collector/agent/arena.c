@@ -7,7 +7,7 @@
 /* A new chunk holds the piece that was asked for, and spare room for later ones. The spare room
  * grows with the arena, so that a small arena takes little address space and a large one few
  * system calls. */
-enum { LEAST_SPARE_BYTES = 16 << 10, MOST_SPARE_BYTES = 128 << 10, ALIGNMENT = 16 };
+enum { LEAST_SPARE_BYTES = 4 << 10, MOST_SPARE_BYTES = 128 << 10, ALIGNMENT = 16 };
 
 struct arena_chunk {
     struct arena_chunk *older;
@@ -16,7 +16,7 @@ struct arena_chunk {
 };
 
 static size_t spare_bytes(struct arena *arena) {
-    size_t bytes = LEAST_SPARE_BYTES + load_relaxed(&arena->mapped) / 2;
+    size_t bytes = LEAST_SPARE_BYTES + load_relaxed(&arena->mapped) / 8;
     return bytes < MOST_SPARE_BYTES ? bytes : MOST_SPARE_BYTES;
 }
 

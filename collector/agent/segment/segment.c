@@ -12,7 +12,7 @@
 #include "../clock.h"
 #include "../exit/guide.h"
 
-enum { SMALLEST_VIEW = 16 << 10, MOST_HALVINGS = 10, REFUSALS_PER_RETRY = 1024 };
+enum { SMALLEST_VIEW = 8 << 10, MOST_HALVINGS = 10, REFUSALS_PER_RETRY = 1024 };
 
 static const struct {
     uint32_t record_size, capacity;

@@ -8,7 +8,7 @@
 #include "../../layout.h"
 #include "shm_folder.h"
 
-enum { TABLE_VIEWS = 13 };
+enum { TABLE_VIEWS = 14 };
 
 /* The agent's private account of a table. It never trusts a count in shared memory, which
  * another process may have overwritten. */
