@@ -29,7 +29,7 @@ _INCOMPLETE = {
     ),
     "sample_limit": "There was no room for some samples. Unfreed bytes are too low.",
     "shim_bypassed": (
-        "Some code frees without the shim (RTLD_DEEPBIND, or an allocator's own functions). "
+        "Some code frees without the shim (RTLD_DEEPBIND, or an arena that is reset). "
         "Blocks shown as unfreed in malloc may have been freed."
     ),
 }

@@ -136,3 +136,16 @@ def test_on_aarch64_under_qemu(build, arm_agent, daemon, start_target, sample_by
         *("awkward_frames", "main"),
     ]
     assert [leaked_under(worker, "leak") for worker in workers if worker["sites"]] == [1000] * 4
+
+
+def test_deep_binding_is_noticed_on_aarch64(build, arm_agent, daemon, start_target):
+    qemu = (require("qemu-aarch64"), "-L", f"/usr/{CROSS}", "-E", f"LD_PRELOAD={arm_agent}")
+    compiler = f"{CROSS}-gcc"
+    plugin = build("stacks/plugin.c", *PLUGIN, "-DNAME=alpha", "-DFRAME=16", compiler=compiler)
+    # Opened by its name alone, it is found only if dlopen still sees who called it.
+    search_path = f"-Wl,--enable-new-dtags,-rpath,{plugin.parent}"
+    mallocs = build("heap/mallocs.c", search_path, compiler=compiler)
+    variables = {"INTEL_LIBITTNOTIFY64": str(arm_agent)}
+    for scenario in ("plugins_in_turn", "deep_bind"):
+        start_target(*qemu, mallocs, scenario, plugin.name, variables=variables).finish()
+    assert [p["incomplete_reasons"] for p in daemon.processes()] == [[], ["shim_bypassed"]]
