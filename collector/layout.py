@@ -28,6 +28,9 @@ SEGMENT_BAD_SAMPLE_BYTES, SEGMENT_BAD_MAX_WAIT_MS = 1 << 9, 1 << 10
 SEGMENT_STOPPED_BY_SECCOMP = 1 << 11
 RECORD_LEAKS, RECORD_GROWTH, RECORD_KINDS = range(3)
 READER_GONE = 2
+HOLD_NONE, HOLD_BEGUN, HOLD_WAITING = range(3)
+HOLD_ASKED_TO_ALLOW_TRACING, HOLD_RELEASED, HOLD_GIVEN_UP = range(3, 6)
+BITMAP_PAGE_BYTES, BITMAP_PAGES, MAX_ANCESTORS = 4096, 1 << 18, 32
 CELL_HEAP, CELL_COUNTER, CELL_THREAD, CELL_CONTEXT, CELL_HISTOGRAM, CELL_BIN = range(1, 7)
 CONTEXT_TYPE, CONTEXT_VALUE = range(2)
 HISTOGRAM_SUBMISSIONS, HISTOGRAM_DOMAIN, HISTOGRAM_NAME = range(3)
@@ -85,6 +88,7 @@ class Event(IntEnum):
     TRACE_COUNTER = 20
     TRACE_METADATA = 21
     TRACE_TEXT = 22
+    FORK = 23
 
 
 class Span(IntEnum):
@@ -162,7 +166,9 @@ class SegmentHeader(Structure):
         ("span_anomalies", c_uint64 * SPAN_ANOMALIES),
         ("refused_bins", c_uint64),
         ("forbidden_calls", c_uint64),
-        ("_rest_of_last_line", c_uint64 * 7),
+        ("scan_guide", c_uint64),
+        ("exit_hold", c_uint32),
+        ("_rest_of_last_line", c_uint64 * 5),
     )
 
 
@@ -255,4 +261,32 @@ class SiteRecord(Structure):
         ("heap", c_uint16),
         ("flags", c_uint16),
         ("totals", c_uint64 * SAMPLED_TOTALS),
+    )
+
+
+class PageBitmap(Structure):
+    _fields_ = (
+        ("older", c_uint64),
+        ("first_page", c_uint64),
+        ("bits", c_uint8 * (BITMAP_PAGES // 8)),
+    )
+
+
+class Ancestor(Structure):
+    _fields_ = (("segment_inode", c_uint64), ("before_fork", c_uint64), ("after_fork", c_uint64))
+
+
+class ScanGuide(Structure):
+    _fields_ = (
+        ("agent_start", c_uint64),
+        ("agent_end", c_uint64),
+        ("allocator_start", c_uint64),
+        ("allocator_end", c_uint64),
+        ("agent_pages", c_uint64),
+        ("allocator_pages", c_uint64),
+        ("thread_pointer", c_uint64),
+        ("stack_pointer", c_uint64),
+        ("ancestry_pid", c_uint64),
+        ("ancestor_count", c_uint64),
+        ("ancestors", Ancestor * MAX_ANCESTORS),
     )

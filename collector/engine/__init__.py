@@ -13,7 +13,15 @@ from typing import NamedTuple
 
 from collector import layout
 from collector.engine import _native
-from collector.engine._native import Pump, hash_stacks, set_allowance, set_spool, spell_stacks
+from collector.engine._native import (
+    PACKED_SIZE_BITS,
+    Pump,
+    hash_stacks,
+    keep_departures,
+    set_allowance,
+    set_spool,
+    spell_stacks,
+)
 from collector.sites import (
     ANOMALY_COLUMNS,
     ANOMALY_KINDS,
@@ -29,6 +37,7 @@ from collector.sites import (
 __all__ = [
     "EMPTY_HEAP",
     "FIRST_SITE_SLOT",
+    "PACKED_SIZE_BITS",
     "Engine",
     "Ledger",
     "LedgerRecord",
@@ -37,6 +46,7 @@ __all__ = [
     "SiteDetail",
     "SiteRows",
     "hash_stacks",
+    "keep_departures",
     "set_allowance",
     "set_spool",
     "site_id",

@@ -2,6 +2,11 @@ from typing import final
 
 _Region = tuple[int, int, int]
 
+PACKED_SIZE_BITS: int
+
+def keep_departures() -> None:
+    """Makes readers remember the freed blocks that a forked child may hold; see departures.h."""
+
 def read_tsc() -> int: ...
 def set_allowance(block_bytes: int, site_bytes: int, /) -> None:
     """Bounds the memory that all readers together take for blocks and sites."""
@@ -70,6 +75,24 @@ class Reader:
 
     def blocks(self, shard: int, /) -> tuple[bytes, bytes]:
         """The blocks, and their counts of accesses."""
+
+    def pack_blocks(self, into: memoryview, /) -> int:
+        """Fills a buffer with a word for each live block of malloc, and returns how many.
+
+        A word is the block's address, above PACKED_SIZE_BITS for its size. A size that does not fit
+        has all those bits set.
+        """
+
+    def look_up_blocks(self, addresses: bytes, /) -> bytes | None:
+        """Three words for each: the block's size, its site's slot and its stamp. None if one is not
+        the address of a live block of malloc."""
+
+    def blocks_between(self, first: int = ..., last: int = ..., /) -> bytes | None:
+        """The blocks of malloc that were live at some moment between two stamps, around a fork.
+
+        Each is a `struct departure`. By default, those that were live at any fork. The result is
+        None if some may be missing.
+        """
 
     def restore_blocks(self, blocks: bytes, accesses: bytes, /) -> None: ...
     def sampled_sites(self) -> bytes:

@@ -49,6 +49,8 @@ INLINE void count_free(struct ledger *ledger, struct lane_memory *lane, const st
     unsigned bucket = bucket_of(&ledger->lifetimes, lifetime);
     bool temporary = lane->last_allocated == block->address && lane->last_heap == block->heap;
     if (temporary) lane->last_allocated = 0;
+    if (unlikely(block->stamp <= ledger->departures.fork_stamp))
+        departures_add(&ledger->departures, block, event->stamp);
     /* Only the agent knows what a thread allocated between two samples. */
     if (!is_plain && ledger->is_sampled) temporary = event->kind == EVENT_FREE && event->value;
     if (is_plain)

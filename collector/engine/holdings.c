@@ -16,6 +16,7 @@ void ledger_destroy(struct ledger *ledger) {
     for (int kind = 0; kind < RECORD_KINDS; kind++) parts_destroy(&ledger->since_baselines[kind]);
     records_destroy(&ledger->records);
     access_counts_destroy(&ledger->accesses);
+    departures_destroy(&ledger->departures);
     for (size_t i = 0; i < ledger->heap_end; i++) free(ledger->heaps[i]);
     sites_destroy(&ledger->sites);
     free(ledger);

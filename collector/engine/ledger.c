@@ -107,6 +107,8 @@ static struct block *in_another_heap(const struct shard *shard, const struct eve
 /* A block freed through the wrong heap is gone all the same: keeping it would be a false leak. */
 static void free_unmatched(struct ledger *ledger, struct heap *heap, struct lane_memory *lane,
                            struct shard *shard, const struct event *event) {
+    struct block inherited = {.address = event->address, .heap = event->heap};
+    departures_add(&ledger->departures, &inherited, event->stamp);
     /* After a gap, the block's own allocation may be what was lost. */
     bool certain = !ledger->account.has_gap && !ledger->account.refused_blocks;
     /* It may also have been skipped, and then a slab at its address must stay. */
@@ -161,6 +163,7 @@ static void apply_rarer_kind(struct ledger *ledger, const struct event *event) {
     switch (event->kind) {
     case EVENT_RESET:
     case EVENT_RECORD: return apply_mark(ledger, event);
+    case EVENT_FORK: ledger->departures.fork_stamp = event->stamp; return;
     case EVENT_ACCESS:
         ledger->account.refused_accesses +=
             !access_counts_add(&ledger->accesses, event->address, event->value);

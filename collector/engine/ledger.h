@@ -4,6 +4,7 @@
 
 #include "../layout.h"
 #include "access_counts.h"
+#include "departures.h"
 #include "profile.h"
 #include "records.h"
 
@@ -99,6 +100,7 @@ struct ledger {
     struct parts since_baselines[RECORD_KINDS];
     struct records records;
     struct access_counts accesses;
+    struct departures departures;
 
     /* The latest counter and module events. */
     struct event notices[RECENT_NOTICES];

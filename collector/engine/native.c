@@ -43,7 +43,13 @@ static PyObject *pack_site(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return PyBytes_FromStringAndSize((char *)packed, size);
 }
 
+static PyObject *keep_departures(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
+    departures_are_kept = true;
+    Py_RETURN_NONE;
+}
+
 static PyMethodDef functions[] = {
+    {"keep_departures", keep_departures, METH_NOARGS, NULL},
     {"hash_stacks", hash_stacks, METH_VARARGS, NULL},
     {"pack_site", pack_site, METH_VARARGS, NULL},
     {"spell_stacks", spell_stacks, METH_VARARGS, NULL},
@@ -58,7 +64,8 @@ static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_nativ
 
 PyMODINIT_FUNC PyInit__native(void) {
     PyObject *module = PyModule_Create(&definition);
-    if (module && (PyModule_AddType(module, &reader_type) || PyModule_AddType(module, &pump_type)))
+    if (module && (PyModule_AddType(module, &reader_type) || PyModule_AddType(module, &pump_type) ||
+                   PyModule_AddIntMacro(module, PACKED_SIZE_BITS)))
         Py_CLEAR(module);
     return module;
 }

@@ -20,3 +20,20 @@ PyObject *spell_stacks(PyObject *module, PyObject *arguments);
 /* Call without the GIL. */
 void reader_lock(struct reader *reader);
 void reader_unlock(struct reader *reader);
+
+/* The lock is never held while the GIL is awaited, so Python's other threads cannot stall a drain.
+ */
+#define WHILE_LOCKED(reader, statement)                                                            \
+    do {                                                                                           \
+        PyThreadState *thread = PyEval_SaveThread();                                               \
+        reader_lock(reader);                                                                       \
+        statement;                                                                                 \
+        reader_unlock(reader);                                                                     \
+        PyEval_RestoreThread(thread);                                                              \
+    } while (0)
+
+/* In block_queries.c. A packed block is its address, above this many bits for its size. */
+enum { PACKED_SIZE_BITS = 16, PACKED_SIZE_MASK = (1 << PACKED_SIZE_BITS) - 1 };
+PyObject *reader_pack_blocks(PyObject *self, PyObject *arguments);
+PyObject *reader_look_up_blocks(PyObject *self, PyObject *arguments);
+PyObject *reader_blocks_between(PyObject *self, PyObject *arguments);

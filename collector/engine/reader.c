@@ -17,17 +17,6 @@ void reader_lock(struct reader *reader) {
 
 void reader_unlock(struct reader *reader) { pthread_mutex_unlock(&reader->merge.lock); }
 
-/* The lock is never held while the GIL is awaited, so Python's other threads cannot stall a drain.
- */
-#define WHILE_LOCKED(reader, statement)                                                            \
-    do {                                                                                           \
-        PyThreadState *thread = PyEval_SaveThread();                                               \
-        reader_lock(reader);                                                                       \
-        statement;                                                                                 \
-        reader_unlock(reader);                                                                     \
-        PyEval_RestoreThread(thread);                                                              \
-    } while (0)
-
 static PyObject *value_error(const char *message) {
     PyErr_SetString(PyExc_ValueError, message);
     return NULL;
@@ -282,10 +271,13 @@ static PyObject *reader_damage(PyObject *self, PyObject *Py_UNUSED(nothing)) {
 
 static PyMethodDef methods[] = {
     {"blocks", reader_blocks, METH_VARARGS, NULL},
+    {"blocks_between", reader_blocks_between, METH_VARARGS, NULL},
     {"close", reader_close, METH_NOARGS, NULL},
     {"damage", reader_damage, METH_NOARGS, NULL},
     {"drain", reader_drain, METH_VARARGS, NULL},
     {"lag", reader_lag, METH_NOARGS, NULL},
+    {"look_up_blocks", reader_look_up_blocks, METH_VARARGS, NULL},
+    {"pack_blocks", reader_pack_blocks, METH_VARARGS, NULL},
     {"read_words", reader_read_words, METH_VARARGS, NULL},
     {"restore", reader_restore, METH_VARARGS, NULL},
     {"restore_blocks", reader_restore_blocks, METH_VARARGS, NULL},

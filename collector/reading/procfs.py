@@ -3,28 +3,33 @@
 import contextlib
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from collector.base.threads import live_folder, live_thread
 from collector.namespace import exclusive_lockers
-from collector.ring import Segment
+
+if TYPE_CHECKING:  # `run` imports this module before it has loaded the engine
+    from collector.ring import Segment
 
 _PAGE_BYTES = os.sysconf("SC_PAGESIZE")
 
 
-def _maps_segment(pid: int, segment: Segment) -> bool:
-    inode, name = f" {segment.inode} ".encode(), segment.file_name.encode()
-    with contextlib.suppress(OSError), (live_folder(pid) / "maps").open("rb") as maps:
-        return any(inode in line and name in line for line in maps)
-    return False
-
-
-def visible_pid(segment: Segment) -> int | None:
+def pid_of_segment(file_name: str, inode: int, claimed_pid: int) -> int | None:
     """The process's PID as we see it. In a container, the PID in its header is a different one."""
-    pid: int = segment.header.pid
-    if _maps_segment(pid, segment):
-        return pid
-    lockers = exclusive_lockers(segment.inode)
-    return next((pid for pid in lockers if _maps_segment(pid, segment)), None)
+    number, name = f" {inode} ".encode(), file_name.encode()
+
+    def maps_segment(pid: int) -> bool:
+        with contextlib.suppress(OSError), (live_folder(pid) / "maps").open("rb") as maps:
+            return any(number in line and name in line for line in maps)
+        return False
+
+    if maps_segment(claimed_pid):
+        return claimed_pid
+    return next(filter(maps_segment, exclusive_lockers(inode)), None)
+
+
+def visible_pid(segment: "Segment") -> int | None:
+    return pid_of_segment(segment.file_name, segment.inode, segment.header.pid)
 
 
 def parent_of(pid: int) -> int | None:

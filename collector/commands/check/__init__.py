@@ -1,6 +1,7 @@
-"""`check`: a CI gate on leaks and growth.
+"""`check`: runs a command, and fails if it leaks memory or its heap grows too much.
 
-Unlike `run`, it loads the daemon before it starts the command, to see the warm-up from its start.
+Unlike `run`, it loads the daemon before it starts the command, so that it sees each process's
+warm-up from the start.
 """
 
 import argparse
@@ -10,28 +11,29 @@ import traceback
 from pathlib import Path
 
 from collector.analysis import suppressions
-from collector.analysis.suppressions import Suppression
-from collector.base.errors import UserError, say
+from collector.analysis.suppressions import Suppression, UserRules
+from collector.base.errors import USAGE_ERROR, UserError, say
 from collector.base.output import check_writable, write_file, write_stderr
 from collector.base.progress import Progress
-from collector.commands.check import files, wording
+from collector.commands.check import accepting, files, wording
 from collector.commands.check.assessment import assess
-from collector.commands.check.verdict import Limit, Outcome, Verdict
+from collector.commands.check.subjects import Subjects
+from collector.commands.check.verdict import Kind, Limit, Outcome, Verdict
 from collector.commands.check.warmup import Watcher
-from collector.commands.flags import USAGE_ERROR
 from collector.commands.run.follow import collect, private_daemon
 from collector.commands.run.launch import ANNOUNCE, launched
 from collector.storage import capture
-from collector.views.unobserved import unobserved_notes
 
+# The statuses with which a shell says that a command cannot be run, or was not found.
 _CANNOT_RUN = (126, 127)
 
 
-def _prepare(options: argparse.Namespace) -> list[Suppression]:
-    """Whatever is wrong here is bad usage. It must not look like a leak, which exits with 1."""
+def _check_files_and_read_rules(options: argparse.Namespace) -> list[Suppression]:
+    """Any error here is bad usage. It must not exit with 1, which means a leak."""
     try:
         taken = [Path(name).resolve() for name in options.suppress]
-        for name in filter(None, (options.output, options.json, options.junit)):
+        outputs = (options.output, options.json, options.junit, options.write_suppressions)
+        for name in filter(None, outputs):
             check_writable(name)
             if Path(name).resolve() in taken and not name.startswith("/dev/"):
                 raise UserError(f"{name} is named twice, and would be overwritten")
@@ -42,33 +44,39 @@ def _prepare(options: argparse.Namespace) -> list[Suppression]:
 
 
 def _limits(options: argparse.Namespace) -> list[Limit]:
-    given = {"leaked": options.max_leaked, "growth": options.max_growth}
+    given = {kind: getattr(options, f"max_{kind}") for kind in Kind}
     limits = [Limit(kind, most) for kind, most in given.items() if most is not None]
-    return limits or [Limit("leaked", 0)]
+    return limits or [Limit(Kind.LEAKED, 0)]
 
 
 def _run(outcome: Outcome, rules: list[Suppression], options: argparse.Namespace) -> None:
-    with launched(options, variables={ANNOUNCE: "1"}) as (child, space, control):
-        daemon = private_daemon(space, options)
-        watcher = Watcher(daemon, options.warmup, takes_readings=options.max_growth is not None)
-        collected = collect(child, daemon, space, control, watcher.watching, options.linger)
-    report = collected.report
-    outcome.command_status, name = child.wait(), options.command[0]
+    subjects = Subjects(options.command, options.program)
+    # Only a limit on leaks and a capture have any use for the lost blocks.
+    needs_scans = outcome.has_limit(Kind.LEAKED) or options.output
+    is_scanned = subjects.may_include if needs_scans else None
+    with launched(options, variables={ANNOUNCE: "1"}, is_scanned=is_scanned) as launch:
+        daemon = private_daemon(launch.space, options)
+        watcher = Watcher(daemon, options.warmup, takes_readings=outcome.has_limit(Kind.GROWTH))
+        collected = collect(launch, daemon, watcher.watching, options.linger)
+    child, name = launch.child, options.command[0]
+    outcome.command_status = child.wait()
     if number := child.killed_by():
         outcome.command_failure = f"{name} was ended by a signal: {signal.strsignal(number)}"
     elif outcome.command_status:
         outcome.command_failure = f"{name} exited with {outcome.command_status}"
     with Progress("matching suppressions"):
-        assess(outcome, report, watcher, rules, options)
-    outcome.doubts += unobserved_notes(collected.unobserved)
+        assess(outcome, collected, watcher, subjects, rules, options)
     if child.was_interrupted:
-        # Without all the symbols, suppressions miss and make leaks out of nothing.
+        # Some symbols may be missing, and then a rule would not match what it should.
         outcome.error = "the check was interrupted"
     if options.output:
-        write_file(options.output, capture.chunks(report))
+        write_file(options.output, capture.chunks(collected.with_lost_blocks(UserRules(rules))))
 
 
 def _publish(outcome: Outcome, options: argparse.Namespace) -> None:
+    if options.write_suppressions:
+        write_file(options.write_suppressions, [accepting.as_file(outcome.accepting_rules)])
+        outcome.notes.append(accepting.note(outcome.accepting_rules, options.write_suppressions))
     write_stderr(wording.render(outcome, options.top, options.frames))
     if options.json:
         write_file(options.json, [files.as_json_file(outcome)])
@@ -84,11 +92,12 @@ def _describe(error: Exception) -> str:
 
 
 def main(options: argparse.Namespace) -> int:
-    rules, started = _prepare(options), time.monotonic()
+    rules, started = _check_files_and_read_rules(options), time.monotonic()
     outcome = Outcome(options.command, _limits(options), options.warmup)
+    # Every exception is caught, because Python would exit with 1 for one, and 1 means a leak.
     try:
         _run(outcome, rules, options)
-    except Exception as error:  # or Python would exit with 1, which means a leak
+    except Exception as error:
         status = error.exit_status if isinstance(error, UserError) else None
         if status == USAGE_ERROR:
             raise

@@ -1,8 +1,8 @@
-"""Whether a check saw enough to pass, and what its reader should know of what it saw."""
+"""Finds out whether a check saw enough to pass, and what else its reader should know."""
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from collector.base.text import counted, size
 from collector.commands.check.endings import Ending
@@ -10,16 +10,17 @@ from collector.commands.run import diagnosis
 from collector.model import Process
 from collector.namespace import SHM_FOLDER, is_shm_full
 
+# The gaps that a program asked for itself. They get a note; any other gap rules out a pass.
 _DELIBERATE = {
     "paused": "{} paused collection. What it allocated meanwhile is not checked.",
     "thread_ignored": "{} had a thread ignored. That thread's allocations are not checked.",
 }
 _LOSSES = {
     "events_lost": "lost some events",
-    "detached": "detached, and its calls went unseen",
+    "detached": "detached from the collector, and its calls went unseen",
     "block_limit": "had more live blocks than the daemon holds (see --max-memory)",
     "shim_bypassed": "can allocate and free without the shim, as under RTLD_DEEPBIND",
-    "segment_damaged": "had its shared memory damaged",
+    "segment_damaged": "damaged the memory that it shares with the daemon",
 }
 _PYTHON = re.compile(r"/(?:lib)?python\d[^/]*$")
 _LISTED = 8
@@ -36,6 +37,7 @@ def _names(processes: list[Process]) -> str:
 
 
 def losses(judged: list[Process]) -> Iterator[str]:
+    """The ways in which the record of the judged processes is incomplete."""
     for process in judged:
         for reason in process.incomplete_reasons:
             if reason not in _DELIBERATE:
@@ -54,7 +56,7 @@ def absences(
     *,
     malloc: bool,
 ) -> Iterator[str]:
-    """The programs that ran, or were meant to, and that gave no heap events."""
+    """Explains each program that ran, or was meant to, and from which no heap event came."""
     heard = set(map(diagnosis.executable_of, filter(_allocated, everyone)))
     suspects = set(map(diagnosis.executable_of, judged))
     if not programs:
@@ -78,14 +80,20 @@ def absences(
         yield f"no events were seen: {diagnosis.why_no_events(command[0], malloc=malloc)}"
 
 
-def unfinished(judged: list[Process], ends: dict[str, Ending]) -> Iterator[str]:
-    """For a limit on leaks. A launcher that gave way to a static program looks like this."""
-    if judged and not any(ends[p.id] in (Ending.EXITED, Ending.REPLACED) for p in judged):
+def unfinished(
+    judged: list[Process], ends: dict[str, Ending], scanned: Container[str]
+) -> Iterator[str]:
+    """Objects if no judged process came to an end at which its blocks can be counted.
+
+    A launcher that calls exec on a static program looks like that, and must not pass for it.
+    """
+    regular = (Ending.EXITED, Ending.REPLACED)
+    if judged and not any(ends[p.id] in regular or p.id in scanned for p in judged):
         yield f"{_names(judged)} never reached exit(), where leaks are counted"
 
 
 def _untracked(judged: list[Process]) -> Iterator[str]:
-    """A pass says nothing of memory that never went through a heap that we see."""
+    """Warns of a process that had much memory outside its blocks, which no limit covers."""
 
     def peak(process: Process) -> int:
         return max((heap.figures.peak_bytes for heap in process.heaps), default=0)
@@ -103,6 +111,7 @@ def _untracked(judged: list[Process]) -> Iterator[str]:
 
 
 def notes(everyone: list[Process], judged: list[Process], command: list[str]) -> Iterator[str]:
+    """What was left unchecked, though that does not change the verdict."""
     for reason, text in _DELIBERATE.items():
         if affected := [process for process in judged if reason in process.incomplete_reasons]:
             yield text.format(_names(affected))
@@ -117,7 +126,10 @@ def notes(everyone: list[Process], judged: list[Process], command: list[str]) ->
     if any(_PYTHON.search(module.path) for process in judged for module in process.modules):
         if not allocator[-1].startswith("malloc"):
             yield (
-                "Python's pymalloc keeps objects of up to 512 bytes out of malloc, so their leaks "
-                "are hidden. To see them, set PYTHONMALLOC=malloc."
+                "Python's pymalloc keeps objects of up to 512 bytes out of malloc, so they are not "
+                "checked. To see them, set PYTHONMALLOC=malloc."
             )
-        yield "Python does not free everything at exit: only growth after a warm-up shows a leak."
+        yield (
+            "Python's garbage collector keeps its objects reachable, so those that pile up are not "
+            "lost. To find them, use --warmup and --max-growth."
+        )

@@ -1,22 +1,25 @@
-"""How each process ended. Only what is unfreed at exit() is a leak."""
+"""Tells how each process ended. A process that was cut off had no chance to free its blocks.
+
+A call of exec starts a new process, as far as the agent is concerned, with the same PID.
+"""
 
 from enum import Enum, auto
 
 from collector.model import Process
 
-# An image that starts later than this is another process, which was given the same PID.
+# A process that starts later than this after another with the same PID did not come from its exec.
 _EXEC_SECONDS = 10
 
 
 class Ending(Enum):
-    EXITED = auto()
+    EXITED = auto()  # by exit(), or by returning from main
     REPLACED = auto()  # by exec
-    ABRUPT = auto()  # a signal, _exit, or exec of something that the agent cannot enter
+    ABRUPT = auto()  # by a signal, by _exit, or by exec of a program that cannot load the agent
     RUNNING = auto()
 
 
 def endings(processes: list[Process]) -> dict[str, Ending]:
-    """By id. `processes` are oldest first; under `check`, every image is among them."""
+    """The ending of each process, by its id. `processes` must be all of them, oldest first."""
     found: dict[str, Ending] = {}
     later: dict[int, Process] = {}
     for process in reversed(processes):

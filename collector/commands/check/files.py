@@ -1,4 +1,4 @@
-"""A check's outcome for programs: JSON, and JUnit XML."""
+"""Writes a check's outcome for other programs to read, as JSON and as JUnit XML."""
 
 import json
 import shlex
@@ -6,20 +6,32 @@ from xml.etree import ElementTree
 
 from collector.base.text import printable
 from collector.commands.check import wording
-from collector.commands.check.verdict import Limit, Outcome, Verdict
+from collector.commands.check.measures import Amount
+from collector.commands.check.verdict import Kind, Limit, Outcome, Verdict
 from collector.views.frames import as_json
 
 FORMAT = 1
 
 
+def _amount(amount: Amount) -> dict[str, object]:
+    return {"blocks": amount.blocks, "bytes": amount.bytes}
+
+
 def _limit(limit: Limit, outcome: Outcome) -> dict[str, object]:
+    def figures(amount: Amount) -> dict[str, object]:
+        indirect = {
+            "indirectly_lost_blocks": amount.indirect_blocks,
+            "indirectly_lost_bytes": amount.indirect_bytes,
+        }
+        return _amount(amount) | indirect if limit.kind == Kind.LEAKED else _amount(amount)
+
     return {
         "kind": limit.kind,
         "max_bytes": limit.most_bytes,
         "verdict": outcome.verdict_on(limit).name.lower(),
-        "heaps": [{"domain": d, **total._asdict()} for d, total in limit.by_domain().items()],
+        "heaps": [{"domain": d, **figures(total)} for d, total in limit.by_domain().items()],
         "sites": [
-            {"program": program, "domain": domain, **amount._asdict(), "frames": as_json(frames)}
+            {"program": program, "domain": domain, **figures(amount), "frames": as_json(frames)}
             for (program, domain, frames), amount in limit.ranked()
         ],
     }
@@ -37,8 +49,9 @@ def as_json_file(outcome: Outcome) -> bytes:
         "warmup_seconds": outcome.warmup,
         "programs": [{"program": name, "processes": n} for name, n in outcome.judged.items()],
         "limits": [_limit(limit, outcome) for limit in outcome.limits],
+        "still_reachable": outcome.reachable and _amount(outcome.reachable),
         "suppressions": [
-            rule._asdict() | {"heaps": [{"domain": d, **a._asdict()} for d, a in amounts.items()]}
+            rule._asdict() | {"heaps": [{"domain": d, **_amount(a)} for d, a in amounts.items()]}
             for rule, amounts in outcome.suppressed.items()
         ],
     }
@@ -46,7 +59,7 @@ def as_json_file(outcome: Outcome) -> bytes:
 
 
 def as_junit(outcome: Outcome, most_sites: int, most_frames: int) -> bytes:
-    """Lack of data is an error, since CI servers count a skipped test as a success."""
+    """An inconclusive limit is written as an error, because CI servers let a skipped test pass."""
     command = printable(shlex.join(outcome.command))
     root = ElementTree.Element("testsuites")
     suite = ElementTree.SubElement(root, "testsuite", name="itt-collector check")

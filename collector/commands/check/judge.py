@@ -1,132 +1,211 @@
-"""Sets each judged process's blocks against the limits.
+"""Counts each judged process's blocks towards the limits.
 
-A block is suppressed, proven or doubtful. Proven bytes over a limit break it. Doubtful bytes that
-would take it over make the check inconclusive.
+A block that no rule suppresses is either proven to count, or doubtful. Proven bytes above a limit
+fail the check. Doubtful bytes make it inconclusive if they could take it above the limit.
 """
 
 import functools
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from typing import NamedTuple
 
 from collector.analysis.stacks import Stacks
 from collector.analysis.suppressions import Suppression, UserRules
 from collector.base.text import size
-from collector.commands.check import measures
+from collector.commands.check import growth, measures
+from collector.commands.check.accepting import RuleWriter
 from collector.commands.check.endings import Ending
 from collector.commands.check.measures import NOTHING, Amount, Amounts
-from collector.commands.check.runtime_blocks import RuntimeRules
-from collector.commands.check.verdict import Culprit, Limit, Outcome
+from collector.commands.check.verdict import Culprit, Kind, Limit, Outcome
 from collector.commands.check.warmup import DomainStack, Measurements
+from collector.commands.run.exit_scan import findings
+from collector.commands.run.exit_scan.findings import MALLOC_DOMAIN
+from collector.commands.run.exit_scan.results import ExitScan, Failure, Result
 from collector.model import Process
 
-_MALLOC = "malloc"
+# The stack of a thread is memory that glibc maps, and not a block of malloc.
+THREAD_STACK_DOMAIN = "mmap"
+
+# Each reason completes the sentence "PROGRAM held SIZE in DOMAIN, but ...".
 _NO_EXIT = {
     Ending.RUNNING: "was still running (see --linger)",
     Ending.ABRUPT: "ended by a signal or _exit, not by exit()",
 }
-_FEW_READINGS = "was seen too seldom after the warm-up to tell growth from a burst; run it longer"
+_NO_SCAN = {
+    Ending.RUNNING: _NO_EXIT[Ending.RUNNING],
+    Ending.ABRUPT: "ended before it could be scanned: by a signal, or by a system call of its own",
+    Ending.EXITED: "did not wait at its exit to be scanned",
+}
+_FEW_READINGS = "was seen too seldom around the warm-up to tell growth from a burst; run it longer"
+_HIDDEN_POINTERS = (
+    "the JVM, which allocated them, hides some pointers, so they may not be lost. To check only "
+    "the other native code, suppress leak:libjvm.so"
+)
 
-RuleFinder = Callable[[DomainStack], Suppression | None]
+
+class Subject(NamedTuple):
+    """A process to be judged, with all that is known about it."""
+
+    process: Process
+    ending: Ending
+    lifetime: float  # in seconds
+    measured: Measurements
+    scan: Result | None
+
+
+class _Case:
+    """One subject's blocks, with the suppressed ones taken out."""
+
+    def __init__(self, subject: Subject, rules: UserRules, warmup: float) -> None:
+        self.subject, self.process = subject, subject.process
+        self.stacks, self._rules = Stacks(subject.process), rules
+        self.rule_writer = RuleWriter(self.process, self.stacks)
+        self.rule_for = functools.cache(self._find_rule)
+        self.all_unfreed = measures.unfreed(self.process)
+        self.unfreed = {
+            key: held for key, held in self.all_unfreed.items() if not self.rule_for(key)
+        }
+        self.is_all_warmup = subject.lifetime <= warmup
+        # The unfreed blocks that the warm-up does not excuse.
+        self.counted = self.unfreed
+        if warmup and not self.is_all_warmup:
+            self.counted = measures.young(self.unfreed, subject.measured)
+
+    def _find_rule(self, key: DomainStack) -> Suppression | None:
+        return self._rules.match(self.process, self.stacks, key[1])
+
+    def doubt_about(self, key: DomainStack) -> str | None:
+        """Why blocks that seem to count towards a limit may not."""
+        if self.is_all_warmup:
+            return "ended within the warm-up"
+        if self.process.sample_bytes:
+            return "was sampled, so this is an estimate"
+        if key[0] == MALLOC_DOMAIN and "shim_bypassed" in self.process.incomplete_reasons:
+            return "may have freed them without the shim"
+        if self._rules and not key[1]:
+            return "has no stack for them, so no suppression could match"
+        return None
 
 
 class Judge:
-    def __init__(self, outcome: Outcome, rules: list[Suppression], *, defaults: bool) -> None:
-        self._outcome = outcome
-        self._user_rules = UserRules(rules)
-        self._runtime_rules = RuntimeRules() if defaults else None
-        # By limit and domain: the bytes for each program and reason.
-        self._doubtful: dict[tuple[str, str], Counter[tuple[str, str]]] = defaultdict(Counter)
-        self._from_warmup: Counter[str] = Counter()
+    def __init__(
+        self, outcome: Outcome, rules: list[Suppression], *, has_shim: bool, writes_rules: bool
+    ) -> None:
+        """Without the shim, a domain named malloc is an annotated one like any other."""
+        self._outcome, self._rules = outcome, UserRules(rules)
+        self._scanned_domain = MALLOC_DOMAIN if has_shim else None
+        self._writes_rules = writes_rules
+        # By limit and domain: the doubtful bytes of each program and reason.
+        self._doubtful: dict[tuple[Kind, str], Counter[tuple[str, str]]] = defaultdict(Counter)
+        self._excused_by_warmup: Counter[str] = Counter()  # bytes by domain
         outcome.suppressed = {rule: {} for rule in rules}
 
-    def _rule_finder(self, process: Process, stacks: Stacks, held: Amounts) -> RuleFinder:
-        @functools.cache
-        def find(key: DomainStack) -> Suppression | None:
-            domain, stack = key
-            rule = self._user_rules.match(process, stacks, stack)
-            if rule or not self._runtime_rules or domain != _MALLOC:
-                return rule
-            blocks, held_bytes = held.get(key, NOTHING)
-            return self._runtime_rules.match(process, stacks, stack, blocks or 1, held_bytes)
+    def _doubt(self, limit: Limit, case: _Case, domain: str, held: int, why: str) -> None:
+        if held > 0:
+            self._doubtful[limit.kind, domain][case.process.program, why] += held
 
-        return find
+    def _count(self, limit: Limit, case: _Case, amounts: Amounts, doubt: str | None = None) -> None:
+        for (domain, stack), amount in amounts.items():
+            if why := case.doubt_about((domain, stack)) or doubt:
+                self._doubt(limit, case, domain, amount.bytes, why)
+                continue
+            culprit = Culprit(case.process.program, domain, tuple(case.stacks.frames(stack)))
+            limit.culprits[culprit] = limit.culprits.get(culprit, NOTHING).plus(amount)
+            if self._writes_rules and (rule := case.rule_writer.rule_for(stack)):
+                self._outcome.accepting_rules[rule] += amount.bytes
 
-    def _growth(
-        self,
-        process: Process,
-        held: Amounts,
-        measured: Measurements,
-        lifetime: float,
-        rule_for: RuleFinder,
-    ) -> Amounts:
-        if not any(limit.kind == "growth" for limit in self._outcome.limits):
-            return {}
-        grown = measures.growth_at_the_end(held, measured)
-        late = measures.growth_late_in_the_run(
-            process, measured, self._outcome.warmup, lifetime, lambda key: not rule_for(key)
+    def _note_suppressed(self, rule: Suppression, domain: str, amount: Amount) -> None:
+        by_domain = self._outcome.suppressed[rule]
+        by_domain[domain] = by_domain.get(domain, NOTHING).plus(amount)
+
+    def _count_lost(self, limit: Limit, case: _Case, scan: ExitScan, unfreed: Amounts) -> None:
+        """`unfreed` are the blocks of malloc that would count if every one of them were lost."""
+        found = findings.find(
+            case.process,
+            scan,
+            lambda stack: case.rule_for((MALLOC_DOMAIN, stack)),
+            0 if case.is_all_warmup else self._outcome.warmup,
         )
+        stacks = findings.stacks_of(case.process, [*found.leaks, *found.unjoined_stacks])
+        for slot, leak in found.leaks.items():
+            self._count(limit, case, {(MALLOC_DOMAIN, stacks[slot]): Amount(*leak)})
+        for slot, threads in found.unjoined_stacks.items():
+            self._count(limit, case, {(THREAD_STACK_DOMAIN, stacks[slot]): Amount(*threads)})
+        self._doubt(limit, case, MALLOC_DOMAIN, found.hidden.bytes, _HIDDEN_POINTERS)
+        if scan.doubt:
+            rest = measures.total(unfreed).bytes - sum(leak.bytes for leak in found.leaks.values())
+            self._doubt(limit, case, MALLOC_DOMAIN, rest - found.hidden.bytes, scan.doubt)
+        if self._counts_only_lost:
+            self._excused_by_warmup[MALLOC_DOMAIN] += found.early_bytes
+            for rule, amount in found.suppressed.items():
+                self._note_suppressed(rule, MALLOC_DOMAIN, Amount(*amount))
+        self._note_reachable(case, scan)
 
-        def beyond_grown(domain: str, amounts: Amounts) -> int:
-            counted = sum(amount.bytes for key, amount in grown.items() if key[0] == domain)
-            return sum(amount.bytes for amount in amounts.values()) - counted
+    def _note_reachable(self, case: _Case, scan: ExitScan) -> None:
+        live = measures.total(measures.in_domain(case.all_unfreed, MALLOC_DOMAIN))
+        if unreached := scan.unreached:
+            live = live.plus(Amount(-len(unreached.sizes), -int(unreached.sizes.sum())))
+        self._outcome.reachable = (self._outcome.reachable or NOTHING).plus(live)
 
-        for domain, amounts in late.proven.items():
-            if beyond_grown(domain, amounts) > 0:
-                grown = {key: amount for key, amount in grown.items() if key[0] != domain} | amounts
-        for domain, amounts in late.possible.items():
-            if (more := beyond_grown(domain, amounts)) > 0:
-                self._doubtful["growth", domain][process.program, _FEW_READINGS] += more
-        return grown
+    def _count_leaked(self, limit: Limit, case: _Case) -> None:
+        ending, scan = case.subject.ending, case.subject.scan
+        of_malloc = measures.in_domain(case.counted, self._scanned_domain)
+        # An annotated domain's blocks may be held by an index, or lie on a device. So no scan can
+        # tell whether they are lost, and all that are unfreed count.
+        annotated = {key: held for key, held in case.counted.items() if key not in of_malloc}
+        self._count(limit, case, annotated, _NO_EXIT.get(ending))
+        if isinstance(scan, ExitScan):
+            self._count_lost(limit, case, scan, of_malloc)
+        elif isinstance(scan, Failure):
+            self._count(limit, case, of_malloc, f"could not be scanned at its exit: {scan.cause}")
+        else:
+            self._count(limit, case, of_malloc, _NO_SCAN[ending])
 
-    @staticmethod
-    def _doubt_about(process: Process, key: DomainStack) -> str | None:
-        if process.sample_bytes:
-            return "was sampled, so this is an estimate"
-        if key[0] == _MALLOC and "shim_bypassed" in process.incomplete_reasons:
-            return "may have freed them without the shim"
-        return None if key[1] else "has no stack for them, so no suppression could match"
+    def _count_growth(self, limit: Limit, case: _Case) -> None:
+        if not self._outcome.warmup or case.is_all_warmup:
+            return self._count(limit, case, case.unfreed)
+        found = growth.measure(
+            growth.Run(
+                case.process, case.subject.measured, self._outcome.warmup, case.subject.lifetime
+            ),
+            case.unfreed,
+            lambda key: not case.rule_for(key),
+        )
+        for domain, more in found.possible_bytes.items():
+            self._doubt(limit, case, domain, more, _FEW_READINGS)
+        return self._count(limit, case, found.proven)
 
-    def _unsuppressed(self, held: Amounts, rule_for: RuleFinder) -> Amounts:
-        for key, amount in held.items():
-            if rule := rule_for(key):
-                sums = self._outcome.suppressed.setdefault(rule, {})
-                sums[key[0]] = sums.get(key[0], NOTHING).plus(amount)
-        return {key: amount for key, amount in held.items() if not rule_for(key)}
+    @property
+    def _counts_only_lost(self) -> bool:
+        return all(limit.kind == Kind.LEAKED for limit in self._outcome.limits)
 
-    def add(
-        self, process: Process, ending: Ending, lifetime: float, measured: Measurements
-    ) -> None:
-        if ending == Ending.REPLACED:
+    def _note_left_out(self, case: _Case) -> None:
+        """Notes the unfreed blocks that a rule or the warm-up has kept from counting."""
+        is_scanned = self._counts_only_lost and isinstance(case.subject.scan, ExitScan)
+        for key, amount in case.all_unfreed.items():
+            if is_scanned and key[0] == MALLOC_DOMAIN:
+                continue  # only the lost ones matter, which `_count_lost` notes
+            if rule := case.rule_for(key):
+                self._note_suppressed(rule, key[0], amount)
+            else:
+                self._excused_by_warmup[key[0]] += (
+                    amount.bytes - case.counted.get(key, NOTHING).bytes
+                )
+
+    def add(self, subject: Subject) -> None:
+        if subject.ending == Ending.REPLACED:  # exec has released all its memory
             return
-        stacks, everything = Stacks(process), measures.unfreed(process)
-        rule_for = self._rule_finder(process, stacks, everything)
-        held = self._unsuppressed(everything, rule_for)
-        amounts, doubts = {"leaked": held, "growth": held}, {"leaked": _NO_EXIT.get(ending)}
-        if lifetime <= self._outcome.warmup:
-            doubts = dict.fromkeys(amounts, "ended within the warm-up")
-        elif self._outcome.warmup:
-            young = measures.young(held, measured)
-            amounts = {
-                "leaked": young,
-                "growth": self._growth(process, held, measured, lifetime, rule_for),
-            }
-            for key, amount in held.items():
-                self._from_warmup[key[0]] += amount.bytes - young.get(key, NOTHING).bytes
+        case = _Case(subject, self._rules, self._outcome.warmup)
+        self._note_left_out(case)
         for limit in self._outcome.limits:
-            for key, amount in amounts[limit.kind].items():
-                if doubt := doubts.get(limit.kind) or self._doubt_about(process, key):
-                    self._doubtful[limit.kind, key[0]][process.program, doubt] += amount.bytes
-                else:
-                    self._charge(limit, process, stacks, key, amount)
-
-    @staticmethod
-    def _charge(
-        limit: Limit, process: Process, stacks: Stacks, key: DomainStack, amount: Amount
-    ) -> None:
-        culprit = Culprit(process.program, key[0], tuple(stacks.frames(key[1])))
-        limit.culprits[culprit] = limit.culprits.get(culprit, NOTHING).plus(amount)
+            if limit.kind == Kind.LEAKED:
+                self._count_leaked(limit, case)
+            elif limit.kind == Kind.UNFREED:
+                self._count(limit, case, case.counted, _NO_EXIT.get(subject.ending))
+            else:
+                self._count_growth(limit, case)
 
     def finish(self) -> None:
+        """Keeps the doubts that could change a verdict, now that all the totals are known."""
         limits = {limit.kind: limit for limit in self._outcome.limits}
         for (kind, domain), doubtful in self._doubtful.items():
             proven = limits[kind].by_domain().get(domain, NOTHING).bytes
@@ -137,5 +216,5 @@ class Judge:
                 ]
         self._outcome.notes += [
             f"Not counted: {size(held)} in {domain}, allocated during the warm-up and never freed."
-            for domain, held in (+self._from_warmup).items()
+            for domain, held in (+self._excused_by_warmup).items()
         ]

@@ -1,7 +1,8 @@
-"""A check's outcome. Its text, JSON and JUnit XML are all made from this."""
+"""The outcome of a check. Its text, its JSON and its JUnit XML are all made from this."""
 
+from collections import Counter
 from dataclasses import dataclass, field
-from enum import IntEnum
+from enum import IntEnum, StrEnum
 from typing import NamedTuple
 
 from collector.analysis.stacks import Frame
@@ -10,7 +11,7 @@ from collector.commands.check.measures import NOTHING, Amount
 
 
 class Verdict(IntEnum):
-    """Each is also the exit status."""
+    """The value of each is the exit status of `check`."""
 
     PASSED = 0
     OVER_LIMIT = 1
@@ -19,7 +20,17 @@ class Verdict(IntEnum):
     ERROR = 70
 
 
+class Kind(StrEnum):
+    """What a limit is on. Its flag is `--max-` and the value."""
+
+    LEAKED = "leaked"  # lost blocks of malloc, and the unfreed blocks of an annotated domain
+    UNFREED = "unfreed"
+    GROWTH = "growth"
+
+
 class Culprit(NamedTuple):
+    """A stack whose blocks count towards a limit, in all the processes of one program."""
+
     program: str
     domain: str
     frames: tuple[Frame, ...]
@@ -27,10 +38,13 @@ class Culprit(NamedTuple):
 
 @dataclass
 class Limit:
-    kind: str  # "leaked" or "growth"
+    """A limit, and what counts towards it. It applies to each domain separately."""
+
+    kind: Kind
     most_bytes: int
     culprits: dict[Culprit, Amount] = field(default_factory=dict)
-    doubts: list[str] = field(default_factory=list)  # why it may be broken though none is proven
+    # Reasons why the limit may be exceeded although the culprits alone stay within it.
+    doubts: list[str] = field(default_factory=list)
 
     def by_domain(self) -> dict[str, Amount]:
         totals: dict[str, Amount] = {}
@@ -42,7 +56,7 @@ class Limit:
         return sorted(self.culprits.items(), key=lambda item: -item[1].bytes)
 
     @property
-    def is_broken(self) -> bool:
+    def is_exceeded(self) -> bool:
         return any(total.bytes > self.most_bytes for total in self.by_domain().values())
 
 
@@ -51,18 +65,26 @@ class Outcome:
     command: list[str]
     limits: list[Limit]
     warmup: float
-    command_status: int | None = None  # as a shell gives it
+    command_status: int | None = None  # as a shell would give it
     command_failure: str | None = None
-    error: str | None = None  # ours
+    error: str | None = None  # of itt-collector itself
     seconds: float = 0
-    judged: dict[str, int] = field(default_factory=dict)  # processes by program
+    judged: dict[str, int] = field(default_factory=dict)  # how many processes of each program
     allocations: dict[str, int] = field(default_factory=dict)  # by domain
-    suppressed: dict[Suppression, dict[str, Amount]] = field(default_factory=dict)  # by domain
-    doubts: list[str] = field(default_factory=list)  # those that touch every limit
+    # What the scans found to be unfreed but still reachable. None if there was no scan.
+    reachable: Amount | None = None
+    # What each rule has suppressed in each domain.
+    suppressed: dict[Suppression, dict[str, Amount]] = field(default_factory=dict)
+    # For --write-suppressions: rules that would suppress the culprits, with the bytes of each.
+    accepting_rules: Counter[str] = field(default_factory=Counter)
+    doubts: list[str] = field(default_factory=list)  # those that concern every limit
     notes: list[str] = field(default_factory=list)
 
+    def has_limit(self, kind: Kind) -> bool:
+        return any(limit.kind == kind for limit in self.limits)
+
     def verdict_on(self, limit: Limit) -> Verdict:
-        if limit.is_broken:
+        if limit.is_exceeded:
             return Verdict.OVER_LIMIT
         is_doubtful = self.error or self.command_failure or self.doubts or limit.doubts
         return Verdict.INCONCLUSIVE if is_doubtful else Verdict.PASSED

@@ -1,7 +1,8 @@
 """Watches each process through its warm-up and after it.
 
-Which blocks are younger than the warm-up is decided by their own stamps, so it does not depend on
-when the daemon got to run. The readings add what the blocks left at the end cannot show.
+Whether a block is younger than the warm-up is decided by its own stamp, so that does not depend on
+when the daemon got to run. But blocks that are freed before the end leave no such trace. For those,
+readings of what each stack holds are taken all through the run.
 """
 
 import asyncio
@@ -19,28 +20,33 @@ from collector.reading.target import Target
 from collector.server import Daemon
 
 _SHORTEST_PAUSE_SECONDS = 0.005
+# After a reading, the pause is this many times as long as the reading took.
 _PAUSE_PER_WORK = 3
+# A process with many stacks keeps fewer readings, so that they have `_MOST_ENTRIES` between them.
 _FEWEST_READINGS, _MOST_READINGS, _MOST_ENTRIES = 32, 256, 2_000_000
 
-DomainStack = tuple[str, int]  # the domain and the stack
+DomainStack = tuple[str, int]
 
 
-class Measurement(NamedTuple):
+class Reading(NamedTuple):
+    """What each stack of a process held at one moment."""
+
     seconds: float  # since the process's start
     live_bytes: Counter[DomainStack]
 
 
 @dataclass
 class Measurements:
-    """One process's."""
+    """What the watcher has learnt about one process."""
 
-    young: list[RecordPart] = field(default_factory=list)  # at its end
-    # The last one of the warm-up is kept apart, since the others are thinned.
-    baseline: Measurement | None = None
-    readings: list[Measurement] = field(default_factory=list)
-    spacing: float = 0
+    # The blocks that were allocated after the warm-up, and were still live at the end.
+    young: list[RecordPart] = field(default_factory=list)
+    # The last reading of the warm-up. It is kept apart, because `readings` is thinned out.
+    baseline: Reading | None = None
+    readings: list[Reading] = field(default_factory=list)
+    spacing: float = 0  # the least time between two readings that are kept
 
-    def add(self, reading: Measurement, warmup: float) -> None:
+    def add(self, reading: Reading, warmup: float) -> None:
         if reading.seconds <= warmup:
             self.baseline = reading
         if self.readings and reading.seconds - self.readings[-1].seconds < self.spacing:
@@ -55,33 +61,30 @@ class Measurements:
 class Watcher:
     def __init__(self, daemon: Daemon, warmup: float, *, takes_readings: bool) -> None:
         self._warmup, self._takes_readings = warmup, takes_readings
-        self.measurements_by_process: dict[str, Measurements] = defaultdict(
-            Measurements
-        )  # by the process's id
-        self.unread_processes = 0
+        self.measurements: dict[str, Measurements] = defaultdict(Measurements)  # by process id
+        self.unread_processes = 0  # whose segments the daemon rejected, or had no room for
         if warmup:
             daemon.before_retiring(self._note_end)
 
     def _note_end(self, target: Target, _: Process | None = None) -> None:
-        self.measurements_by_process[target.id].young = target.live_after(self._warmup)
+        self.measurements[target.id].young = target.live_after(self._warmup)
 
     def _read(self, targets: Iterable[Target]) -> float:
-        """Returns the seconds of work, without the waits for other threads."""
+        """Takes a reading of each process. Returns the seconds of processor time that this took."""
         began = time.thread_time()
         for target in targets if self._takes_readings else ():
             live: Counter[DomainStack] = Counter()
             sites = target.snapshot(SiteDetail.LIVE).sites
-            domains = map(sites.domains.__getitem__, sites.values("domain"))
-            for domain, stack, size in zip(
-                domains, sites.values("stack"), sites.values("live_bytes"), strict=True
-            ):
-                live[domain, stack] += size
+            columns = map(sites.values, ("domain", "stack", "live_bytes"))
+            for domain, stack, size in zip(*columns, strict=True):
+                live[sites.domains[domain], stack] += size
             seconds = target.segment.seconds_at(target.segment.engine.stamp_now())
-            self.measurements_by_process[target.id].add(Measurement(seconds, live), self._warmup)
+            self.measurements[target.id].add(Reading(seconds, live), self._warmup)
         return time.thread_time() - began
 
     async def _keep_reading(self, daemon: Daemon) -> None:
-        """Each look also notes who has ended, which is the only date that a killed process gets."""
+        """This also runs when no readings are wanted, because each look finds the processes that
+        have ended. For one that was killed, that is the only way to learn how long it ran."""
         while self._warmup:
             work = await daemon.inspect(lambda tracker: self._read(tracker.targets))
             await asyncio.sleep(max(_SHORTEST_PAUSE_SECONDS, _PAUSE_PER_WORK * work))

@@ -17,7 +17,13 @@ def add(parser: argparse.ArgumentParser) -> None:
         "--max-leaked",
         metavar="SIZE",
         type=values.size,
-        help="the most that may be unfreed at exit (default: 0, unless --max-growth is given)",
+        help="the most that may be lost at exit (default: 0, unless another limit is given)",
+    )
+    parser.add_argument(
+        "--max-unfreed",
+        metavar="SIZE",
+        type=values.size,
+        help="the most that may be unfreed at exit, whether it is lost or still reachable",
     )
     parser.add_argument(
         "--max-growth",
@@ -30,7 +36,7 @@ def add(parser: argparse.ArgumentParser) -> None:
         metavar="TIME",
         type=values.duration,
         default=0.0,
-        help="what each process allocates in this time counts towards neither limit",
+        help="what each process allocates in this time counts towards no limit",
     )
     parser.add_argument(
         "--suppress",
@@ -41,9 +47,10 @@ def add(parser: argparse.ArgumentParser) -> None:
         help="rules such as leak:FUNCTION, in LeakSanitizer's format (repeatable)",
     )
     parser.add_argument(
-        "--no-default-suppressions",
-        action="store_true",
-        help="also count the blocks that the C and C++ runtimes keep",
+        "--write-suppressions",
+        metavar="FILE",
+        type=values.file_name,
+        help="write rules that accept this run's leaks",
     )
     parser.add_argument(
         "--program",

@@ -1,4 +1,4 @@
-"""`run`: one command under a private daemon."""
+"""`run`: runs one command under a daemon of its own, and prints a summary of its memory."""
 
 import argparse
 import contextlib
@@ -10,7 +10,7 @@ from collector.base.sockets import listen, url_of
 from collector.commands.run.launch import launched
 from collector.commands.run.timeline.file import TraceFile
 
-# Between `run` and the agent only.
+# Makes the agent send the events of a timeline. Only `run` sets it, and only the agent reads it.
 _TRACE = "ITT_COLLECTOR_TRACE"
 
 
@@ -25,17 +25,14 @@ def main(options: argparse.Namespace) -> int:
             needed = None if options.insecure else "--insecure to allow that"
             listener = stack.enter_context(listen(options.listen, needed_beyond_loopback=needed))
         trace = TraceFile(options.trace) if options.trace else None
-        child, space, control = stack.enter_context(
-            launched(
-                options, url_of(listener) if listener else None, {_TRACE: "1"} if trace else {}
-            )
-        )
+        url, variables = url_of(listener) if listener else None, {_TRACE: "1"} if trace else {}
+        launch = stack.enter_context(launched(options, url, variables, is_scanned=lambda _: True))
 
         # Imported only now, so that loading the daemon overlaps with the command's own start.
         from collector.commands.run.follow import follow
         from collector.commands.run.side_tasks import SideTasks
 
-        status = follow(child, space, control, SideTasks(listener, trace), options)
+        status = follow(launch, SideTasks(listener, trace), options)
     if trace:
         trace.check()
     return status

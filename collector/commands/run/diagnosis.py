@@ -1,4 +1,4 @@
-"""Why a command gave no events."""
+"""Explains why a command, or a program that it names, gave no events."""
 
 import os
 import re
@@ -7,12 +7,13 @@ import shutil
 from collector.model import Process, Report
 from collector.namespace import SHM_FOLDER, is_shm_full
 
-_MOST_INTERPRETERS = 4
-_MOST_WORDS = 20
+_MOST_INTERPRETERS = 4  # a script's interpreter can itself be a script
+_MOST_WORDS = 20  # of a command line, that are looked up as programs
 _LIBRARY = re.compile(r"\.so(\.|$)")
 
 
 def _interpreter(line: bytes) -> str | None:
+    """The program that a #! line names, looking through `env`."""
     words = list(map(os.fsdecode, line[2:].split())) or [""]
     if os.path.basename(words[0]) != "env":
         return words[0]
@@ -20,7 +21,7 @@ def _interpreter(line: bytes) -> str | None:
 
 
 def file_run_by(command: str) -> str | None:
-    """The file that the kernel maps: for a script, its interpreter."""
+    """The real path of the executable that a command runs: for a script, its interpreter."""
     path = shutil.which(command)
     for _ in range(_MOST_INTERPRETERS):
         if not path or not os.path.isfile(path):
@@ -37,7 +38,10 @@ def file_run_by(command: str) -> str | None:
 
 
 def executable_of(process: Process) -> str:
-    """Not simply the first module: a forked child lists what it inherited in another order."""
+    """The path of a process's executable.
+
+    That is not always its first module, because a forked child lists them in another order.
+    """
     paths = [
         os.fsdecode(module.raw_path) for module in process.modules if module.source == "loader"
     ]
@@ -50,14 +54,18 @@ def executable_of(process: Process) -> str:
 
 
 def programs_named_in(command: list[str], *, on_path: bool = False) -> set[str]:
-    """A wrapper such as `env` or `sh -c` has events of its own, which would hide their absence."""
+    """The executables that a command's arguments name: by a path, or with `on_path` also by a name.
+
+    A wrapper such as `env` or `sh -c` has events of its own. Those would hide that the program
+    which it was told to run gave none.
+    """
     words = re.findall(r"[^\s;&|()'\"]+", " ".join(command[1:]))
     words = [word for word in words if on_path or "/" in word][:_MOST_WORDS]
     return {os.path.realpath(path) for path in map(shutil.which, words) if path}
 
 
 def obstacles(commands: list[str], *, malloc: bool) -> list[str]:
-    """What keeps the agent out of these programs, or from seeing anything there."""
+    """For each of these programs that the agent cannot enter, or is blind in, a sentence on why."""
     if not (paths := list(filter(None, map(file_run_by, commands)))):
         return []
     from collector.commands.run.program_file import obstacle_in  # pyelftools is slow to load
@@ -70,10 +78,12 @@ def why_no_events(command: str, *, malloc: bool) -> str:
         return causes[0]
     if is_shm_full():
         return f"{SHM_FOLDER} is full"
-    return f"{command} made no ITT call that is served" + (" and never called malloc" * malloc)
+    return f"{command} made no ITT call that the agent records" + (
+        " and never called malloc" * malloc
+    )
 
 
-def _said_something(process: Process) -> bool:
+def _has_anything_to_report(process: Process) -> bool:
     return bool(
         process.heaps
         or process.counters
@@ -89,7 +99,8 @@ def _said_something(process: Process) -> bool:
 
 
 def is_silent(report: Report) -> bool:
-    return not any(map(_said_something, report.processes))
+    """Whether no process has anything to report."""
+    return not any(map(_has_anything_to_report, report.processes))
 
 
 def explain_absences(report: Report, command: list[str], *, malloc: bool) -> str | None:

@@ -1,23 +1,40 @@
-"""Starts a command in a private namespace, before the daemon that will watch it is loaded."""
+"""Starts a command with the agent in it, in a namespace that no other daemon sees.
+
+The daemon that will watch the command need not be loaded yet: the command's events wait for it in
+shared memory.
+"""
 
 import argparse
 import contextlib
 import socket
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
 
 from collector.base.errors import say
 from collector.base.sockets import listen_for_control, name_of
+from collector.commands.run import exit_scan
 from collector.commands.run.child import Child
+from collector.commands.run.exit_scan import ExitScanner
 from collector.environment import START_PAUSED, agent_variables, callers_environment, without_agent
 from collector.namespace import Namespace, remove_abandoned_runs
 
-# Gives every program a segment from its start. It is between `check` and the agent only.
+# Makes every program create its segment at its start, and not at its first event. Only `check`
+# sets it, and only the agent reads it.
 ANNOUNCE = "ITT_COLLECTOR_ANNOUNCE"
+
+
+class Launch(NamedTuple):
+    child: Child
+    space: Namespace
+    control: socket.socket  # for the daemon to listen on
+    scanner: ExitScanner | None
 
 
 def _environment(space: Namespace, options: argparse.Namespace) -> dict[str, str]:
     environment = without_agent(callers_environment())
-    environment.pop(ANNOUNCE, None)
+    # These are there if we ourselves run under `check`.
+    for name in (ANNOUNCE, exit_scan.VARIABLE):
+        environment.pop(name, None)
     return (
         environment
         | {
@@ -31,17 +48,23 @@ def _environment(space: Namespace, options: argparse.Namespace) -> dict[str, str
 
 @contextlib.contextmanager
 def launched(
-    options: argparse.Namespace, url: str | None = None, variables: Mapping[str, str] | None = None
-) -> Iterator[tuple[Child, Namespace, socket.socket]]:
-    """Yields the command, its namespace and the daemon's control socket."""
+    options: argparse.Namespace,
+    url: str | None = None,
+    variables: Mapping[str, str] | None = None,
+    is_scanned: Callable[[str], bool] | None = None,
+) -> Iterator[Launch]:
+    """`is_scanned` picks, by their executable's path, the processes to scan when they exit."""
     space = Namespace.from_environment().private()
     remove_abandoned_runs()
+    if options.no_malloc or options.sample_bytes or not exit_scan.IS_SUPPORTED:
+        is_scanned = None
     with contextlib.ExitStack() as stack:
         control = stack.enter_context(listen_for_control())
-        # This runs after the lock has gone, when no agent makes a new segment any more.
+        # This runs after the namespace's lock has gone, when no agent makes a new segment any more.
         stack.callback(space.remove_segments)
         stack.enter_context(space.held(url, name_of(control)))
         if url:
             say(f"serving {url}")
         environment = {**_environment(space, options), **(variables or {})}
-        yield Child(options.command, environment), space, control
+        child = Child(options.command, environment | (exit_scan.variables() if is_scanned else {}))
+        yield Launch(child, space, control, ExitScanner(space, is_scanned) if is_scanned else None)

@@ -1,4 +1,4 @@
-"""What in a program's file keeps the agent out, or keeps it from seeing anything."""
+"""Looks in a program's file for what would keep the agent out, or keep it from seeing anything."""
 
 import contextlib
 import mmap
@@ -25,6 +25,7 @@ class Obstacle(NamedTuple):
 
 
 def _holds(path: str, mark: re.Pattern[bytes]) -> bool:
+    """Whether this is an ELF file in which the pattern occurs."""
     if not os.path.isfile(path):  # opening a pipe would hang
         return False
     with (
@@ -41,7 +42,7 @@ def is_agent(path: str) -> bool:
 
 
 def has_itt(path: str) -> bool:
-    """Intel's static part names the variable that it reads."""
+    """Whether ITT's static library is linked in, which shows in the name of its variable."""
     return _holds(path, _ITT_MARK)
 
 
@@ -86,12 +87,12 @@ def _in_format(elf: Elf, name: str) -> Obstacle | None:
 def _in_allocator(elf: Elf, path: str, name: str) -> Obstacle | None:
     if _holds(path, _SANITIZER):
         return Obstacle(
-            f"{name} is built with a sanitizer, whose malloc the shim leaves alone",
+            f"{name} is built with a sanitizer, whose malloc the agent does not record",
             "build it without -fsanitize",
         )
     if _defines_malloc(elf):
         return Obstacle(
-            f"{name} has its own malloc linked in, which the shim cannot stand in front of",
+            f"{name} has its own malloc linked in, whose calls the agent cannot intercept",
             "link the allocator as a shared library, or give it ITT heap annotations",
         )
     return None
@@ -114,7 +115,7 @@ def obstacle_to_the_shim(path: str, name: str) -> Obstacle | None:
 
 
 def obstacle_in(path: str, *, malloc: bool) -> Obstacle | None:
-    """For a program that this user would start."""
+    """The first obstacle for this user. `malloc` says whether malloc is to be recorded."""
     with contextlib.suppress(OSError):
         if _changes_privileges(path):
             return privileged(path)

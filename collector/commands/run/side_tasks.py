@@ -1,4 +1,4 @@
-"""What `run` does beside collecting, when its flags ask for it."""
+"""What `run` does beside collecting, if it is asked to: serving HTTP and writing a timeline."""
 
 import contextlib
 import socket
@@ -12,11 +12,12 @@ from collector.server import Daemon
 
 class SideTasks:
     def __init__(self, listener: socket.socket | None, trace: TraceFile | None) -> None:
-        """Before the daemon starts, so that the spool gets every event."""
+        """Must be made before the daemon starts, or the timeline would miss the first events."""
         self._listener = listener
         self._trace = (Spool(trace.name), trace) if trace else None
 
     def hurry(self) -> None:
+        """Ends the timeline where it is, instead of writing the events that still wait."""
         if self._trace:
             self._trace[1].is_hurried = True
 
