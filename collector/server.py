@@ -198,7 +198,18 @@ class Daemon:
 
     def before_retiring(self, look: Callable[[Target, Process], None]) -> None:
         """Calls `look` on the snapshot thread for each ended process, while it has a ledger."""
-        self._tracker.before_retiring = look
+        earlier = self._tracker.before_retiring
+
+        def look_too(target: Target, process: Process) -> None:
+            earlier(target, process)
+            look(target, process)
+
+        self._tracker.before_retiring = look_too
+
+    async def targets(self) -> tuple[Target, ...]:
+        """Every running process, without waiting for the ended ones to be retired."""
+        self._tracker.open_new()
+        return self._tracker.targets
 
     async def inspect(self, look: Callable[[Tracker], Result]) -> Result:
         return await self._when_up_to_date(lambda: look(self._tracker))

@@ -1,33 +1,30 @@
 """`check`: its verdicts, its suppressions, and its files."""
 
-import json
-import os
+import functools
 import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
 from xml.etree import ElementTree
 
 import pytest
 
 from collector.analysis.suppressions import matches
 from support.builder import PLUGIN
-from support.outside import missing, output_of, require, require_namespaces
+from support.checking import (
+    FAILED,
+    INCONCLUSIVE,
+    OUR_ERROR,
+    OVER_LIMIT,
+    PASSED,
+    USAGE,
+    each_as_its_own_program,
+    run_check,
+)
+from support.outside import missing, output_of, require
 from support.product import COMMAND, functions, one
 
-PASSED, OVER_LIMIT, USAGE, FAILED, INCONCLUSIVE, OUR_ERROR = 0, 1, 2, 3, 4, 70
 GROWTH = "--max-growth=1K"
-
-
-class Checked(NamedTuple):
-    status: int
-    log: str
-    result: dict
-
-    @property
-    def sites(self):
-        return self.result["limits"][0]["sites"]
 
 
 @pytest.fixture
@@ -42,22 +39,7 @@ def static(build):
 
 @pytest.fixture
 def check(product):
-    def run(*arguments, inside=(), variables=None):
-        path = product.folder / f"{os.urandom(4).hex()}.json"
-        done = subprocess.run(
-            [*inside, COMMAND, "check", "--json", path, *arguments],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            cwd=product.folder,
-            env=os.environ | (variables or {}),
-        )
-        result = json.loads(path.read_text())
-        assert result["exit_status"] == done.returncode
-        assert "Traceback" not in done.stderr
-        return Checked(done.returncode, done.stderr, result)
-
-    return run
+    return functools.partial(run_check, product.folder)
 
 
 @pytest.fixture
@@ -141,7 +123,7 @@ def test_too_few_readings_never_pass_a_heap_that_rose(check, check_with_warmup, 
 def test_a_stripped_program_with_its_own_libstdcxx_has_no_leak(check, build):
     program = build("commands/runtime_blocks.cc", "-s", "-static-libstdc++")
     done = check(program, "clean", "stdio")
-    assert (done.status, "exceptions (default)" in done.log) == (PASSED, True), done.log
+    assert done.status == PASSED, done.log
 
 
 def test_itts_own_handles_are_no_leak(check, spans):
@@ -160,7 +142,9 @@ def test_the_limit_is_exact_and_covers_all_processes(check, gated):
     assert check("--max-leaked=300", gated, "children").status == PASSED
     over = check("--max-leaked=299", gated, "children")
     assert over.status == OVER_LIMIT
-    assert re.search(r"1\. 300 B in 3 blocks: gated, malloc\n +lose  \S+/gated.c:\d+\n", over.log)
+    assert re.search(
+        r"1\. 300 B in 3 blocks directly lost: gated, malloc\n +lose  \S+/gated.c:\d+\n", over.log
+    )
     assert over.log.endswith("FAILED: 300 B leaked in malloc; --max-leaked is 299 B\n")
 
 
@@ -175,8 +159,8 @@ def test_domains_are_not_added_together(check, scenarios):
     [
         ("{gated} replace /bin/true", PASSED, "no block leaked"),
         ("{gated} replace {gated} leak 5", OVER_LIMIT, " 5 B leaked"),
-        ("{gated} leak_and_quit", INCONCLUSIVE, "held 64 B in malloc, but ended by a signal or"),
-        ("{gated} crash; {gated} clean", INCONCLUSIVE, "held 64 B"),
+        ("{gated} leak_and_quit", OVER_LIMIT, "64 B leaked"),
+        ("{gated} crash; {gated} clean", INCONCLUSIVE, "held 64 B in malloc, but ended before it"),
         ("{gated} leak_and_fail", FAILED, "exited with 7"),
         ("{gated} silent", INCONCLUSIVE, "no heap events were seen from gated"),
         ("{gated} clean; ls / >/dev/null; true", PASSED, "Not checked: "),
@@ -223,30 +207,52 @@ def test_a_pause_is_deliberate_but_a_detachment_is_not(check, build):
     assert (detached.status, "detached" in detached.log) == (INCONCLUSIVE, True), detached.log
 
 
-@pytest.mark.parametrize("debug_symbols", [True, False])
-def test_default_suppressions_pass_the_runtimes_blocks_and_no_others(check, build, debug_symbols):
-    program, inside = build("commands/runtime_blocks.cc"), ()
-    if not debug_symbols and os.path.isdir("/usr/lib/debug"):
-        hide = 'mount -t tmpfs none /usr/lib/debug && exec "$@"'
-        inside = (*require_namespaces("--mount"), "sh", "-c", hide, "sh")
+def test_the_runtimes_own_blocks_are_no_leak_and_those_that_they_hand_out_are(check, build):
+    program = build("commands/runtime_blocks.cc")
     script = (
         f"for kind in clean leaky; do for use in $({program} $kind); do "
         f"ITT_COLLECTOR_PROGRAM=$kind.$use {program} $kind $use || exit; done; done"
     )
-    done = check("--", "sh", "-c", script, inside=inside)
+    done = check("--", "sh", "-c", script)
     leaky = {f"leaky.{use}" for use in output_of(program, "leaky").split()}
     assert len(done.result["programs"]) > len(leaky) + 30
-    assert {site["program"] for site in done.sites} == leaky
-    names = {name for site in done.sites for name in functions(site)}
-    if debug_symbols and "__fopen_internal" not in names:
-        missing("libc6-dbg")
-    assert ("__fopen_internal" in names) == debug_symbols
+    assert set(done.by_program) == leaky
 
 
-def test_default_suppressions_are_reported_and_can_be_turned_off(check, build):
-    command = (build("commands/runtime_blocks.cc"), "clean", "stdio")
-    assert re.search(r"\n  stdio buffers \(default\): .* in 2 blocks", check(*command).log)
-    assert check("--no-default-suppressions", *command).status == OVER_LIMIT
+def test_max_unfreed_also_counts_what_is_reachable(check, build):
+    command = (build("commands/losing.c"), "hiding_places")
+    leaked, unfreed = check("--max-leaked=1", "--max-unfreed=359", *command).result["limits"]
+    assert (leaked["verdict"], leaked["heaps"][0]["bytes"]) == ("passed", 1)
+    assert (unfreed["kind"], unfreed["verdict"]) == ("unfreed", "over_limit")
+    assert unfreed["heaps"] == [{"domain": "malloc", "blocks": 8, "bytes": 360}]
+    assert len(check("--max-unfreed=360", *command).result["limits"]) == 1
+    cut_off = check("--max-unfreed=0", command[0], "immediate_exit")
+    assert (cut_off.status, "not by exit()" in cut_off.log) == (INCONCLUSIVE, True)
+
+
+def test_what_a_suppressed_block_points_to_is_suppressed(check, build, product):
+    command = (build("commands/losing.c"), "parent_and_child")
+    (product.folder / "rules").write_text("leak:make_parent")
+    done = check("--suppress=rules", *command)
+    assert (done.status, "116 B in 2 blocks" in done.log) == (PASSED, True), done.log
+
+
+@pytest.mark.parametrize("flags", [(), ("-s",)], ids=["with symbols", "stripped"])
+def test_written_rules_accept_this_runs_leaks_and_no_others(check, build, product, flags):
+    program = build("commands/losing.c", *flags)
+    known = each_as_its_own_program(program, ["shapes", "returned_frame", "unjoined_threads"])
+    assert check("--write-suppressions=rules", "--", *known).status == OVER_LIMIT
+    accepted = check("--suppress=rules", "--", *known)
+    assert (accepted.status, "matched nothing" in accepted.log) == (PASSED, False), accepted.log
+    assert ("leak:^lose_list$" in (product.folder / "rules").read_text()) == (not flags)
+
+
+def test_a_written_rule_for_a_wrapper_or_main_does_not_hide_other_leaks(check, build):
+    for flags in ((), ("-s",)):
+        program = build("commands/wrapped.c", *flags)
+        assert check("--write-suppressions=rules", program).status == OVER_LIMIT
+        assert check("--suppress=rules", program).status == PASSED
+        assert [site["bytes"] for site in check("--suppress=rules", program, "more").sites] == [7]
 
 
 def test_leaksanitizer_agrees_on_what_each_rule_matches(check, build, gated, product):

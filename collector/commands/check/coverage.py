@@ -64,7 +64,7 @@ def absences(
     causes = diagnosis.obstacles(sorted(suspects - heard), malloc=malloc)
     yield from causes
     for program in programs:
-        if not any(process.program == program and _allocated(process) for process in judged):
+        if not any(process.is_named(program) and _allocated(process) for process in judged):
             others = f"; there were: {_names(everyone)}" * bool(everyone)
             yield f"no heap events were seen from a program named {program}{others}"
     if causes or programs or any(map(_allocated, judged)):

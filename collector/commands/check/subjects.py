@@ -41,7 +41,7 @@ class Subjects:
     def among(self, processes: list[Process]) -> list[Process]:
         """The user's own programs, or else the system's programs that the command line names."""
         if self._programs:
-            return [process for process in processes if process.program in self._programs]
+            return [process for process in processes if any(map(process.is_named, self._programs))]
         paths = {process.id: executable_of(process) for process in processes}
         candidates = [process for process in processes if not _is_wrapper(paths[process.id])]
         own = [process for process in candidates if self._is_own(paths[process.id])]

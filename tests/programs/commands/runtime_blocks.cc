@@ -1,4 +1,4 @@
-/* Uses parts of the C and C++ runtimes that allocate, for the tests of the default suppressions.
+/* Uses parts of the C and C++ runtimes that allocate, to test which blocks count as lost.
  *
  * `runtime_blocks clean NAME...` uses the named parts correctly, so whatever stays allocated is the
  * runtime's own. `runtime_blocks leaky NAME...` forgets to release something that the runtime
@@ -253,17 +253,14 @@ static const use leaky[] = {
     {"in_thread", [] { std::thread([] { used(strdup("text")); }).join(); }},
     {"string", [] { used(&(new std::string)->append(100, 'x')); }},
     {"ofstream", [] { used(new std::ofstream("/dev/null")); }},
-    {"setenv_forever",
-     [] {
-         for (int i = 0; i < 3000; i++) setenv("A", std::to_string(i).c_str(), 1);
-     }},
     {"unjoined_threads",
      [] {
          pthread_attr_t small;
          pthread_t thread;
          pthread_attr_init(&small), pthread_attr_setstacksize(&small, 1 << 17);
-         for (int i = 0; i < 1100; i++)
+         for (int i = 0; i < 100; i++)
              pthread_create(&thread, &small, [](void *none) { return none; }, nullptr);
+         usleep(100000);
      }},
 };
 

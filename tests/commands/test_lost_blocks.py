@@ -1,0 +1,144 @@
+"""The scan at exit: which blocks `check` and `run` call lost, and what the wait does to a process."""
+
+import functools
+import os
+import signal
+import subprocess
+import time
+
+import pytest
+
+from support.builder import PROGRAMS
+from support.cache import cached_folder
+from support.checking import INCONCLUSIVE, OVER_LIMIT, PASSED, each_as_its_own_program, run_check
+from support.outside import output_of, require, require_library, require_namespaces
+from support.product import COMMAND, functions, one
+
+ALLOCATORS = [None, "libjemalloc.so.2", "libtcmalloc_minimal.so.4", "libmimalloc.so.2"]
+# The bytes that each scenario of losing.c loses.
+LOST = {
+    "shapes": 2_300_000,
+    "neighbours": 5_376_032,
+    "hiding_places": 1,
+    "reused_addresses": 2,
+    "returned_frame": 3,
+    "live_frame": 4,
+    "destructors": 5,
+    "immediate_exit": 6,
+    "running_threads": 7,
+    "exit_in_thread": 8,
+    "main_thread_ends_first": 9,
+    "joined_threads": 10,
+    "inherited": 11,
+    "orphan": 12,
+}
+
+
+@pytest.fixture
+def check(product):
+    return functools.partial(run_check, product.folder)
+
+
+@pytest.fixture
+def losing(build):
+    return build("commands/losing.c")
+
+
+def with_allocator(program, allocator):
+    """A command that preloads the allocator for the program alone, behind the agent."""
+    return f"LD_PRELOAD=$LD_PRELOAD:{require_library(allocator) if allocator else ''} {program}"
+
+
+@pytest.mark.parametrize("optimisation", ["-O0", "-O2"])
+@pytest.mark.parametrize("allocator", ALLOCATORS)
+def test_exactly_the_lost_bytes_are_found(check, build, allocator, optimisation, scaled):
+    program = with_allocator(build("commands/losing.c", optimisation), allocator)
+    for _ in range(scaled(1, 50)):
+        done = check("--", *each_as_its_own_program(program, LOST))
+        assert done.by_program == LOST, done.log
+        assert "There may be more" not in done.log, done.log
+
+
+def test_indirectly_lost_blocks_are_charged_to_the_directly_lost_ones(check, losing):
+    done = check("--junit=out.xml", losing, "shapes")
+    first, *cycles = done.sites
+    assert functions(first)[0] == "lose_list"
+    figures = ("blocks", "bytes", "indirectly_lost_blocks", "indirectly_lost_bytes")
+    assert [first[name] for name in figures] == [10_000, 2_000_000, 9_900, 1_980_000]
+    assert [sum(site[name] for site in cycles) for name in figures] == [1000, 300_000, 500, 150_000]
+    assert "1. 19.5 KiB in 100 blocks directly lost, and 1.9 MiB in 9,900 blocks ind" in done.log
+
+
+def test_a_child_of_an_unannounced_fork_is_exact_on_glibc_and_never_passes_elsewhere(check, losing):
+    assert check(losing, "unannounced_fork").by_function == {"lose": 13}
+    script = with_allocator(f"{losing} unannounced_fork", "libjemalloc.so.2")
+    done = check("--max-leaked=13", "--", "sh", "-c", script)
+    assert (done.status, "were not recorded" in done.log) == (INCONCLUSIVE, True), done.log
+
+
+def test_an_unknown_allocator_never_passes_blocks_that_may_be_lost(check, losing):
+    script = with_allocator(f"{losing} hiding_places", "libtbbmalloc_proxy.so.2")
+    done = check("--max-leaked=1", "--", "sh", "-c", script)
+    assert (done.status, "its allocator is not" in done.log) == (INCONCLUSIVE, True), done.log
+
+
+def test_the_stack_of_an_ended_thread_that_nobody_joined_is_a_leak(check, losing):
+    done = check("--max-leaked=3M", losing, "unjoined_threads")
+    stacks = one(done.sites, domain="mmap")
+    assert (done.status, stacks["blocks"], stacks["bytes"] >> 20) == (OVER_LIMIT, 3, 3)
+    assert "forget_to_join" in functions(stacks)
+    assert "of stack in 3 ended threads, never joined" in done.log
+
+
+def without_the_right_to_trace_others():
+    """A prefix for a command, which takes away root's capability as a default container does."""
+    return () if os.geteuid() else (require("setpriv"), "--bounding-set=-sys_ptrace")
+
+
+def test_no_capability_is_needed_and_a_refusal_is_explained(check, losing):
+    inside = without_the_right_to_trace_others()
+    names = ("running_threads", "orphan")
+    done = check("--", *each_as_its_own_program(losing, names), inside=inside)
+    assert done.by_program == {name: LOST[name] for name in names}, done.log
+    refused = check(losing, "undumpable", inside=inside)
+    assert refused.status == INCONCLUSIVE, refused.log
+    assert "held 140 B in malloc, but could not be scanned at its exit: " in refused.log
+
+
+def test_a_process_in_its_own_pid_namespace_is_scanned(check, losing):
+    prefix = require_namespaces("--pid", "--fork")
+    done = check("--", *prefix, losing, "running_threads")
+    assert sum(done.by_function.values()) == LOST["running_threads"], done.log
+
+
+def test_threads_that_another_tracer_holds_make_the_check_inconclusive(check, losing):
+    done = check("--", require("strace"), "-f", "-o", "/dev/null", losing, "exit_in_thread")
+    assert (done.status, "strace (PID" in done.log) == (INCONCLUSIVE, True), done.log
+
+
+@pytest.mark.parametrize("is_killed_first", [True, False])
+def test_a_process_ends_although_the_check_is_killed(spawn, losing, is_killed_first):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    gate = spawn(COMMAND, "check", "--", "sh", "-c", f"{losing} keep_and_wait; echo $?", **pipes)
+    assert gate.stdout.readline() == "kept\n"
+    gate.send_signal(signal.SIGKILL if is_killed_first else signal.SIGSTOP)
+    gate.stdin.close()
+    if not is_killed_first:
+        time.sleep(0.2)
+        gate.kill()
+    assert gate.stdout.readline() == "0\n"
+
+
+@pytest.mark.parametrize(
+    "flags", [("--test",), (), ("-O", "-Clto"), ("-O", "-Cstrip=symbols")], ids=" ".join
+)
+def test_a_tidy_rust_program_passes(check, flags, scaled):
+    source = PROGRAMS / "commands/tidy.rs"
+    compile_ = (require("rustc"), "--edition=2021", "-Adead_code", *flags, source, "-o")
+    key = (flags, source.read_text(), output_of(compile_[0], "--version"))
+    program = cached_folder(key, lambda folder: output_of(*compile_, folder / "tidy")) / "tidy"
+    names = ["naps"] if "--test" in flags else ["channel", "scope", "stdin", "leak"]
+    for _ in range(scaled(1, 50)):
+        done = check("--", *each_as_its_own_program(program, names))
+        expected = (PASSED, {}) if "--test" in flags else (OVER_LIMIT, {"leak": 777})
+        assert (done.status, done.by_program) == expected, done.log
