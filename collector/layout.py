@@ -260,6 +260,7 @@ class SiteRecord(Structure):
         ("task", c_uint32),
         ("heap", c_uint16),
         ("flags", c_uint16),
+        ("function", c_uint32),
         ("totals", c_uint64 * SAMPLED_TOTALS),
     )
 

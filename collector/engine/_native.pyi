@@ -84,8 +84,8 @@ class Reader:
         """
 
     def look_up_blocks(self, addresses: bytes, /) -> bytes | None:
-        """Three words for each: the block's size, its site's slot and its stamp. None if one is not
-        the address of a live block of malloc."""
+        """Three words for each address of a live block of malloc: its size, its site's slot and its
+        stamp. For any other address all three are -1. None if the reader is closed."""
 
     def blocks_between(self, first: int = ..., last: int = ..., /) -> bytes | None:
         """The blocks of malloc that were live at some moment between two stamps, around a fork.

@@ -43,8 +43,8 @@ static bool look_up(struct ledger *ledger, struct array addresses, struct array 
     if (!array_reserve(found, count * sizeof(uint64_t[3]))) return false;
     for (size_t i = 0; i < count; i++) {
         const struct block *block = block_at(ledger, MALLOC_HEAP, ITEM(addresses, uint64_t, i));
-        if (!block) return false;
-        uint64_t row[] = {block->size, block->site, block->stamp};
+        uint64_t row[] = {UINT64_MAX, UINT64_MAX, UINT64_MAX};
+        if (block) row[0] = block->size, row[1] = block->site, row[2] = block->stamp;
         APPEND(found, &row);
     }
     return true;

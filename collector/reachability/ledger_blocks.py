@@ -38,11 +38,19 @@ class Lives(NamedTuple):
         return cls._make(np.frombuffer(packed, np.int64).reshape(-1, len(cls._fields)).T)
 
 
-def details(engine: Engine, starts: Words) -> Details:
-    rows = engine.reader.look_up_blocks(starts.tobytes())
-    if rows is None:
-        raise TraceError("its blocks changed while they were being read")
+def look_up(engine: Engine, starts: Words) -> Details:
+    """An address at which no live block starts gets a row of -1."""
+    if (rows := engine.reader.look_up_blocks(starts.tobytes())) is None:
+        raise TraceError("its ledger is closed, or there is no memory to copy from it")
     return Details._make(np.frombuffer(rows, np.int64).reshape(-1, len(Details._fields)).T)
+
+
+def details(engine: Engine, starts: Words) -> Details:
+    """For blocks that must all be live."""
+    found = look_up(engine, starts)
+    if (found.slots < 0).any():
+        raise TraceError("its blocks changed while they were being read")
+    return found
 
 
 def _without_inner_blocks(blocks: Blocks) -> Blocks:

@@ -1,4 +1,4 @@
-"""The scan at exit: which blocks `check` and `run` call lost, and what the wait does to a process."""
+"""The scan at exit: which blocks it calls lost, and what waiting for it does to a process."""
 
 import functools
 import os
@@ -84,10 +84,10 @@ def test_an_unknown_allocator_never_passes_blocks_that_may_be_lost(check, losing
 
 def test_the_stack_of_an_ended_thread_that_nobody_joined_is_a_leak(check, losing):
     done = check("--max-leaked=3M", losing, "unjoined_threads")
-    stacks = one(done.sites, domain="mmap")
+    stacks = one(done.result["limits"][0]["heaps"], domain="mmap")
     assert (done.status, stacks["blocks"], stacks["bytes"] >> 20) == (OVER_LIMIT, 3, 3)
-    assert "forget_to_join" in functions(stacks)
-    assert "of stack in 3 ended threads, never joined" in done.log
+    assert all("forget_to_join" in functions(site) for site in done.sites)
+    assert "never joined: losing, mmap" in done.log
 
 
 def without_the_right_to_trace_others():
