@@ -162,3 +162,13 @@ def test_redis_under_its_benchmark(compare, spawn, scaled):
         41,
         [0, True],
     )
+
+
+@pytest.mark.parametrize("sample_bytes", ["0", "512K"])
+def test_a_first_malloc_inside_setlocale_does_not_hang(product, sample_bytes):
+    """bash allocates for the first time while setlocale holds the locale's lock."""
+    variables = product.variables("--malloc", f"--sample-bytes={sample_bytes}") | {
+        "LANG": "C.UTF-8"
+    }
+    command = [require("bash"), "-c", "echo done"]
+    assert subprocess.check_output(command, env=variables, text=True, timeout=30) == "done\n"

@@ -31,11 +31,16 @@ static int (*find_object)(uintptr_t address, struct found_object *found);
 static const volatile char *single_threaded;
 static _Atomic uint32_t scans;
 
+void loader_forget_failed_lookup(void) {
+    /* Any lookup that succeeds clears the error. dlerror would too, but it translates its message
+     * under the locale's lock, and we may be inside a malloc that setlocale made with it held. */
+    void *volatile found = dlsym(RTLD_DEFAULT, "getpid");
+    (void)found;
+}
+
 static void *optional_symbol(const char *name) {
     void *symbol = dlsym(RTLD_DEFAULT, name);
-    /* The program's own dlerror must not report our failed lookup. The first call clears the error,
-     * and the second frees its message. */
-    if (!symbol && dlerror()) dlerror();
+    if (!symbol) loader_forget_failed_lookup();
     return symbol;
 }
 

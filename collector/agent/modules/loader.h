@@ -51,3 +51,6 @@ void loader_note_closing(bool begins);
 
 /* Whether `address` is in none of the loader's modules. Also true if this glibc cannot tell. */
 bool loader_disowns(uintptr_t address);
+
+/* Call after a dlsym that may have failed, so that the program's own dlerror does not report it. */
+void loader_forget_failed_lookup(void);

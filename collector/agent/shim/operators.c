@@ -14,6 +14,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "../modules/loader.h"
 #include "recording.h"
 
 /* Every form takes at most three integer or pointer arguments, so one type can call them all. */
@@ -58,9 +59,7 @@ void shim_start_operators(void) {
         is_allocators[id] = has_operators && library_of(next_definitions[id]) == allocator;
     }
     withdraw_unforwardable();
-    /* The program's own dlerror must not report our failed lookups. The first call clears the
-     * error, and the second frees its message. */
-    if (dlerror()) dlerror();
+    loader_forget_failed_lookup();
 }
 
 /* Serves a caller that was bound to an operator before it was withdrawn. C cannot throw
