@@ -7,7 +7,6 @@ import functools
 import struct
 import time
 from collections.abc import Iterator
-from ctypes import sizeof
 from enum import Enum
 from typing import NamedTuple
 
@@ -208,14 +207,12 @@ def _region(header: layout.SegmentHeader, table: layout.Table) -> tuple[int, int
 class Engine:
     def __init__(self, descriptor: int, size: int, header: layout.SegmentHeader) -> None:
         self.ticks_per_second = ticks_per_second(header.clock)
-        # An older agent's heap records have no room for what the daemon leaves there.
-        has_holdings = header.tables[layout.Table.HEAPS].record_size >= sizeof(layout.HeapRecord)
         self.reader = _native.Reader(
             descriptor,
             size,
             _region(header, layout.Table.LANES),
             _region(header, layout.Table.EVENTS),
-            _region(header, layout.Table.HEAPS) if has_holdings else (0, 0, 0),
+            _region(header, layout.Table.HEAPS),
             _region(header, layout.Table.SITES) if header.sample_bytes else (0, 0, 0),
             _region(header, layout.Table.SAMPLES) if header.sample_bytes else (0, 0, 0),
             _packed_bounds(list(SIZE_BOUNDS)),
