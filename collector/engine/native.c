@@ -1,3 +1,5 @@
+/* Defines the Python module collector.engine._native, and its small functions. Its two types are in
+ * reader.c and pump.c, and _native.pyi documents all of them. */
 #include "native.h"
 
 #include "allowance.h"
@@ -7,6 +9,8 @@
 #include <x86intrin.h>
 #endif
 
+/* Reads the processor's time stamp counter, with which agents stamp their events. The fence keeps
+ * the read from running ahead of earlier loads. */
 static PyObject *read_tsc(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
 #ifdef __x86_64__
     _mm_lfence();

@@ -1,4 +1,4 @@
-/* What the extension's two Python types share. _native.pyi documents them. */
+/* Declarations for the files that make up the Python module. _native.pyi documents the module. */
 #pragma once
 
 #define PY_SSIZE_T_CLEAN
@@ -6,6 +6,7 @@
 
 #include "merge.h"
 
+/* The Python object that reads one process's segment. */
 struct reader {
     PyObject ob_base;
     struct merge merge;
@@ -17,7 +18,7 @@ extern PyTypeObject reader_type, pump_type;
 PyObject *hash_stacks(PyObject *module, PyObject *arguments);
 PyObject *spell_stacks(PyObject *module, PyObject *arguments);
 
-/* Call without the GIL. */
+/* Locks a reader against the pump and other threads. This can wait, so release the GIL first. */
 void reader_lock(struct reader *reader);
 void reader_unlock(struct reader *reader);
 
