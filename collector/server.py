@@ -15,17 +15,17 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from collector.daemon import control, handover
+from collector.daemon import control, handover, scans
 from collector.daemon.budget import Budget
 from collector.daemon.health import Health
 from collector.daemon.naming import Naming
 from collector.daemon.program_names import ProgramNames
 from collector.daemon.saved_state import StateFile
-from collector.daemon.switching import switch
+from collector.daemon.switching import entitled_target, switch
 from collector.daemon.tracker import Tracker
 from collector.engine import Pump, SiteDetail, set_allowance
 from collector.metrics.programs import Programs
@@ -36,6 +36,7 @@ from collector.reading.history import outline, sites_per_history
 from collector.reading.target import Target
 from collector.reading.watch import renames_into
 from collector.sites import Sites
+from collector.storage import capture
 from collector.storage.exits import last_exit_among
 from collector.storage.post_mortems import ExitArchive, last_exit_in
 from collector.symbols.client import Symbolizer
@@ -157,8 +158,32 @@ class Daemon:
                     async with asyncio.timeout(_QUIET_ROUND_SECONDS - _ROUND_SECONDS):
                         await self._has_news.wait()
 
-    async def _switch(self, request: control.Request, user: int) -> control.Reply:
-        return await self._when_up_to_date(lambda: switch(self._tracker.targets, request, user))
+    async def _control(
+        self,
+        request: control.Request,
+        user: int | None,
+        receive_body: Callable[[], Awaitable[bytes]],
+    ) -> control.Reply:
+        def find() -> Target | control.Reply:
+            return entitled_target(self._tracker.targets, request, user)
+
+        def act() -> control.Reply:
+            # It is looked up again, since it may have been retired while the body arrived.
+            if not isinstance(target := find(), Target):
+                return target
+            if request.action in control.SWITCHES:
+                return switch(target, request)
+            return scans.answer(target, request.action, body)
+
+        if not isinstance(found := await self._when_up_to_date(find), Target):
+            return found
+        if request.action == control.GET_REPORT:
+            report = await self.report(found.id)
+            own = tuple(process for process in report.processes if process.id == found.id)
+            packed = await asyncio.to_thread(capture.encode, Report(report.taken_at, own))
+            return control.reply(control.DONE, "", packed)
+        body = await receive_body() if request.body_bytes else b""
+        return await self._when_up_to_date(act)
 
     @contextlib.asynccontextmanager
     async def running(self, control_listener: socket.socket) -> AsyncIterator[None]:
@@ -175,7 +200,7 @@ class Daemon:
             async with asyncio.TaskGroup() as group, contextlib.AsyncExitStack() as stack:
                 for chore in (self._keep_discovering, self._keep_tracking):
                     stack.callback(group.create_task(chore()).cancel)
-                await stack.enter_async_context(control.serving(self._switch, control_listener))
+                await stack.enter_async_context(control.serving(self._control, control_listener))
                 yield
         finally:
             self._tracker.is_closing = True

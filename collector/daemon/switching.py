@@ -1,4 +1,4 @@
-"""Carries out `pause` and `resume`: finds the process, and checks that the user may ask."""
+"""Decides which process a request on the control socket means and who may ask, and pauses it."""
 
 from collector.base.errors import reason
 from collector.daemon import control
@@ -19,7 +19,10 @@ def _meant(targets: tuple[Target, ...], process: str) -> list[Target]:
     ]
 
 
-def switch(targets: tuple[Target, ...], request: control.Request, user: int) -> control.Reply:
+def entitled_target(
+    targets: tuple[Target, ...], request: control.Request, user: int | None
+) -> Target | control.Reply:
+    """The process that the request is about, or the refusal."""
     meant = _meant(targets, request.process)
     if not meant:
         return control.reply(control.UNKNOWN, "no running process that reports has that PID or id")
@@ -29,7 +32,10 @@ def switch(targets: tuple[Target, ...], request: control.Request, user: int) -> 
     if len(allowed) > 1:
         ids = ", ".join(target.id for target in allowed[:8])
         return control.reply(control.REFUSED, f"several processes have that PID; name one of {ids}")
-    (target,) = allowed
+    return allowed[0]
+
+
+def switch(target: Target, request: control.Request) -> control.Reply:
     try:
         target.set_paused(request.action == "pause")
     except SegmentError as error:

@@ -84,15 +84,6 @@ def _unclaimed(image: Image, runs: list[Run]) -> Ranges:
     return (anonymous & image.memory.pages) - Ranges.of(run[:2] for run in runs)
 
 
-def _without_overlaps(runs: list[Run]) -> list[Run]:
-    """Only a damaged heap has runs that overlap."""
-    kept: list[Run] = []
-    for run in sorted(runs, key=lambda run: run.start):
-        if not kept or run.start >= kept[-1].end:
-            kept.append(run)
-    return kept
-
-
 def _walk_all(image: Image, arenas: Arenas) -> tuple[list[Run], int]:
     """The runs of chunks that are sound, and how many bytes of the heap are in none."""
     runs: list[Run] = []
@@ -120,7 +111,7 @@ def walk(image: Image) -> GlibcHeap | None:
     if not (arenas := glibc_arenas.find(image)):
         return None
     found, unparsed = _walk_all(image, arenas)
-    runs = _without_overlaps(found)
+    runs = glibc_chunks.without_overlaps(found)  # only a damaged heap has any
     owned = Ranges.of(run[:2] for run in runs)
     unparsed += Ranges.of(run[:2] for run in found).total - owned.total
     chunks = _Chunks(runs)

@@ -8,7 +8,8 @@ A run of chunks ends at its arena's top chunk, or at a fence: two 16-byte chunks
 when it has to continue elsewhere. A run that reaches neither is not believed at all.
 """
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -26,12 +27,12 @@ from collector.reachability.glibc_arenas import (
 from collector.tracee.image import Image
 from collector.tracee.maps import PAGE_BYTES, extent
 from collector.tracee.memory import PIECE_BYTES, Memory
-from collector.tracee.ranges import WORD_BYTES, Ranges, Words
+from collector.tracee.ranges import WORD_BYTES, Ranges, Words, as_words
 
 _FENCE_BYTES = 2 * HEADER_BYTES
 _END_OF_ADDRESSES = 1 << 56
 # Bounds the time that a heap full of words that look like headers can take.
-_MOST_FALSE_STARTS = 10_000
+_MOST_FALSE_STARTS, _MOST_DOUBTFUL_CHUNKS = 10_000, 16
 # An aligned block's header lies this far into its mapping.
 _ALIGNED_HEADER_OFFSETS = [(1 << power) - HEADER_BYTES for power in range(6, 12)]
 
@@ -169,19 +170,59 @@ def _mapped_run(memory: Memory, start: int, size: int) -> Run:
     return Run(start, start + size, [np.array([[block, start + size - block, 0]], np.int64)])
 
 
+def _size(runs: Iterable[Run]) -> int:
+    return sum(run.end - run.start for run in runs)
+
+
+def without_overlaps(runs: Iterable[Run]) -> list[Run]:
+    """Sorts them, and drops each that starts inside an earlier one."""
+    kept: list[Run] = []
+    for run in sorted(runs, key=lambda run: run.start):
+        if not kept or run.start >= kept[-1].end:
+            kept.append(run)
+    return kept
+
+
+def _anchored(image: Image, candidates: list[Run]) -> list[Run]:
+    """Those that lie back to back from the start of a mapping, or up to the end of one."""
+    starts, ends = {m.start for m in image.mappings}, {m.end for m in image.mappings}
+    for run in candidates:
+        if run.start in starts:
+            starts.add(run.end)
+    for run in reversed(candidates):
+        if run.end in ends:
+            ends.add(run.start)
+    return without_overlaps(run for run in candidates if run.start in starts or run.end in ends)
+
+
+def _only_choice(doubtful: list[Run], size: int) -> list[Run] | None:
+    """The one way to pick runs that have this size together, if there is exactly one."""
+    if _size(all_of_them := without_overlaps(doubtful)) == size:
+        return all_of_them
+    counts = range(len(doubtful) + 1) if len(doubtful) <= _MOST_DOUBTFUL_CHUNKS else range(2)
+    choices = (choice for count in counts for choice in itertools.combinations(doubtful, count))
+    fitting = [choice for choice in choices if _size(choice) == size]
+    return list(fitting[0]) if len(fitting) == 1 else None
+
+
 def find_mapped_chunks(image: Image, parameters: Parameters, unclaimed: Ranges) -> list[Run] | None:
     """The large blocks that each have a mapping of their own, to which no arena points.
 
-    They are recognised by their headers. None if those that are found do not add up to the bytes
-    that glibc has counted, since a mapping of the program's own may then be among them.
+    They are recognised by their headers, which a program's own data can resemble. So those that
+    are chosen must add up to the bytes that glibc has counted. None if they cannot be made to.
     """
     if not parameters.mapped_bytes:
         return []
     anonymous = extent(m for m in image.mappings if not m.inode)
-    runs: list[Run] = []
+    candidates = []
     for start, size in _first_headers(image.memory, unclaimed, IS_MAPPED):
-        if size % PAGE_BYTES == 0 and (not runs or start >= runs[-1].end):
+        if size % PAGE_BYTES == 0:
             run = _mapped_run(image.memory, start, size)
-            if run.end <= anonymous.ends[np.searchsorted(anonymous.ends, start, "right")]:
-                runs.append(run)
-    return runs if sum(run.end - run.start for run in runs) == parameters.mapped_bytes else None
+            limit = anonymous.ends[np.searchsorted(anonymous.ends, start, "right")]
+            if run.end <= min(limit, start + parameters.mapped_bytes):
+                candidates.append(run)
+    certain = _anchored(image, candidates)
+    is_taken = Ranges.of(run[:2] for run in certain).contains(as_words(r.start for r in candidates))
+    doubtful = list(itertools.compress(candidates, ~is_taken))
+    chosen = _only_choice(doubtful, parameters.mapped_bytes - _size(certain))
+    return None if chosen is None else certain + chosen
