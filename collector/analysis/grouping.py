@@ -38,13 +38,13 @@ class Groups:
         self.members = members
         self._starts = np.cumsum([0, *(len(each.rows) for each in members)])
         keys = np.concatenate([np.zeros(0, np.uint64), *(each.keys for each in members)])
-        self._by_group = np.argsort(keys)
+        self._by_group = np.argsort(keys, kind="stable")
         in_order = keys[self._by_group]
         is_first = np.ones(len(keys), bool)
         is_first[1:] = in_order[1:] != in_order[:-1]
         firsts = np.flatnonzero(is_first)
         self._bounds = np.append(firsts, len(keys))
-        self.first_positions = np.minimum.reduceat(self._by_group, firsts)
+        self.first_positions = self._by_group[firsts]
 
     def __len__(self) -> int:
         return len(self._bounds) - 1
@@ -63,7 +63,7 @@ class Groups:
         return sums
 
     def positions_in(self, group: int) -> Array:
-        return np.sort(self._by_group[self._bounds[group] : self._bounds[group + 1]])
+        return self._by_group[self._bounds[group] : self._bounds[group + 1]]
 
     def site_at(self, position: int) -> tuple[Members, int]:
         """The member that has the site, and the site's row in that process's table."""

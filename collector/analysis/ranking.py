@@ -65,6 +65,7 @@ class MergedSites:
                 keys = _stack_keys(process, tree, stacks, numbers)
             members.append(Members(process, tree, rows, keys))
         self._groups = Groups(members)
+        self._in_order = np.argsort(self._groups.first_positions, kind="stable")
         self._has_the_peak = [process is domain.process_with_the_peak for process in processes]
         self.totals = functools.cache(self._totals)
 
@@ -83,8 +84,7 @@ class MergedSites:
 
     def largest(self, figure: str, most: int) -> list[int]:
         """The groups with the most of a figure, without those that have none of it."""
-        in_order = np.argsort(self._groups.first_positions)
-        totals = self.totals(figure)
+        in_order, totals = self._in_order, self.totals(figure)
         return [int(g) for g in in_order[largest(totals[in_order], most)] if totals[g]]
 
     def site_count(self, group: int) -> int:
