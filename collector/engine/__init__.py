@@ -225,14 +225,17 @@ class Engine:
     def stamp_now(self) -> int:
         return _native.read_tsc() if self._clock == layout.STAMP_TSC else time.monotonic_ns()
 
-    def ledger(self, detail: SiteDetail, end_stamp: int = 0, end_cpu: int = -1) -> Ledger:
+    def ledger(
+        self, detail: SiteDetail, end_stamp: int = 0, end_cpu: int = -1, *, is_last: bool = False
+    ) -> Ledger:
         """A copy of the figures. Only SiteDetail.ALL gives the sites and every record.
 
         With `end_stamp`, the sites' profiles take in the live blocks as if they were freed then.
+        `is_last` promises that the sites will not be asked for again.
         """
         count, columns = 0, {}
         if detail == SiteDetail.ALL:
-            taken = self.reader.snapshot_in_columns(end_stamp, end_cpu)
+            taken = self.reader.snapshot_in_columns(end_stamp, end_cpu, is_last)
             account, raw_heaps, (count, stored), notices, _, records = taken
             columns = {name: c for name, c in zip(_SITE_COLUMNS, stored, strict=True) if name}
         else:

@@ -54,9 +54,12 @@ class Reader:
         """The arrays of snapshot.h: account, heaps, sites, notices, lanes and records."""
 
     def snapshot_in_columns(
-        self, end_stamp: int, end_cpu: int, /
+        self, end_stamp: int, end_cpu: int, is_last: bool, /
     ) -> tuple[bytes, bytes, tuple[int, list[bytes]], bytes, bytes, bytes]:
-        """A whole snapshot whose sites are their count and the columns of site_columns.h."""
+        """A whole snapshot whose sites are their count and the columns of site_columns.h.
+
+        With `is_last`, the ledger then forgets the sites that hold nothing, to make room.
+        """
 
     def tidy(self) -> None:
         """Packs the sites that hold nothing, which gives their memory back to the allowance."""

@@ -2,6 +2,8 @@
  * reader.c and pump.c, and _native.pyi documents all of them. */
 #include "native.h"
 
+#include <malloc.h>
+
 #include "allowance.h"
 #include "site_store.h"
 
@@ -24,6 +26,8 @@ static PyObject *read_tsc(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothi
 static PyObject *set_allowance(PyObject *Py_UNUSED(module), PyObject *arguments) {
     size_t block_bytes, site_bytes;
     if (!PyArg_ParseTuple(arguments, "kk", &block_bytes, &site_bytes)) return NULL;
+    /* Otherwise malloc raises this threshold by itself, and keeps each thread's largest copies. */
+    mallopt(M_MMAP_THRESHOLD, LARGE_BYTES);
     block_allowance.limit = block_bytes;
     site_allowance.limit = site_bytes;
     Py_RETURN_NONE;

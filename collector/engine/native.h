@@ -7,6 +7,9 @@
 #include "merge.h"
 
 /* The Python object that reads one process's segment. */
+/* From this size on, memory is worth giving back to the kernel as soon as it is free. */
+enum { LARGE_BYTES = 1 << 20 };
+
 struct reader {
     PyObject ob_base;
     struct merge merge;

@@ -1,6 +1,7 @@
 /* _native.Reader: one mapped segment with its ledger. */
 #include "native.h"
 
+#include <malloc.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 
@@ -111,6 +112,18 @@ static PyObject *reader_drain(PyObject *self, PyObject *arguments) {
     return PyLong_FromUnsignedLong(applied);
 }
 
+/* A page that was read would count as the daemon's own resident memory from then on. So a large
+ * table is copied in steps, and each step's pages are unmapped again. The segment keeps them. */
+static bool copy_words(struct merge *merge, uint64_t *words, uint64_t offset, uint64_t size) {
+    for (uint64_t done = 0, step; merge->segment && done < size; done += step) {
+        step = size - done < LARGE_BYTES ? size - done : LARGE_BYTES;
+        if (!merge_copy_words(merge, words + done / 8, offset + done, step / 8)) return false;
+        uint64_t page = (offset + done) & -(uint64_t)getpagesize();
+        if (size > LARGE_BYTES) madvise(merge->segment + page, step, MADV_DONTNEED);
+    }
+    return merge->segment;
+}
+
 static PyObject *reader_read_words(PyObject *self, PyObject *arguments) {
     struct reader *reader = (struct reader *)self;
     struct merge *merge = &reader->merge;
@@ -122,8 +135,7 @@ static PyObject *reader_read_words(PyObject *self, PyObject *arguments) {
     if (!bytes) return NULL;
     uint64_t *words = (uint64_t *)PyBytes_AS_STRING(bytes);
     bool copied;
-    WHILE_LOCKED(reader,
-                 copied = merge->segment && merge_copy_words(merge, words, offset, size / 8));
+    WHILE_LOCKED(reader, copied = copy_words(merge, words, offset, size));
     if (copied) return bytes;
     Py_DECREF(bytes);
     return value_error("it was truncated while being read");
@@ -175,15 +187,22 @@ static PyObject *list_of_columns(struct site_columns *columns) {
     return list;
 }
 
+/* The packed sites are many small blocks, which malloc keeps for itself unless it is told not to.
+ */
+static void make_room_for_columns(struct merge *merge) {
+    if (merge->segment && sites_drop_packed(&merge->ledger->sites) > LARGE_BYTES) malloc_trim(0);
+}
+
 static PyObject *reader_snapshot_in_columns(PyObject *self, PyObject *arguments) {
     struct reader *reader = (struct reader *)self;
     uint64_t end_stamp;
-    int end_cpu;
-    if (!PyArg_ParseTuple(arguments, "ki", &end_stamp, &end_cpu)) return NULL;
+    int end_cpu, is_last;
+    if (!PyArg_ParseTuple(arguments, "kip", &end_stamp, &end_cpu, &is_last)) return NULL;
     struct site_columns columns;
     bool is_taken;
     WHILE_LOCKED(reader,
                  is_taken = site_columns_take(&columns, &reader->merge, end_stamp, end_cpu));
+    if (is_taken && is_last) WHILE_LOCKED(reader, make_room_for_columns(&reader->merge));
     PyObject *sites = is_taken ? list_of_columns(&columns) : value_error(NOT_TAKEN);
     PyObject *result =
         sites ? as_tuple(&columns.snapshot, Py_BuildValue("nN", (Py_ssize_t)columns.rows, sites))

@@ -40,6 +40,17 @@ void sites_destroy(struct site_store *store) {
     allowance_return(&site_allowance, &store->share, store->share.taken);
 }
 
+size_t sites_drop_packed(struct site_store *store) {
+    for (uint32_t slot = MAX_HEAPS; slot < store->end; slot++)
+        if (store->entries[slot] & ENTRY_IS_PACKED) {
+            free(record_of(store->entries[slot]));
+            store->entries[slot] = BLANK;
+        }
+    size_t dropped = store->packed_bytes;
+    store->packed_bytes = 0;
+    return dropped;
+}
+
 static bool is_half_used(void) { return site_allowance.used > site_allowance.limit / 2; }
 
 static void add_spread(struct spread *sum, const struct spread *part, bool is_first) {

@@ -54,5 +54,9 @@ struct site *sites_next_open(struct ledger *ledger, uint32_t *slot);
 /* Copies every site that has allocated, packed, in the order of the slots. */
 bool sites_copy(const struct ledger *ledger, struct array *copy);
 
+/* Frees the packed records of a process that has ended, once they have been copied for its last
+ * report. Returns how many bytes they had. */
+size_t sites_drop_packed(struct site_store *store);
+
 bool sites_create(struct site_store *store);
 void sites_destroy(struct site_store *store);

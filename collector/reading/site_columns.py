@@ -78,7 +78,12 @@ def with_stacks(
         values = table[:, place.offset : place.offset + place.size].view(f"u{place.size}")
         return np.take(values[:, 0], ids)
 
-    spans, task_indexes = np.unique(field("task"), return_inverse=True)
+    span_ids = field("task").clip(max=layout.MAX_SPAN_RECORDS)
+    is_used = np.bincount(span_ids) > 0
+    spans, task_indexes = (
+        np.flatnonzero(is_used),
+        (np.cumsum(is_used, dtype=np.uint16) - 1)[span_ids],
+    )
     sites = sites.with_columns(
         {
             "stack": field("frame"),

@@ -101,8 +101,10 @@ class Target:
         with contextlib.suppress(SegmentError):
             header = self.segment.current_header()
             if header.exit_stamp and not running:
-                return engine.ledger(detail, header.exit_stamp, header.exit_cpu % 2**16)
-        return engine.ledger(detail, engine.stamp_now())
+                return engine.ledger(
+                    detail, header.exit_stamp, header.exit_cpu % 2**16, is_last=True
+                )
+        return engine.ledger(detail, engine.stamp_now(), is_last=not running)
 
     def _is_unwatched(self) -> bool:
         return (
