@@ -41,13 +41,15 @@ def slowest_burst_ms(target: subprocess.Popen[bytes]) -> float:
     return float(target.stdout.readline())
 
 
-def measure(daemon: Daemon, target: subprocess.Popen[bytes]) -> list[bool]:
+def chromium() -> webdriver.Chrome:
     options = webdriver.ChromeOptions()
     for flag in ("--headless", "--no-sandbox", "--no-proxy-server", "--window-size=1366,900"):
         options.add_argument(flag)
-    with webdriver.Chrome(
-        options, webdriver.ChromeService(shutil.which("chromedriver"))
-    ) as browser:
+    return webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver")))
+
+
+def measure(daemon: Daemon, target: subprocess.Popen[bytes]) -> list[bool]:
+    with chromium() as browser:
         time.sleep(3)
         slowest_burst_ms(target)
         time.sleep(3)

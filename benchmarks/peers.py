@@ -88,7 +88,7 @@ def check_counts(name: str, scratch: Path, daemon: Daemon, outputs: dict[str, st
     exact, sampled = capture.load(f"{scratch}/capture").processes[-1], daemon.processes()[-1]
     if not exact.complete or not sampled["complete"] or exact.lost_events or sampled["lost_events"]:
         sys.exit(f"{name}: events were lost")
-    with_stack = sum(site.figures.allocations for site in exact.sites if site.stack)
+    with_stack = int(exact.sites.column("allocations")[exact.sites.column("stack") > 0].sum())
     for count in (
         exact.heaps[0].figures.allocations,
         with_stack,
