@@ -9,7 +9,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { BURST = 500, DIGITS = 7 };
+enum { BURST = 500, DIGITS = 6 };
 
 static void *volatile kept;
 static void descend(unsigned path, int depth);
