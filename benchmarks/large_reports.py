@@ -62,6 +62,7 @@ def from_captures(program: str, scratch: Path) -> list[bool]:
 
 def from_a_daemon(program: str, scratch: Path) -> list[bool]:
     exact, pipe = os.environ | harness.variables("--malloc", "--sample-bytes=0"), subprocess.PIPE
+    exact["ITT_COLLECTOR_MAX_WAIT_MS"] = "forever"  # so that a busy machine loses no site
     with (
         harness.daemon(scratch) as daemon,
         subprocess.Popen([program, str(SITES)], env=exact, stdin=pipe, stdout=pipe),

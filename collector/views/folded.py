@@ -54,14 +54,15 @@ def _members(process: Process, rows: Array, root: str, numbers: Numbering) -> Me
 
 
 def _lines(members: Members, rows: Array, root: str, totals: Array) -> Iterator[bytes]:
-    tree, start, remaining = members.tree, root.encode(), iter(totals)
+    tree, start, done = members.tree, root.encode(), 0
 
     def spell(location_id: int) -> bytes:
         return "".join(f";{cell}" for cell in _cells_at(tree.stacks, location_id)).encode()
 
     stacks = tree.from_the_program(members.process.sites.stored("stack")[rows])
     for paths in tree.spelt(stacks, spell, outermost_first=True):
-        pairs = zip(paths, remaining, strict=False)
+        pairs = zip(paths, totals[done : done + len(paths)].tolist(), strict=True)
+        done += len(paths)
         yield b"".join([b"%b%b %d\n" % (start, path or _NO_STACK, total) for path, total in pairs])
 
 
