@@ -23,24 +23,29 @@ RECORD_KINDS = ("leaks", "growth")
 REACHABILITY, UNREFERENCED = "reachability", "unreferenced"
 MOST_LOST_SIZES = 200
 
-LATEST_DATE = float(2**33)  # in the year 2242
+LATEST_DATE = float(2**33)  # in the year 2242; a stored date past it is damage
 
-# Stands for everything past a limit.
+# The name under which everything is counted that a limit has kept from having its own.
 OTHER = "other"
 
 
 class Heap(NamedTuple):
+    """All the blocks of one domain in one process."""
+
     domain: str
     figures: Figures
     failed_allocations: Count
-    # The histograms' sums. After a gap they cover only the events that arrived.
+    # The sums of the values in the two histograms. After a gap they cover only the events that
+    # arrived.
     size_sum: Count
     lifetime_sum: float
-    anomaly_stacks: tuple[Count, ...]  # an example for each of ANOMALY_KINDS
+    anomaly_stacks: tuple[Count, ...]  # the stack of an example of each of ANOMALY_KINDS
     id: Count = 0  # in the segment
 
 
 class RecordPart(NamedTuple):
+    """One site's blocks in a record."""
+
     domain: str
     stack: Count
     blocks: Count
@@ -49,15 +54,18 @@ class RecordPart(NamedTuple):
 
 
 class Record(NamedTuple):
+    """The unfreed blocks that were allocated since a baseline, as a program asked through ITT."""
+
     kind: str
-    seconds: float  # since the process's start, like the next
+    # When it was taken, and when its baseline was set, in seconds since the process's start.
+    seconds: float
     baseline_seconds: float
     stack: Count  # of the call that asked for it
     complete: bool
     parts: tuple[RecordPart, ...]
 
     def by_domain(self) -> dict[str, tuple[int, int]]:
-        """Blocks and bytes."""
+        """The record's blocks and bytes in each domain."""
         sums: dict[str, tuple[int, int]] = {}
         for part in self.parts:
             blocks, size = sums.get(part.domain, (0, 0))
@@ -66,17 +74,23 @@ class Record(NamedTuple):
 
 
 class Thread(NamedTuple):
+    """A thread that the program has named or ignored through ITT."""
+
     id: Count
     name: str | None
     ignored: bool
 
 
 class Context(NamedTuple):
+    """A fact that the program has bound to a counter, such as its unit."""
+
     key: str
     value: str | Count
 
 
 class Counter(NamedTuple):
+    """An ITT counter."""
+
     domain: str
     name: str
     type: str
@@ -89,6 +103,8 @@ class Counter(NamedTuple):
 
 
 class Span(NamedTuple):
+    """The statistics of all ITT tasks, frames, waits or markers of one kind and name."""
+
     id: Count  # in the segment
     kind: str
     domain: str
@@ -99,7 +115,8 @@ class Span(NamedTuple):
     open: Count  # once the process has ended, these are unfinished too
     unfinished: Count
     untimed: Count  # a cancelled wait, or an end before the beginning
-    # Of a task that is named by its function. Until that is looked up, `name` is its address.
+    # Set for a task that is named by a function. Until the function is looked up, `name` is its
+    # address.
     location: Count | None = None
 
     @property
@@ -118,6 +135,8 @@ class Bin(NamedTuple):
 
 
 class Histogram(NamedTuple):
+    """An ITT histogram, which the program fills itself."""
+
     domain: str
     name: str
     submissions: Count
@@ -125,6 +144,8 @@ class Histogram(NamedTuple):
 
 
 class Module(NamedTuple):
+    """An executable, a library, or a range of code that the program has reported through ITT."""
+
     path: str
     source: str
     start: Count | None
@@ -135,8 +156,8 @@ class Module(NamedTuple):
     first_offset: Count  # the link-time address of `start`
     file_size: Count
     file_mtime_ns: Count
-    raw_path: bytes  # `path` is for display, and may not name the file
-    # The latest of each, in seconds since the process's start.
+    raw_path: bytes  # for opening the file; `path` is only for display
+    # When it was last loaded and last unloaded, in seconds since the process's start.
     loaded_seconds: float | None = None
     unloaded_seconds: float | None = None
     # The link-time range of its code.
@@ -176,6 +197,8 @@ class OmittedSites(NamedTuple):
 
 
 class Notice(NamedTuple):
+    """A recent event of a counter or a module."""
+
     seconds: float  # since the process's start
     kind: str
     domain: str | None
@@ -188,9 +211,11 @@ class Point(NamedTuple):
 
     seconds: float  # since its start
     resident_bytes: Count | None
-    live_bytes: tuple[Count, ...]  # by heap id, like the next
+    # These two have a value for each heap, by its id.
+    live_bytes: tuple[Count, ...]
     unverified_bytes: tuple[Count, ...]
-    # Rising slots of sites in 32 bits each, and what each held, live or unverified, in 64.
+    # The largest sites, as two arrays. The first has their slots in rising order, in 32 bits each.
+    # The second has what each held, live or unverified, in 64 bits.
     slots: bytes = b""
     held_bytes: bytes = b""
     floor: Count = 0  # no site that is left out held more
@@ -237,6 +262,8 @@ class Scan(NamedTuple):
 
 
 class Process(NamedTuple):
+    """A snapshot of one process."""
+
     id: str
     pid: Count
     parent_pid: Count
@@ -258,7 +285,8 @@ class Process(NamedTuple):
     # The call tree: per frame two 32-bit numbers, its caller's frame and its location.
     frames: bytes
     locations: tuple[Location, ...]
-    # Sampled, and some events never arrived: histograms and shares of the peak lack them.
+    # True for a sampled process if some samples' events never arrived. Its histograms and its
+    # sites' shares of the peak then lack those samples.
     has_partial_history: bool = False
     exited: bool | None = None  # ended through exit(), not by a signal, _exit or exec
     last_resident_bytes: Count | None = None  # of an ended process, when it was last looked at
@@ -296,7 +324,10 @@ class Process(NamedTuple):
 
     @property
     def untracked_bytes(self) -> int | None:
-        """Resident, but in no block. Domains may lie inside each other, so the largest counts."""
+        """The resident bytes outside the largest domain.
+
+        Domains may overlap, so they are not added.
+        """
         if self.resident_bytes is None:
             return None
         held = (heap.figures.live_bytes + heap.figures.unverified_bytes for heap in self.heaps)
@@ -304,6 +335,8 @@ class Process(NamedTuple):
 
 
 class Report(NamedTuple):
+    """Snapshots of several processes, taken at about the same time."""
+
     taken_at: float
     processes: tuple[Process, ...]
     omitted_processes: Count = 0  # ended ones, dropped to bound memory
@@ -313,7 +346,7 @@ class Report(NamedTuple):
 
 
 def without_certainty(process: Process) -> Process:
-    """For a process that may have freed any of its blocks unseen."""
+    """Counts every live block as unverified, for a process whose frees may have gone unseen."""
 
     def doubt(figures: Figures) -> Figures:
         return figures._replace(
@@ -330,7 +363,7 @@ def without_certainty(process: Process) -> Process:
 
 
 def without_addresses(report: Report) -> Report:
-    """For readers who must not learn how to defeat a target's ASLR."""
+    """Hides where the modules are loaded, which would tell a reader how to defeat ASLR."""
 
     def hide(process: Process) -> Process:
         modules = tuple(module._replace(start=None, end=None) for module in process.modules)

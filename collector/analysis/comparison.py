@@ -51,7 +51,7 @@ class Change(NamedTuple):
 
     @property
     def is_uncertain(self) -> bool:
-        """Sampling alone, or blocks that a gap left unverified, could account for it."""
+        """Whether sampling alone, or blocks that a gap left unverified, could explain it."""
         noise = _STANDARD_ERRORS * math.sqrt(self.before.variance + self.after.variance)
         unverified = (self.before if self.bytes > 0 else self.after).unverified_bytes
         return 0 < abs(self.bytes) <= noise + unverified
@@ -97,7 +97,10 @@ class SiteChanges:
         return sums
 
     def frames(self, rank: int) -> tuple[Frame, ...]:
-        """Of several stacks along the same functions, the one that changed most."""
+        """A site's stack.
+
+        If several go through the same functions, it is the one that changed most.
+        """
         positions = self._groups.positions_in(self._by_rank[rank])
         is_after = self._is_after[positions]
         before, after = self._by_frames(positions[~is_after]), self._by_frames(positions[is_after])
@@ -230,7 +233,8 @@ def _pairs(before: Report, after: Report) -> Iterator[tuple[list[Process], list[
         for process in report.processes:
             programs[process.program].append(process)
     gone, come = old.keys() - new.keys(), new.keys() - old.keys()
-    # Two builds often have two names. Among a daemon's many programs that would be a guess.
+    # Two builds of a program often have two names, so a name that only A has is paired with one
+    # that only B has. Among a daemon's many programs that would be a guess, and is not done.
     runs = not any(process.running for process in before.processes + after.processes)
     if len(gone) == len(come) == 1 and (runs or len(old) == 1):
         old[come.pop()] = old.pop(gone.pop())
@@ -239,7 +243,7 @@ def _pairs(before: Report, after: Report) -> Iterator[tuple[list[Process], list[
 
 
 def compare(before: Report, after: Report, measure: str) -> list[ProgramDifference]:
-    """The programs that are in both come first, from the one that changed most."""
+    """Compares each program. Those in both reports come first, from the one that changed most."""
 
     def interest(program: ProgramDifference) -> tuple[bool, int]:
         changes = (domain.sites.largest_change() for domain in program.domains)

@@ -54,7 +54,7 @@ __all__ = [
 
 MOST_LIVE_BLOCKS = 100_000_000
 
-# The words of ledger.h's structures.
+# The structures of ledger.h are arrays of 64-bit words. These say where their parts lie.
 _BUCKETS = 16
 _SCALARS = Figures._fields.index("anomalies")
 _SIZES = _SCALARS + len(ANOMALY_KINDS)
@@ -157,7 +157,10 @@ class SavedLedger(NamedTuple):
 
 
 def _paired_clocks() -> tuple[int, int]:
-    """The TSC and the time at one moment: the closest of several tries, as we may be preempted."""
+    """Reads the TSC and the time together.
+
+    It takes the quickest of 8 tries, as one may be preempted.
+    """
     tries = [(_native.read_tsc(), time.monotonic_ns(), _native.read_tsc()) for _ in range(8)]
     before, nanoseconds, after = min(tries, key=lambda read: read[2] - read[0])
     return (before + after) // 2, nanoseconds
@@ -270,6 +273,7 @@ class Engine:
 
     def restore(self, saved: SavedLedger) -> bool:
         if restored := self.reader.restore(*saved[1:]):
-            # Each daemon measures the clock a little differently, and no sum may fall.
+            # Each daemon measures the clock's rate a little differently. With another rate, a sum
+            # of lifetimes could fall, which Prometheus would take for a reset.
             self.ticks_per_second = saved.ticks_per_second
         return restored

@@ -5,7 +5,8 @@
 /* A ledger must leave this part of its own size to the others, so that one huge process cannot
  * cost the small ones their figures. */
 enum { LEFT_FOR_OTHERS = 8 };
-/* The same for all of one user's ledgers together, as in fair_shares.py. */
+/* All of one user's ledgers together must leave this part of their size to other users. The daemon
+ * shares out processes by the same rule, in storage/fair_shares.py. */
 enum { LEFT_FOR_OTHER_USERS = 4 };
 
 struct allowance block_allowance = {.limit = SIZE_MAX}, site_allowance = {.limit = SIZE_MAX};

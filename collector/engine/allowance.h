@@ -1,12 +1,13 @@
-/* The memory that all ledgers together may take for what grows. Blocks and sites each have their
- * own, so that neither starves the other. */
+/* An allowance is the memory that all ledgers together may take for one kind of record. Blocks and
+ * sites each have their own, so that neither can starve the other. */
 #pragma once
 
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
 
-/* Users whose ids are equal modulo this merely count as one. */
+/* What each user has taken is counted in a small table. Users whose ids are equal modulo its size
+ * count as one, which only makes their limit stricter. */
 enum { USER_ACCOUNTS = 1021 };
 
 struct allowance {
@@ -22,5 +23,6 @@ struct share {
 /* Both are in bytes. */
 extern struct allowance block_allowance, site_allowance;
 
+/* Returns false, with nothing taken, if the amount would not leave enough for others. */
 bool allowance_take(struct allowance *allowance, struct share *share, size_t amount);
 void allowance_return(struct allowance *allowance, struct share *share, size_t amount);

@@ -8,8 +8,8 @@
  * child, those are the inherited blocks that it no longer holds. */
 #pragma once
 
-#include "containers/array.h"
 #include "blocks.h"
+#include "containers/array.h"
 
 /* reachability/ledger_blocks.py decodes this. For an inherited address, only `address` and
  * `freed_stamp` are set. */

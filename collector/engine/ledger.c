@@ -111,10 +111,11 @@ static void free_unmatched(struct ledger *ledger, struct heap *heap, struct lane
     departures_add(&ledger->departures, &inherited, event->stamp);
     /* After a gap, the block's own allocation may be what was lost. */
     bool certain = !ledger->account.has_gap && !ledger->account.refused_blocks;
-    /* It may also have been skipped, and then a slab at its address must stay. */
+    /* The block's allocation may also have been skipped during a pause. A block of another heap at
+     * this address is then the slab that it was cut from, which must stay. */
     bool maybe_skipped = ledger->first_skip_stamp && event->stamp >= ledger->first_skip_stamp;
     struct block *block = maybe_skipped ? NULL : in_another_heap(shard, event);
-    /* A block that there was no room for is our doing, not the program's. */
+    /* If we have refused blocks for lack of room, an unknown block is no fault of the program. */
     if (!ledger->account.refused_blocks)
         count_anomaly(ledger, heap, block && certain ? MISMATCHED_FREE : UNTRACKED_FREE, event);
     if (!block) return;

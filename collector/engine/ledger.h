@@ -46,7 +46,8 @@ struct heap {
     struct figures figures;
 };
 
-/* Inclusive upper bounds, at most one between two powers of two; the last is UINT64_MAX. */
+/* A histogram's inclusive upper bounds. There is at most one between two powers of two; the last is
+ * UINT64_MAX. */
 struct histogram_scale {
     uint64_t bounds[BUCKETS];
     uint8_t first_by_bit_length[65];
@@ -71,7 +72,7 @@ struct account {
     uint64_t baselines[RECORD_KINDS]; /* stamps; 0 until one is first reset */
 };
 
-/* site_store.h explains it. */
+/* Holds the sites, each either open or packed. site_store.h explains how. */
 struct site_store {
     uintptr_t *entries; /* by slot */
     uint32_t end;       /* of the slots that have an entry */
@@ -115,10 +116,10 @@ void scale_prepare(struct histogram_scale *scale);
 struct ledger *ledger_create(void);
 void ledger_destroy(struct ledger *ledger);
 
-/* False if the event is malformed. */
+/* Applies one event. Returns false if it is malformed. */
 bool ledger_apply(struct ledger *ledger, struct lane_memory *lane, const struct event *event);
 
-/* Events up to `stamp` were lost: no block that old is called live any more. */
+/* Notes that events up to `stamp` were lost. Every block that old becomes unverified. */
 void ledger_mark_gap(struct ledger *ledger, uint64_t stamp);
 
 /* Merges a block into a profile as if it were freed at that stamp and CPU. */

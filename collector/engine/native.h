@@ -6,10 +6,10 @@
 
 #include "merge.h"
 
-/* The Python object that reads one process's segment. */
 /* From this size on, memory is worth giving back to the kernel as soon as it is free. */
 enum { LARGE_BYTES = 1 << 20 };
 
+/* The Python object that reads one process's segment. */
 struct reader {
     PyObject ob_base;
     struct merge merge;

@@ -8,11 +8,11 @@ struct spread {
     uint64_t total, least, greatest;
 };
 
-/* engine/__init__.py decodes this as model.Profile. */
+/* engine/__init__.py decodes this as sites.Profile. */
 struct profile {
     uint64_t blocks;
     struct spread size, lifetime;
-    /* Of the block that was merged last. */
+    /* These four describe the block that was merged last. */
     uint64_t allocated_ms, freed_ms, allocating_cpu, freeing_cpu;
     uint64_t migrations, overlaps, same_allocating_cpu, same_freeing_cpu;
     struct spread accesses, density, lifetime_density;
@@ -30,7 +30,7 @@ static inline void spread_add(struct spread *spread, uint64_t earlier, uint64_t 
     if (value > spread->greatest) spread->greatest = value;
 }
 
-/* `weight` is how many blocks this one stands for. */
+/* Merges one freed block into a profile. `weight` is how many blocks it stands for. */
 static inline void profile_add(struct profile *profile, struct life life, uint64_t weight) {
     uint64_t earlier = profile->blocks;
     uint64_t lifetime = life.freed_ms > life.allocated_ms ? life.freed_ms - life.allocated_ms : 0;
@@ -47,7 +47,7 @@ static inline void profile_add(struct profile *profile, struct life life, uint64
     profile->freed_ms = life.freed_ms;
     profile->allocating_cpu = life.allocating_cpu;
     profile->freeing_cpu = life.freeing_cpu;
-    /* While all three are 0 they stay so, and most programs never get further. */
+    /* Most programs count no accesses. The three spreads below would then only stay at zero. */
     if (!(life.accesses | profile->accesses.total)) return;
     uint64_t density = life.accesses * 100 / (life.size ?: 1);
     spread_add(&profile->accesses, earlier, life.accesses, weight);

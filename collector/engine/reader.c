@@ -1,4 +1,5 @@
-/* _native.Reader: one mapped segment with its ledger. */
+/* The Python type _native.Reader, which holds one mapped segment and its ledger. _native.pyi
+ * documents its methods. */
 #include "native.h"
 
 #include <malloc.h>

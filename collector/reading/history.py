@@ -1,4 +1,7 @@
-"""Keeps what a process's heaps and sites held over time, ever thinner with age."""
+"""A process's history: a list of points, each with what its heaps and largest sites held.
+
+Old points are thinned out, so that a week of history takes a fixed amount of memory.
+"""
 
 import itertools
 import operator
@@ -11,7 +14,8 @@ from collector.engine import SiteRows
 from collector.model import Point
 
 KEPT_SECONDS = 7 * 86400
-# Two neighbours may lie apart by this share of their age. That gives MOST_POINTS over a week.
+# Two neighbouring points may lie apart by this share of their age. That gives MOST_POINTS over a
+# week.
 _SPACING = 1 / 12
 MOST_POINTS = 256
 _BYTES_PER_SITE = 12 * MOST_POINTS
@@ -19,16 +23,18 @@ FEWEST_SITES, MOST_SITES = 64, 8192
 _THINNED_EVERY = 8
 
 _YOUNG_SECONDS, _YOUNG_INTERVAL_SECONDS, _INTERVAL_SECONDS = 120, 0.5, 5
+# After a point that took long to make, the next waits this many times as long.
 _REST_PER_WORK = 50
 
 
 def sites_per_history(memory_bytes: int, processes: int) -> int:
-    """A power of two, so that histories are rarely narrowed as processes come."""
+    """How many sites a point may keep. It is a power of two, so that it rarely changes."""
     share = memory_bytes // processes // _BYTES_PER_SITE
     return min(MOST_SITES, 1 << max(FEWEST_SITES, share).bit_length() - 1)
 
 
 def thinned(points: Sequence[Point]) -> list[Point]:
+    """Drops the points that have expired or lie too close. A later point inherits their gaps."""
     now = points[-1].seconds
     expired = sum(now - point.seconds > KEPT_SECONDS for point in points)
     had_gap, points = any(point.follows_gap for point in points[: expired + 1]), points[expired:]
@@ -42,6 +48,7 @@ def thinned(points: Sequence[Point]) -> list[Point]:
 
 
 def _with_sites(point: Point, slots: Iterable[int], held: Sequence[int], most: int) -> Point:
+    """The point with at most `most` of these sites, which are the largest."""
     floor = sorted(held)[-most - 1] if len(held) > most else 0
     floor = max(floor, point.floor)
     chosen = [size > floor for size in held]
@@ -53,6 +60,7 @@ def _with_sites(point: Point, slots: Iterable[int], held: Sequence[int], most: i
 
 
 def narrowed(points: Iterable[Point], most_sites: int) -> list[Point]:
+    """The same points, each with at most so many sites."""
     return [
         _with_sites(p, array("I", p.slots), array("Q", p.held_bytes), most_sites)
         if len(p.slots) > 4 * most_sites
@@ -62,6 +70,7 @@ def narrowed(points: Iterable[Point], most_sites: int) -> list[Point]:
 
 
 def outline(points: Iterable[Point]) -> tuple[Point, ...]:
+    """The same points, without their sites."""
     return tuple(point._replace(slots=b"", held_bytes=b"") for point in points)
 
 
@@ -84,6 +93,7 @@ class History:
         return time.monotonic() >= self._due_at
 
     def _point(self, seconds: float, resident: int | None, packed_rows: bytes) -> Point:
+        """Makes a point. If no site has changed, it shares the arrays of the previous one."""
         checksum, self._checksum = self._checksum, zlib.crc32(packed_rows)
         if checksum == self._checksum:
             return self.points[-1]._replace(
@@ -101,7 +111,7 @@ class History:
             if any(unverified)
             else live
         )
-        # Only a gap makes blocks unverified.
+        # Only a gap makes blocks unverified, so a rise in those bytes shows that there was one.
         earlier = sum(self.points[-1].unverified_bytes) if self.points else 0
         point = point._replace(follows_gap=sum(point.unverified_bytes) > earlier)
         return _with_sites(point, rows.slots, held, self._most_sites)

@@ -40,6 +40,7 @@ class Target:
         self._last_resident_bytes: int | None = None
 
     def damage(self) -> str | None:
+        """What is wrong with the segment, if it can no longer be read."""
         return self._table_damage or self.segment.engine.reader.damage()
 
     def has_new_locations(self) -> bool:
@@ -82,7 +83,8 @@ class Target:
 
     def measure_resident_bytes(self) -> int | None:
         size = procfs.resident_bytes(self.visible_pid) if self.visible_pid else None
-        # Asked afterwards: by now the PID may be another program's.
+        # Check that it lives only after the reading, since its PID may have gone to another
+        # process.
         if not size or not self.segment.is_alive():
             return None
         self._last_resident_bytes = size
@@ -107,6 +109,7 @@ class Target:
         return engine.ledger(detail, engine.stamp_now(), is_last=not running)
 
     def _is_unwatched(self) -> bool:
+        """Whether its events no longer reach us, so that any block may have been freed."""
         return (
             bool(self.damage()) or completeness.collection(self._last.tables.header) == "detached"
         )
@@ -185,7 +188,7 @@ class Target:
         return self.segment.seconds_at(self.segment.engine.stamp_now())
 
     def survey(self, most_sites: int) -> None:
-        """Measures its resident memory, and adds to its history when that is due."""
+        """Measures the resident memory, and adds a point to the history if one is due."""
         resident = self.measure_resident_bytes()
         if self.history.is_due() and not self._is_unwatched():
             self.segment.engine.reader.tidy()

@@ -37,12 +37,12 @@ FORMAT = 1
 
 Object = dict[str, object]
 
-# ASCII only, so that a target's text cannot act on a terminal.
+# The encoder writes only ASCII, so that a target's text cannot act on a terminal.
 dump = json.JSONEncoder(allow_nan=False).encode
 
 
 def with_open_list(fields: Object, key: str) -> bytes:
-    """The object's text up to the first item of a last field, `key`. "]}" closes it."""
+    """An object's text, ending in a list named `key` that is left open. "]}" closes both."""
     return f'{dump(fields)[:-1]}, "{key}": ['.encode()
 
 
@@ -68,7 +68,7 @@ def _finite(value: float | None) -> float | None:
 
 
 def _anomalies(counts: Iterable[int], process: Process) -> Object:
-    """Sampling does not see the blocks that an anomaly is about."""
+    """The counts by kind. They are null for a sampled process, which does not see most blocks."""
     return dict.fromkeys(ANOMALY_KINDS) | dict(
         zip(ANOMALY_KINDS, () if process.sample_bytes else counts, strict=False)
     )
@@ -152,7 +152,7 @@ def _module(module: Module, process: Process) -> Object:
 
 
 def _record(record: Record, process: Process, stacks: Stacks) -> Object:
-    """All but its sites."""
+    """A record's fields, without its sites."""
     return {
         "kind": record.kind,
         "taken_at": _moment(process, record.seconds),
@@ -198,7 +198,7 @@ def _scan(scan: Scan) -> Object:
 
 
 def process_fields(process: Process, stacks: Stacks, trends: Trends) -> Object:
-    """All but its records and sites."""
+    """A process's fields, without its records and sites."""
     growth = trends.heap_growth()
     anomalies = [
         sum(heap.figures.anomalies[i] for heap in process.heaps) for i in range(len(ANOMALY_KINDS))
@@ -267,7 +267,7 @@ def with_frames(objects: Iterable[Object], frames: Iterable[bytes]) -> Iterator[
 
 
 def _record_part(part: RecordPart) -> Object:
-    # Under both names, so that code which reads a process's sites reads these too.
+    # The amounts have both names, so that code which reads a process's sites reads these too.
     amounts = {"blocks": part.blocks, "bytes": part.bytes}
     live = {f"live_{unit}": amount for unit, amount in amounts.items()}
     return {"domain": part.domain, "task": part.task, **amounts, **live}

@@ -35,7 +35,7 @@ class _Builder:
         self._locations: dict[tuple[Frame, ...], int] = {}
 
     def string(self, text: str) -> int:
-        """pprof prints these to a terminal as they are."""
+        """A text's index in the table of strings. It is escaped, since pprof prints it as it is."""
         if text not in self._strings:
             self._strings[text] = len(self._strings)
             self.profile.string_table.append(printable(text))
@@ -54,7 +54,7 @@ class _Builder:
                 file_offset=module.code_file_offset,
                 filename=self.string(module.path),
                 build_id=self.string(module.build_id or ""),
-                # Or pprof would ask the server for symbols, by a route that we do not have.
+                # Without this, pprof would ask the server for symbols, by a route that we lack.
                 has_functions=True,
             )
         return self._mappings[key]
@@ -108,7 +108,7 @@ class _Builder:
 
     def samples(self, process: Process) -> Iterator[bytes]:
         """The process's samples, encoded. What they refer to is added to `profile`."""
-        # pprof takes the first mapping for the program's.
+        # pprof assumes that the first mapping is the executable, so that one is added first.
         for module in sorted(process.modules, key=lambda m: ".so" in m.path.rpartition("/")[2]):
             if module.source == "loader" and "/" in module.path:
                 self._mapping(module)

@@ -44,7 +44,7 @@ async def _in_background(work: Callable[[], Result]) -> Result:
 
 
 class Table(DataTable[Text]):
-    """It is refilled at each refresh, and keeps its cursor on the same item."""
+    """A table that is refilled at each refresh, and keeps its cursor on the same item."""
 
     def __init__(self, id_: str) -> None:
         super().__init__(id=id_, cursor_type="row")
@@ -78,7 +78,7 @@ class Top(App[None]):
     AUTO_FOCUS = "#sites"
     CSS = """
     #source { height: auto; padding: 0 1; background: $primary; color: $text; }
-    #loading.stale { background: $error; }
+    #source.stale { background: $error; }
     #processes { height: auto; max-height: 20%; min-height: 2; }
     #caveats { height: auto; max-height: 3; padding: 0 1; color: $text-warning; }
     #sites { height: 2fr; }
@@ -109,14 +109,14 @@ class Top(App[None]):
 
     def __init__(self, feed: Feed, overview: Report, interval: float) -> None:
         super().__init__()
-        self.animation_level = "none"  # each frame of one would go over the wire
+        self.animation_level = "none"  # an animation would be slow over SSH
         self._feed, self._overview, self._interval = feed, overview, interval
         self._process_id: Hashable | None = None
         self._sites: ProcessSites | None = None
         self._rows: dict[Hashable, Row] = {}
         self._order, self._search = columns.LIVE, ""
         self._is_frozen = False
-        self._troubles: dict[asyncio.Event, str] = {}  # by the loop that met it
+        self._troubles: dict[asyncio.Event, str] = {}  # each refreshing loop's error
         self._sites_wanted = asyncio.Event()
         self._process_table, self._site_table = Table("processes"), Table("sites")
 
@@ -135,7 +135,7 @@ class Top(App[None]):
         self._show_processes()
         self._process_id = self._process_table.chosen
         self._show_sites()
-        # Apart, so that the processes stay current while a large one's sites are on their way.
+        # Two loops, so that the list of processes stays current while a large one's sites load.
         self.run_worker(self._repeat(self._refresh_processes, asyncio.Event()))
         self.run_worker(self._repeat(self._refresh_sites, self._sites_wanted))
 
@@ -172,7 +172,7 @@ class Top(App[None]):
                 self._troubles[wanted] = str(error)
             self._show_source()
             work = 0 if wanted in self._troubles else time.monotonic() - started
-            # One slow reply is a stall, and not a large process.
+            # It takes two slow replies in a row to lengthen the pause: one may be a stall.
             pause = max(self._interval, _PAUSE_PER_WORK * min(work, earlier_work))
             earlier_work = work
             with contextlib.suppress(TimeoutError):
@@ -193,7 +193,7 @@ class Top(App[None]):
         banner.update(Text(line + "  FROZEN" * self._is_frozen))
 
     def _show_processes(self) -> None:
-        # In 80 columns, the notes matter more.
+        # A narrow screen leaves out the blocks, to make room for the notes.
         spare = "BLOCKS" if self.size.width < _WIDE else None
 
         def cells(texts: list[str]) -> list[Text]:

@@ -56,12 +56,15 @@ class Feed:
         return self._capture is None
 
     def _url(self) -> str:
-        """Asked each time, since a local daemon may come back at another port."""
+        """The daemon's URL.
+
+        It is looked up each time, since a local daemon may come back at another port.
+        """
         self.title = str(loading.daemon_url(self._name))
         return self.title
 
     def _selected(self, report: Report) -> Report:
-        """What was asked for may yet start, so its absence is no error."""
+        """Applies the selection. A process that is missing may yet start, so it is no error."""
         self.mismatch = None
         try:
             return self._selection.require(report)
@@ -80,7 +83,7 @@ class Feed:
         self._baselines, self._is_zeroed = {}, True
 
     def sites(self, id_: str) -> ProcessSites | None:
-        """None if the daemon no longer knows the process."""
+        """One process's sites, or None if the daemon no longer knows the process."""
         wanted = Selection(process=id_, domain=self._selection.domain)
         report = wanted.apply(self._capture or loading.ask(self._url(), wanted.query()))
         if not report.processes:

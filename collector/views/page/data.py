@@ -118,7 +118,7 @@ def details(process: Process, windows: Mapping[str, Since]) -> Parts:
         | {
             "caveats": list(caveats([process])),
             "has_peak_shares": not process.has_partial_history,
-            # A script's numbers end at 2^53.
+            # These go as text, because JavaScript's numbers are exact only up to 2^53.
             "counter_values": [f"{counter.value:,}" for counter in process.counters],
             "records": _records(process),
             "tree": process.frames[: len(process.frames) // 8 * 8],

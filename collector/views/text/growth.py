@@ -58,7 +58,7 @@ def _grown(process: Process, trends: Trends, most: int) -> Iterator[_Entry]:
 
 
 def growth(processes: list[Process], since: Since, sites: int, frames: int) -> Lines:
-    """The ranking by growth is there only when a time was asked for."""
+    """The leak suspects, and the sites that grew most if the user gave a time with --since."""
     is_asked, are_several = since != AFTER_WARM_UP, len(processes) > 1
     trends = [(p, Trends(p, since)) for p in processes if p.history or is_asked]
     if suspects := [entry for pair in trends for entry in _suspects(*pair)]:
