@@ -383,7 +383,8 @@ struct module_record {
     uint8_t build_id[MAX_BUILD_ID];
     _Atomic uint64_t loaded_stamp, unloaded_stamp; /* of its latest load and unload */
     uint64_t code_start, code_end;                 /* its first executable segment */
-    uint32_t file; /* a name, if `path` is not the file's full one */
+    uint32_t file;             /* a name, if `path` is not the file's full one */
+    uint32_t code_file_offset; /* where `code_start` lies in the file; 0 also if it is not known */
 };
 
 struct location_record {

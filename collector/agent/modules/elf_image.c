@@ -83,8 +83,11 @@ static bool read_segments(struct module_scratch *scratch, size_t count,
         if (header->p_type == PT_DYNAMIC) matches = start == (uintptr_t)map->l_ld;
         if (header->p_type == PT_GNU_EH_FRAME) draft->unwind.header = start;
         if (header->p_type != PT_LOAD) continue;
-        if ((header->p_flags & PF_X) && !draft->code.end)
+        if ((header->p_flags & PF_X) && !draft->code.end) {
             draft->code = (struct address_range){start, end};
+            draft->code_file_offset =
+                header->p_offset <= UINT32_MAX ? (uint32_t)header->p_offset : 0;
+        }
         if (start < draft->start) draft->start = start;
         if (end > draft->end) draft->end = end;
         if ((header->p_flags & PF_R) && readable < MAX_READABLE_RANGES)

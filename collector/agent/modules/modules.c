@@ -65,6 +65,7 @@ uint32_t module_record_id(struct session *session, struct module *module) {
             record->file = segment_add_name(&session->segment, module->path, MAX_PATH);
         record->code_start = module->code.start;
         record->code_end = module->code.end;
+        record->code_file_offset = module->code_file_offset;
         record->start = module->start;
         record->end = module->end;
         record->bias = module->bias;
