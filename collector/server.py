@@ -85,7 +85,7 @@ class Daemon:
         self._snapshot_thread = ThreadPoolExecutor(1, "snapshots")
         self.symbolizer = Symbolizer(debug_folders)
         self.naming = Naming(self.symbolizer, exits, budget.retention.processes)
-        self._health = Health(self._tracker, budget, exits)
+        self._health = Health(namespace, self._tracker, budget, exits)
 
     def _on_ended(self, process: Process) -> None:
         """Writes the capture at once, without waiting for symbols, in case the daemon is killed."""
@@ -131,6 +131,8 @@ class Daemon:
             if self.expects_scrapes:
                 self.naming.prepare_for_scrape(target)
         self._health.watch_shm()
+        if self.expects_scrapes:  # `run` and `check` say this at their end instead
+            self._health.log_unobserved()
         if self._exits:
             self._exits.expire()
 
@@ -239,6 +241,10 @@ class Daemon:
     async def inspect(self, look: Callable[[Tracker], Result]) -> Result:
         return await self._when_up_to_date(lambda: look(self._tracker))
 
+    def _report_of(self, processes: tuple[Process, ...]) -> Report:
+        omitted, unobserved = self._tracker.omitted_processes, self._health.unobserved()
+        return Report(time.time(), processes, omitted, unobserved_processes=unobserved)
+
     async def brief_report(self) -> Report:
         """A report without sites and stacks, which is small and waits for no symbol."""
 
@@ -256,7 +262,7 @@ class Daemon:
                 )
                 for process in processes
             )
-            return Report(time.time(), brief, tracker.omitted_processes)
+            return self._report_of(brief)
 
         return await self.inspect(take)
 
@@ -275,7 +281,7 @@ class Daemon:
             named = [t.snapshot(SiteDetail.ALL) for t in self._tracker.targets if t.id == only]
             processes = named or [*self._tracker.ended, *self._tracker.running(SiteDetail.ALL)]
             processes.sort(key=lambda process: process.started_at)
-            return Report(time.time(), tuple(processes), self._tracker.omitted_processes)
+            return self._report_of(tuple(processes))
 
         def annotate() -> Report:
             return report._replace(processes=tuple(map(self.naming.named, report.processes)))

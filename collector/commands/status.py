@@ -17,7 +17,7 @@ def main(options: argparse.Namespace) -> int:
         url = loading.daemon_url(options.source)
         report = loading.load_brief(url) if url else loading.load(options.source, Selection())
     report = selection.require(report)
-    if not report.processes and not report.hidden_processes:
+    if not (report.processes or report.hidden_processes or any(report.unobserved_processes)):
         say(f"no process is seen; {loading.HOW_TO_START}; or ask why with `itt-collector doctor`")
         return 0
     write_stdout([status.render(report, None if options.all else RECENTLY_ENDED).encode()])

@@ -74,6 +74,10 @@ METRICS: dict[str, tuple[Labels, str]] = {
     "itt_module_loads_total": (_SOURCE, "Module loads."),
     "itt_collector_events_total": ((), "Events that the daemon has processed."),
     "itt_collector_rejected_segments_total": ((), "Segments that the daemon could not read."),
+    "itt_collector_unobserved_processes_total": (
+        ("cause",),
+        "Processes that had events but no segment, so that nothing is known of them.",
+    ),
     "itt_collector_lost_events_total": ((), "Events that any agent had to drop."),
     "itt_collector_drain_lag_seconds": ((), "The age of the oldest unread event, at most."),
     "itt_collector_overflows_total": (("limit",), "How often the daemon met one of its limits."),

@@ -18,9 +18,12 @@ _CAUSES = {
 }
 
 
+def unobserved_note(cause: Unobserved, count: int) -> str:
+    return f"{counted(count, 'process was', 'processes were')} not observed: {_CAUSES[cause]}"
+
+
 def unobserved_notes(counts: Sequence[int]) -> Iterator[str]:
-    """A sentence for each cause. `counts` is in the order of `layout.Unobserved`."""
+    """A sentence for each cause that applies. `counts` is in the order of `layout.Unobserved`."""
     for cause, count in zip(Unobserved, counts, strict=False):
         if count:
-            processes = counted(count, "process was", "processes were")
-            yield f"{processes} not observed: {_CAUSES[cause]}"
+            yield unobserved_note(cause, count)

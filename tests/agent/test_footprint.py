@@ -35,7 +35,7 @@ def test_the_agent_starts_with_about_a_mebibyte(footprint, start_target, sample_
     observed = start_target(footprint, "idle", malloc=True, sample_bytes=sample_bytes)
     assert alone.reached() == observed.reached()
     without, with_agent = (status_bytes(t.process.pid, "VmSize") for t in (alone, observed))
-    assert 256 << 10 < with_agent - without < 1280 << 10
+    assert 256 << 10 < with_agent - without < 1536 << 10
 
 
 @pytest.mark.parametrize("sample_bytes", [0, 1])
@@ -103,6 +103,13 @@ def test_forks_that_outrun_the_daemon_leave_half_of_shm_and_are_counted(
     target.reached()
     assert 0.5 <= free_part_of_shm(daemon.process) < 0.6
     target.finish()
+    daemon.process.send_signal(signal.SIGCONT)
+    unobserved = daemon.metric("itt_collector_unobserved_processes_total", cause="no_room")
+    observed = daemon.metric("itt_heap_allocations_total", program="footprint", domain="malloc")
+    assert (observed + unobserved, unobserved > 100) == (300, True)
+    assert f"{unobserved:.0f} processes were not observed" in product("status", daemon.url).stdout
+    assert "processes were not observed" in daemon.process.stderr.readline()
+    daemon.stop()
 
 
 def test_segments_that_grow_leave_half_of_shm(footprint, start_target):

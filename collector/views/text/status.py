@@ -3,6 +3,7 @@
 from collector.analysis.selection import hidden_note
 from collector.base.text import age, counted, fit, printable, size, table
 from collector.model import Process, Report
+from collector.views.unobserved import unobserved_notes
 
 _NAME_WIDTH = 24
 _UNKNOWN = "-"
@@ -78,6 +79,7 @@ def render(report: Report, most_ended: int | None) -> str:
         lines.append(
             f"and {counted(hidden, 'more process', 'more processes')} that ended; see --all"
         )
+    lines += unobserved_notes(report.unobserved_processes)
     if note := hidden_note(report):
         lines.append(note)
     return "\n".join(lines) + "\n"
