@@ -35,6 +35,8 @@ enum {
     DEFAULT_MAX_WAIT_MS = 100,
     MAX_STACK_DEPTH = 128,
     MAX_BUILD_ID = 32,
+    MAX_NAME = 256,
+    ARGUMENT_END = 0x1f,
     LANE_RINGS = 4,
     NAME_UNIT = 8,
     CELL_VALUES = 7,
@@ -165,6 +167,9 @@ struct segment_header {
     uint64_t scan_guide;
     /* An `exit_hold`, which the agent and the daemon both write. It is also a futex. */
     _Atomic uint32_t exit_hold;
+    /* Two names from which the daemon names the program: the executable's base name, and the
+     * arguments, each followed by ARGUMENT_END. The second is 0 if the user chose `program`. */
+    uint32_t executable, command_line;
 };
 
 /* Why a process that had events has no segment. */

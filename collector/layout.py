@@ -9,6 +9,8 @@ MAX_TABLES = 24
 MAX_HEAPS = 256
 MAX_STACK_DEPTH = 128
 MAX_BUILD_ID = 32
+MAX_NAME = 256
+ARGUMENT_END = 0x1F
 MAX_SAMPLE_BYTES = 1 << 30
 USUAL_SAMPLE_BYTES = 512 << 10
 DEFAULT_MAX_WAIT_MS = 100
@@ -168,7 +170,9 @@ class SegmentHeader(Structure):
         ("forbidden_calls", c_uint64),
         ("scan_guide", c_uint64),
         ("exit_hold", c_uint32),
-        ("_rest_of_last_line", c_uint64 * 5),
+        ("executable", c_uint32),
+        ("command_line", c_uint32),
+        ("_rest_of_last_line", c_uint64 * 4),
     )
 
 

@@ -124,6 +124,18 @@ static void read_executable(void) {
     if (length > suffix && strcmp(path + length - suffix, deleted) == 0) path[length - suffix] = 0;
 }
 
+/* The daemon names the program from its arguments, which a server may later overwrite with a title.
+ * They come from the kernel: if the agent is loaded late, argv's pointers may no longer be valid.
+ */
+static void read_command_line(void) {
+    long file = sys(openat, AT_FDCWD, "/proc/thread-self/cmdline", O_RDONLY | O_CLOEXEC);
+    if (file < 0) return;
+    long length = sys(read, file, settings.command_line, MAX_COMMAND_LINE);
+    sys(close, file);
+    for (long at = 0; at < length; at++)
+        if (!settings.command_line[at]) settings.command_line[at] = ARGUMENT_END;
+}
+
 bool settings_read(void) {
     settings.page_size = getauxval(AT_PAGESZ);
     /* A set-user-ID program must not act on its caller's variables. */
@@ -143,5 +155,6 @@ bool settings_read(void) {
     const char *program =
         settings_variable("ITT_COLLECTOR_PROGRAM") ?: (slash ? slash + 1 : settings.executable);
     memcpy(settings.program, program, strnlen(program, MAX_NAME));
+    if (!settings_variable("ITT_COLLECTOR_PROGRAM")) read_command_line();
     return true;
 }

@@ -2,9 +2,10 @@
  * A forked child inherits it. */
 #pragma once
 
+#include "../layout.h"
 #include "base.h"
 
-enum { MAX_NAMESPACE = 64, MAX_NAME = 256, MAX_PATH = 4096 };
+enum { MAX_NAMESPACE = 64, MAX_COMMAND_LINE = 4095, MAX_PATH = 4096 };
 
 /* ITT_COLLECTOR_MAX_WAIT_MS=forever, which `run` and `check` set. The process then belongs to one
  * daemon, and waits for it for as long as that daemon lives. */
@@ -14,6 +15,8 @@ struct settings {
     char namespace[MAX_NAMESPACE + 1];
     char program[MAX_NAME + 1];
     char executable[MAX_PATH];
+    /* The arguments, each followed by ARGUMENT_END. It is empty if the user named the program. */
+    char command_line[MAX_COMMAND_LINE + 1];
     bool announces; /* make a segment at the start, even if no event ever comes */
     /* The `run` or `check` that scans this process for lost blocks at its exit, or 0. */
     int scanner_pid;

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from collector.analysis.program_name import program_name
 from collector.base.text import decode
 from collector.base.threads import live_folder
+from collector.layout import ARGUMENT_END, MAX_NAME
 from collector.reading import procfs
 from collector.ring import Segment
 
@@ -20,7 +21,7 @@ class Identity(NamedTuple):
 def _named(executable: str, command_line: bytes, argument_end: bytes) -> Identity:
     # What follows the last end was cut off, or is empty.
     arguments = list(map(decode, command_line.split(argument_end)[:-1]))
-    return Identity(program_name(executable, arguments)[:256], executable)
+    return Identity(program_name(executable, arguments)[:MAX_NAME], executable)
 
 
 def _from_proc(segment: Segment, name_in_header: str) -> Identity:
@@ -47,4 +48,9 @@ def identity_of(segment: Segment) -> Identity:
     header = segment.header
     # This is ITT_COLLECTOR_PROGRAM if that is set, and otherwise the executable's name.
     name_in_header = segment.name(header.program)
-    return _from_proc(segment, name_in_header)
+    if not header.executable:
+        return _from_proc(segment, name_in_header)
+    executable = segment.name(header.executable)
+    if not header.command_line:
+        return Identity(name_in_header, executable)
+    return _named(executable, segment.raw_name(header.command_line), bytes([ARGUMENT_END]))

@@ -305,6 +305,11 @@ static void fill_header(struct segment *segment, uint32_t pid, uint32_t flags) {
     header->flags = flags;
     header->scan_guide = (uintptr_t)&scan_guide;
     header->program = segment_add_name(segment, settings.program, MAX_NAME);
+    const char *slash = strrchr(settings.executable, '/');
+    header->executable =
+        segment_add_name(segment, slash ? slash + 1 : settings.executable, MAX_NAME);
+    if (*settings.command_line)
+        header->command_line = segment_add_name(segment, settings.command_line, MAX_COMMAND_LINE);
 }
 
 bool segment_lacks_room(struct segment *segment) {
