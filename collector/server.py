@@ -152,8 +152,9 @@ class Daemon:
             if time.monotonic() - surveyed_at >= _QUIET_ROUND_SECONDS - _ROUND_SECONDS:
                 surveyed_at = time.monotonic()
                 await self._on_snapshot_thread(self._survey)
-            if self._tracker.has_backlog and not lookup:
-                self._has_news.set()
+            if self._tracker.has_backlog:
+                await asyncio.sleep(_DISCOVERY_SECONDS)
+                continue
             await asyncio.sleep(_ROUND_SECONDS)
             if not lookup:
                 with contextlib.suppress(TimeoutError):

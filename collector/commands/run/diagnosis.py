@@ -48,7 +48,7 @@ def executable_of(process: Process) -> str:
 
     def unlikeliness(path: str) -> tuple[bool, bool]:
         name = os.path.basename(path)
-        return bool(_LIBRARY.search(name)), name != process.program
+        return bool(_LIBRARY.search(name)), name != (process.executable or process.program)
 
     return min(paths, key=unlikeliness, default="")
 
