@@ -299,15 +299,18 @@ class Daemon:
             lambda tracker: [*tracker.ended, *tracker.running(SiteDetail.NONE)]
         )
 
-    async def last_exit(self, program: str) -> Report:
-        """A report of the program's last exit. It is empty if no such process is known."""
+    async def last_exit(self, program: str, of_user: int | None = None) -> Report:
+        """A report of the program's last exit. It is empty if no such process is known.
+
+        With `of_user`, only that user's processes count.
+        """
         ended = await self._when_up_to_date(lambda: tuple(self._tracker.ended))
         if self._exits:
             process = await asyncio.to_thread(
-                last_exit_in, self._exits.state_folder, program, ended
+                last_exit_in, self._exits.state_folder, program, ended, of_user
             )
         else:
-            process = last_exit_among(ended, program)
+            process = last_exit_among((p for p in ended if of_user in (None, p.user_id)), program)
         # One that was read from a capture already has its symbols.
         if process and any(process is each for each in ended):
             await self.naming.look_up([process], look_again=True)

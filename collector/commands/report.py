@@ -6,13 +6,12 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from collector.analysis.selection import Selection
-from collector.base.errors import UserError, say
+from collector.base.errors import USAGE_ERROR, UserError, say
 from collector.base.output import check_writable, write_file, write_stdout
 from collector.base.progress import Progress
 from collector.base.text import size
 from collector.base.times import AFTER_WARM_UP
 from collector.client import loading
-from collector.commands.flags import USAGE_ERROR
 from collector.model import Report
 from collector.views.formats import FORMATS, Choices
 

@@ -82,9 +82,12 @@ def _load(path: Path) -> Process:
     return processes[0]
 
 
-def last_exit_in(state_folder: str, name: str, in_memory: Iterable[Process] = ()) -> Process | None:
+def last_exit_in(
+    state_folder: str, name: str, in_memory: Iterable[Process] = (), of_user: int | None = None
+) -> Process | None:
     """The last exit of this program among the directory's captures and the ended `in_memory`.
 
+    With `of_user`, only that user's processes count.
     If its capture is damaged, that is an error: the one before it would be the wrong answer.
     """
     folder, index = Path(state_folder, _FOLDER), _read_index(state_folder)
@@ -104,7 +107,8 @@ def last_exit_in(state_folder: str, name: str, in_memory: Iterable[Process] = ()
                 others = (exit_ for exit_ in exits.values() if exit_.program == name)
                 if not any(other.ended_at > status.st_mtime for other in others):
                     raise
-    if (chosen := last_exit(exits.items(), name)) is None:
+    candidates = (item for item in exits.items() if of_user in (None, item[1].user_id))
+    if (chosen := last_exit(candidates, name)) is None:
         return None
     return known.get(chosen) or _load(folder / chosen)
 

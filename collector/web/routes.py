@@ -13,7 +13,7 @@ from collector.base import values
 from collector.base.errors import UserError, say
 from collector.base.text import printable
 from collector.metrics import exposition
-from collector.model import Report
+from collector.model import Process, Report
 from collector.server import Daemon
 from collector.settings.configuration import SERVICE_FILE
 from collector.views import page
@@ -74,13 +74,29 @@ class _Routes:
             return contextlib.nullcontext()
         return self._replies.room_for(request.query.get("process"))
 
+    async def _last_exit(self, program: str) -> Report:
+        """A user who sees only their own processes gets their own last exit of that name.
+
+        The count of hidden processes does not depend on the name, so it cannot be used to test
+        which programs other users have run.
+        """
+        viewer = current_visit.get().viewer
+        if viewer.sees_every_process:
+            return as_allowed(await self._daemon.last_exit(program))
+        everything = await self._daemon.brief_report()
+        own: tuple[Process, ...] = ()
+        if viewer.user is not None:
+            own = (await self._daemon.last_exit(program, viewer.user)).processes
+        hidden = (process for process in everything.processes if not viewer.may_see(process))
+        return as_allowed(Report(everything.taken_at, (*own, *hidden)))
+
     async def _unfiltered(self, request: web.Request) -> Report:
         if request.query.get("sites") == "none":
             return as_allowed(await self._daemon.brief_report())
         if (program := request.query.get("last_exit")) is None:
             return as_allowed(await self._daemon.report(request.query.get("process")))
         try:
-            return as_allowed(await self._daemon.last_exit(program))
+            return await self._last_exit(program)
         except UserError as error:
             say(str(error))
             raise web.HTTPInternalServerError(text="its capture cannot be read\n") from error

@@ -115,7 +115,7 @@ def test_no_route_shows_another_users_process(start_as, daemon):
     assert b"2 processes of other users are hidden" in get_as(FIRST, daemon, "/")[2]
 
     for process in (own, *others):
-        slots = json.loads(daemon.get(f"/page/process?id={process['id']}"))["sites"]["slots"]
+        slots = json.loads(daemon.get(f"/page/process?id={process['id']}"))["sites"]["slot"]
         for route in ("process?", f"site?slot={slots[0]}&"):
             body = get_as(FIRST, daemon, f"/page/{route}id={process['id']}")[2]
             assert (body == b"null") == (process is not own)
@@ -127,6 +127,20 @@ def test_no_route_shows_another_users_process(start_as, daemon):
     status, _, advice = get_as(FIRST, daemon, "/metrics")
     assert (status, f"--reader {FIRST}" in advice.decode()) == (403, True)
     assert get_as(FIRST, daemon, "/healthz")[0] == 200
+
+
+def test_a_user_gets_their_own_last_exit(start_as, start_daemon, tmp_path):
+    for flag in ("--no-state", f"--state-dir={tmp_path}"):
+        daemon = start_daemon(flag)
+        # The name is the second user's, so the first one's process is called mallocs@UID.
+        for user, name in ((SECOND, ""), (FIRST, ""), (SECOND, "job")):
+            start_as(user, name).finish()
+            daemon.processes()
+        for name, users in (("mallocs", [FIRST]), ("job", []), ("absent", [])):
+            report = json.loads(get_as(FIRST, daemon, f"/api/v1/report?last_exit={name}")[2])
+            assert [process["user_id"] for process in report["processes"]] == users
+            assert report["hidden_processes"] == 2
+        daemon.stop()
 
 
 def test_readers_add_up_from_flags_variables_and_the_file(start_as, start_daemon, tmp_path):
@@ -181,7 +195,7 @@ def test_commands_say_how_many_processes_are_hidden(start_as, daemon, product):
         (["report", "--format=folded"], "2 processes of other users are hidden"),
         (["report", "--format=capture", "-o", "own"], "2 processes of other users are hidden"),
         (["report", "--program=absent"], "2 processes of other users are hidden"),
-        (["report", "--last-exit=private-job"], "1 process of another user is hidden"),
+        (["report", "--last-exit=private-job"], "2 processes of other users are hidden"),
         (["diff", "own"], "2 processes of other users are hidden"),
     ):
         done = product(*prefix, *command)

@@ -4,9 +4,8 @@ import argparse
 import importlib
 from typing import Any, NoReturn
 
-from collector.base.errors import UserError, suggestion
+from collector.base.errors import USAGE_ERROR, UserError, suggestion
 
-USAGE_ERROR = 2
 _PURPOSES = {
     "run": "run a command, and summarise its heap",
     "check": "run a command, and fail if it leaks or grows",

@@ -5,9 +5,8 @@ import os
 import sys
 
 from collector.analysis.selection import Selection
-from collector.base.errors import UserError
+from collector.base.errors import USAGE_ERROR, UserError
 from collector.base.progress import Progress
-from collector.commands.flags import USAGE_ERROR
 from collector.commands.top.feed import Feed
 
 _GIL_TURN_SECONDS = 0.0005
