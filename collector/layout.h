@@ -24,18 +24,29 @@
 enum {
     SEGMENT_VERSION = 1,
     MAX_TABLES = 24,
+    /* The capacities of the tables, in records. They are smaller under a low RLIMIT_FSIZE. */
+    MAX_MODULES = 1 << 14,
+    MAX_LOCATIONS = 1 << 18,
+    MAX_CELLS = 1 << 17,
+    MAX_EVENTS = 1 << 21,
     MAX_HEAPS = 256,
     MAX_COUNTERS = 4096,
     MAX_FRAMES = 1 << 21,
     MAX_SITES = 1 << 19,
     MAX_LANES = 8192,
     MAX_SAMPLES = 1 << 20,
+    /* In bytes: all names together, one name, one path, and the name of a namespace. */
+    MAX_NAME_BYTES = 4 << 20,
+    MAX_NAME = 256,
+    MAX_PATH = 4096,
+    MAX_NAMESPACE = 64,
+    /* The largest interval between samples, and the one that is used unless another is given. */
     MAX_SAMPLE_BYTES = 1 << 30,
     USUAL_SAMPLE_BYTES = 512 << 10,
     DEFAULT_MAX_WAIT_MS = 100,
+    /* Other limits and sizes. */
     MAX_STACK_DEPTH = 128,
     MAX_BUILD_ID = 32,
-    MAX_NAME = 256,
     ARGUMENT_END = 0x1f,
     LANE_RINGS = 4,
     NAME_UNIT = 8,
@@ -66,7 +77,7 @@ enum segment_flag {
     SEGMENT_FORKED = 1 << 0,
     SEGMENT_SHIM = 1 << 1,
     SEGMENT_SHIM_BYPASSED = 1 << 2,
-    SEGMENT_OBEYS_PAUSE = 1 << 3, /* the first agents do not */
+    /* 1 << 3 means nothing, but the agents of release 0.1.0 set it. */
     /* An allocation was skipped during a pause, or (the next flag) by an ignored thread. */
     SEGMENT_SKIPPED_PAUSE = 1 << 4,
     SEGMENT_SKIPPED_THREAD = 1 << 5,

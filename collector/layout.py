@@ -1,4 +1,8 @@
-"""The segment's layout, as layout.h defines it. A test holds the two together."""
+"""The layout of a segment, the file through which an agent talks to the daemon, and its limits.
+
+This mirrors layout.h, which explains each name. tests/engine/test_layouts.py compiles the two
+against each other, so they cannot differ. A field whose name begins with "_" is padding.
+"""
 
 from ctypes import Structure, c_uint8, c_uint16, c_uint32, c_uint64
 from enum import IntEnum
@@ -7,6 +11,16 @@ SEGMENT_MAGIC = 0x544E454D47455349
 SEGMENT_VERSION = 1
 MAX_TABLES = 24
 MAX_HEAPS = 256
+MAX_COUNTERS = 4096
+MAX_MODULES = 1 << 14
+MAX_LOCATIONS = 1 << 18
+MAX_FRAMES = 1 << 21
+MAX_SITES = 1 << 19
+MAX_CELLS = 1 << 17
+MAX_EVENTS = 1 << 21
+MAX_NAME_BYTES = 4 << 20
+MAX_PATH = 4096
+MAX_NAMESPACE = 64
 MAX_STACK_DEPTH = 128
 MAX_BUILD_ID = 32
 MAX_NAME = 256
@@ -24,7 +38,7 @@ TRACE_TEXT_BYTES = 16
 
 STAMP_MONOTONIC_NS, STAMP_TSC = 1, 2
 SEGMENT_FORKED, SEGMENT_SHIM, SEGMENT_SHIM_BYPASSED = 1, 2, 4
-SEGMENT_OBEYS_PAUSE, SEGMENT_SKIPPED_PAUSE, SEGMENT_SKIPPED_THREAD = 1 << 3, 1 << 4, 1 << 5
+SEGMENT_SKIPPED_PAUSE, SEGMENT_SKIPPED_THREAD = 1 << 4, 1 << 5
 SEGMENT_DETACHED, SEGMENT_MAY_UNDO_DETACH, SEGMENT_COMPILED_ACCESSES = 1 << 6, 1 << 7, 1 << 8
 SEGMENT_BAD_SAMPLE_BYTES, SEGMENT_BAD_MAX_WAIT_MS = 1 << 9, 1 << 10
 SEGMENT_STOPPED_BY_SECCOMP = 1 << 11

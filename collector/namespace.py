@@ -18,13 +18,13 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from collector.base.errors import USAGE_ERROR, UserError, reason
+from collector.layout import MAX_NAMESPACE
 
 SHM_FOLDER = Path("/dev/shm")
 SMALLEST_SEGMENT = 96 << 10
 VARIABLE = "ITT_COLLECTOR_NAMESPACE"
 DEFAULT = "itt-collector"
-_LONGEST = 64
-NAME_RULE = f"at most {_LONGEST} letters, digits, '_', '.' or '-'"
+NAME_RULE = f"at most {MAX_NAMESPACE} letters, digits, '_', '.' or '-'"
 _RUN_DIGITS = 12
 _PRIVATE_LOCK = re.compile(rf"(.+\.run-[0-9a-f]{{{_RUN_DIGITS}}})\.daemon")
 # An agent tests for a daemon by taking the lock for a moment, so a new daemon retries this long.
@@ -108,7 +108,7 @@ def remove_if_abandoned(file_name: str, least_age: float = 0) -> None:
 
 
 def is_valid_name(name: str) -> bool:
-    return bool(re.fullmatch(rf"[A-Za-z0-9_.-]{{1,{_LONGEST}}}", name))
+    return bool(re.fullmatch(rf"[A-Za-z0-9_.-]{{1,{MAX_NAMESPACE}}}", name))
 
 
 class Namespace:
@@ -117,7 +117,7 @@ class Namespace:
             raise UserError(f"{VARIABLE} must be {NAME_RULE}, not {name[:80]!r}", USAGE_ERROR)
         self.name = name
         self._segment = re.compile(rf"{re.escape(name)}\.([0-9]+-[0-9a-f]+)\.(?:seg|new)")
-        self._run_prefix = name[: _LONGEST - len(".run-") - _RUN_DIGITS] + ".run-"
+        self._run_prefix = name[: MAX_NAMESPACE - len(".run-") - _RUN_DIGITS] + ".run-"
         self._lock_path = SHM_FOLDER / f"{name}.daemon"
         self._held_file: os.stat_result | None = None
         self._took_over = False

@@ -1,15 +1,18 @@
-"""Segments: checking them, mapping them and decoding their tables.
+"""The daemon's side of a segment, the file in /dev/shm to which one process's agent writes.
 
-Any local user can write a segment and change it while it is read, so everything is copied
-first and checked afterwards. Python never touches the mapping, where a truncation would raise
-SIGBUS: it uses pread, or the engine's guarded copy for words that the agent keeps changing.
+This opens a segment, checks it, and copies out its tables. The engine reads its events.
+
+Any local user can write a segment, and change it while it is being read. So everything is copied
+first and checked afterwards. Python never touches the mapping, because a truncated file would
+raise SIGBUS there. It uses pread, or for words that the agent keeps changing, a copy by the engine,
+which reads each word whole and survives that signal.
 """
 
 import contextlib
 import os
 import stat
 from ctypes import Structure, sizeof
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import posix_ipc
 
@@ -22,27 +25,28 @@ from collector.model import OTHER
 Record = TypeVar("Record", bound=Structure)
 
 LARGEST_SEGMENT = 1 << 30
-_LONGEST_NAME = 4096
-_MOST_NAME_BYTES = 4 << 20
-_MOST_EVENTS = 1 << 21
+_LONGEST_RECORD = 256
 _COUNT_OFFSET = layout.TableHeader.count.offset
 
-# For each table that Python decodes: its record, and the most records that it may claim.
-_DECODED: dict[Table, tuple[type[Structure], int]] = {
-    Table.HEAPS: (layout.HeapRecord, 1 << 8),
-    Table.COUNTERS: (layout.CounterRecord, 1 << 12),
-    Table.MODULES: (layout.ModuleRecord, 1 << 14),
-    Table.LOCATIONS: (layout.LocationRecord, 1 << 18),
-    Table.FRAMES: (layout.FrameRecord, 1 << 21),
-    Table.SITES: (layout.SiteRecord, 1 << 19),
-    Table.CELLS: (layout.CellRecord, 1 << 17),
-    Table.SPANS: (layout.SpanRecord, layout.MAX_SPAN_RECORDS),
-}
-# As the first agents wrote them. The fields that they lack read as 0.
-_SHORTEST_RECORDS = {
-    Table.HEAPS: layout.HeapRecord.held_blocks.offset,
-    Table.MODULES: layout.ModuleRecord.loaded_stamp.offset,
-    Table.SITES: layout.SiteRecord.flags.offset + layout.SiteRecord.flags.size,
+
+class _DecodedTable(NamedTuple):
+    record: type[Structure]
+    most_records: int
+    # The length of a record in release 0.1.0, the oldest whose agents must be read. Fields that
+    # were added since then read as 0 in such a record.
+    shortest_record: int
+
+
+# The tables that Python decodes. The engine reads the others.
+_DECODED = {
+    Table.HEAPS: _DecodedTable(layout.HeapRecord, layout.MAX_HEAPS, 88),
+    Table.COUNTERS: _DecodedTable(layout.CounterRecord, layout.MAX_COUNTERS, 40),
+    Table.MODULES: _DecodedTable(layout.ModuleRecord, layout.MAX_MODULES, 136),
+    Table.LOCATIONS: _DecodedTable(layout.LocationRecord, layout.MAX_LOCATIONS, 16),
+    Table.FRAMES: _DecodedTable(layout.FrameRecord, layout.MAX_FRAMES, 8),
+    Table.SITES: _DecodedTable(layout.SiteRecord, layout.MAX_SITES, 32),
+    Table.CELLS: _DecodedTable(layout.CellRecord, layout.MAX_CELLS, 64),
+    Table.SPANS: _DecodedTable(layout.SpanRecord, layout.MAX_SPAN_RECORDS, 256),
 }
 
 
@@ -51,6 +55,7 @@ class SegmentError(Exception):
 
 
 def _check(header: SegmentHeader, size: int) -> None:
+    """Raises SegmentError unless every table lies within the file, and within the limits."""
     if header.version != layout.SEGMENT_VERSION:
         raise SegmentError(
             f"it has version {header.version}, and this daemon reads {layout.SEGMENT_VERSION}"
@@ -61,41 +66,44 @@ def _check(header: SegmentHeader, size: int) -> None:
         raise SegmentError("it is larger than any agent makes one")
     for table in Table:
         entry = header.tables[table]
-        if (table == Table.SAMPLES and not header.sample_bytes) or (
-            table == Table.SPANS and not entry.capacity
-        ):
+        if table == Table.SAMPLES and not header.sample_bytes:
             continue
         fits = entry.offset % 8 == 0 and entry.offset + entry.capacity * entry.record_size <= size
         if table in _DECODED:
-            record, most = _DECODED[table]
-            least = _SHORTEST_RECORDS.get(table, sizeof(record))
-            fits &= entry.capacity <= most and least <= entry.record_size <= 256
+            fits &= entry.capacity <= _DECODED[table].most_records
+            fits &= _DECODED[table].shortest_record <= entry.record_size <= _LONGEST_RECORD
         if table == Table.EVENTS:
-            fits &= entry.capacity <= _MOST_EVENTS
+            fits &= entry.capacity <= layout.MAX_EVENTS
         if not fits or not entry.capacity:
             raise SegmentError(f"its table of {table.name.lower()} is malformed")
 
 
-def _say_gone(descriptor: int) -> None:
-    """Or its process might wait for us. This word has the same place in every version."""
+def _mark_reader_gone(descriptor: int) -> None:
+    """Tells the agent that no daemon will read this segment, so that it does not wait for one.
+
+    The word has the same place in every version, so this also works for an unknown one.
+    """
     gone = layout.READER_GONE.to_bytes(8, "little")
     with contextlib.suppress(OSError):
         os.pwrite(descriptor, gone, SegmentHeader.reader.offset)
 
 
 def _is_plain(status: os.stat_result) -> bool:
-    """A second link could be to a file that is not ours to write."""
+    """We write to segments, so a hard link to some other file must not be taken for one."""
     return stat.S_ISREG(status.st_mode) and status.st_nlink <= 1
 
 
 def turn_away(file_name: str) -> None:
+    """Tells a process not to wait for the daemon, which has no room to read its segment."""
     with contextlib.suppress(OSError), namespace.opened(file_name, os.O_RDWR) as descriptor:
         magic = layout.SEGMENT_MAGIC.to_bytes(8, "little")
         if _is_plain(os.fstat(descriptor)) and os.pread(descriptor, len(magic), 0) == magic:
-            _say_gone(descriptor)
+            _mark_reader_gone(descriptor)
 
 
 class Segment:
+    """An open segment. Opening raises FileNotFoundError if it has gone, or else SegmentError."""
+
     def __init__(self, file_name: str) -> None:
         self.file_name = file_name
         self._names: dict[int, bytes] = {}
@@ -108,17 +116,17 @@ class Segment:
         except (posix_ipc.Error, ValueError) as error:
             raise SegmentError(f"it cannot be opened: {error}") from error
         try:
-            self._attach()
+            self._check_and_map()
         except BaseException:
             os.close(self._descriptor)
             raise
 
-    def _attach(self) -> None:
+    def _check_and_map(self) -> None:
         status = os.fstat(self._descriptor)
         self.inode, self.owner = status.st_ino, status.st_uid
         if not _is_plain(status):
             raise SegmentError("it is not a plain file")
-        # The tables' places are taken from this copy for good; only counts are read again.
+        # Tables are always found through this checked copy, whatever is later written to the file.
         self.header = SegmentHeader.from_buffer_copy(self._read(0, sizeof(SegmentHeader)))
         if self.header.magic != layout.SEGMENT_MAGIC:
             raise SegmentError("it is not a segment")
@@ -126,7 +134,7 @@ class Segment:
             _check(self.header, status.st_size)
             self.engine = Engine(self._descriptor, status.st_size, self.header)
         except (SegmentError, ValueError) as error:
-            _say_gone(self._descriptor)
+            _mark_reader_gone(self._descriptor)
             raise SegmentError(str(error)) from error
 
     def _read(self, offset: int, size: int) -> bytes:
@@ -142,23 +150,27 @@ class Segment:
             raise SegmentError(str(error)) from error
 
     def is_alive(self) -> bool:
-        """The process's mapping holds the lock until it exits or calls exec."""
+        """Whether the process runs. Its mapping holds the file's lock until it exits or execs."""
         return namespace.is_locked(self._descriptor)
 
     def seconds_at(self, stamp: int) -> float:
-        """Since the process's start."""
+        """Turns an event's stamp into seconds since the process's start."""
         ticks: int = max(0, stamp - self.header.started_stamp)
         return ticks / self.engine.ticks_per_second
 
     def set_paused(self, paused: bool) -> None:
-        """Only the lowest byte changes, so the agent cannot see a torn word."""
+        """Pauses or resumes the process.
+
+        Each write changes only the lowest byte of a word, so the agent never sees half of one.
+        """
         os.pwrite(self._descriptor, bytes([paused]), SegmentHeader.paused.offset)
         if paused:
             mark = self.current_header().was_paused % 255 + 1
             os.pwrite(self._descriptor, bytes([mark]), SegmentHeader.was_paused.offset)
         if not paused or not self.header.sample_bytes:
             return
-        # A sampling thread reads nothing but its own cell between two samples.
+        # Between two samples, a thread reads nothing but its own cell. So each must be told there
+        # to look at `paused`.
         cells, held = (
             self.header.tables[Table.CELLS],
             layout.CellRecord.values.offset + 8 * layout.HEAP_HELD,
@@ -171,13 +183,13 @@ class Segment:
         return SegmentHeader.from_buffer_copy(self._read_words(0, sizeof(SegmentHeader)))
 
     def record_count(self, table: Table) -> int:
-        """Cheap enough to poll, and only a hint: it may be torn."""
+        """A table's length. It is cheap to poll, but may be wrong while the agent changes it."""
         at = SegmentHeader.tables.offset + table * sizeof(layout.TableHeader)
         return int.from_bytes(os.pread(self._descriptor, 8, at + _COUNT_OFFSET), "little")
 
     def table_bytes(self, table: Table) -> bytes:
-        """The table's records, cut or padded to our length if the agent is of another age."""
-        entry, size = self.header.tables[table], sizeof(_DECODED[table][0])
+        """A table's records, each cut or padded to our length if the agent is newer or older."""
+        entry, size = self.header.tables[table], sizeof(_DECODED[table].record)
         count = min(self.current_header().tables[table].count, entry.capacity)
         if not count:
             return b""
@@ -198,8 +210,8 @@ class Segment:
             start = entry.offset + reference * layout.NAME_UNIT
             length = int.from_bytes(self._read(start, 4), "little")
             self._name_bytes += length
-            # Overlapping names could claim gigabytes.
-            if length > _LONGEST_NAME or self._name_bytes > _MOST_NAME_BYTES:
+            # The total is limited too, since forged names that overlap could add up to gigabytes.
+            if length > layout.MAX_PATH or self._name_bytes > layout.MAX_NAME_BYTES:
                 raise SegmentError("it holds a malformed name")
             self._names[reference] = self._read(start + 4, length)
         return self._names[reference]

@@ -47,7 +47,7 @@ _Thread_local struct thread_state this_thread
 
 /* A forked child inherits these. */
 static _Atomic uint32_t fast_states_taken;
-static _Atomic uint32_t lasting_flags = SEGMENT_OBEYS_PAUSE;
+static _Atomic uint32_t lasting_flags;
 static _Atomic bool is_detached, is_stopped, starts_paused;
 static _Atomic(struct session *) latest_session;
 static _Atomic uint32_t latest_generation;

@@ -5,7 +5,7 @@
 #include "../layout.h"
 #include "base.h"
 
-enum { MAX_NAMESPACE = 64, MAX_COMMAND_LINE = 4095, MAX_PATH = 4096 };
+enum { MAX_COMMAND_LINE = MAX_PATH - 1 };
 
 /* ITT_COLLECTOR_MAX_WAIT_MS=forever, which `run` and `check` set. The process then belongs to one
  * daemon, and waits for it for as long as that daemon lives. */

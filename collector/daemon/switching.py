@@ -2,6 +2,7 @@
 
 from collector.base.errors import reason
 from collector.daemon import control
+from collector.layout import MAX_NAME
 from collector.reading.target import Target
 from collector.ring import SegmentError
 
@@ -42,4 +43,4 @@ def switch(target: Target, request: control.Request) -> control.Reply:
         return control.reply(control.REFUSED, str(error))
     except OSError as error:
         return control.reply(control.REFUSED, reason(error))
-    return control.reply(control.DONE, f"{target.program[:256]} ({target.id})")
+    return control.reply(control.DONE, f"{target.program[:MAX_NAME]} ({target.id})")

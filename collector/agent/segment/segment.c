@@ -17,16 +17,16 @@ enum { SMALLEST_VIEW = 8 << 10, MOST_HALVINGS = 10, REFUSALS_PER_RETRY = 1024 };
 static const struct {
     uint32_t record_size, capacity;
 } table_limits[TABLE_COUNT] = {
-    [TABLE_NAMES] = {NAME_UNIT, (4 << 20) / NAME_UNIT},
+    [TABLE_NAMES] = {NAME_UNIT, MAX_NAME_BYTES / NAME_UNIT},
     [TABLE_HEAPS] = {sizeof(struct heap_record), MAX_HEAPS},
     [TABLE_COUNTERS] = {sizeof(struct counter_record), MAX_COUNTERS},
-    [TABLE_MODULES] = {sizeof(struct module_record), 1 << 14},
-    [TABLE_LOCATIONS] = {sizeof(struct location_record), 1 << 18},
+    [TABLE_MODULES] = {sizeof(struct module_record), MAX_MODULES},
+    [TABLE_LOCATIONS] = {sizeof(struct location_record), MAX_LOCATIONS},
     [TABLE_FRAMES] = {sizeof(struct frame_record), MAX_FRAMES},
     [TABLE_SITES] = {sizeof(struct site_record), MAX_SITES},
-    [TABLE_CELLS] = {sizeof(struct cell_record), 1 << 17},
+    [TABLE_CELLS] = {sizeof(struct cell_record), MAX_CELLS},
     [TABLE_LANES] = {sizeof(struct lane_record), MAX_LANES},
-    [TABLE_EVENTS] = {sizeof(struct event), 1 << 21},
+    [TABLE_EVENTS] = {sizeof(struct event), MAX_EVENTS},
     [TABLE_SAMPLES] = {sizeof(struct sample_record), MAX_SAMPLES},
     [TABLE_SPANS] = {sizeof(struct span_record), MAX_SPAN_RECORDS},
 };
