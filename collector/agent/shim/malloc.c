@@ -6,7 +6,7 @@
 
 #include "recording.h"
 
-/* Whether the next malloc or realloc may call one of our hooks in turn, as a wrapper around
+/* Whether the next malloc, calloc or realloc may call one of our hooks in turn, as a wrapper around
  * another allocator does. */
 static bool may_nest = true;
 
@@ -16,12 +16,16 @@ static void *(*call_malloc)(size_t size) = wrapped_malloc;
 
 /* glibc's functions are known not to nest. So are jemalloc's, and those of the allocators that
  * define glibc's inner names as aliases, as tcmalloc does. */
-void shim_start_malloc(void) {
+static bool is_known_not_to_nest(const void *next, const char *inner_name) {
     const void *mallocx = next_definitions[HOOK_mallocx];
-    bool is_jemalloc = mallocx && library_of(mallocx) == library_of(NEXT(malloc)) &&
-                       library_of(mallocx) == library_of(NEXT(realloc));
-    may_nest = !is_jemalloc && ((void *)NEXT(malloc) != dlsym(RTLD_NEXT, "__libc_malloc") ||
-                                (void *)NEXT(realloc) != dlsym(RTLD_NEXT, "__libc_realloc"));
+    return next == dlsym(RTLD_NEXT, inner_name) ||
+           (mallocx && library_of(mallocx) == library_of(next));
+}
+
+void shim_start_malloc(void) {
+    may_nest = !is_known_not_to_nest(NEXT(malloc), "__libc_malloc") ||
+               !is_known_not_to_nest(NEXT(calloc), "__libc_calloc") ||
+               !is_known_not_to_nest(NEXT(realloc), "__libc_realloc");
     if (!may_nest) call_malloc = NEXT(malloc);
 }
 
@@ -32,8 +36,8 @@ void shim_start_malloc(void) {
     return shim_records() ? RECORD_REALLOCATION(reallocation, old_block, size, &CALLER_OF(#name))  \
                           : reallocation
 
-/* malloc, realloc and free are the hottest calls. Each hook holds only its fast path and jumps to
- * a function of its own for the rest, so that the fast path has few registers to save. */
+/* malloc, calloc, realloc and free are the hottest calls. Each hook holds only its fast path and
+ * jumps to a function of its own for the rest, so that the fast path has few registers to save. */
 __attribute__((noinline)) static void *recorded_malloc(size_t size) {
     RETURN_ALLOCATED(malloc, erased(NEXT(malloc)(size), size), size);
 }
@@ -60,8 +64,26 @@ HOOK(void *, malloc, (size_t size)) {
     return record_malloc_result(size, block);
 }
 
-HOOK(void *, calloc, (size_t count, size_t size)) {
+__attribute__((noinline)) static void *slow_calloc(size_t count, size_t size) {
     RETURN_ALLOCATED(calloc, NEXT(calloc)(count, size), saturated_product(count, size));
+}
+
+__attribute__((noinline)) static void *record_calloc_result(size_t bytes, void *block) {
+    heap_allocated(&malloc_heap, heap_mark(), block, bytes, &CALLER_OF("calloc"));
+    if (settings.scanner_pid) erase_dead_frames();
+    return block;
+}
+
+/* The loader calls calloc just after it has mapped a library. This is therefore where a sampled
+ * process, which seldom leaves the fast path, notices a new library at once. */
+HOOK(void *, calloc, (size_t count, size_t size)) {
+    size_t bytes;
+    if (unlikely(may_nest) || unlikely(loader_has_changed()) ||
+        unlikely(__builtin_mul_overflow(count, size, &bytes)))
+        return slow_calloc(count, size);
+    void *block = NEXT(calloc)(count, size);
+    if (likely(block) && likely(fast_count_block(this_thread.fast, bytes))) return block;
+    return record_calloc_result(bytes, block);
 }
 
 HOOK(void *, aligned_alloc, (size_t alignment, size_t size)) {
@@ -100,13 +122,15 @@ __attribute__((noinline)) static void *record_realloc_result(void *old_block, si
 }
 
 HOOK(void *, realloc, (void *old_block, size_t size)) {
-    if (unlikely(may_nest) || unlikely(!fast_may_reallocate(old_block, size)))
+    struct fast_state *fast = this_thread.fast;
+    if (unlikely(may_nest) || unlikely(!fast->cell) ||
+        (old_block && unlikely(sample_table_may_hold(old_block))))
         return slow_realloc(old_block, size);
-    struct cell_record *cell = this_thread.fast->cell;
     void *block = NEXT(realloc)(old_block, size);
-    if (unlikely(!block) || unlikely(!fast_count_block(this_thread.fast, size)))
+    struct cell_record *cell = fast->cell;
+    if (unlikely(!block) || unlikely(!cell) || unlikely(!fast_count_block(fast, size)))
         return record_realloc_result(old_block, size, block);
-    cell_add(&cell->values[HEAP_FREES], old_block != NULL);
+    if (old_block) cell_add(&cell->values[HEAP_FREES], 1);
     return block;
 }
 

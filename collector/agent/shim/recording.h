@@ -12,8 +12,7 @@
 
 /* Evaluates `allocation`, records its result as a block of `size` bytes, and gives that result.
  *
- * The loader calls calloc just after it has mapped a library. Checking loader_has_changed here is
- * therefore how a sampled process, which seldom leaves the fast path, notices a new one at once. */
+ * A change in the loader's list also needs heap.c, which then scans it. */
 #define RECORD_ALLOCATION(allocation, size, caller)                                                \
     ({                                                                                             \
         bool is_fast = fast_may_allocate(size) && !loader_has_changed();                           \
