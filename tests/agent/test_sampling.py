@@ -35,9 +35,9 @@ def test_chances_and_counts_are_those_of_a_poisson_process(poisson, mean):
     state, draws = ctypes.c_uint64(mean), 40_000
     gaps = [poisson.poisson_gap(state, mean) for _ in range(draws)]
     for size in {0, 1, 24, mean // 10, mean // 2, mean, 3 * mean, 31 * mean, 2**63}:
-        chance = -math.expm1(-max(size, 1) / mean)
+        chance = -math.expm1(-(size + 1) / mean)
         spread = 4 * math.sqrt(chance * (1 - chance) / draws) + 1 / draws
-        assert statistics.fmean(gap < max(size, 1) for gap in gaps) == pytest.approx(
+        assert statistics.fmean(gap < (size + 1) for gap in gaps) == pytest.approx(
             chance, abs=spread
         )
         counts = [poisson.poisson_count(state, mean, size) for _ in range(draws // 4)]
