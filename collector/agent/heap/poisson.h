@@ -1,6 +1,6 @@
 /* Poisson sampling by bytes. Every allocated byte has the same small chance of being picked, and
  * on average one in `mean` is. A block of `size` bytes is thus sampled with probability p = 1 -
- * exp(-size / mean), and a sample stands for 1 / p blocks.
+ * exp(-length / mean), and a sample stands for 1 / p blocks.
  *
  * All arithmetic is in integers. The agent must not load libm into the target, nor change the
  * target's floating-point exception flags. */
