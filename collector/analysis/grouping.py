@@ -7,6 +7,8 @@ from collector.analysis.call_tree import CallTree
 from collector.arrays import Array, np
 from collector.model import Process
 
+_RUN = 32  # `largest` first looks only at the maximum of each run of this many values
+
 
 class Members(NamedTuple):
     """Some of one process's sites, each with the key of its group."""
@@ -23,10 +25,12 @@ class Members(NamedTuple):
 def largest(values: Array, most: int) -> Array:
     """The indexes of the largest values, from the largest. Equal values keep their order."""
     candidates = np.arange(len(values))
-    if 0 < most < len(values):
-        least = np.partition(values, len(values) - most)[len(values) - most]
-        above, equal = np.flatnonzero(values > least), np.flatnonzero(values == least)
-        candidates = np.concatenate([above, equal[: most - len(above)]])
+    if 0 < most < len(values) // _RUN:
+        # Each of the `most` runs with the highest maxima has a value of at least `bound`, and only
+        # those runs have higher ones. np.partition would be slow, since most values are equal.
+        bound = np.sort(np.maximum.reduceat(values, np.arange(0, len(values), _RUN)))[-most]
+        above, equal = np.flatnonzero(values > bound), np.flatnonzero(values == bound)
+        candidates = np.concatenate([above, equal[:most]])
     # Inverting the bits reverses the order, of unsigned numbers too.
     return candidates[np.argsort(~values[candidates], kind="stable")][:most]
 
@@ -59,8 +63,9 @@ class Groups:
 
     def sums(self, values: Array) -> Array:
         """Adds up values that are given by position, for each group."""
-        sums: Array = np.add.reduceat(values[self._by_group], self._bounds[:-1])
-        return sums
+        in_order: Array = values[self._by_group]
+        has_one_site_each = len(self) == len(values)
+        return in_order if has_one_site_each else np.add.reduceat(in_order, self._bounds[:-1])
 
     def positions_in(self, group: int) -> Array:
         return self._by_group[self._bounds[group] : self._bounds[group + 1]]

@@ -3,8 +3,12 @@
 import json
 import re
 
+import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
+from collector.analysis.grouping import largest
 from collector.storage import capture
 from support.outside import output_of, require
 from support.product import Product, pick
@@ -113,3 +117,11 @@ def test_diff_keeps_the_largest_changes_in_json(report):
     sites, omitted = changes()
     assert (sum(site["bytes"] for site in sites), omitted) == (sum(SIZES[:-1]), 0)
     assert changes("--top=1") == (sites[:1], len(sites) - 1)
+
+
+@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+@given(st.integers(0, 2**32), st.sampled_from([1, 3, 2**64]), st.integers(1, 40))
+def test_the_largest_values_are_those_that_sorting_gives(seed, limit, most):
+    values = np.random.default_rng(seed).integers(limit, size=1000, dtype=np.uint64)
+    by_sorting = sorted(range(len(values)), key=lambda index: -int(values[index]))
+    assert largest(values, most).tolist() == by_sorting[:most]
