@@ -307,12 +307,11 @@ class Process(NamedTuple):
     # The next two are set when it ends. A helper was forked or started by its own program.
     is_helper: bool = False
     end_order: tuple[int, ...] = ()  # sorts processes by their ends, whatever the wall clock did
+    scan: Scan | None = None  # the latest
 
     def is_named(self, name: str) -> bool:
         """Whether a name that a user gave is this process's program, or its executable."""
         return name in (self.program, self.executable)
-
-    scan: Scan | None = None  # the latest
 
     @property
     def running(self) -> bool:

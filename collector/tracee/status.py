@@ -2,9 +2,12 @@
 
 import contextlib
 import os
+import time
 from pathlib import Path
 
 _PTRACE_CAPABILITY = 1 << 19
+_FLAGS_FIELD, _START_TIME_FIELD = 6, 19
+_FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC
 
 
 def read_status(thread_id: int) -> dict[str, str]:
@@ -20,6 +23,21 @@ def read_status(thread_id: int) -> dict[str, str]:
 def has_ended(thread_id: int) -> bool:
     """True from the moment that a thread gives up its memory, which is before it is a zombie."""
     return "VmSize" not in read_status(thread_id)
+
+
+def _stat_field(pid: int, index: int) -> int:
+    """A field of /proc/PID/stat, counted from the one after the name, which may hold anything."""
+    return int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[index])
+
+
+def is_forked_child(pid: int) -> bool:
+    """Whether the process has not called exec since fork made it."""
+    return bool(_stat_field(pid, _FLAGS_FIELD) & _FORKED_WITHOUT_EXEC)
+
+
+def age_seconds(pid: int) -> float:
+    started = _stat_field(pid, _START_TIME_FIELD) / os.sysconf("SC_CLK_TCK")
+    return max(time.clock_gettime(time.CLOCK_BOOTTIME) - started, 0)
 
 
 def thread_ids(pid: int) -> list[int]:

@@ -79,6 +79,20 @@ def test_lanes_samples_and_saved_ledgers(build, fuzz):
     fuzz("engine", target, seeds=map(two_lanes_of_events, range(8)), runs=5000, least_coverage=300)
 
 
+def chunks_that_point_to_each_other(step):
+    """Eight used chunks of 48 bytes, at the address that fuzz/heap.c gives them."""
+    starts = [(1 << 40) + 16 + 48 * (number * step % 8) for number in range(1, 9)]
+    return b"".join(struct.pack("6Q", 0, 49, start, 0, 0, 0) for start in starts)
+
+
+def test_chunks_and_marking(build, fuzz):
+    names = ("block_index.c", "chunks.c", "graph.c")
+    flags = (*(str(REPOSITORY / "collector/reachability" / name) for name in names), *SANITIZED)
+    target = build(str(FUZZ / "heap.c"), *flags, name="fuzz", compiler="clang-19")
+    seeds = map(chunks_that_point_to_each_other, range(4))
+    fuzz("heap", target, seeds=seeds, runs=20_000, least_coverage=100)
+
+
 @pytest.mark.parametrize("name", ["segment", "capture", "state"])
 def test_python_parsers(fuzz, name):
     if not importlib.util.find_spec("atheris"):

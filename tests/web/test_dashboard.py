@@ -181,3 +181,16 @@ def test_run_serves_it_too_and_marks_a_gap(browser, spawn):
     assert "cat (pid" in fetch(urllib.request.Request(url, headers={"Accept": "text/plain"}))
     assert_quiet(browser, url)
     run.communicate("")
+
+
+def test_it_shows_what_a_scan_has_found(browser, daemon, start_target, build, product):
+    target = start_target(build("scan/classes.cc"), malloc=True)
+    target.reached()
+    browser.open(daemon.url)
+    browser.shows("#suspects")
+    assert browser.texts("#lost") == []
+    assert product("scan", str(target.process.pid), "--max-pause=30s").returncode == 1
+    card = browser.shows("#lost", "lose_objects")
+    assert "392 B in 5 blocks" in card
+    assert "shop::Box<int>" in card
+    assert_quiet(browser, daemon.url)

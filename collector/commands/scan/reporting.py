@@ -4,9 +4,9 @@ import argparse
 import os
 import time
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 
 from collector.analysis.lost_sites import with_lost_sites
+from collector.analysis.program_name import program_name
 from collector.analysis.suppressions import Suppression
 from collector.base import text
 from collector.base.errors import UserError, say
@@ -24,19 +24,20 @@ from collector.views import json_report
 from collector.views.text import summary
 
 NOTHING_LOST, SOMETHING_LOST = 0, 1
-_START_TIME_FIELD = 19  # in /proc/PID/stat, counted from the field after the name
 
 
 def _process_without_agent(pid: int) -> Process:
     fields = status.read_status(live_thread(pid))
-    ticks = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[_START_TIME_FIELD]
-    age = max(time.clock_gettime(time.CLOCK_BOOTTIME) - int(ticks) / os.sysconf("SC_CLK_TCK"), 0)
-    executable = os.fsencode((live_folder(pid) / "exe").readlink().name.removesuffix(" (deleted)"))
+    age = status.age_seconds(pid)
+    path = os.fsencode((live_folder(pid) / "exe").readlink().name.removesuffix(" (deleted)"))
+    arguments = text.decode((live_folder(pid) / "cmdline").read_bytes()).split("\0")[:-1]
+    executable = text.decode(path)
     return Process(
         id=str(pid),
         pid=pid,
         parent_pid=int(fields["PPid"]),
-        program=text.decode(executable),
+        program=program_name(executable, arguments),
+        executable=executable,
         started_at=time.time() - age,
         ended_at=None,
         sample_bytes=0,

@@ -25,7 +25,7 @@ from collector.reachability.glibc import GlibcHeap
 from collector.reachability.glibc_arenas import is_libc
 from collector.reachability.malloc_calls import MallocCalls
 from collector.reachability.marker import Blocks, Graph, Roots
-from collector.tracee import maps
+from collector.tracee import maps, status
 from collector.tracee.errors import TraceError
 from collector.tracee.exports import Exports
 from collector.tracee.image import Image, explaining_failures
@@ -90,9 +90,9 @@ class Search:
         self._recorded: Recorded | None = None
         self._stopped_at = 0.0
 
-        self.exports = Exports(memory, self.mappings)
+        self._exports = Exports(memory, self.mappings)
         code = next((m for m in self.mappings if is_libc(m) and m.is_executable), None)
-        malloc = next((at for m, at in self.exports.definitions("malloc") if is_libc(m)), None)
+        malloc = next((at for m, at in self._exports.definitions("malloc") if is_libc(m)), None)
         self._calls = MallocCalls(code, malloc)
         self.other_allocator = self._find_other_allocator()
         self.plan = Plan(
@@ -113,9 +113,9 @@ class Search:
 
     def _find_other_allocator(self) -> str | None:
         """The name of a module that has an allocator other than glibc's."""
-        ours = {mapping.start for mapping, _ in self.exports.definitions("__itt_api_init")}
+        ours = {mapping.start for mapping, _ in self._exports.definitions("__itt_api_init")}
         for function in _ALLOCATOR_FUNCTIONS:
-            for mapping, _ in self.exports.definitions(function):
+            for mapping, _ in self._exports.definitions(function):
                 is_loader = mapping.file_name.startswith("ld-")  # it had a malloc up to glibc 2.31
                 if not (is_libc(mapping) or is_loader or mapping.start in ours):
                     return mapping.file_name
@@ -147,13 +147,12 @@ class Search:
         not_roots = heap.owned | agent
         return _Bounds(heap.blocks, not_roots, REACHABILITY, held, heap.unparsed_bytes, is_settled)
 
-    def _bounds_from_agent(self, image: Image, agent: Agent, recorded: Recorded) -> _Bounds:
+    def _bounds_from_agent(self, image: Image, recorded: Recorded) -> _Bounds:
         blocks = _without_overlaps(recorded.starts, recorded.sizes)
         own = own_memory.find(image, self._guide)
         # A forked child's ledger lacks the blocks that it has inherited.
         is_whole = bool(self.daemon and self.daemon.has_every_block)
-        is_whole &= self._guide.ancestry_pid == agent.header().pid
-        is_whole &= not self._guide.ancestor_count and bool(len(own.allocator_data))
+        is_whole &= bool(len(own.allocator_data)) and not status.is_forked_child(self.plan.pid)
         if is_whole and own_memory.holds_all(image, own.heaps, blocks):
             heaps = own.heaps - glibc.own_memory(image)
             return _Bounds(blocks, own.agent | own.allocator_data | heaps)
@@ -163,8 +162,8 @@ class Search:
         heap = glibc.walk(image)
         if heap and self._is_mainly_glibc(image, heap):
             return self._bounds_from_chunks(image, heap)
-        if self.agent and self._recorded:
-            return self._bounds_from_agent(image, self.agent, self._recorded)
+        if self._recorded:
+            return self._bounds_from_agent(image, self._recorded)
         if not self.other_allocator:
             raise TraceError(
                 "it has no heap of glibc's malloc: it has not allocated yet, or it has "

@@ -137,6 +137,6 @@ def site_details(process: Process, site: Site) -> Object:
 
 def leading_rows(process: Process, trends: Trends, most: int) -> Array:
     """The rows of the sites that are among the largest by any measure."""
-    figures = ("live_bytes", "peak_bytes", "allocations", "allocated_bytes")
+    figures = ("live_bytes", "peak_bytes", "allocations", "allocated_bytes", "lost_bytes")
     columns = (*map(process.sites.column, figures), trends.growth().bytes)
     return np.unique(np.concatenate([largest(column, most) for column in columns]))

@@ -326,6 +326,7 @@ function processView(context, width) {
       ),
     ),
     figureTiles(context),
+    lostCard(context),
     suspectsCard(context),
     h(
       "section.card",

@@ -168,6 +168,58 @@ function suspectsCard({ profile, process, growthWindow }) {
   );
 }
 
+const LOST_ROWS_SHOWN = 5;
+
+// The rows of the sites to which a scan has charged the most bytes.
+function lostRows({ lost_bytes: lost }) {
+  const rows = [];
+  for (let row = 0; row < lost.length; row++) if (lost[row]) rows.push(row);
+  return rows.sort((a, b) => lost[b] - lost[a]).slice(0, LOST_ROWS_SHOWN);
+}
+
+// What the latest scan has found. A process that has not been scanned has no such card.
+function lostCard({ profile, process }) {
+  const { scan } = process;
+  if (!scan) return null;
+  const about = scan.is_estimate ? "~" : "",
+    rows = lostRows(profile.sites);
+  const amount = scan.lost_blocks
+    ? `${about}${formatBytes(scan.lost_bytes)} in ${about}${countWithNoun(scan.lost_blocks, "block")} that no pointer reaches`
+    : "no lost block";
+  const siteEntry = (row) =>
+    h(
+      "li",
+      siteLink(profile, row),
+      h(
+        "div.evidence",
+        h("b.rising", `${markEstimate(process, formatBytes(profile.sites.lost_bytes[row]))} lost`),
+      ),
+    );
+  const sizeRow = ({ size, blocks, type }) => [
+    type ? h("code", displayName(type)) : UNKNOWN,
+    formatCount(size),
+    about + formatCount(blocks),
+    about + formatBytes(size * blocks),
+  ];
+  return h(
+    scan.lost_blocks ? "section.card.alarm" : "section.card",
+    { id: "lost" },
+    h("h2", "Lost blocks"),
+    h(
+      "p",
+      `The scan of ${formatTime(Date.parse(scan.taken_at) / 1000, { withDay: true })} found ${amount}.`,
+      scan.method === "unreferenced" && " With this allocator, that is a lower bound.",
+    ),
+    rows.length > 0 && h("ol.suspects", rows.map(siteEntry)),
+    scan.sizes.length > 0 &&
+      table(
+        ["Class", ">Block size", ">Blocks", ">Lost"],
+        scan.sizes.slice(0, LOST_ROWS_SHOWN).map(sizeRow),
+      ),
+    scan.notes.map((note) => h("p.hint", displayName(note))),
+  );
+}
+
 // A grid of [name, value] pairs.
 function factList(pairs) {
   return h(
