@@ -261,6 +261,7 @@ class ModuleRecord(Structure):
         ("code_start", c_uint64),
         ("code_end", c_uint64),
         ("file", c_uint32),
+        ("code_file_offset", c_uint32),
     )
 
 

@@ -199,6 +199,7 @@ def _module(segment: Segment, record: layout.ModuleRecord) -> Module:
         else None,
         code_start=(record.code_start - record.bias) % _WORD if record.code_end else 0,
         code_end=(record.code_end - record.bias) % _WORD if record.code_end else 0,
+        code_file_offset=record.code_file_offset,
     )
 
 

@@ -4,9 +4,12 @@ import json
 import re
 import urllib.error
 from collections import Counter
+from pathlib import Path
 
 import pytest
+from elftools.elf.elffile import ELFFile
 
+from support.builder import PROGRAMS
 from support.outside import eventually, output_of, require
 from support.product import one, sites_in
 
@@ -57,6 +60,27 @@ def test_pprof_has_lines_and_build_ids(product, mallocs, pprof):
     assert top.startswith(f"File: mallocs\nBuild ID: {frame['build_id']}\nType: inuse_space\n")
     assert re.search(rf"777B .* leak \S*mallocs.c:{frame['line']}\n", top)
     assert f" {frame['offset']} M=1 leak " in pprof("-raw", profile)
+
+
+@pytest.mark.parametrize("kind", ["-pie", "-no-pie"])
+@pytest.mark.parametrize("linker", ["ld.bfd", "ld.lld-19"])
+def test_pprof_finds_an_address_in_the_binary_whatever_linked_it(
+    product, pprof, tmp_path, linker, kind
+):
+    """lld gives code an address that differs from its offset in the file. GNU ld does not."""
+    program, source = tmp_path / "mallocs", PROGRAMS / "heap/mallocs.c"
+    flags = (f"--ld-path={require(linker)}", kind, "-Wl,--build-id", "-g", "-w", "-D_GNU_SOURCE")
+    output_of(require("clang-19"), *flags, source, "-o", program)
+    profile = save(product, product.run(program, "leak_once").capture, "pprof")
+    raw = pprof("-raw", profile)
+    address = int(re.search(r"(0x\w+) M=1 leak ", raw)[1], 16)
+    start, _, offset = (int(n, 16) for n in re.search(r"\n1: (0x\S+)", raw)[1].split("/"))
+    with program.open("rb") as file:
+        assert [address - start + offset] == list(ELFFile(file).address_offsets(address))
+    # With `force`, pprof drops our names and looks each address up in the binary itself.
+    tools = f"-tools=llvm-symbolizer:{Path(require('llvm-symbolizer-19')).resolve().parent}"
+    top = pprof("-top", "-symbolize=local:force", tools, profile)
+    assert re.search(r"777B .* leak\n", top), top
 
 
 def test_pprof_has_a_label_for_each_task_and_spans_are_filtered_too(product, spans, pprof):
