@@ -129,6 +129,8 @@ class Sites:
     columns: dict[str, bytes] = dataclasses.field(default_factory=dict)
     domains: tuple[str, ...] = ()
     tasks: tuple[str | None, ...] = (None,)
+    # The column `function` indexes these: the symbols of the functions that allocated, as realloc.
+    functions: tuple[str | None, ...] = (None,)
 
     def __len__(self) -> int:
         return len(self.slots) // _SLOT_BYTES
@@ -289,6 +291,7 @@ class Sites:
         if len(self.slots) % _SLOT_BYTES or any(len(c) not in sizes for c in self.columns.values()):
             raise ValueError("the columns of its sites differ in length")
         limits = {"domain": len(self.domains), "task": len(self.tasks), "stack": 2**32}
+        limits["function"] = len(self.functions)
         for name, limit in limits.items():
             if self and int(self.stored(name).max()) >= limit:
                 raise ValueError(f"a site has a {name} that is not listed")

@@ -24,6 +24,8 @@ PREFIX, CALLED_FROM = "leak:", " < "
 # A # inside a word is part of a name, as in {lambda()#1}.
 _COMMENT = re.compile(r"(?:^|\s)#.*")
 _LONGEST_QUOTE = 80
+# By the start of their mangled names.
+_OPERATORS = {"_Znw": "operator new(unsigned long)", "_Zna": "operator new[](unsigned long)"}
 
 
 class Suppression(NamedTuple):
@@ -65,6 +67,10 @@ def read(path: str) -> list[Suppression]:
     return rules
 
 
+def _source_name(symbol: str | None) -> str | None:
+    return symbol and _OPERATORS.get(symbol[: len("_Znw")], symbol)
+
+
 def own_frames(frames: list[Frame]) -> list[Frame]:
     """The frames outside the C, C++ and Rust libraries, or all of them if there are none."""
     return [frame for frame in frames if not is_library_helper(frame)] or frames
@@ -84,6 +90,7 @@ class UserRules:
         self._for_rows = [(index, text) for index, text in patterns if CALLED_FROM in text]
         self._for_names = [(index, text) for index, text in patterns if CALLED_FROM not in text]
         self._first_for_name = functools.cache(functools.partial(self._first, self._for_names))
+        self._by_function: tuple[Process, dict[int, Suppression]] | None = None  # of the last one
 
     def __bool__(self) -> bool:
         return bool(self._rules)
@@ -97,14 +104,25 @@ class UserRules:
         index = min((index for index in found if index is not None), default=None)
         return None if index is None else self._rules[index]
 
-    def match(
-        self, process: Process, stacks: Stacks, stack: int, function: str | None = None
-    ) -> Suppression | None:
-        """`function` is the one that the program called to allocate, such as realloc."""
+    def _rules_by_function(self, process: Process) -> dict[int, Suppression]:
+        """The stacks for which a rule names the allocating function, with that rule."""
+        if self._by_function is None or self._by_function[0] is not process:
+            sites = process.sites
+            rules = [self._first_for_any([_source_name(symbol)]) for symbol in sites.functions]
+            pairs = zip(sites.values("stack"), sites.values("function"), strict=True)
+            found = {stack: rule for stack, i in pairs if (rule := rules[i])} if any(rules) else {}
+            self._by_function = process, found
+        return self._by_function[1]
+
+    def match(self, process: Process, stacks: Stacks, stack: int) -> Suppression | None:
         if not self._rules:
             return None
-        if rule := self._first_for_any([function]):
-            return rule
+        if rule := self._rules_by_function(process).get(stack):
+            # As in LeakSanitizer, leak:malloc does not match the malloc inside operator new.
+            innermost = next(stacks.location_ids(stack), None)
+            is_inside_new = innermost is not None and stacks.is_entry_point(innermost)
+            if not is_inside_new or matches(rule.rule.removeprefix(PREFIX), _OPERATORS["_Zna"]):
+                return rule
         for id_ in stacks.location_ids(stack):
             module = process.locations[id_].module
             names = [None if module is None else process.modules[module].path]

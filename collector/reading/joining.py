@@ -9,7 +9,7 @@ from collector.layout import Event
 from collector.model import OTHER, RECORD_KINDS, Heap, Location, Notice, Record, RecordPart, Span
 from collector.reading import estimates, site_columns
 from collector.reading.tables import Tables, counter_value
-from collector.ring import Segment, unpack
+from collector.ring import Segment, SegmentError, unpack
 from collector.sites import Sites
 
 _COUNTER_EVENTS = (Event.COUNTER_CREATE, Event.COUNTER_SET, Event.COUNTER_DESTROY)
@@ -37,6 +37,12 @@ class SegmentView(NamedTuple):
 
     def _task_names(self) -> dict[int, str]:
         return {id_: span.name for id_, span in self.spans.items()}
+
+    def _function_name(self, reference: int) -> str:
+        try:
+            return self.segment.name(reference)
+        except SegmentError:
+            return OTHER
 
     def _stacks(self, sites: list[int]) -> list[int]:
         return site_columns.stacks_of(self.site_records, sites)
@@ -73,7 +79,9 @@ class SegmentView(NamedTuple):
             sites = estimates.sites(sites, self.sampled_sites)
         sites = site_columns.with_counted_accesses(sites, self.tables.header, ledger)
         domains = list(map(self._domain, range(int(sites.stored("domain").max(initial=0)) + 1)))
-        return site_columns.with_stacks(sites, self.site_records, domains, self._task_names())
+        return site_columns.with_stacks(
+            sites, self.site_records, domains, self._task_names(), self._function_name
+        )
 
     def live_sites(self) -> Sites:
         domains = list(map(self._domain, range(max(self.rows.heaps, default=0) + 1)))

@@ -2,7 +2,7 @@
 
 import dataclasses
 from array import array
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from ctypes import sizeof
 
 from collector import layout
@@ -66,15 +66,20 @@ def from_ledger(ledger: Ledger) -> Sites:
 
 
 def with_stacks(
-    sites: Sites, records: bytes, domains: Sequence[str], task_names: Mapping[int, str]
+    sites: Sites,
+    records: bytes,
+    domains: Sequence[str],
+    task_names: Mapping[int, str],
+    name: Callable[[int], str],
 ) -> Sites:
-    """Adds what the segment knows of each site: its stack, its task, and whether it was cut."""
+    """Adds what the segment knows of each site: its stack, its task, the function that it called,
+    and whether it was cut. `name` reads a name from the segment."""
     table = np.frombuffer(records or bytes(_RECORD_SIZE), np.uint8).reshape(-1, _RECORD_SIZE)
     ids = sites.stored("slot").astype(np.int64) - FIRST_SITE_SLOT
     ids[(ids < 0) | (ids >= len(table))] = 0  # the first record is all zeros
 
-    def field(name: str) -> Array:
-        place = getattr(layout.SiteRecord, name)
+    def field(member: str) -> Array:
+        place = getattr(layout.SiteRecord, member)
         values = table[:, place.offset : place.offset + place.size].view(f"u{place.size}")
         return np.take(values[:, 0], ids)
 
@@ -84,15 +89,18 @@ def with_stacks(
         np.flatnonzero(is_used),
         (np.cumsum(is_used, dtype=np.uint16) - 1)[span_ids],
     )
+    references, function_indexes = np.unique(field("function"), return_inverse=True)
     sites = sites.with_columns(
         {
+            "function": function_indexes,
             "stack": field("frame"),
             "task": task_indexes,
             "truncated": field("flags") & layout.SITE_TRUNCATED > 0,
         }
     )
     tasks = tuple(map(task_names.get, spans.tolist()))
-    return dataclasses.replace(sites, domains=tuple(domains), tasks=tasks)
+    functions = tuple(name(each) if each else None for each in references.tolist())
+    return dataclasses.replace(sites, domains=tuple(domains), tasks=tasks, functions=functions)
 
 
 def with_counted_accesses(sites: Sites, header: layout.SegmentHeader, ledger: Ledger) -> Sites:

@@ -1,12 +1,18 @@
 """Sets of addresses, held as sorted ranges. A process can have a million of them."""
 
 from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-from numpy.typing import NDArray
+# Loaded on demand, so that a process can be stopped without waiting for NumPy first.
+from collector.arrays import np
 
 # Addresses and words are signed, because NumPy turns a mix of signed and unsigned into floats.
-Words = NDArray[np.int64]
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    Words = NDArray[np.int64]
+else:
+    Words = Any
 WORD_BYTES = 8
 
 
@@ -53,7 +59,7 @@ class Ranges:
         """How many bytes the ranges cover."""
         return int((self.ends - self.starts).sum())
 
-    def contains(self, addresses: Words) -> NDArray[np.bool_]:
+    def contains(self, addresses: Words) -> "NDArray[np.bool_]":
         """Whether each address lies in a range: whether more have begun by it than have ended."""
         begun = np.searchsorted(self.starts, addresses, "right")
         return np.greater(begun, np.searchsorted(self.ends, addresses, "right"))

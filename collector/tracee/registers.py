@@ -5,8 +5,7 @@ import errno
 import os
 from typing import NamedTuple
 
-import numpy as np
-
+from collector.arrays import np
 from collector.tracee import kernel
 from collector.tracee.errors import TraceError
 from collector.tracee.ranges import WORD_BYTES, Words

@@ -21,7 +21,7 @@ from support.checking import (
     each_as_its_own_program,
     run_check,
 )
-from support.outside import missing, output_of, require
+from support.outside import missing, output_of, require, require_library
 from support.product import COMMAND, functions, one
 
 GROWTH = "--max-growth=1K"
@@ -182,7 +182,7 @@ def test_a_program_with_its_own_malloc_does_not_pass_behind_a_script(check, buil
     done = check("sh", "script")
     assert (done.status, "has its own malloc" in done.log) == (INCONCLUSIVE, True)
     assert check("--program=gated", "sh", "script").status == PASSED
-    assert "there were: dash, gated" in check("--program=typo", "dash", "script").log
+    assert "there were: gated, own_malloc" in check("--program=typo", "dash", "script").log
 
 
 def test_a_process_that_is_still_running_has_no_verdict(spawn, gated):
@@ -235,6 +235,15 @@ def test_what_a_suppressed_block_points_to_is_suppressed(check, build, product):
     (product.folder / "rules").write_text("leak:make_parent")
     done = check("--suppress=rules", *command)
     assert (done.status, "116 B in 2 blocks" in done.log) == (PASSED, True), done.log
+
+
+@pytest.mark.parametrize("allocator", ["", "libtcmalloc_minimal.so.4"])
+def test_a_rule_can_name_the_allocating_function(check, build, product, allocator):
+    (product.folder / "rules").write_text("leak:malloc$\nleak:realloc\nleak:calloc\nleak:new[]")
+    variables = {"LD_PRELOAD": allocator and require_library(allocator)}
+    done = check("--suppress=rules", build("commands/allocating_calls.cc"), variables=variables)
+    matched = [sum(heap["bytes"] for heap in rule["heaps"]) for rule in done.result["suppressions"]]
+    assert (matched, done.by_function) == ([0, 600, 5, 70], {"by_new()": 8}), done.log
 
 
 @pytest.mark.parametrize("flags", [(), ("-s",)], ids=["with symbols", "stripped"])

@@ -69,6 +69,16 @@ def test_indirectly_lost_blocks_are_charged_to_the_directly_lost_ones(check, los
     assert "1. 19.5 KiB in 100 blocks directly lost, and 1.9 MiB in 9,900 blocks ind" in done.log
 
 
+def test_run_reports_the_lost_blocks_first(product, losing):
+    ran = product.run(losing, "shapes")
+    scan, sites = ran.process["scan"], ran.process["sites"]
+    assert (scan["method"], scan["lost_blocks"]) == ("reachability", 11_000)
+    assert (scan["lost_bytes"], scan["indirectly_lost_bytes"]) == (2_300_000, 2_130_000)
+    assert sum(site["lost_bytes"] for site in sites) == 2_300_000
+    summary = product("run", losing, "shapes").stderr
+    assert summary.index("LOST: 2.2 MiB in 11,000 blocks") < summary.index("Top sites by")
+
+
 def test_a_child_of_an_unannounced_fork_is_exact_on_glibc_and_never_passes_elsewhere(check, losing):
     assert check(losing, "unannounced_fork").by_function == {"lose": 13}
     script = with_allocator(f"{losing} unannounced_fork", "libjemalloc.so.2")

@@ -79,7 +79,7 @@ def _publish(outcome: Outcome, options: argparse.Namespace) -> None:
         outcome.notes.append(accepting.note(outcome.accepting_rules, options.write_suppressions))
     write_stderr(wording.render(outcome, options.top, options.frames))
     if options.json:
-        write_file(options.json, [files.as_json_file(outcome)])
+        write_file(options.json, files.as_json_file(outcome))
     if options.junit:
         write_file(options.junit, [files.as_junit(outcome, options.top, options.frames)])
 

@@ -1,14 +1,17 @@
 """Writes a check's outcome for other programs to read, as JSON and as JUnit XML."""
 
-import json
+import functools
 import shlex
+from collections.abc import Iterator
 from xml.etree import ElementTree
 
 from collector.base.text import printable
 from collector.commands.check import wording
 from collector.commands.check.measures import Amount
 from collector.commands.check.verdict import Kind, Limit, Outcome, Verdict
+from collector.views.chunks import in_chunks
 from collector.views.frames import as_json
+from collector.views.json_report import dump, with_frames, with_open_list
 
 FORMAT = 1
 
@@ -17,7 +20,7 @@ def _amount(amount: Amount) -> dict[str, object]:
     return {"blocks": amount.blocks, "bytes": amount.bytes}
 
 
-def _limit(limit: Limit, outcome: Outcome) -> dict[str, object]:
+def _limit_pieces(limit: Limit, outcome: Outcome) -> Iterator[bytes]:
     def figures(amount: Amount) -> dict[str, object]:
         indirect = {
             "indirectly_lost_blocks": amount.indirect_blocks,
@@ -25,20 +28,22 @@ def _limit(limit: Limit, outcome: Outcome) -> dict[str, object]:
         }
         return _amount(amount) | indirect if limit.kind == Kind.LEAKED else _amount(amount)
 
-    return {
+    heading = {
         "kind": limit.kind,
         "max_bytes": limit.most_bytes,
         "verdict": outcome.verdict_on(limit).name.lower(),
         "heaps": [{"domain": d, **figures(total)} for d, total in limit.by_domain().items()],
-        "sites": [
-            {"program": program, "domain": domain, **figures(amount), "frames": as_json(frames)}
-            for (program, domain, frames), amount in limit.ranked()
-        ],
     }
+    ranked = limit.ranked()
+    spell = functools.cache(lambda frame: dump(as_json([frame])[0]).encode())
+    sites = ({"program": c.program, "domain": c.domain, **figures(held)} for c, held in ranked)
+    yield with_open_list(heading, "sites")
+    yield from with_frames(sites, (b", ".join(map(spell, c.frames)) for c, _ in ranked))
+    yield b"]}"
 
 
-def as_json_file(outcome: Outcome) -> bytes:
-    document = {
+def _json_pieces(outcome: Outcome) -> Iterator[bytes]:
+    heading = {
         "format": FORMAT,
         "verdict": outcome.verdict.name.lower(),
         "exit_status": int(outcome.verdict),
@@ -48,14 +53,22 @@ def as_json_file(outcome: Outcome) -> bytes:
         "command_status": outcome.command_status,
         "warmup_seconds": outcome.warmup,
         "programs": [{"program": name, "processes": n} for name, n in outcome.judged.items()],
-        "limits": [_limit(limit, outcome) for limit in outcome.limits],
         "still_reachable": outcome.reachable and _amount(outcome.reachable),
         "suppressions": [
             rule._asdict() | {"heaps": [{"domain": d, **_amount(a)} for d, a in amounts.items()]}
             for rule, amounts in outcome.suppressed.items()
         ],
     }
-    return json.dumps(document, indent=1).encode() + b"\n"
+    yield with_open_list(heading, "limits")
+    for number, limit in enumerate(outcome.limits):
+        yield b"," * bool(number)
+        yield from _limit_pieces(limit, outcome)
+    yield b"]}\n"
+
+
+def as_json_file(outcome: Outcome) -> Iterator[bytes]:
+    """In chunks, because the stacks of many sites can come to gigabytes of text."""
+    return in_chunks(_json_pieces(outcome))
 
 
 def as_junit(outcome: Outcome, most_sites: int, most_frames: int) -> bytes:

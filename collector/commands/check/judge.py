@@ -8,6 +8,7 @@ import functools
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
+from collector.analysis.lost_sites import SCANNED_DOMAIN
 from collector.analysis.stacks import Stacks
 from collector.analysis.suppressions import Suppression, UserRules
 from collector.base.text import size
@@ -18,7 +19,6 @@ from collector.commands.check.measures import NOTHING, Amount, Amounts
 from collector.commands.check.verdict import Culprit, Kind, Limit, Outcome
 from collector.commands.check.warmup import DomainStack, Measurements
 from collector.commands.run.exit_scan import findings
-from collector.commands.run.exit_scan.findings import MALLOC_DOMAIN
 from collector.commands.run.exit_scan.results import ExitScan, Failure, Result
 from collector.model import Process
 
@@ -79,7 +79,7 @@ class _Case:
             return "ended within the warm-up"
         if self.process.sample_bytes:
             return "was sampled, so this is an estimate"
-        if key[0] == MALLOC_DOMAIN and "shim_bypassed" in self.process.incomplete_reasons:
+        if key[0] == SCANNED_DOMAIN and "shim_bypassed" in self.process.incomplete_reasons:
             return "may have freed them without the shim"
         if self._rules and not key[1]:
             return "has no stack for them, so no suppression could match"
@@ -92,7 +92,7 @@ class Judge:
     ) -> None:
         """Without the shim, a domain named malloc is an annotated one like any other."""
         self._outcome, self._rules = outcome, UserRules(rules)
-        self._scanned_domain = MALLOC_DOMAIN if has_shim else None
+        self._scanned_domain = SCANNED_DOMAIN if has_shim else None
         self._writes_rules = writes_rules
         # By limit and domain: the doubtful bytes of each program and reason.
         self._doubtful: dict[tuple[Kind, str], Counter[tuple[str, str]]] = defaultdict(Counter)
@@ -122,26 +122,26 @@ class Judge:
         found = findings.find(
             case.process,
             scan,
-            lambda stack: case.rule_for((MALLOC_DOMAIN, stack)),
+            lambda stack: case.rule_for((SCANNED_DOMAIN, stack)),
             0 if case.is_all_warmup else self._outcome.warmup,
         )
         stacks = findings.stacks_of(case.process, [*found.leaks, *found.unjoined_stacks])
         for slot, leak in found.leaks.items():
-            self._count(limit, case, {(MALLOC_DOMAIN, stacks[slot]): Amount(*leak)})
+            self._count(limit, case, {(SCANNED_DOMAIN, stacks[slot]): Amount(*leak)})
         for slot, threads in found.unjoined_stacks.items():
             self._count(limit, case, {(THREAD_STACK_DOMAIN, stacks[slot]): Amount(*threads)})
-        self._doubt(limit, case, MALLOC_DOMAIN, found.hidden.bytes, _HIDDEN_POINTERS)
+        self._doubt(limit, case, SCANNED_DOMAIN, found.hidden.bytes, _HIDDEN_POINTERS)
         if scan.doubt:
             rest = measures.total(unfreed).bytes - sum(leak.bytes for leak in found.leaks.values())
-            self._doubt(limit, case, MALLOC_DOMAIN, rest - found.hidden.bytes, scan.doubt)
+            self._doubt(limit, case, SCANNED_DOMAIN, rest - found.hidden.bytes, scan.doubt)
         if self._counts_only_lost:
-            self._excused_by_warmup[MALLOC_DOMAIN] += found.early_bytes
+            self._excused_by_warmup[SCANNED_DOMAIN] += found.early_bytes
             for rule, amount in found.suppressed.items():
-                self._note_suppressed(rule, MALLOC_DOMAIN, Amount(*amount))
+                self._note_suppressed(rule, SCANNED_DOMAIN, Amount(*amount))
         self._note_reachable(case, scan)
 
     def _note_reachable(self, case: _Case, scan: ExitScan) -> None:
-        live = measures.total(measures.in_domain(case.all_unfreed, MALLOC_DOMAIN))
+        live = measures.total(measures.in_domain(case.all_unfreed, SCANNED_DOMAIN))
         if unreached := scan.unreached:
             live = live.plus(Amount(-len(unreached.sizes), -int(unreached.sizes.sum())))
         self._outcome.reachable = (self._outcome.reachable or NOTHING).plus(live)
@@ -182,7 +182,7 @@ class Judge:
         """Notes the unfreed blocks that a rule or the warm-up has kept from counting."""
         is_scanned = self._counts_only_lost and isinstance(case.subject.scan, ExitScan)
         for key, amount in case.all_unfreed.items():
-            if is_scanned and key[0] == MALLOC_DOMAIN:
+            if is_scanned and key[0] == SCANNED_DOMAIN:
                 continue  # only the lost ones matter, which `_count_lost` notes
             if rule := case.rule_for(key):
                 self._note_suppressed(rule, key[0], amount)

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
+from collector.analysis.lost_sites import SCANNED_DOMAIN
 from collector.base.text import counted, fit, printable, size
 from collector.commands.check.judge import THREAD_STACK_DOMAIN
 from collector.commands.check.measures import Amount
 from collector.commands.check.verdict import Culprit, Kind, Limit, Outcome, Verdict
-from collector.commands.run.exit_scan.findings import MALLOC_DOMAIN
 from collector.views.frames import wide_stack_lines
 
 # For each kind of limit: its heading, what follows a size, and what is said when nothing counts.
@@ -50,7 +50,7 @@ def _culprit_heading(kind: Kind, culprit: Culprit, amount: Amount) -> str:
     if kind == Kind.LEAKED and culprit.domain == THREAD_STACK_DOMAIN:
         threads = counted(amount.blocks or 0, "ended thread")
         return f"{size(amount.bytes)} of stack in {threads}, never joined: {where}"
-    if kind != Kind.LEAKED or culprit.domain != MALLOC_DOMAIN:
+    if kind != Kind.LEAKED or culprit.domain != SCANNED_DOMAIN:
         return f"{_amount(amount.blocks, amount.bytes)}: {where}"
     direct = (amount.blocks or 0) - amount.indirect_blocks, amount.bytes - amount.indirect_bytes
     indirect = f", and {_amount(amount.indirect_blocks, amount.indirect_bytes)} indirectly"

@@ -44,6 +44,8 @@ static void nothing() {}
 
 static const use clean[] = {
     {"stdio", [] { printf("%d\n", getchar()), ungetc('a', stdin), ungetc('b', stdin); }},
+    /* libc keeps a list of the open streams, so one that is never closed stays reachable. */
+    {"open_streams", [] { used(fopen("/dev/null", "r")), used(tmpfile()); }},
     {"setvbuf", [] { setvbuf(stderr, nullptr, _IOLBF, 0), fputs("\n", stderr); }},
     {"file", [] { fclose(fopen("/dev/null", "r")), pclose(popen("true", "r")); }},
     {"wide", [] { setlocale(LC_ALL, "C.UTF-8"), fwprintf(stdout, L"%ls\n", L"é"); }},
@@ -193,13 +195,10 @@ static const use leaky[] = {
          char *word;
          CHECK(sscanf("word", "%ms", &word));
      }},
-    {"fopen", [] { used(fopen("/dev/null", "r")); }},
-    {"fdopen", [] { used(fdopen(dup(0), "r")); }},
-    {"tmpfile", [] { used(tmpfile()); }},
     {"memstream",
      [] {
-         static char *text;
-         static size_t size;
+         char *text;
+         size_t size;
          FILE *stream = open_memstream(&text, &size);
          fprintf(stream, "%20000d", 1), fclose(stream);
      }},

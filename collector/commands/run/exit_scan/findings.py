@@ -10,13 +10,13 @@ import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from collector.analysis.lost_sites import SCANNED_DOMAIN, with_lost_sites
 from collector.analysis.stacks import Stacks, is_library_helper
 from collector.analysis.suppressions import Suppression, UserRules
 from collector.arrays import Array, np
+from collector.base.text import counted, size
 from collector.commands.run.exit_scan.results import ExitScan, Unreached
-from collector.model import Process
-
-MALLOC_DOMAIN = "malloc"
+from collector.model import MOST_LOST_SIZES, REACHABILITY, LostSite, LostSize, Process, Scan
 
 _ALLOCATOR = re.compile(r"lib(?:je|tc|mi)malloc")
 _JVM = "libjvm.so"
@@ -42,6 +42,7 @@ class Findings(NamedTuple):
     suppressed: dict[Suppression, Sum]
     hidden: Sum = Sum()  # unreachable blocks of a runtime that hides pointers
     early_bytes: int = 0  # lost, but allocated too early to count
+    sizes: tuple[LostSize, ...] = ()  # the leaks again, by the size of their blocks
 
 
 def _sums(groups: Array, *columns: Array) -> Iterator[tuple[int, ...]]:
@@ -80,6 +81,14 @@ def _leaks(blocks: Unreached, rows: Array, leaders: Array) -> dict[int, Leak]:
     sizes, is_indirect = blocks.sizes[rows], leaders[rows] != rows
     sums = _sums(blocks.slots[leaders[rows]], sizes, is_indirect, sizes * is_indirect)
     return {slot: Leak._make(figures) for slot, *figures in sums}
+
+
+def _by_size(blocks: Unreached, rows: Array, leaders: Array) -> tuple[LostSize, ...]:
+    sizes, groups = np.unique(blocks.sizes[rows], return_inverse=True)
+    sums = _sums(groups, leaders[rows] == rows)
+    found = [LostSize(int(sizes[group]), count, None, direct) for group, count, direct in sums]
+    found.sort(key=lambda row: (not row.directly_lost_blocks, -row.size * row.blocks))
+    return tuple(found[:MOST_LOST_SIZES])
 
 
 def stacks_of(process: Process, slots: list[int]) -> dict[int, int]:
@@ -131,22 +140,45 @@ def find(
         suppressed,
         hidden,
         int(blocks.sizes[marks.is_lost & is_early].sum()),
+        _by_size(blocks, rows, marks.leaders),
     )
 
 
+def _notes(scan: ExitScan, found: Findings) -> Iterator[str]:
+    if stacks := found.unjoined_stacks.values():
+        yield (
+            f"{counted(sum(each.blocks for each in stacks), 'thread')} ended without being joined "
+            f"or detached, which also leaks {size(sum(each.bytes for each in stacks))} of stack. "
+            "The blocks that pthread_create allocated show where."
+        )
+    if found.hidden.blocks:
+        yield (
+            f"No pointer was found to {size(found.hidden.bytes)} that the JVM allocated. That is "
+            "not counted as lost, because the JVM hides some of its pointers."
+        )
+    if scan.doubt:
+        yield f"More may be lost, because {scan.doubt}."
+
+
 def with_findings(process: Process, scan: ExitScan, rules: UserRules) -> Process:
-    """The process with its lost blocks in its sites."""
-    if not (sites := process.sites):
-        return process
+    """The process with its `scan`, and with the lost blocks in its sites."""
     stacks = Stacks(process)
     found = find(process, scan, lambda stack: rules.match(process, stacks, stack))
-    rows, has_row = sites.rows_of(np.array(list(found.leaks), np.int64))
-    table = np.zeros((len(sites), len(Leak._fields)), np.uint64)
-    table[rows[has_row]] = np.array(list(found.leaks.values()), np.uint64).reshape(
-        -1, table.shape[1]
-    )[has_row]
-    blocks, held, _, indirect = table.T
-    is_scanned = np.zeros(len(sites), bool)
-    is_scanned[sites.in_domain(MALLOC_DOMAIN)] = True
-    columns = {"lost_blocks": blocks, "lost_bytes": held, "indirectly_lost_bytes": indirect}
-    return process._replace(sites=sites.with_columns(columns, is_scanned))
+    leaks, suppressed = found.leaks.values(), found.suppressed.values()
+    examined = [heap.figures for heap in process.heaps if heap.domain == SCANNED_DOMAIN]
+    summary = Scan(
+        taken_at=scan.taken_at,
+        method=REACHABILITY,
+        paused_seconds=scan.paused_seconds,
+        lost_blocks=sum(leak.blocks for leak in leaks),
+        lost_bytes=sum(leak.bytes for leak in leaks),
+        indirectly_lost_bytes=sum(leak.indirect_bytes for leak in leaks),
+        sizes=found.sizes,
+        examined_blocks=sum(figures.live_blocks for figures in examined),
+        examined_bytes=sum(figures.live_bytes for figures in examined),
+        suppressed_blocks=sum(each.blocks for each in suppressed),
+        suppressed_bytes=sum(each.bytes for each in suppressed),
+        notes=tuple(_notes(scan, found)),
+    )
+    sites = [LostSite(s, e.blocks, e.bytes, e.indirect_bytes) for s, e in found.leaks.items()]
+    return with_lost_sites(process._replace(scan=summary), sites)

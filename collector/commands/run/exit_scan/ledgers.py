@@ -7,6 +7,7 @@ import time
 from typing import TYPE_CHECKING
 
 from collector import layout
+from collector.arrays import np
 from collector.commands.run.exit_scan.inheritance import Inheritance
 from collector.commands.run.exit_scan.results import ExitScan
 from collector.engine import EMPTY_HEAP, SiteDetail, keep_departures
@@ -52,7 +53,9 @@ class Ledgers:
                 raise TraceError(f"the record of its blocks is incomplete ({', '.join(serious)})")
             if not (count := ledger.heaps.get(layout.MALLOC_HEAP, EMPTY_HEAP).figures.live_blocks):
                 return ExitScan(time.time(), 0.0)
-            from collector.commands.run.exit_scan import marking  # NumPy is slow to load
+            # NumPy is slow to load, so it waits until here. `np` loads it with our settings.
+            np.empty(0)
+            from collector.commands.run.exit_scan import marking
 
             with self._turns:
                 return marking.scan(segment, pid, stopped, count, self._inheritance)

@@ -2,9 +2,8 @@
 
 import time
 
-import numpy as np
-
 from collector import layout
+from collector.arrays import np
 from collector.commands.run.exit_scan.inheritance import Inheritance
 from collector.commands.run.exit_scan.results import ExitScan, Unreached
 from collector.engine import Engine
