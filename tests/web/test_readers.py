@@ -15,6 +15,7 @@ import urllib.parse
 import pytest
 
 from collector.base import peers
+from collector.layout import MAX_HEAPS
 from collector.storage import capture
 from support.outside import missing, require
 from support.users import FIRST, SECOND, as_user
@@ -115,10 +116,10 @@ def test_no_route_shows_another_users_process(start_as, daemon):
     assert b"2 processes of other users are hidden" in get_as(FIRST, daemon, "/")[2]
 
     for process in (own, *others):
-        slots = json.loads(daemon.get(f"/page/process?id={process['id']}"))["sites"]["slot"]
-        for route in ("process?", f"site?slot={slots[0]}&"):
-            body = get_as(FIRST, daemon, f"/page/{route}id={process['id']}")[2]
-            assert (body == b"null") == (process is not own)
+        # The slots of sites are given out in order, after those of the heaps.
+        for routes in (["process?"], [f"site?slot={MAX_HEAPS + n}&" for n in range(4)]):
+            bodies = {get_as(FIRST, daemon, f"/page/{r}id={process['id']}")[2] for r in routes}
+            assert (bodies == {b"null"}) == (process is not own)
     for query in (f"process={others[1]['id']}", "program=private-db", "last_exit=private-job"):
         assert json.loads(get_as(FIRST, daemon, f"/api/v1/report?{query}")[2])["processes"] == []
         assert get_as(FIRST, daemon, f"/debug/pprof/heap?{query}")[0] == 404
@@ -131,12 +132,11 @@ def test_no_route_shows_another_users_process(start_as, daemon):
 
 def test_a_user_gets_their_own_last_exit(start_as, start_daemon, tmp_path):
     for flag in ("--no-state", f"--state-dir={tmp_path}"):
-        daemon = start_daemon(flag)
-        # The name is the second user's, so the first one's process is called mallocs@UID.
-        for user, name in ((SECOND, ""), (FIRST, ""), (SECOND, "job")):
+        daemon = start_daemon(flag, f"--owner=shared={FIRST}", f"--owner=shared={SECOND}")
+        for user, name in ((FIRST, "shared"), (SECOND, "shared"), (SECOND, "job")):
             start_as(user, name).finish()
             daemon.processes()
-        for name, users in (("mallocs", [FIRST]), ("job", []), ("absent", [])):
+        for name, users in (("shared", [FIRST]), ("job", []), ("absent", [])):
             report = json.loads(get_as(FIRST, daemon, f"/api/v1/report?last_exit={name}")[2])
             assert [process["user_id"] for process in report["processes"]] == users
             assert report["hidden_processes"] == 2
