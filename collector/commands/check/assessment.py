@@ -21,7 +21,7 @@ def _doubts(
 ) -> Iterator[str]:
     """Every reason to think that the check has not seen all that it should."""
     everyone, judged = list(collected.report.processes), [each.process for each in subjects]
-    yield from unobserved_notes(collected.unobserved)
+    yield from unobserved_notes(collected.report.unobserved_processes)
     absences = list(
         coverage.absences(
             everyone, judged, options.command, options.program, malloc=not options.no_malloc

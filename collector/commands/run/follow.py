@@ -30,7 +30,6 @@ from collector.commands.run.side_tasks import SideTasks
 from collector.daemon.budget import Retention, share_out, usual_memory
 from collector.daemon.program_names import UnqualifiedNames
 from collector.model import Report
-from collector.reading.unobserved import unobserved_processes
 from collector.server import Daemon
 from collector.storage import capture
 from collector.views.text import summary
@@ -51,7 +50,6 @@ Alongside = Callable[[Daemon], contextlib.AbstractAsyncContextManager[object]]
 class Collected:
     report: Report
     left_running: int  # how many processes outlived --linger
-    unobserved: tuple[int, ...]  # how many had events but no segment, by `layout.Unobserved`
     scans: dict[str, Result]  # by the id of the process
 
     def with_lost_blocks(self, rules: UserRules) -> Report:
@@ -127,7 +125,7 @@ async def _collect(
 
             daemon.symbolizer.on_reading = on_reading
             report = await daemon.report()
-    return Collected(report, left, unobserved_processes(space), scanner.results if scanner else {})
+    return Collected(report, left, scanner.results if scanner else {})
 
 
 def collect(
@@ -145,6 +143,8 @@ def _explain_absences(report: Report, options: argparse.Namespace, left: int) ->
     if left:
         silent = ", with no events yet" * diagnosis.is_silent(report)
         say(f"stopped following {_processes(left)}{silent}; see --linger")
+    elif any(report.unobserved_processes) and diagnosis.is_silent(report):
+        say("; ".join(unobserved_notes(report.unobserved_processes)))
     elif why := diagnosis.explain_absences(report, options.command, malloc=not options.no_malloc):
         say(why)
 
@@ -174,10 +174,7 @@ def follow(launch: Launch, side_tasks: SideTasks, options: argparse.Namespace) -
     report = collected.with_lost_blocks(UserRules([]))
     _show(report)
     _explain_failed_scans(collected)
-    for note in unobserved_notes(collected.unobserved):
-        say(note)
-    if not any(collected.unobserved):
-        _explain_absences(report, options, collected.left_running)
+    _explain_absences(report, options, collected.left_running)
     if number := child.killed_by():
         hint = " (its seccomp filter may forbid one of the agent's system calls)" * (
             number == signal.SIGSYS

@@ -27,6 +27,7 @@ from collector.views.text.lines import (
     totals_row,
 )
 from collector.views.text.lost import lost_blocks
+from collector.views.unobserved import unobserved_notes
 
 _DETAILED_PROGRAMS = 4
 _DETAILED_DOMAINS = 4
@@ -289,6 +290,7 @@ def render(report: Report, detail: Detail = USUAL_DETAIL) -> str:
     if report.omitted_processes:
         omitted = counted(report.omitted_processes, "earlier process", "earlier processes")
         sections.append([f"Not shown: {omitted}."])
+    sections += ([f"{note}."] for note in unobserved_notes(report.unobserved_processes))
     if hidden := hidden_note(report):
         sections.append([f"{hidden}."])
     if not sections:
