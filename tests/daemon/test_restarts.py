@@ -214,7 +214,7 @@ DAMAGE = [
     (lambda data: b"", "cut short"),
     (lambda data: data[:-1], "cut short"),
     (lambda data: data[:-40] + bytes([data[-40] ^ 1]) + data[-39:], "checksum"),
-    (lambda data: data.replace(b"state\x01", b"state\x63", 1), "version 99"),
+    (lambda data: re.sub(rb"state.", b"state\x63", data, count=1), "version 99"),
     (lambda data: b'{"format": 1}\r\n', "not saved state"),
 ]
 
