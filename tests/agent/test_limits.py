@@ -252,7 +252,7 @@ def test_a_shell_with_the_variables_exported_leaves_nothing(
     output_of("sh", "-c", script, env=os.environ | variables)
     programs = {dict(labels).get("program") for _, labels in daemon.metrics()}
     assert "cat" in programs
-    assert not any(name.startswith("python") for name in filter(None, programs))
+    assert not any(name.startswith(("python", "itt-", "collector")) for name in programs - {None})
     daemon.stop()
     assert not list(Path("/dev/shm").glob(f"{namespace}.*"))
 
