@@ -49,7 +49,7 @@ def image_of_waiting(threads: list[Thread]) -> Image:
     with explaining_failures(pid):
         mappings = maps.read_detailed_mappings(pid)
         pages = maps.written_pages(pid, worth_reading(mappings))
-        memory = Memory((pages, ProcessMemory(pid).read_into))
+        memory = Memory(*ProcessMemory(pid).sources(pages, mappings))
         return Image(pid, threads, mappings, memory, KernelWords(pid).read())
 
 

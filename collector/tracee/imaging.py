@@ -75,9 +75,9 @@ def _end_if_asked() -> None:
         raise TraceError("the scan was interrupted")
 
 
-def _interruptible(source: Source) -> Source:
+def _after(checkpoint: Callable[[], None], source: Source) -> Source:
     def read_into(address: int, words: Words) -> None:
-        _end_if_asked()
+        checkpoint()
         source(address, words)
 
     return read_into
@@ -147,9 +147,10 @@ class _Imaging:
         if time.monotonic() > self._deadline:
             raise self._too_long()
 
-    def _read_in_time(self, address: int, words: Words) -> None:
-        self._checkpoint()
-        self._live.read_into(address, words)
+    def _timed_sources(self, pages: Ranges, mappings: list[Mapping]) -> list[tuple[Ranges, Source]]:
+        """Reads from the stopped process, for as long as the pause may last."""
+        sources = self._live.sources(pages, mappings)
+        return [(part, _after(self._checkpoint, source)) for part, source in sources]
 
     @contextlib.contextmanager
     def _pause(self) -> Iterator[threads.StoppedProcess]:
@@ -176,14 +177,15 @@ class _Imaging:
                     return
                 stopped.run_briefly(thread.id)
 
-    def _copy(self, pages: Ranges) -> CopiedPages:
+    def _copy(self, pages: Ranges, mappings: list[Mapping]) -> CopiedPages:
         if pages.total > self._buffer.nbytes:
             self._buffer = np.empty(pages.total // WORD_BYTES, np.int64)
         copied = CopiedPages(pages, self._buffer)
-        for start, end in pages:
-            for address in range(start, end, _BYTES_PER_COPY):
-                count = min(_BYTES_PER_COPY, end - address) // WORD_BYTES
-                self._read_in_time(address, copied.view(address, count))
+        for part, read_into in self._timed_sources(pages, mappings):
+            for start, end in part:
+                for address in range(start, end, _BYTES_PER_COPY):
+                    count = min(_BYTES_PER_COPY, end - address) // WORD_BYTES
+                    read_into(address, copied.view(address, count))
         return copied
 
     def _fork(
@@ -235,7 +237,7 @@ class _Imaging:
         pages = maps.written_pages(self._pid, wanted, self._checkpoint)
         if not self._has_room_for(pages.total):
             raise TraceError(f"there is no room to copy {text.size(pages.total)} of its memory")
-        return maps.extent(lacking), self._copy(pages)
+        return maps.extent(lacking), self._copy(pages, self._earlier)
 
     def _memory_of_child(self, child: int, lacking: Ranges, copied: CopiedPages) -> Memory:
         inherited = maps.read_detailed_mappings(child)
@@ -243,7 +245,7 @@ class _Imaging:
         if len(wiped - lacking):
             raise TraceError("its mappings changed while it was being stopped; try again")
         pages = maps.written_pages(child, self._wanted(inherited)) - lacking
-        from_child = _interruptible(ProcessMemory(child).read_into)
+        from_child = _after(_end_if_asked, ProcessMemory(child).read_slowly_into)
         return Memory((pages, from_child), (copied.pages, copied.read_into))
 
     def take(self) -> Image:
@@ -260,9 +262,9 @@ class _Imaging:
                 mappings = maps.read_detailed_mappings(self._pid)
                 pages = maps.written_pages(self._pid, self._wanted(mappings), self._checkpoint)
                 if self._has_room_for(pages.total):
-                    memory = Memory((pages, self._copy(pages).read_into))
+                    memory = Memory((pages, self._copy(pages, mappings).read_into))
                 else:
-                    memory = Memory((pages, self._read_in_time))
+                    memory = Memory(*self._timed_sources(pages, mappings))
                     self._cleanup.push(pause.pop_all())
         return Image(self._pid, stopped.threads, mappings, memory, kernel_words)
 

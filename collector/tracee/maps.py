@@ -15,7 +15,7 @@ PAGE_BYTES = os.sysconf("SC_PAGESIZE")
 _HEADING = re.compile(
     rb"^([0-9a-f]+)-([0-9a-f]+) (\S{4}) ([0-9a-f]+) \S+ (\d+) *([^\n]*)\n", re.MULTILINE
 )
-_SIZE = re.compile(rb"^(Rss|Anonymous|Swap|Shared_Hugetlb|Private_Hugetlb): *(\d+)", re.MULTILINE)
+_SIZE = re.compile(rb"^(Rss|Anonymous|Swap|Shared_\w+|Private_Hugetlb): *(\d+)", re.MULTILINE)
 _FLAGS = re.compile(rb"^VmFlags:(.*)", re.MULTILINE)
 # Reading a device's memory can have side effects.
 _DEVICE_FLAGS = frozenset(("io", "pf"))
@@ -37,6 +37,7 @@ class Mapping(NamedTuple):
     flags: frozenset[str] = frozenset()  # the kernel's VmFlags, such as "dc" for MADV_DONTFORK
     resident_bytes: int = 0
     written_bytes: int = 0  # resident or swapped, without a private mapping's unchanged file pages
+    has_pages_from_fork: bool = False  # private ones that another process has mapped too
 
     @property
     def is_shared(self) -> bool:
@@ -86,10 +87,12 @@ def _with_details(mapping: Mapping, details: bytes) -> Mapping:
     sizes = {name: int(kibibytes) << 10 for name, kibibytes in _SIZE.findall(details)}
     huge = sizes.get(b"Shared_Hugetlb", 0) + sizes.get(b"Private_Hugetlb", 0)
     written = sizes[b"Rss" if mapping.is_shared else b"Anonymous"] + sizes[b"Swap"] + huge
+    in_common = sum(size for name, size in sizes.items() if name.startswith(b"Shared_"))
     return mapping._replace(
         flags=frozenset(b" ".join(_FLAGS.findall(details)).decode().split()),
         resident_bytes=sizes[b"Rss"],
         written_bytes=written,
+        has_pages_from_fork=bool(in_common) and not mapping.is_shared,
     )
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from collector.tracee import kernel
 from collector.tracee.errors import TraceError
-from collector.tracee.maps import PAGE_BYTES
+from collector.tracee.maps import PAGE_BYTES, Mapping, extent
 from collector.tracee.ranges import WORD_BYTES, Ranges, Words
 
 # Small enough to stay in the processor's cache between being read and being examined.
@@ -32,10 +32,15 @@ class ProcessMemory:
         with contextlib.suppress(OSError):
             done = kernel.read_process_memory(self._pid, address, words)
         if done < words.nbytes:
-            self._read_protected(address + done, words[done // WORD_BYTES :].data.cast("B"))
+            self.read_slowly_into(address + done, words[done // WORD_BYTES :])
 
-    def _read_protected(self, address: int, rest: memoryview) -> None:
-        """/proc/PID/mem is slower, but also reads pages that the process has made unreadable."""
+    def read_slowly_into(self, address: int, words: Words) -> None:
+        """Reads through /proc/PID/mem, which also gives the pages that the process has protected.
+
+        Use it for pages that the process shares with its parent or child after a fork. The faster
+        call pins each page, and the kernel makes a private copy of a shared page to pin it.
+        """
+        rest = words.data.cast("B")
         try:
             with open(f"/proc/{self._pid}/mem", "rb", buffering=0) as file:
                 while rest:
@@ -43,6 +48,11 @@ class ProcessMemory:
                     address, rest = address + done, rest[done:]
         except (FileNotFoundError, ProcessLookupError) as error:
             raise TraceError("it ended while its memory was being read") from error
+
+    def sources(self, pages: Ranges, mappings: list[Mapping]) -> list[tuple[Ranges, Source]]:
+        """Divides pages between the two ways to read them. The mappings need their details."""
+        from_fork = extent(mapping for mapping in mappings if mapping.has_pages_from_fork)
+        return [(pages - from_fork, self.read_into), (pages & from_fork, self.read_slowly_into)]
 
     def read(self, address: int, size: int) -> bytes:
         """Returns fewer bytes than asked, or none, where the memory is not readable."""

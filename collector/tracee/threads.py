@@ -19,7 +19,7 @@ from collector.tracee.registers import Thread
 # signal, the signal would be lost.
 _PEEK = os.WEXITED | os.WSTOPPED | os.WNOHANG | os.WNOWAIT | kernel.WAIT_FOR_ALL
 _ALL_SIGNALS = signal.valid_signals()
-_SHORTEST_SLEEP, _LONGEST_SLEEP = 1e-5, 1e-3
+_SHORTEST_SLEEP, _LONGEST_SLEEP, _SECONDS_BETWEEN_LOOKS = 1e-5, 5e-4, 0.01
 # How long a thread that runs needs to stop, even on a busy machine.
 _GRACE_SECONDS = 0.5
 
@@ -30,7 +30,7 @@ def next_event(thread_id: int, deadline: float) -> int | None:
     The result has the signal in its low byte and the ptrace event above that. Raises
     TimeoutError at the deadline, which is in the time of `time.monotonic`.
     """
-    sleep = _SHORTEST_SLEEP
+    sleep, next_look = _SHORTEST_SLEEP, time.monotonic() + _SECONDS_BETWEEN_LOOKS
     while True:
         try:
             news = os.waitid(os.P_PID, thread_id, _PEEK)
@@ -38,9 +38,11 @@ def next_event(thread_id: int, deadline: float) -> int | None:
             return None
         if news:
             return news.si_status if news.si_code == os.CLD_TRAPPED else None
-        # A main thread that ends before the others is not reported until they have all ended.
-        if sleep == _LONGEST_SLEEP and status.read_status(thread_id).get("State", "Z")[0] == "Z":
-            return None
+        if time.monotonic() > next_look:
+            # A main thread that ends before the others is not reported until they have all ended.
+            if status.read_status(thread_id).get("State", "Z")[0] == "Z":
+                return None
+            next_look = time.monotonic() + _SECONDS_BETWEEN_LOOKS
         if time.monotonic() > deadline:
             raise TimeoutError
         time.sleep(sleep)

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import random
+import re
 import signal
 import time
 from pathlib import Path
@@ -162,3 +163,11 @@ def test_without_any_room_the_process_is_read_in_place(heaps, start_bare, cgroup
     with pytest.raises(TraceError, match="--max-pause"):
         read_slowly()
     target.finish()
+
+
+def test_reading_the_forked_copy_duplicates_no_page(heaps, start_bare):
+    pid = start_bare(heaps, "large", "30000").process.pid
+    with imaging.take_image(plan_for(pid)) as image:
+        assert sum(words.nbytes for _, words in image.memory.pieces(image.memory.pages)) > 3e7
+        rollup = Path(f"/proc/{children(pid)[0]}/smaps_rollup").read_text()
+        assert int(re.search(r"Private_Dirty: *(\d+)", rollup)[1]) < 1000
