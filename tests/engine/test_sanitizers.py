@@ -103,7 +103,7 @@ def test_the_engine(build, tmp_path, scaled):
     """Runs other tests again, on a copy of the package whose engine is built with sanitizers."""
     package = shutil.copytree(Path(collector.__file__).parent, tmp_path / "site/collector")
     (engine,) = package.glob("engine/_native*.so")
-    first, *others = map(str, repository_files("collector/engine/*.c"))
+    first, *others = map(str, repository_files("collector/engine/**/*.c"))
     headers = f"-isystem{sysconfig.get_path('include')}"
     shutil.copy(build(first, *others, headers, *PLUGIN, *CHECKED, name="engine.so"), engine)
     # The sanitizer's runtime must be preloaded into Python, so each interpreter restarts itself

@@ -24,12 +24,8 @@ AGENT_SOURCES = (
     # old_libdl is a separate library, against which the agent is only linked.
     *(path for path in repository_files("collector/agent/**/*.c") if "old_libdl" not in path.parts),
 )
-# The engine without its Python bindings, which are the files that include native.h.
-ENGINE_SOURCES = tuple(
-    path
-    for path in repository_files("collector/engine/*.c")
-    if '"native.h"' not in path.read_text()
-)
+# The engine without its Python bindings, which are in a folder of their own.
+ENGINE_SOURCES = tuple(repository_files("collector/engine/*.c"))
 AGENT_FLAGS = ("-fvisibility=hidden", "-fno-plt", '-DITT_COLLECTOR_VERSION="test"')
 PLUGIN = ("-shared", "-fPIC")
 

@@ -4,7 +4,7 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
-#include "merge.h"
+#include "../merge.h"
 
 /* From this size on, memory is worth giving back to the kernel as soon as it is free. */
 enum { LARGE_BYTES = 1 << 20 };

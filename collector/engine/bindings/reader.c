@@ -6,10 +6,10 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
-#include "guard.h"
-#include "sample_scan.h"
-#include "site_columns.h"
-#include "site_rows.h"
+#include "../guard.h"
+#include "../sample_scan.h"
+#include "../site_columns.h"
+#include "../site_rows.h"
 
 void reader_lock(struct reader *reader) {
     reader->merge.waiters++;

@@ -2,7 +2,7 @@
  * _native.pyi describes each. They all concern the blocks of malloc only. */
 #include "native.h"
 
-#include "holdings.h"
+#include "../holdings.h"
 
 /* Gives an array's contents to Python and frees it. The result is None unless `is_whole`. */
 static PyObject *hand_over(struct array *array, bool is_whole) {

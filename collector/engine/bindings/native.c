@@ -4,8 +4,8 @@
 
 #include <malloc.h>
 
-#include "allowance.h"
-#include "site_store.h"
+#include "../allowance.h"
+#include "../site_store.h"
 
 #ifdef __x86_64__
 #include <x86intrin.h>
