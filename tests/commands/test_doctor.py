@@ -148,12 +148,12 @@ def test_a_segment_that_was_removed_or_has_no_room(start_daemon, waiting, proble
 
 
 def test_a_private_and_a_full_shm(daemon, waiting, problems):
-    setup = 'mount -t tmpfs -o size=4k none /dev/shm && exec "$@"'
+    setup = 'mount -t tmpfs -o size=8m none /dev/shm && fallocate -l 5m /dev/shm/x && exec "$@"'
     pid = waiting(*require_namespaces("--mount"), "sh", "-c", setup, "sh")
     only(problems(pid), "private /dev/shm.*--ipc=host")
     inside = (require("nsenter"), f"--target={pid}", "--user", "--mount", "--preserve-credentials")
     done = subprocess.run([*inside, COMMAND, "doctor", str(pid)], capture_output=True, text=True)
-    assert "PROBLEM  /dev/shm is full: 4.0 KiB of 4.0 KiB is free" in done.stdout
+    assert "PROBLEM  /dev/shm is full: 3.0 MiB of 8.0 MiB is free" in done.stdout
 
 
 def test_setuid_programs_and_permissions(

@@ -23,12 +23,13 @@ def shared_memory(path: str) -> Findings:
             f"{SHM_FOLDER} cannot be used: {reason(error)}", f"mount a tmpfs at {SHM_FOLDER}"
         )
         return
-    free = room.f_bavail * room.f_frsize
+    free, total = room.f_bavail * room.f_frsize, room.f_blocks * room.f_frsize
     if room.f_flag & os.ST_RDONLY:
         yield problem(f"{SHM_FOLDER} is read-only", f"mount -o remount,rw {SHM_FOLDER}")
-    elif (room.f_blocks and free < SMALLEST_SEGMENT) or (room.f_files and not room.f_favail):
+    elif (total and free - total // 2 < SMALLEST_SEGMENT) or (room.f_files and not room.f_favail):
         yield problem(
-            f"{SHM_FOLDER} is full: {size(free)} of {size(room.f_blocks * room.f_frsize)} is free",
+            f"{SHM_FOLDER} is full: {size(free)} of {size(total)} is free, and the agent always "
+            "leaves half of it to other programs",
             "remove files there, or enlarge it (mount -o remount,size=1G; Docker's --shm-size), "
             "and restart the program",
         )
