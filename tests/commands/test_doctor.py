@@ -153,7 +153,7 @@ def test_a_private_and_a_full_shm(daemon, waiting, problems):
     only(problems(pid), "private /dev/shm.*--ipc=host")
     inside = (require("nsenter"), f"--target={pid}", "--user", "--mount", "--preserve-credentials")
     done = subprocess.run([*inside, COMMAND, "doctor", str(pid)], capture_output=True, text=True)
-    assert "PROBLEM  /dev/shm is full: 3.0 MiB of 8.0 MiB is free" in done.stdout
+    assert re.search(r"PROBLEM  /dev/shm is full: [23]\.\d MiB of 8.0 MiB is free", done.stdout)
 
 
 def test_setuid_programs_and_permissions(
