@@ -31,8 +31,8 @@ enum {
     MAX_EVENTS = 1 << 21,
     MAX_HEAPS = 256,
     MAX_COUNTERS = 4096,
-    MAX_FRAMES = 1 << 21,
-    MAX_SITES = 1 << 19,
+    MAX_FRAMES = 3 << 20,
+    MAX_SITES = 3 << 18,
     MAX_LANES = 8192,
     MAX_SAMPLES = 1 << 20,
     /* In bytes: all names together, one name, one path, and the name of a namespace. */

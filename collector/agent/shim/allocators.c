@@ -34,7 +34,7 @@ INLINE void *call_next(const struct call *pending) {
 INLINE int call_next_for_error(const struct call *pending) { return (int)(word)call_next(pending); }
 
 NOT_INLINE void *allocate(const struct call *pending, size_t size) {
-    return RECORD_ALLOCATION(call_next(pending), size, &pending->caller);
+    return RECORD_ALLOCATION(erased(call_next(pending), size), size, &pending->caller);
 }
 
 NOT_INLINE void *reallocate(const struct call *pending, void *old_block, size_t size) {
@@ -52,7 +52,7 @@ NOT_INLINE void *replace(const struct call *pending, void *old_block, size_t siz
 
 NOT_INLINE int store(const struct call *pending, void **place, size_t size) {
     int error;
-    RECORD_ALLOCATION((error = call_next_for_error(pending)) ? NULL : *place, size,
+    RECORD_ALLOCATION((error = call_next_for_error(pending)) ? NULL : erased(*place, size), size,
                       &pending->caller);
     return error;
 }
@@ -148,7 +148,7 @@ void *hook_mi_wcsdup(PARAMETERS) {
     const uint16_t *source = (const uint16_t *)a;
     size_t size = 0;
     while (source && source[size++]) {}
-    return allocate(THIS_CALL(mi_wcsdup), size * sizeof *source);
+    return RECORD_ALLOCATION(CALL_NEXT(mi_wcsdup), size * sizeof *source, &CALLER_OF("mi_wcsdup"));
 }
 
 /* mi_dupenv_s(place, size, name) stores a copy of a variable's value, or NULL if it is not set. */

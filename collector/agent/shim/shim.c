@@ -22,13 +22,13 @@ void shim_start(void) {
     shim_state = SHIM_FORWARDING;
     static const enum hook_id in_libc[] = {LIBC_HOOKS(HOOK_ID)};
     for (size_t i = 0; i < LENGTH(in_libc); i++) hook_find_next(in_libc[i]);
-    guide_note_allocator(next_definitions[HOOK_malloc]);
     shim_start_operators();
     /* Nothing is recorded under a sanitizer. It allocates before its wrappers of libc's functions
      * work, and it would later report the agent's atomic operations as races. */
     if (!__sanitizer_get_allocated_size) {
         session_prepare();
         session_add_flags(SEGMENT_SHIM);
+        guide_note_allocator(next_definitions[HOOK_malloc]);
         accesses_prepare(next_definitions[HOOK_malloc]);
         shim_start_watching_dlclose();
         shim_rebind_allocators();

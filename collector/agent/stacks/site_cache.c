@@ -1,13 +1,14 @@
 #include "site_cache.h"
 
 /* Each table is four times as large as the last, from 8 KiB to 8 MiB. */
-enum { FIRST_BITS = 7, BITS_PER_GROWTH = 2 };
+enum { FIRST_BITS = 7, BITS_PER_GROWTH = 2, LAST_BITS = 17 };
 
 /* Sites are numbered in order, so a site's id tells how many there are. The table is replaced when
  * they would fill half of it. The old one stays mapped, since other threads may be reading it. */
 static void grow(struct site_cache *cache, struct arena *arena, uint32_t site) {
     unsigned planned = load_relaxed(&cache->planned_bits);
-    if (planned && site < (uint64_t)SITE_CACHE_WAYS / 2 << planned) return;
+    if (planned == LAST_BITS || (planned && site < (uint64_t)SITE_CACHE_WAYS / 2 << planned))
+        return;
     unsigned bits = planned ? planned + BITS_PER_GROWTH : FIRST_BITS;
     if (!atomic_compare_exchange_strong(&cache->planned_bits, &planned, bits)) return;
     void *memory = arena_take(arena, (((size_t)1 << bits) + 1) * SITE_CACHE_BUCKET_BYTES);

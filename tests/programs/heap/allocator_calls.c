@@ -72,7 +72,7 @@ KEEP static void mimalloc(NO_ARGUMENTS) {
     used(mi_strndup(text, 102));
     used(mi_recalloc_aligned(used(mi_malloc(5000)), 13, 8, 256));
     CHECK(mi_expand(used(mi_malloc(100)), 105));
-    used(mi_wcsdup(wide));
+    CHECK(memcmp(mi_wcsdup(wide), wide, sizeof wide) == 0);
     void *block = used(mi_malloc(5000)), *heap = mi_heap_new();
     CHECK(mi_reallocarr(&block, 107, 1) == 0);
     used(mi_heap_recalloc_aligned_at(heap, used(mi_heap_malloc(heap, 5000)), 54, 2, 64, 16));
