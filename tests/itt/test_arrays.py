@@ -18,7 +18,7 @@ TYPES = ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f4", "f8"]
 
 
 class Saver:
-    """Calls the agent in a worker process, which has no daemon."""
+    """Gives a function that calls av_save in a worker process, with no daemon running."""
 
     def __init__(self, pool, library):
         self._pool, self._library = pool, library

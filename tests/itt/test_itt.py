@@ -1,4 +1,4 @@
-"""Programs linked to Intel's real static part."""
+"""ITT's heap and counter calls, made by programs that link Intel's real static part."""
 
 import pytest
 

@@ -74,6 +74,6 @@ def test_onetbb(build, product):
     assert one(process["spans"], kind="sync", name="tbb::spin_mutex")["count"] == 100
     loop = one(process["spans"], kind="task", domain="tbb", name="tbb_parallel_for")
     assert loop["count"] >= 1
-    # A worker's last task is never ended.
+    # oneTBB never ends the last task of each worker thread.
     assert process["span_anomalies"]["unfinished"] == loop["unfinished"] <= len(process["threads"])
     assert any("libtbb" in module["path"] for module in process["modules"])

@@ -1,4 +1,4 @@
-"""Code that bypassed the loader, and the A and W spellings."""
+"""Code that a program maps itself and reports through ITT, and the A and W forms of calls."""
 
 import shutil
 from datetime import datetime
