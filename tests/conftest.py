@@ -12,7 +12,7 @@ import pytest
 
 from support import REPOSITORY
 from support.builder import Builder
-from support.outside import missing
+from support.outside import conda_package, missing
 from support.product import COMMAND, Daemon, Product, Target, background
 from support.users import as_user
 
@@ -57,6 +57,18 @@ def namespace(monkeypatch):
 def build():
     """Compiles a program from tests/programs, as in `build("heap/mallocs.c", "-O0")`."""
     return Builder()
+
+
+@pytest.fixture(scope="session")
+def old_glibc():
+    """Flags that build a program for glibc 2.28, and make it run on that."""
+    prefix = conda_package("sysroot_linux-64=2.28")
+    root = prefix / "x86_64-conda-linux-gnu/sysroot"
+    return (
+        *(f"--sysroot={root}", f"-B{root}/usr/lib64", f"-L{root}/usr/lib64", f"-L{root}/lib64"),
+        *("-idirafter/usr/include", "-idirafter/usr/include/x86_64-linux-gnu"),  # the kernel's
+        f"-Wl,--dynamic-linker={root}/lib64/ld-2.28.so,--disable-new-dtags,-rpath={root}/lib64",
+    )
 
 
 @pytest.fixture

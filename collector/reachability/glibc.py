@@ -70,7 +70,9 @@ def _are_caches(chunks: _Chunks, heads: Words) -> NDArray[np.bool_]:
 def _mark_thread_caches(memory: Memory, chunks: _Chunks) -> None:
     """A cache is recognised by its contents, which also finds those that fork left ownerless."""
     for size, (count_words, lists) in _CACHE_LAYOUTS.items():
-        for _, rows in memory.rows(chunks.starts[chunks.sizes == size], count_words + lists):
+        # malloc gives a larger chunk when what it would cut off is too small to be one.
+        candidates = chunks.starts[(chunks.sizes == size) | (chunks.sizes == size + HEADER_BYTES)]
+        for _, rows in memory.rows(candidates, count_words + lists):
             counts, heads = rows[:, :count_words], rows[:, count_words:]
             heads = heads[counts.any(axis=1) & ~(heads % HEADER_BYTES).any(axis=1)]
             heads = heads[_are_caches(chunks, heads)]

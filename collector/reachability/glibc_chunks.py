@@ -157,14 +157,20 @@ def walk_main_arena(
     return runs, missing
 
 
+def _mapping_size(size: int) -> int | None:
+    """From a mapped chunk's offset plus its size. From glibc 2.43 on, that is 16 bytes short."""
+    shortfall = -size % PAGE_BYTES
+    return size + shortfall if size > 0 and shortfall in (0, HEADER_BYTES) else None
+
+
 def _mapped_run(memory: Memory, start: int, size: int) -> Run:
     header = start
     words = memory.words(start, PAGE_BYTES // WORD_BYTES + 1)
     for offset in (*_ALIGNED_HEADER_OFFSETS, PAGE_BYTES - HEADER_BYTES):
         # memalign writes a second header, and only that one is kept up to date by realloc.
         before, inner_size = words[offset // WORD_BYTES :][:2].tolist()
-        if before == offset and (inner_size + offset) % PAGE_BYTES == IS_MAPPED and inner_size > 0:
-            header, size = start + offset, inner_size - IS_MAPPED + offset
+        if before == offset and (whole := _mapping_size(offset + inner_size - IS_MAPPED)):
+            header, size = start + offset, whole
     block = header + HEADER_BYTES
     size = min(size, _END_OF_ADDRESSES)
     return Run(start, start + size, [np.array([[block, start + size - block, 0]], np.int64)])
@@ -216,8 +222,8 @@ def find_mapped_chunks(image: Image, parameters: Parameters, unclaimed: Ranges) 
     anonymous = extent(m for m in image.mappings if not m.inode)
     candidates = []
     for start, size in _first_headers(image.memory, unclaimed, IS_MAPPED):
-        if size % PAGE_BYTES == 0:
-            run = _mapped_run(image.memory, start, size)
+        if whole := _mapping_size(size):
+            run = _mapped_run(image.memory, start, whole)
             limit = anonymous.ends[np.searchsorted(anonymous.ends, start, "right")]
             if run.end <= min(limit, start + parameters.mapped_bytes):
                 candidates.append(run)

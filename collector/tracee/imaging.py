@@ -33,7 +33,7 @@ from collector.tracee.system_calls import Routines
 # No machine is faster than these, in bytes a second. They only spare a process a stop that is sure
 # to be given up.
 _FASTEST_COPY, _FASTEST_FORK = 10 << 30, 500 << 30
-_BYTES_PER_COPY = 16 * PIECE_BYTES
+_BYTES_PER_COPY, _BYTES_TO_JUDGE_PACE = 16 * PIECE_BYTES, 64 << 20
 # Whoever uses a copy needs about as much memory again.
 _ROOM_PER_COPIED_BYTE = 2
 _MOST_NUDGING_SECONDS = 0.004
@@ -177,15 +177,24 @@ class _Imaging:
                     return
                 stopped.run_briefly(thread.id)
 
+    def _check_pace(self, done: int, seconds: float, left: int) -> None:
+        """Gives up early on a copy that will not end in time, rather than use up the pause."""
+        finish = time.monotonic() + left * seconds / done
+        if done > _BYTES_TO_JUDGE_PACE and finish > self._deadline:
+            raise self._too_long()
+
     def _copy(self, pages: Ranges, mappings: list[Mapping]) -> CopiedPages:
         if pages.total > self._buffer.nbytes:
             self._buffer = np.empty(pages.total // WORD_BYTES, np.int64)
         copied = CopiedPages(pages, self._buffer)
+        began, done, total = time.thread_time(), 0, pages.total
         for part, read_into in self._timed_sources(pages, mappings):
             for start, end in part:
                 for address in range(start, end, _BYTES_PER_COPY):
                     count = min(_BYTES_PER_COPY, end - address) // WORD_BYTES
                     read_into(address, copied.view(address, count))
+                    done += count * WORD_BYTES
+                    self._check_pace(done, time.thread_time() - began, total - done)
         return copied
 
     def _fork(

@@ -11,7 +11,7 @@ import pytest
 from collector.layout import STAMP_MONOTONIC_NS, SegmentHeader
 from support import REPOSITORY
 from support.builder import ITTAPI, PLUGIN, STATIC_PART
-from support.outside import conda_package, output_of, require, run_tests_again
+from support.outside import output_of, require, run_tests_again
 from support.product import functions, leaked_under, one, pick, segments, sites_in
 
 pytestmark = pytest.mark.slow
@@ -38,18 +38,6 @@ def assert_known_figures(process):
     assert functions(one(process["sites"], live_bytes=99_000))[:3] == ["allocated", "keep", "work"]
     assert one(process["counters"], name="requests")["value"] == 200_000
     assert not any(process["anomalies"].values())
-
-
-@pytest.fixture(scope="session")
-def old_glibc():
-    """Flags that build a program for glibc 2.28, and make it run on that."""
-    prefix = conda_package("sysroot_linux-64=2.28")
-    root = prefix / "x86_64-conda-linux-gnu/sysroot"
-    return (
-        *(f"--sysroot={root}", f"-B{root}/usr/lib64", f"-L{root}/usr/lib64", f"-L{root}/lib64"),
-        *("-idirafter/usr/include", "-idirafter/usr/include/x86_64-linux-gnu"),  # the kernel's
-        f"-Wl,--dynamic-linker={root}/lib64/ld-2.28.so,--disable-new-dtags,-rpath={root}/lib64",
-    )
 
 
 @ON_X86

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from support.outside import require_library
-from support.product import COMMAND, pick
+from support.product import COMMAND, children, pick
 from support.users import FIRST, as_user
 
 
@@ -38,6 +38,7 @@ def test_lists_and_cycles_have_one_leader_each(heaps, start_bare, scan, product)
         ("blocked_break", {50008: 100}),
         ("main_thread_ends", {5000: 3}),
         ("hidden_pointers", {}),
+        ("roomy_thread_cache", {}),
     ],
 )
 def test_shapes_of_heap(heaps, start_bare, scan, scenario, lost):
@@ -49,6 +50,16 @@ def test_shapes_of_heap(heaps, start_bare, scan, scenario, lost):
 def test_a_statically_linked_program(build, start_bare, scan):
     program = build("scan/heaps.c", "-static", name="static")
     assert sizes(scan(start_bare(program, "arenas").process.pid, status=1)) == {5000: 9}
+
+
+def test_on_glibc_2_28(build, old_glibc, start_bare, scan):
+    program = build("scan/heaps.c", *old_glibc, "-Wno-error", name="old")
+    assert sizes(scan(start_bare(program, "arenas").process.pid, status=1)) == {5000: 9}
+
+
+def test_a_forked_child_keeps_what_its_parents_threads_held(heaps, start_bare, scan):
+    (child,) = children(start_bare(heaps, "forked_from_threads").process.pid)
+    assert scan(child, status=0)["scan"]["examined_bytes"] > 5000
 
 
 @pytest.mark.parametrize("scenario", ["busy_threads", "busy_alone"])

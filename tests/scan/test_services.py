@@ -15,6 +15,7 @@ import pytest
 
 from support.builder import PLUGIN, PROGRAMS
 from support.outside import eventually, missing, output_of, require, require_library
+from support.product import children
 from support.users import FIRST, as_user
 
 pytestmark = pytest.mark.slow
@@ -98,10 +99,6 @@ def trial(build, spawn, scan, scaled):
         for process in made.started:
             os.killpg(process.pid, signal.SIGQUIT if "postgres" in process.args[-1] else 9)
             process.wait()
-
-
-def children(pid):
-    return list(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
 
 
 def test_redis(trial):

@@ -15,16 +15,12 @@ from collector.tracee import forked_copy, imaging, kernel, maps, room
 from collector.tracee.errors import TraceError
 from collector.tracee.status import has_ended, read_status, thread_ids
 from support.outside import eventually
-from support.product import COMMAND
+from support.product import COMMAND, children
 
 
 @pytest.fixture
 def sensitive(build):
     return build("scan/sensitive.c")
-
-
-def children(pid):
-    return Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
 
 
 def is_left_alone(pid):
@@ -86,7 +82,7 @@ def die_at_step(pid, last_step):
     real, steps = kernel.ptrace, iter(range(last_step))
 
     def ptrace(request, thread, *arguments):
-        is_involved = thread == pid or str(thread) in children(pid)
+        is_involved = thread == pid or thread in children(pid)
         if is_involved and next(steps, None) is None:
             os.kill(os.getpid(), signal.SIGKILL)
         real(request, thread, *arguments)
@@ -112,7 +108,7 @@ def test_the_tracer_may_die_at_every_step(sensitive, heaps, start_bare, activity
                 os._exit(1)
         status = os.waitstatus_to_exitcode(os.waitpid(tracer, 0)[1])
         # The forked copy can only be reaped by the target, but it must not live on.
-        eventually(lambda: all(has_ended(int(c)) for c in children(pid)))
+        eventually(lambda: all(has_ended(child) for child in children(pid)))
         eventually(lambda: int(read_status(pid)["SigBlk"], 16) >> signal.SIGTERM - 1 & 1 == 0)
         assert target.process.poll() is None, step
         if status != -signal.SIGKILL:

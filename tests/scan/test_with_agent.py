@@ -1,6 +1,6 @@
 """With an agent in the process, `scan` gives stacks, and hands its counts to the daemon."""
 
-import json
+import os
 import time
 
 import pytest
@@ -11,6 +11,7 @@ from collector.model import Scan
 from collector.namespace import Namespace
 from support.outside import require_library
 from support.product import functions, pick
+from support.users import FIRST
 
 FIGURES = "lost_blocks", "lost_bytes", "indirectly_lost_bytes"
 
@@ -84,4 +85,22 @@ def test_the_daemon_refuses_a_malformed_scan(start, daemon):
     dateless = scans.Findings(Scan(float("nan"), "reachability", 0.0, 1, 1, 0), ())
     for body in (b"nonsense", msgpack.encode(dateless)):
         assert control.ask(sockets, control.KEEP_SCAN, pid, body).outcome == control.REFUSED
-    assert json.dumps(daemon.processes()[0]["scan"]) == "null"
+    assert daemon.processes()[0]["scan"] is None
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.usefixtures("public")
+def test_another_user_may_neither_read_blocks_nor_hand_in_a_scan(start, daemon):
+    pid = str(start("lists_and_cycles").process.pid)
+    sockets = [Namespace.from_environment().daemon()["control"]]
+    body = msgpack.encode(scans.Findings(Scan(time.time(), "reachability", 0.0, 1, 1, 0), ()))
+    if not (stranger := os.fork()):
+        try:
+            os.setuid(FIRST)
+            replies = [control.ask(sockets, action, pid, body) for action in control.ACTIONS]
+            os._exit({reply.message for reply in replies} != {"only its owner and root may"})
+        finally:
+            os._exit(2)
+    assert os.waitpid(stranger, 0)[1] == 0
+    assert daemon.processes()[0]["scan"] is None
+    assert control.ask(sockets, control.KEEP_SCAN, pid, body).outcome == control.DONE

@@ -67,6 +67,11 @@ def totals_of(metrics):
     }
 
 
+def children(pid):
+    """The PIDs of the children of a process's main thread."""
+    return list(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
+
+
 def status_bytes(pid, field):
     """A size from /proc/PID/status."""
     return 1024 * int(re.search(rf"{field}:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1])

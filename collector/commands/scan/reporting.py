@@ -118,7 +118,7 @@ def _scan(
     if found.unparsed_bytes and not scan.lost_blocks:
         raise TraceError(
             f"{text.size(found.unparsed_bytes)} of its heap could not be walked, and nothing is "
-            "lost in the rest; the heap is damaged, or its glibc is newer than this program knows"
+            "lost in the rest; the heap is damaged, or its glibc is too old or too new"
         )
     notes = (*scan.notes, *_notes(search, found, scan))
     scan = scan._replace(paused_seconds=search.plan.paused_seconds, notes=notes)

@@ -20,7 +20,7 @@ from collector.commands.scan.agent import Agent, Recorded, find_agent
 from collector.commands.scan.daemon_link import DaemonLink
 from collector.layout import ScanGuide
 from collector.model import REACHABILITY, UNREFERENCED
-from collector.reachability import cxx_types, glibc, own_memory, roots
+from collector.reachability import cxx_types, glibc, own_memory, roots, thread_stacks
 from collector.reachability.glibc import GlibcHeap
 from collector.reachability.glibc_arenas import is_libc
 from collector.reachability.malloc_calls import MallocCalls
@@ -83,6 +83,7 @@ class Search:
         thread = live_thread(pid)
         with explaining_failures(pid):
             self.mappings = maps.read_detailed_mappings(thread)
+            self._is_forked_child = status.is_forked_child(pid)
         memory = ProcessMemory(thread)
         self.agent: Agent | None = find_agent(thread, self.mappings)
         self.daemon = DaemonLink(self.agent) if self.agent else None
@@ -152,7 +153,7 @@ class Search:
         own = own_memory.find(image, self._guide)
         # A forked child's ledger lacks the blocks that it has inherited.
         is_whole = bool(self.daemon and self.daemon.has_every_block)
-        is_whole &= bool(len(own.allocator_data)) and not status.is_forked_child(self.plan.pid)
+        is_whole &= bool(len(own.allocator_data)) and not self._is_forked_child
         if is_whole and own_memory.holds_all(image, own.heaps, blocks):
             heaps = own.heaps - glibc.own_memory(image)
             return _Bounds(blocks, own.agent | own.allocator_data | heaps)
@@ -177,12 +178,19 @@ class Search:
             f"without an agent's help; {fix}"
         )
 
+    def _roots(self, image: Image, bounds: _Bounds) -> Roots:
+        ranges, words = roots.choose(image, bounds.not_roots)
+        if self._is_forked_child:
+            # The parent's other threads seem to have ended. What they were holding is no leak.
+            stacks = thread_stacks.find(image)
+            ranges |= Ranges.of((stack.start, stack.end) for stack in stacks if not stack.thread)
+        return Roots(ranges, np.append(words, bounds.held))
+
     def _look(self, earlier: Unreached | None) -> Unreached:
         """A lost block stays lost, so only those that `earlier` also showed as lost count."""
         with take_image(self.plan) as image:
             bounds = self._bounds(image)
-            chosen = roots.choose(image, bounds.not_roots)
-            chosen = chosen._replace(words=np.append(chosen.words, bounds.held))
+            chosen = self._roots(image, bounds)
             is_lost = Graph(bounds.blocks, image.memory, chosen, unaligned=True).classify().is_lost
             lost = Blocks(*(column[is_lost] for column in bounds.blocks))
             if earlier and not earlier.unparsed_bytes:
@@ -208,7 +216,10 @@ class Search:
         for _ in range(_MOST_IMAGES - 1):
             if found.is_settled or not (found.unparsed_bytes or len(found.blocks.starts)):
                 break
-            earlier, found = found, self._look(found)
+            try:
+                earlier, found = found, self._look(found)
+            except TraceError:
+                break  # the pause is used up, and the first image was read with precautions
             if earlier.unparsed_bytes == found.unparsed_bytes:
                 break  # both are sound and agree, or the heap really is damaged
         return found

@@ -5,6 +5,7 @@
 #include <stdint.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
 
 #include "losing.h"
 
@@ -111,6 +112,26 @@ static void arenas(NO_ARGUMENTS) {
     pthread_barrier_init(&barrier, NULL, 4);
     start_threads(3, use_an_arena);
     fill_free_lists();
+    pthread_barrier_wait(&barrier);
+    ready();
+}
+
+static void *cache_chunks(void *unused) {
+    fill_free_lists();
+    forget_pointers();
+    pthread_barrier_wait(&barrier);
+    pause();
+    return unused;
+}
+
+/* A thread's cache is a block of 640 bytes. Here it gets a free chunk that is a little larger. */
+static void roomy_thread_cache(NO_ARGUMENTS) {
+    static void *volatile blocks[32];
+    mallopt(M_ARENA_MAX, 1);
+    for (int i = 0; i < 32; i++) blocks[i] = malloc(664);
+    pthread_barrier_init(&barrier, NULL, 2);
+    for (int i = 0; i < 32; i += 2) free(blocks[i]), blocks[i] = NULL;
+    start_threads(1, cache_chunks);
     pthread_barrier_wait(&barrier);
     ready();
 }
@@ -229,6 +250,23 @@ static void main_thread_ends(NO_ARGUMENTS) {
     pthread_exit(NULL);
 }
 
+static void *hold_on_stack(void *unused) {
+    void *volatile own = calloc(1, 5000);
+    pthread_barrier_wait(&barrier);
+    pause();
+    return own ? unused : NULL;
+}
+
+static void forked_from_threads(NO_ARGUMENTS) {
+    pthread_barrier_init(&barrier, NULL, 2);
+    start_threads(1, hold_on_stack);
+    pthread_barrier_wait(&barrier);
+    if (fork() == 0)
+        ready();
+    else
+        wait(NULL);
+}
+
 static KEEP void lose_many(void) {
     for (int i = 0; i < 20000; i++) used(calloc(1, 1000));
 }
@@ -242,4 +280,5 @@ static void many_lost(NO_ARGUMENTS) {
 SCENARIOS(SCENARIO(lists_and_cycles), SCENARIO(large), SCENARIO(busy_threads), SCENARIO(busy_alone),
           SCENARIO(arenas), SCENARIO(ended_threads), SCENARIO(mapped_chunks), SCENARIO(own_break),
           SCENARIO(blocked_break), SCENARIO(hidden_pointers), SCENARIO(damaged),
-          SCENARIO(main_thread_ends), SCENARIO(many_lost))
+          SCENARIO(main_thread_ends), SCENARIO(forked_from_threads), SCENARIO(roomy_thread_cache),
+          SCENARIO(many_lost))
