@@ -151,6 +151,7 @@ endif
 python.extension_module(
   '_native',
   'collector/engine/access_counts.c',
+  'collector/engine/ages.c',
   'collector/engine/allowance.c',
   'collector/engine/bindings/block_queries.c',
   'collector/engine/blocks.c',

@@ -5,6 +5,7 @@ A capture stores each of these records as an array of its fields, in the order g
 field only at the end, with a default. Any other change needs a new version of the capture.
 """
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from collector.sites import Count, Figures, Sites
@@ -220,6 +221,34 @@ class Point(NamedTuple):
     held_bytes: bytes = b""
     floor: Count = 0  # no site that is left out held more
     follows_gap: bool = False
+    allocations: Count | None = None  # how many the process had made by then, in all its heaps
+
+
+class Ages(NamedTuple):
+    """How old one site's live blocks are, and how long its freed ones lived, in seconds."""
+
+    blocks: int
+    bytes: int
+    mean_age: float  # by bytes
+    oldest_age: float
+    mean_lifetime: float  # 0 if no block was freed, or if that is not known
+    longest_lifetime: float  # infinite if it is not known
+    # The live blocks by the period in which they were allocated. Empty if that is not known.
+    bytes_by_period: Sequence[float] = ()
+    mean_birth_by_period: Sequence[float] = ()
+
+
+Evidence = Literal["survivors", "steps", "rising_level", "doubling"]
+
+
+class Finding(NamedTuple):
+    """The judgement that a site is a leak suspect."""
+
+    slot: Count
+    evidence: Evidence
+    grown_bytes: Count
+    seconds: float  # over which it grew
+    until_seconds: float  # the process's age at the end of that time
 
 
 class LostSize(NamedTuple):
@@ -308,6 +337,11 @@ class Process(NamedTuple):
     is_helper: bool = False
     end_order: tuple[int, ...] = ()  # sorts processes by their ends, whatever the wall clock did
     scan: Scan | None = None  # the latest
+    # Its leak suspects. The daemon judges them, since only it knows the age of every block. None
+    # if they were not judged, as in a capture of version 1.
+    findings: tuple[Finding, ...] | None = None
+    # How much more its cgroup may use. It is read only while a process with suspects runs.
+    cgroup_free_bytes: Count | None = None
 
     def is_named(self, name: str) -> bool:
         """Whether a name that a user gave is this process's program, or its executable."""

@@ -4,9 +4,11 @@ Its loops are C, and this decodes their results.
 """
 
 import functools
+import math
 import struct
 import time
-from collections.abc import Iterator
+from array import array
+from collections.abc import Iterator, Sequence
 from enum import Enum
 from typing import NamedTuple
 
@@ -21,6 +23,7 @@ from collector.engine._native import (
     set_spool,
     spell_stacks,
 )
+from collector.model import Ages
 from collector.sites import (
     ANOMALY_COLUMNS,
     ANOMALY_KINDS,
@@ -71,6 +74,7 @@ _HEAP = struct.Struct(f"{5 + len(ANOMALY_KINDS) + _FIGURE_WORDS}Q")
 _ACCOUNT = struct.Struct("12Q")
 _RECORD, _PART = struct.Struct("6Q"), struct.Struct("4Q")
 _SHARDS = 64
+_AGES_WORDS = 5  # of ages.h's `struct site_ages`, before its periods
 _BLOCK = struct.Struct("8xQQI2xBx")  # size, stamp, slot below the CPU, heap
 _SLOT_MASK = (1 << 20) - 1
 # The slots below this are the heaps' `other` sites. Site n has the slot n past it.
@@ -202,6 +206,26 @@ def _records(packed: bytes) -> Iterator[LedgerRecord]:
         )
 
 
+def _ages(words: list[float], now: float) -> Ages | None:
+    """Decodes a `struct site_ages`. None if the site holds nothing that was born by `now`."""
+    blocks, size, first_birth, mean_lifetime, longest_lifetime = words[:_AGES_WORDS]
+    sizes, byte_births = words[_AGES_WORDS::2], words[_AGES_WORDS + 1 :: 2]
+    if not any(sizes):
+        return None
+    return Ages(
+        round(blocks),
+        round(size),
+        mean_age=now - sum(byte_births) / sum(sizes) / 1000,
+        oldest_age=now - first_birth / 1000,
+        mean_lifetime=max(0, mean_lifetime / 1000),
+        longest_lifetime=longest_lifetime / 1000 if longest_lifetime >= 0 else math.inf,
+        bytes_by_period=sizes,
+        mean_birth_by_period=[
+            total / (held or 1) / 1000 for total, held in zip(byte_births, sizes, strict=True)
+        ],
+    )
+
+
 def _region(header: layout.SegmentHeader, table: layout.Table) -> tuple[int, int, int]:
     entry = header.tables[table]
     return entry.offset, entry.record_size, entry.capacity
@@ -270,6 +294,14 @@ class Engine:
                     count, held = sums.get(key, (0, 0))
                     sums[key] = count + 1, held + size
         return [(*key, *amounts) for key, amounts in sums.items()]
+
+    def ages(self, slots: Sequence[int], period_ends: Sequence[float]) -> list[Ages | None]:
+        """The ages of these sites' blocks, at the end of the last period. It visits every block."""
+        ends_ms = array("d", [1000 * seconds for seconds in period_ends])
+        words = array("d", self.reader.ages(array("I", slots).tobytes(), ends_ms.tobytes()))
+        width = _AGES_WORDS + 2 * len(period_ends)
+        starts = range(0, len(words), width)
+        return [_ages(words[start : start + width].tolist(), period_ends[-1]) for start in starts]
 
     def restore(self, saved: SavedLedger) -> bool:
         if restored := self.reader.restore(*saved[1:]):

@@ -101,6 +101,9 @@ class Reader:
     def sampled_sites(self) -> bytes:
         """An array of sample_scan.h's records."""
 
+    def ages(self, slots: bytes, period_ends: bytes, /) -> bytes:
+        """The answer to ages.h's query."""
+
     def site_rows(self) -> bytes:
         """An array of site_rows.h's records."""
 

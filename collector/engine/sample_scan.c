@@ -10,6 +10,7 @@
 struct scan {
     struct merge *merge;
     bool with_totals;
+    struct ages_query *ages; /* if it is set, the samples go there and are not added up */
     /* Indexed by the ledger's site slots, not by site ids, so that each heap has its own site 0. */
     struct sampled_site *by_slot;
     size_t slots;
@@ -49,8 +50,14 @@ static void add_sample(struct scan *scan, struct sample_record *record) {
     uint64_t stamp = load_acquire(&record->stamp);
     bool is_verified = stamp > scan->detached_until;
     union sample_state after = {load_relaxed(&record->state)};
-    struct sampled_site *entry =
-        after.version == before.version ? entry_for(scan, site, before.heap) : NULL;
+    if (after.version != before.version) return;
+    if (scan->ages) {
+        uint32_t slot = site_slot(site < MAX_SITES ? site : 0, before.heap);
+        if (is_verified)
+            ages_add(scan->ages, scan->merge->ledger, slot, stamp, count, size * count);
+        return;
+    }
+    struct sampled_site *entry = entry_for(scan, site, before.heap);
     if (!entry) return;
     uint64_t *held = is_verified ? entry->live : entry->unverified;
     held[SAMPLED_BLOCKS] += count;
@@ -88,6 +95,10 @@ static void add_up(void *argument) {
         if (load_acquire(&site->totals[SAMPLED_BLOCKS]))
             add_totals(scan, id, (uint8_t)site->heap, site->totals);
     }
+}
+
+bool scan_sample_ages(struct merge *merge, struct ages_query *query) {
+    return guarded(add_up, &(struct scan){.merge = merge, .ages = query});
 }
 
 bool scan_samples(struct merge *merge, bool with_totals, struct array *sites) {

@@ -2,6 +2,7 @@
  * site's totals there, so the result is whole even if no event ever arrived. */
 #pragma once
 
+#include "ages.h"
 #include "births.h"
 #include "snapshot.h"
 
@@ -17,3 +18,6 @@ struct sampled_site {
 /* Gives the sites that hold something, and `with_totals` also those that ever did. False if the
  * segment was truncated, or there is no memory. The caller holds the lock, and frees the array. */
 bool scan_samples(struct merge *merge, bool with_totals, struct array *sites);
+
+/* Gives every live sample to ages_add. False if the segment was truncated. */
+bool scan_sample_ages(struct merge *merge, struct ages_query *query);

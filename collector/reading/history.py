@@ -8,7 +8,7 @@ import operator
 import time
 import zlib
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from collector.engine import SiteRows
 from collector.model import Point
@@ -18,6 +18,9 @@ KEPT_SECONDS = 7 * 86400
 # week.
 _SPACING = 1 / 12
 MOST_POINTS = 256
+# The same share, for ages that are counted in the process's allocations. An idle process makes
+# none, so the points of its last busy time stay, and with them its leak suspects.
+_SPACING_IN_ALLOCATIONS = 1 / 6
 _BYTES_PER_SITE = 12 * MOST_POINTS
 FEWEST_SITES, MOST_SITES = 64, 8192
 _THINNED_EVERY = 8
@@ -35,23 +38,42 @@ def sites_per_history(memory_bytes: int, processes: int) -> int:
 
 def thinned(points: Sequence[Point]) -> list[Point]:
     """Drops the points that have expired or lie too close. A later point inherits their gaps."""
+    kept = _thinned(points, points[-1].allocations)
+    return kept if len(kept) <= MOST_POINTS - _THINNED_EVERY else _thinned(points, None)
+
+
+def _thinned(points: Sequence[Point], allocations: int | None) -> list[Point]:
+    """With the count of `allocations` by now, it also keeps what is far apart by that count."""
     now = points[-1].seconds
+
+    def are_far_apart(earlier: Point, later: Point) -> bool:
+        if later.seconds - earlier.seconds > (now - later.seconds) * _SPACING:
+            return True
+        if not allocations or earlier.allocations is None or later.allocations is None:
+            return False
+        age = allocations - later.allocations
+        return later.allocations - earlier.allocations > age * _SPACING_IN_ALLOCATIONS
+
     expired = sum(now - point.seconds > KEPT_SECONDS for point in points)
     had_gap, points = any(point.follows_gap for point in points[: expired + 1]), points[expired:]
     kept, has_gap = [points[0]._replace(follows_gap=had_gap)], False
     for point, following in itertools.pairwise(points[1:]):
         has_gap |= point.follows_gap
-        if following.seconds - kept[-1].seconds > (now - following.seconds) * _SPACING:
+        if are_far_apart(kept[-1], following):
             kept.append(point._replace(follows_gap=has_gap))
             has_gap = False
     return kept + [p._replace(follows_gap=p.follows_gap or has_gap) for p in points[1:][-1:]]
 
 
-def _with_sites(point: Point, slots: Iterable[int], held: Sequence[int], most: int) -> Point:
-    """The point with at most `most` of these sites, which are the largest."""
+def _with_sites(
+    point: Point, slots: Sequence[int], held: Sequence[int], most: int, also: Collection[int] = ()
+) -> Point:
+    """The point with the `most` largest of these sites, and those whose slots are in `also`."""
     floor = sorted(held)[-most - 1] if len(held) > most else 0
     floor = max(floor, point.floor)
     chosen = [size > floor for size in held]
+    if also:
+        chosen = [is_large or slot in also for is_large, slot in zip(chosen, slots, strict=True)]
     return point._replace(
         slots=array("I", itertools.compress(slots, chosen)).tobytes(),
         held_bytes=array("Q", itertools.compress(held, chosen)).tobytes(),
@@ -59,10 +81,10 @@ def _with_sites(point: Point, slots: Iterable[int], held: Sequence[int], most: i
     )
 
 
-def narrowed(points: Iterable[Point], most_sites: int) -> list[Point]:
-    """The same points, each with at most so many sites."""
+def narrowed(points: Iterable[Point], most_sites: int, also: Collection[int] = ()) -> list[Point]:
+    """The same points, each with only so many sites, and those whose slots are in `also`."""
     return [
-        _with_sites(p, array("I", p.slots), array("Q", p.held_bytes), most_sites)
+        _with_sites(p, array("I", p.slots), array("Q", p.held_bytes), most_sites, also)
         if len(p.slots) > 4 * most_sites
         else p
         for p in points
@@ -117,13 +139,19 @@ class History:
         return _with_sites(point, rows.slots, held, self._most_sites)
 
     def add(
-        self, seconds: float, resident: int | None, packed_rows: bytes, most_sites: int
+        self,
+        seconds: float,
+        resident: int | None,
+        packed_rows: bytes,
+        most_sites: int,
+        allocations: int | None = None,
     ) -> None:
         began = time.thread_time()
         if most_sites < self._most_sites:
             self.points = narrowed(self.points, most_sites)
         self._most_sites = most_sites
-        self.points.append(self._point(seconds, resident, packed_rows))
+        point = self._point(seconds, resident, packed_rows)
+        self.points.append(point._replace(allocations=allocations))
         self._added += 1
         if self._added % _THINNED_EVERY == 0:
             self.points = thinned(self.points)

@@ -273,6 +273,19 @@ static PyObject *reader_site_rows(PyObject *self, PyObject *Py_UNUSED(nothing)) 
     return sites_as_bytes(rows, whole);
 }
 
+static PyObject *reader_ages(PyObject *self, PyObject *arguments) {
+    struct reader *reader = (struct reader *)self;
+    Py_buffer slots, ends;
+    if (!PyArg_ParseTuple(arguments, "y*y*", &slots, &ends)) return NULL;
+    struct ages_query query = {.slots = {slots.buf, (size_t)slots.len},
+                               .period_ends = {ends.buf, (size_t)ends.len}};
+    bool whole;
+    WHILE_LOCKED(reader, whole = ages_take(&reader->merge, &query));
+    PyBuffer_Release(&slots);
+    PyBuffer_Release(&ends);
+    return sites_as_bytes(query.answer, whole);
+}
+
 static PyObject *reader_tidy(PyObject *self, PyObject *Py_UNUSED(nothing)) {
     struct reader *reader = (struct reader *)self;
     WHILE_LOCKED(reader, if (reader->merge.segment) sites_tidy(reader->merge.ledger));
@@ -290,6 +303,7 @@ static PyObject *reader_damage(PyObject *self, PyObject *Py_UNUSED(nothing)) {
 }
 
 static PyMethodDef methods[] = {
+    {"ages", reader_ages, METH_VARARGS, NULL},
     {"blocks", reader_blocks, METH_VARARGS, NULL},
     {"blocks_between", reader_blocks_between, METH_VARARGS, NULL},
     {"close", reader_close, METH_NOARGS, NULL},

@@ -1,0 +1,79 @@
+#include "ages.h"
+
+#include <stdlib.h>
+
+#include "holdings.h"
+#include "sample_scan.h"
+
+enum { EVENTS_BETWEEN_SHARDS = 1 << 14 };
+
+static size_t record_size(const struct ages_query *query) {
+    return sizeof(struct site_ages) + COUNT(query->period_ends, double) * sizeof(struct period);
+}
+
+static struct site_ages *answer_at(const struct ages_query *query, size_t index) {
+    return (struct site_ages *)((char *)query->answer.items + index * record_size(query));
+}
+
+void ages_add(struct ages_query *query, const struct ledger *ledger, uint32_t slot, uint64_t stamp,
+              uint64_t blocks, uint64_t bytes) {
+    if (slot >= SITE_SLOTS || !query->index_by_slot[slot]) return;
+    struct site_ages *site = answer_at(query, query->index_by_slot[slot] - 1);
+    double birth = (double)milliseconds(ledger, stamp);
+    if (!site->blocks || birth < site->first_birth) site->first_birth = birth;
+    site->blocks += (double)blocks;
+    site->bytes += (double)bytes;
+
+    const double *ends = query->period_ends.items;
+    size_t count = COUNT(query->period_ends, double), low = 0;
+    for (size_t high = count; low < high;) {
+        size_t middle = (low + high) / 2;
+        if (ends[middle] < birth)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    if (low == count) return;
+    site->periods[low].bytes += (double)bytes;
+    site->periods[low].byte_births += (double)bytes * birth;
+}
+
+/* A large table takes long to walk, so events are drained in between: the target must not wait. */
+static void add_blocks(struct merge *merge, struct ages_query *query) {
+    struct ledger *ledger = merge->ledger;
+    for (const struct shard *shard = ledger->blocks.shards; shard < ledger->blocks.shards + SHARDS;
+         shard++) {
+        for (const struct block *at = shard->slots; at < shard->slots + shard->capacity; at++)
+            if (at->address && !is_unverified(ledger, at))
+                ages_add(query, ledger, at->site, at->stamp, 1, at->size);
+        if (shard->count > EVENTS_BETWEEN_SHARDS) merge_drain(merge, EVENTS_BETWEEN_SHARDS);
+    }
+}
+
+static void add_lifetimes(struct site_ages *ages, const struct site *site) {
+    ages->mean_lifetime = ages->longest_lifetime = -1;
+    if (!site) return;
+    const struct profile *freed = &site->profile;
+    ages->mean_lifetime = (double)freed->lifetime.total / (double)(freed->blocks ?: 1);
+    ages->longest_lifetime = (double)freed->lifetime.greatest;
+}
+
+bool ages_take(struct merge *merge, struct ages_query *query) {
+    if (!merge->segment) return false;
+    const uint32_t *slots = query->slots.items;
+    size_t count = COUNT(query->slots, uint32_t);
+    query->answer =
+        (struct array){calloc(count + 1, record_size(query)), count * record_size(query)};
+    query->index_by_slot = calloc(SITE_SLOTS, sizeof *query->index_by_slot);
+    bool whole = query->answer.items && query->index_by_slot;
+    for (uint32_t i = 0; whole && i < count; i++)
+        if (slots[i] < SITE_SLOTS) query->index_by_slot[slots[i]] = i + 1;
+    if (whole && merge->ledger->is_sampled)
+        whole = scan_sample_ages(merge, query);
+    else if (whole)
+        add_blocks(merge, query);
+    for (uint32_t i = 0; whole && i < count; i++)
+        add_lifetimes(answer_at(query, i), site_if_open(merge->ledger, slots[i]));
+    free(query->index_by_slot);
+    return whole;
+}

@@ -1,0 +1,33 @@
+/* Describes how old the live blocks of a few sites are, which tells a leak from a working set. It
+ * visits every live block or sample once, so it is asked for only now and then. */
+#pragma once
+
+#include "births.h"
+#include "merge.h"
+
+/* engine/__init__.py decodes these two as arrays of doubles. Times are in milliseconds, and births
+ * are counted from the process's start. */
+struct period {
+    double bytes, byte_births; /* the second is the sum of each block's size times its birth */
+};
+
+struct site_ages {
+    double blocks, bytes, first_birth;
+    double mean_lifetime, longest_lifetime; /* of its freed blocks; -1 if they are not known */
+    struct period periods[];
+};
+
+struct ages_query {
+    struct array slots; /* uint32_t */
+    struct array
+        period_ends;     /* double, rising. A block that is born after the last has no period. */
+    struct array answer; /* a struct site_ages for each slot; the caller frees it */
+    uint32_t *index_by_slot; /* private: the place in `slots` plus one, or 0 */
+};
+
+/* Counts live blocks, if their site is one of those asked for. */
+void ages_add(struct ages_query *query, const struct ledger *ledger, uint32_t slot, uint64_t stamp,
+              uint64_t blocks, uint64_t bytes);
+
+/* False if the segment was truncated, or there is no memory. The caller holds the lock. */
+bool ages_take(struct merge *merge, struct ages_query *query);
