@@ -77,7 +77,10 @@ def _rows(target: Target, wanted: bytes | None) -> control.Reply:
 
 
 def answer(target: Target, action: str, body: bytes) -> control.Reply:
-    """Runs in the bookkeeper, for a user who is entitled to this process."""
+    """Answers a request from `scan`, on the snapshot thread.
+
+    The caller must have checked that the user who asks is entitled to this process.
+    """
     if action == control.KEEP_SCAN:
         return _keep(target, body)
     from collector.tracee.errors import TraceError

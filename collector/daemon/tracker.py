@@ -1,6 +1,13 @@
 """Keeps track of a namespace's processes: opens new segments, and retires ended processes.
 
-To retire a process is to take its final snapshot, hand that on, and remove its segment.
+A segment is the file in /dev/shm that one process writes, and a namespace is the prefix of those
+files' names. A segment that has been found is in one of three places:
+
+- `_targets`: it is open, and the pump (the engine's thread) reads its events.
+- `_waiting`: its process runs, but it has not been opened, usually for lack of room.
+- `_backlog`: its process ended before it could be opened. It is read once and removed.
+
+To retire a process is to take its final snapshot, pass that to `on_ended`, and remove its segment.
 
 `open_new` runs on the event loop, which is never busy for long, because a new process waits only
 briefly for its segment to be opened. Every other method runs on the daemon's one snapshot thread,
@@ -42,7 +49,7 @@ _RECENT_PARENTS = 256
 def _records(process: Process) -> int:
     """A measure of the memory that a snapshot takes."""
     parts = process.locations, process.modules, process.spans, process.history
-    # A site is a row of columns and a few frames, a quarter of the memory of the other records.
+    # Sites are stored compactly, so one with its frames takes a quarter of another record's memory.
     return sum(map(len, parts)) + len(process.sites) // 4
 
 
@@ -79,6 +86,7 @@ class Tracker:
         self._kept: KeptExits[int] = KeptExits()
         self._serial_numbers = itertools.count()
         self.is_closing = False  # once set, the backlog is left for the next daemon
+        # A hook that gets each ended process and its final snapshot, while its segment is open.
         self.before_retiring: Callable[[Target, Process], None] = lambda _target, _process: None
         # "rejected"     segments that could not be read
         # "turned_away"  running processes that there was no room for
@@ -113,12 +121,16 @@ class Tracker:
         return id_ in self._backlog or id_ in self._waiting.values()
 
     def _reject(self, file_name: str, why: str) -> None:
+        """Warns of an unreadable segment, and notes it for removal when its process ends."""
         say(f"set aside {namespace.SHM_FOLDER / file_name}: {why}", Level.WARNING)
         self.counts["rejected"] += 1
         self._rejected.add(file_name)
 
     def _named(self, target: Target) -> Target:
+        """Gives a target the program name that its user may have; see program_names.py."""
+
         def is_related_to(name: str) -> bool:
+            """Whether the target's parent, or one of its children, has this program name."""
             if not (pid := target.visible_pid):
                 return False
             bearers = {t.visible_pid for t in self.targets if t.program == name} - {None}
@@ -168,6 +180,7 @@ class Tracker:
             )
 
     def _find_new(self, first: Container[str]) -> None:
+        """Puts each new segment in `_waiting`, or in the backlog if its process has ended."""
         self._waiting = self._discovery.still_there(self._waiting)
         ended = []
         for file_name, id_ in self._discovery.new_segments().items():
@@ -181,7 +194,11 @@ class Tracker:
             self._waiting = dict(sorted(self._waiting.items(), key=lambda s: s[1] not in first))
 
     def open_new(self, first: Container[str] = ()) -> None:
-        """Opens the segments that have appeared. Those of the `first` ids go before all others."""
+        """Opens the segments that have appeared.
+
+        The processes whose ids are in `first` go before all others. After a restart, those are the
+        ones that the previous daemon followed.
+        """
         self._find_new(first)
         self._users_of_waiting = {
             name: self._users_of_waiting.get(name) or namespace.owner_of(name)
@@ -192,6 +209,7 @@ class Tracker:
         self._left_waiting = tuple(self._waiting)
 
     def _open_waiting(self) -> None:
+        """Opens waiting segments while there is room, and their users are within a fair share."""
         held: Counter[int | None] = Counter(target.segment.owner for target in self.targets)
         for file_name, user in self._users_of_waiting.items():
             free = self._budget.processes - len(self._targets)
@@ -248,7 +266,8 @@ class Tracker:
 
     def _is_helper(self, target: Target, ending: Exit) -> bool:
         """Whether an ended process was a worker or helper of another one of its program."""
-        # Its parent may be unknown to us, since a process that never allocates has no segment.
+        # A short-lived fork counts even if we do not know its parent, since a parent that never
+        # allocates has no segment.
         if target.segment.header.flags & SEGMENT_FORKED and (
             ending.seconds < INDEPENDENT_AFTER_SECONDS
         ):
@@ -261,6 +280,10 @@ class Tracker:
         )
 
     def _retire(self, target: Target, alive_at_ns: int = 0) -> None:
+        """Reads an ended process's last events, takes its final snapshot and removes its segment.
+
+        `alive_at_ns` is taken as the time of its end if it left none itself, as when it was killed.
+        """
         self._progressed_at, segment = time.monotonic(), target.segment
         self._pump.remove(segment.engine.reader)
         for _ in range(_MOST_FINAL_PASSES):
@@ -278,7 +301,7 @@ class Tracker:
         self._targets.pop(segment.file_name, None)
 
     def _retire_backlog(self) -> None:
-        """Opens one segment at a time, so that a burst of thousands takes no memory."""
+        """Retires the backlog one segment at a time, so that thousands take no extra memory."""
         arrivals, turn_ends_at = self._backlog.arrivals, time.monotonic() + _BACKLOG_TURN_SECONDS
         while not self.is_closing and (segment := self._backlog.take()):
             try:

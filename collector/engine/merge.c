@@ -24,6 +24,7 @@ static bool reject(struct merge *merge, const char *damage) {
     return false;
 }
 
+/* Runs `action`, and rejects the segment on SIGBUS, which reading a truncated file raises. */
 static bool run_guarded(struct merge *merge, void (*action)(void *), void *argument) {
     return guarded(action, argument) || reject(merge, "it was truncated while being read");
 }
@@ -148,8 +149,8 @@ INLINE void prefetch_blocks(struct ledger *ledger, const struct event *events) {
 }
 
 /* Applies the event at `next`, and the following ones while they lie before `end` and are stamped
- * no later than `until`. Returns the first event that it did not apply, or NULL if one was
- * malformed. */
+ * no later than `until`. Prefetching may look ahead as far as `published_end`. Returns the first
+ * event that it did not apply, or NULL if one was malformed. */
 INLINE const struct event *apply_events(struct merge *merge, struct cursor *cursor,
                                         const struct event *next, const struct event *end,
                                         const struct event *published_end, uint64_t until) {
@@ -177,6 +178,7 @@ INLINE const struct event *apply_events(struct merge *merge, struct cursor *curs
  * Returns how many it applied. */
 static uint64_t apply_run(struct merge *merge, uint64_t watermark) {
     struct tournament *tournament = &merge->tournament;
+    /* Node 1 is the root of the tournament, and holds the winner. */
     struct cursor *cursor = merge->entered[tournament->nodes[1].leaf - tournament->count];
     uint64_t until = tournament_runner_up(tournament);
     if (until > watermark) until = watermark;
@@ -222,6 +224,7 @@ static void wake_waiting_lanes(struct merge *merge) {
     }
 }
 
+/* Applies the events that are stamped up to `watermark`, or about `budget` of them. */
 static void apply_until(struct merge *merge, uint64_t watermark, uint64_t budget) {
     uint64_t applied = 0, applied_when_shown = 0;
     while (applied < budget && !merge->damage &&
@@ -286,6 +289,7 @@ struct pass {
     uint64_t budget;
 };
 
+/* One pass: looks at the lanes twice, notes any new gap in the events, and applies the events. */
 static void drain(void *argument) {
     struct pass *pass = argument;
     struct merge *merge = pass->merge;
@@ -296,10 +300,12 @@ static void drain(void *argument) {
     merge->ledger->first_skip_stamp = load_relaxed(&header_of(merge)->first_skip_stamp);
     struct loss loss = read_loss(merge);
     uint64_t lost_events = loss.events;
+    /* Frees go unseen after __itt_detach, so that makes a gap just as dropped events do. From here
+     * on `loss` covers both, and `lost_events` only the dropped events. */
     add_loss(&loss, &header_of(merge)->detachments);
     if (loss.events > account->lost_events + account->detachments) {
-        /* No event is missing before the first loss. Apply those first, while they can still show
-         * the true peak and real anomalies. */
+        /* No event is missing before the first loss. Apply the events up to there before marking
+         * the gap, while they can still show the true peak and real anomalies. */
         if (!account->lost_events && !account->detachments)
             apply_until(merge, loss.first_stamp < watermark ? loss.first_stamp : watermark,
                         UINT64_MAX);
@@ -312,6 +318,7 @@ static void drain(void *argument) {
     if (tournament_earliest(&merge->tournament) > watermark)
         store_relaxed(&merge->caught_up_ns, began_ns);
     if (merge->ledger->account.events != before) publish_heap_totals(merge);
+    /* Give spare memory of the table of blocks back to the daemon's allowance. */
     if (merge->ledger->blocks.share.taken) blocks_trim(&merge->ledger->blocks);
 }
 
@@ -329,7 +336,8 @@ void merge_show_progress(struct merge *merge) {
     if (merge->segment && !merge->damage) guarded(show_progress, merge);
 }
 
-/* A tail that has moved shows that an earlier daemon took events which this one will never see. */
+/* Tells the agent that a daemon now reads its segment. A lane whose tail is not 0 shows that an
+ * earlier daemon took events which this one will never see. */
 static void announce_reader(void *argument) {
     struct merge *merge = argument;
     merge->progress = load_relaxed(&header_of(merge)->progress);

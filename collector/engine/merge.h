@@ -1,5 +1,5 @@
 /* Reads the events of one process, and applies them to its ledger in the order in which they
- * happened.
+ * happened. The ledger (ledger.h) is the daemon's record of the process's live blocks and figures.
  *
  * Each thread of the target writes its events to its own queue in the segment, called a lane. The
  * thread advances the lane's head, and the daemon advances its tail. Each event has a stamp, which
@@ -62,8 +62,10 @@ struct merge {
      * its records are too short to have the fields that we use. */
     struct region lanes, events, heaps, sites, samples;
     struct ledger *ledger;
+    /* Events of a timeline that have not yet been written to its file; see spool.h. */
     struct spool_batch *trace;
 
+    /* One for each lane, by its id. Ids start at 1. */
     struct cursor *cursors;
     uint32_t lane_count;
     /* The lanes that have events in this pass. The tournament's entrant i is `entered[i]`. */
@@ -78,8 +80,9 @@ struct merge {
     _Atomic(const char *) damage;
 
     pthread_mutex_t lock;
-    /* How many threads wait for `lock`. The pump skips this segment while there are any. Mutexes
-     * are not fair, so a busy pump could otherwise keep a snapshot waiting for ever. */
+    /* How many threads wait for `lock`. The pump, the thread that drains all segments, skips this
+     * one while there are any. Mutexes are not fair, so a busy pump could otherwise keep a snapshot
+     * waiting for ever. */
     _Atomic unsigned waiters;
 };
 

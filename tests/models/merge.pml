@@ -102,7 +102,7 @@ inline look(lane) {
     }
 }
 
-inline fold(lane) {
+inline apply(lane) {
     if
     :: lanes[lane].kinds[tails[lane]] == allocate -> assert(!live || has_gap); live = true
     :: lanes[lane].kinds[tails[lane]] == release -> assert(live || has_gap); live = false
@@ -131,9 +131,9 @@ active proctype daemon() {
 #endif
         atomic {
             do
-            :: EARLIEST(0, 1, 2) -> fold(0)
-            :: EARLIEST(1, 0, 2) -> fold(1)
-            :: EARLIEST(2, 0, 1) -> fold(2)
+            :: EARLIEST(0, 1, 2) -> apply(0)
+            :: EARLIEST(1, 0, 2) -> apply(1)
+            :: EARLIEST(2, 0, 1) -> apply(2)
             :: else -> break
             od;
             watermark = 0

@@ -1,12 +1,13 @@
+/* Finds, claims and releases the slots of live samples. sample_table.h explains the design. */
 #include "sample_table.h"
 
 enum { BUCKET_SLOTS = 8, FIRST_LEVEL_SLOTS = 64, STUCK_FILTER = UINT8_MAX };
 
 _Static_assert(FIRST_LEVEL_SLOTS << SAMPLE_LEVELS == MAX_SAMPLES, "the levels fill the table");
 
-/* Level n has the records from (FIRST_LEVEL_SLOTS << n) to twice that. */
+/* Level n owns the records whose ids go from (FIRST_LEVEL_SLOTS << n) up to twice that. */
 struct sample_level {
-    struct sample_record *table;
+    struct sample_record *table; /* the start of all levels' records, indexed by id */
     /* One word for each bucket, with one byte for each of its slots. The byte is 0 if the slot
      * is free, and otherwise a part of the address's hash. So a search rules out a whole bucket
      * with one load, and a slot is claimed with one exchange. */
@@ -41,7 +42,9 @@ INLINE struct sample_slot slot_at(struct sample_level *level, unsigned number, u
     return (struct sample_slot){&level->table[id], &level->tags[bucket], id, state};
 }
 
-static void consider(struct sample_matches *matches, struct sample_slot slot, uint32_t heap) {
+/* Notes a sample that has the wanted address: as `own` if it is in `heap`, or else as `foreign` if
+ * it is the newest so far and neither heap is malloc's. */
+static void note_match(struct sample_matches *matches, struct sample_slot slot, uint32_t heap) {
     const struct sample_record *rival = matches->foreign.record;
     if (slot.state.heap == heap)
         matches->own = slot;
@@ -61,16 +64,18 @@ struct sample_matches sample_table_find(struct sample_table *table, uint32_t hea
         uint64_t hits = zero_bytes(load_relaxed(&level->tags[bucket]) ^ tag_of(hash) * EACH_BYTE);
         for (; hits; hits &= hits - 1) {
             struct sample_slot slot = slot_at(level, n, bucket, first_byte(hits));
-            /* Pairs with the release store of `address` in samples.c: if this is a later block's,
-             * then `state` has changed, and the caller's exchange fails. */
+            /* Pairs with the release store of `address` in samples.c: if the slot has been reused
+             * for another block since `state` was read, then `state` has changed, and the caller's
+             * compare-and-exchange on it fails. */
             if (slot.state.phase != SAMPLE_EMPTY &&
                 load_acquire(&slot.record->address) == (uintptr_t)block)
-                consider(&matches, slot, heap);
+                note_match(&matches, slot, heap);
         }
     }
     return matches;
 }
 
+/* Returns a level, and makes it if it is not there yet. NULL if there is no memory for it. */
 static struct sample_level *level_at(struct sample_table *table, struct segment *segment,
                                      struct arena *arena, unsigned number) {
     /* Pairs with the exchange below. */
@@ -105,7 +110,8 @@ bool sample_table_claim(struct sample_table *table, struct segment *segment, str
         uint32_t bucket = bucket_of(hash, n);
         for (uint64_t tags = load_relaxed(&level->tags[bucket]); zero_bytes(tags);) {
             uint32_t position = first_byte(zero_bytes(tags));
-            /* Pairs with the same in sample_table_release: the last owner is done with the slot. */
+            /* Pairs with atomic_fetch_and in sample_table_release: the last owner is done with the
+             * slot. */
             if (!atomic_compare_exchange_weak(&level->tags[bucket], &tags,
                                               tags | tag_of(hash) << 8 * position))
                 continue;

@@ -1,5 +1,6 @@
-/* The table of live samples. The records lie in the segment, where the daemon reads them. The
- * index that finds a record by its block's address is private.
+/* The table of live samples: the blocks that sampled mode chose to record, and that have not been
+ * freed yet. The records lie in the segment, where the daemon reads them. The index that finds a
+ * record by its block's address is private.
  *
  * Every free has to ask whether its block is a sample, and the answer is nearly always no. So it
  * first reads one byte of a filter, which counts the samples in each KiB of the address space
@@ -37,12 +38,12 @@ INLINE _Atomic uint8_t *sample_filter_of(const void *block) {
      */
     enum { SCALE = (1ULL << 32) / SAMPLE_FILTER_SIZE / SAMPLE_FILTER_GRAIN };
     uint32_t scaled = (uint32_t)(uintptr_t)block * SCALE;
-    __asm__("" : "+r"(scaled)); /* or the compiler would turn it back */
+    __asm__("" : "+r"(scaled)); /* stops the compiler from undoing the trick */
     return &sample_filter[scaled / (SCALE * SAMPLE_FILTER_GRAIN)];
 }
 
-/* Makes the filter answer "maybe" for NULL from now on, which spares the fast path of free a test
- * of its own for that. */
+/* Makes the filter answer "maybe" for NULL from now on. free(NULL) then takes the slow path, so the
+ * fast path, which counts a free, needs no test for NULL. */
 void sample_table_include_null(void);
 
 /* Returns false if the block is certainly no sample. A relaxed load is enough: if another thread
@@ -60,9 +61,11 @@ INLINE bool sample_table_may_hold(const void *block) {
 
 /* What the table has at one address. A slot's `record` is NULL if there is none. */
 struct sample_matches {
+    /* The sample in the heap that was asked for. */
     struct sample_slot own;
     /* The newest sample in another heap, for a block that is freed through the wrong one. As in
-     * the engine's ledger, malloc's blocks are never matched with an ITT heap's. */
+     * the engine's ledger, malloc's blocks are never matched with those of a heap that the program
+     * annotates through ITT. */
     struct sample_slot foreign;
 };
 

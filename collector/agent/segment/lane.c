@@ -1,3 +1,4 @@
+/* Creates a lane, and deals with a full one. lane.h explains the protocol. */
 #include "lane.h"
 
 #include <linux/futex.h>
@@ -24,6 +25,8 @@ static uint64_t room(struct lane *lane) {
     return lane->free_until > lane->head ? lane->free_until - lane->head : 0;
 }
 
+/* Makes `events` the lane's current ring. `start` is its index in the segment's table of events, or
+ * 0 if the table had no room for it. */
 static bool add_ring(struct lane *lane, struct event *events, uint32_t start) {
     if (!start) return false;
     uint32_t capacity = ring_capacities[lane->rings];
@@ -68,7 +71,7 @@ static bool grow(struct lane *lane) {
 
 /* Sleeps until the daemon has read from the lane, or for `most_ns`. Thousands of threads that
  * polled instead would leave the daemon no processor to read with. The daemon looks at `waiting`
- * in every pass, so a missed wake-up is made good in the next. */
+ * in every pass, so if one pass misses the wake-up, the next sends it. */
 static void sleep_until_woken(struct lane *lane, uint64_t most_ns) {
     struct timespec timeout = {.tv_nsec =
                                    most_ns < LONGEST_SLEEP_NS ? (long)most_ns : LONGEST_SLEEP_NS};
@@ -79,7 +82,9 @@ static void sleep_until_woken(struct lane *lane, uint64_t most_ns) {
     while (load_relaxed(&lane->shared->waiting) && clock_ns(CLOCK_MONOTONIC) < deadline) {}
 }
 
-/* A confined process may be unable to tell. It then assumes for a while that the daemon lives. */
+/* Whether the daemon still holds the lock on its file in /dev/shm. A confined process, such as one
+ * under a seccomp filter, may be unable to test that. It then answers yes, up to
+ * MOST_UNKNOWN_PRESENCES times. */
 static bool daemon_still_lives(unsigned *unknown_presences) {
     enum presence presence = shm_daemon_presence();
     return presence == UNKNOWN ? ++*unknown_presences <= MOST_UNKNOWN_PRESENCES
@@ -87,7 +92,7 @@ static bool daemon_still_lives(unsigned *unknown_presences) {
 }
 
 /* Waits for room for as long as the daemon keeps making `progress`, on any lane. Returns false
- * once it has made none for the longest wait, or has gone. */
+ * once it has made none for `settings.max_wait_ns`, or has gone. */
 static bool wait_while_daemon_works(struct lane *lane, uint64_t *progress) {
     struct segment_header *header = lane->segment->header;
     uint64_t now = clock_ns(CLOCK_MONOTONIC), stalled_since = now;
@@ -116,9 +121,10 @@ static bool wait_for_room(struct lane *lane) {
      * progress. So a stopped daemon delays the process only once. */
     if (settings.max_wait_ns == 0 || load_relaxed(&segment->wait_from_progress) > progress)
         return false;
-    bool expected =
+    /* Waiting makes sense only if a daemon has opened this segment, or one may be about to. */
+    bool daemon_is_expected =
         load_relaxed(&segment->header->reader) != READER_NONE || shm_daemon_presence() != ABSENT;
-    if (expected && wait_while_daemon_works(lane, &progress)) return true;
+    if (daemon_is_expected && wait_while_daemon_works(lane, &progress)) return true;
     store_relaxed(&segment->wait_from_progress, progress + 1);
     return false;
 }
@@ -128,7 +134,8 @@ void count_loss(struct loss_cell *loss) {
     if (!load_relaxed(&loss->first_stamp))
         atomic_compare_exchange_strong(&loss->first_stamp, &none, stamp);
     raise_to(&loss->last_stamp, stamp);
-    /* Pairs with the acquire load of `events` in the engine's merge.c: the stamps are no older. */
+    /* Pairs with the acquire load of `events` in the engine's merge.c: a daemon that sees this
+     * count also sees the stamps above. */
     atomic_fetch_add_explicit(&loss->events, 1, memory_order_release);
 }
 

@@ -1,10 +1,12 @@
-/* A cache of the stacks that a busy thread has met, which gives their sites with no walk at all.
+/* A cache from a call stack to the id of its allocation site, which saves unwinding (walking) the
+ * stack again. A thread gets one in exact mode, after it has made many walks.
  *
  * Walking a stack is slow because each step needs the one before it: read a return address, look up
- * its rule, and only then know where the next return address is. But the result of a walk depends
- * only on the registers at its start and on the stack words that it reads. So an entry lists those
- * words and their places. If the registers are the same and every word still has its value, the
- * stack is the same. These loads do not depend on each other, so the processor overlaps them.
+ * its unwind rule, and only then know where the next return address is. But the result of a walk
+ * depends only on the registers at its start and on the stack words that it reads. So an entry
+ * lists those words and their places on the stack. If the registers are the same and every word
+ * still has its value, the stack is the same. These loads do not depend on each other, so the
+ * processor overlaps them.
  *
  * An entry is filed under a hash of the registers. Many stacks can start with the same registers,
  * such as those that reach one helper by different routes. The first of them gets that key. Each
@@ -25,13 +27,15 @@ struct known_stack {
     uint32_t site;
     uint16_t word_count, unloadable_count;
     /* First the stack words. Each has its value in the high bits, and its distance in words from
-     * the stack pointer in the low PLACE_BITS. Then the rules of modules that can be unloaded. */
+     * the stack pointer in the low PLACE_BITS. Then `unloadable_count` pointers to the unwind rules
+     * of those frames whose modules dlclose could unload. */
     uint64_t words[];
 };
 
 /* One thread's cache. It is emptied whenever its pool is full. */
 struct known_stacks {
-    /* The entry that matched last, and the hash of its registers. A loop tries it first. */
+    /* The entry that matched last, and the hash of its registers and scope. It is tried first,
+     * because a program's loop allocates from the same stack again and again. */
     const struct known_stack *latest;
     uint64_t latest_start;
     uint32_t used;                        /* words of the pool */
@@ -44,7 +48,8 @@ struct known_stacks *known_stacks_create(struct arena *arena);
 void known_stacks_clear(struct known_stacks *known);
 
 /* Adds the stack that was just walked, and returns its entry for the caller to set the site. NULL
- * if the pool was full, or the stack does not fit an entry's form. */
+ * if the pool was full, or the stack cannot be cached: for example, if the walk did not reach the
+ * stack's end, or a word's value or place needs more bits than an entry has for it. */
 struct known_stack *known_stacks_add(struct known_stacks *known, uint64_t key,
                                      const struct walker *walker);
 
@@ -52,7 +57,8 @@ INLINE uint16_t *known_slot(struct known_stacks *known, uint64_t key) {
     return &known->slots[key >> (64 - KNOWN_SLOT_BITS)];
 }
 
-/* 0 if the caller's stack is this one; otherwise a number made of the first thing that differs. */
+/* 0 if the caller's stack is this one; otherwise a number that is never 0, made from the frame
+ * pointer or the first stack word that differs. The next key is derived from it. */
 INLINE uint64_t known_difference(const struct known_stack *stack, const struct registers *caller) {
     if (unlikely(stack->fp) && stack->fp != caller->fp) return caller->fp | 1;
     const uint64_t *word = stack->words, *end = word + stack->word_count;
@@ -73,11 +79,12 @@ INLINE uint32_t known_site(const struct known_stack *stack) {
 }
 
 /* Returns the site of the caller's stack. Otherwise it returns 0, and `key` is the key under which
- * to add that stack. `scope` is all else that tells sites apart. */
+ * to add that stack. `scope` is the heap and the ITT task (see site_scope), since one stack has a
+ * separate site for each of those. */
 INLINE uint32_t known_stacks_find(struct known_stacks *known, const struct registers *caller,
                                   uint64_t scope, uint64_t *key) {
-    /* Each of the three is scrambled before the next joins it. Otherwise a small difference between
-     * two heaps' ids could cancel a small difference between two return addresses. */
+    /* Each of the three inputs is scrambled before the next joins it. Otherwise a small difference
+     * between two heaps' ids could cancel a small difference between two return addresses. */
     uint64_t start =
         address_key(address_key(address_key(caller->sp) + scope) ^ caller->return_address);
     const struct known_stack *stack = known->latest;
