@@ -79,6 +79,7 @@ struct site_store {
     uint32_t open_count, open_after_sweep;
     uint32_t sweep_at; /* the open count at which the next sweep is due */
     uint64_t swept_at_event;
+    bool was_swept_by_events; /* since the last call of sites_tidy */
     size_t packed_bytes;
     struct share share;
 };

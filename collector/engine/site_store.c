@@ -124,9 +124,13 @@ static void sweep(struct ledger *ledger) {
 }
 
 void sites_tidy(struct ledger *ledger) {
-    const struct site_store *store = &ledger->sites;
+    struct site_store *store = &ledger->sites;
     bool has_changed = store->swept_at_event != ledger->account.events;
-    if (has_changed && (store->open_count >= FEWEST_TO_TIDY || is_half_used())) sweep(ledger);
+    /* A busy process is swept anyway, and would only have to open its sites again. */
+    bool is_busy = store->was_swept_by_events;
+    store->was_swept_by_events = false;
+    if (has_changed && !is_busy && (store->open_count >= FEWEST_TO_TIDY || is_half_used()))
+        sweep(ledger);
 }
 
 static bool extend_to(struct site_store *store, uint32_t slot) {
@@ -179,7 +183,10 @@ static bool is_sweep_worthwhile(const struct ledger *ledger) {
 struct site *sites_open(struct ledger *ledger, uint32_t slot) {
     struct site *site = site_if_open(ledger, slot);
     if (site) return site;
-    if (ledger->sites.open_count >= ledger->sites.sweep_at) sweep(ledger);
+    if (ledger->sites.open_count >= ledger->sites.sweep_at) {
+        sweep(ledger);
+        ledger->sites.was_swept_by_events = true;
+    }
     if ((site = try_to_open(&ledger->sites, slot)) || !is_sweep_worthwhile(ledger)) return site;
     sweep(ledger);
     return try_to_open(&ledger->sites, slot);
