@@ -1,5 +1,6 @@
 """Unmodified programs under the malloc shim, and the stacks that they get."""
 
+import os
 import re
 
 import pytest
@@ -250,3 +251,9 @@ def test_the_agent_needs_only_libc_and_exports_only_what_it_must(product):
         "prctl",
         "syscall",
     }
+
+
+def test_two_threads_may_be_the_first_to_reach_the_shim(build, product):
+    script = f"for i in $(seq 30); do {build('heap/late_shim.c')} || exit; done; echo survived"
+    variables = os.environ | product.variables("--malloc")
+    assert output_of("sh", "-c", script, env=variables) == "survived\n"

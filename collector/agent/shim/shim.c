@@ -17,11 +17,18 @@ const void *library_of(const void *address) {
     return address && dladdr(address, &found) ? found.dli_fbase : NULL;
 }
 
-void shim_start(void) {
-    int saved = errno;
-    shim_state = SHIM_FORWARDING;
+static void find_libc_definitions(void) {
     static const enum hook_id in_libc[] = {LIBC_HOOKS(HOOK_ID)};
     for (size_t i = 0; i < LENGTH(in_libc); i++) hook_find_next(in_libc[i]);
+}
+
+void shim_start(void) {
+    enum shim_state expected = SHIM_NOT_STARTED;
+    if (!__atomic_compare_exchange_n(&shim_state, &expected, SHIM_FORWARDING, false,
+                                     __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST))
+        return;
+    int saved = errno;
+    find_libc_definitions();
     shim_start_operators();
     /* Nothing is recorded under a sanitizer. It allocates before its wrappers of libc's functions
      * work, and it would later report the agent's atomic operations as races. */
@@ -46,6 +53,9 @@ __attribute__((constructor)) static void start_unless_started(void) {
         dlsym(RTLD_DEFAULT, "valloc") == hooks[HOOK_valloc].replacement &&
         shim_has_allocator_to_rebind())
         shim_start();
+    /* Some hooks never start the shim. And in a program that has its own malloc, it may start when
+     * there are several threads, which must be able to pass their calls on meanwhile. */
+    if (shim_state == SHIM_NOT_STARTED) find_libc_definitions();
 }
 
 /* AddressSanitizer refuses to start if another library's malloc comes before its own. Ours only

@@ -39,8 +39,8 @@ SHARED struct mimalloc_queries mimalloc_queries;
 /* Every hook calls this first. It returns false if the hook must only pass the call on, as for the
  * allocations that shim_start itself causes.
  *
- * The first call starts the shim. That needs no lock: creating a thread allocates, so the first
- * call comes while there is only one. */
+ * The first call starts the shim. Creating a thread allocates, so that call comes while there is
+ * only one, unless the program has its own malloc. Other threads then pass their calls on. */
 INLINE bool shim_records(void) {
     if (unlikely(shim_state == SHIM_NOT_STARTED)) shim_start();
     return likely(shim_state == SHIM_RECORDING);
