@@ -93,6 +93,15 @@ def test_a_program_that_inherits_the_filter_runs_too(
     assert ("1 process was not observed" in outcome.stderr) == counted
 
 
+def test_an_inherited_filter_does_not_keep_a_constructor_from_mapping(confined, build, product):
+    library = build("hazards/maps_early.c", "-shared", "-fPIC", name="libmaps_early.so")
+    program = build("heap/mallocs.c", "-Wl,--no-as-needed", library)
+    assert (
+        "mapped"
+        in product.run(confined, "launches", number_of("flock"), program, "leak_once").stdout
+    )
+
+
 @MODES
 def test_strict_mode_stops_the_recording(confined, product, mode):
     if subprocess.run([confined, "strict"]).returncode == 77:

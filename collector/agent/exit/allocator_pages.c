@@ -63,19 +63,14 @@ void guide_note_allocator(const void *next_malloc) {
     for (size_t i = 0; i < count && i < MAX_EARLY_CALLS; i++) note(early_calls[i]);
 }
 
-/* Turns a result of `sys` into what libc's wrapper would give. */
-static long with_errno(long result) {
-    if (result < 0) errno = (int)-result;
-    return result < 0 ? -1 : result;
-}
-
 /* These hooks never start the shim: that calls dlsym, which may call malloc, and the caller may be
- * an allocator that holds its own lock. Until the next definition is known they ask the kernel. */
+ * an allocator that holds its own lock. Until the next definition is known they ask the kernel.
+ * The call is the program's own, so it must not go through `sys`, which might refuse it. */
 INLINE void *map_and_note(void *hint, size_t size, int protection, int flags, int file,
                           off_t offset) {
-    void *start = NEXT(mmap)
-                      ? NEXT(mmap)(hint, size, protection, flags, file, offset)
-                      : (void *)with_errno(sys(mmap, hint, size, protection, flags, file, offset));
+    void *start = NEXT(mmap) ? NEXT(mmap)(hint, size, protection, flags, file, offset)
+                             : (void *)syscall(SYS_mmap, hint, size, (long)protection, (long)flags,
+                                               (long)file, offset);
     if (start != MAP_FAILED)
         note((struct mapping_call){(uintptr_t)__builtin_return_address(0), start, size});
     return start;
@@ -93,5 +88,5 @@ HOOK(void *, mmap64, (void *hint, size_t size, int protection, int flags, int fi
 HOOK(int, munmap, (void *start, size_t size)) {
     /* Noted first, because afterwards another thread may already have mapped the range again. */
     note((struct mapping_call){0, start, size});
-    return NEXT(munmap) ? NEXT(munmap)(start, size) : (int)with_errno(sys(munmap, start, size));
+    return NEXT(munmap) ? NEXT(munmap)(start, size) : (int)syscall(SYS_munmap, start, size);
 }
