@@ -126,6 +126,17 @@ def test_threads_that_another_tracer_holds_make_the_check_inconclusive(check, lo
     assert (done.status, "strace (PID" in done.log) == (INCONCLUSIVE, True), done.log
 
 
+@pytest.mark.parametrize(("scenario", "lost"), [("late_signal", 15), ("late_crash", 14)])
+def test_a_signal_during_the_wait_does_not_change_the_end(check, losing, scenario, lost):
+    done = check(losing, scenario)
+    assert (done.status, done.by_function) == (OVER_LIMIT, {"lose": lost}), done.log
+
+
+def test_a_vfork_child_that_calls_exit_does_not_pass_its_parent(check, losing):
+    done = check(losing, "exit_in_vfork_child")
+    assert done.status == INCONCLUSIVE, done.log
+
+
 @pytest.mark.parametrize("is_killed_first", [True, False])
 def test_a_process_ends_although_the_check_is_killed(spawn, losing, is_killed_first):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

@@ -10,6 +10,7 @@
 #include "../clock.h"
 #include "../shim/shim.h"
 #include "guide.h"
+#include "late_signals.h"
 #include "stale_pointers.h"
 
 enum {
@@ -138,16 +139,23 @@ __attribute__((noinline)) static void hold_process(struct session *session,
     scan_guide.stack_pointer =
         exit_caller ? start_of_live_stack(exit_caller, innermost) : innermost;
     bool is_still = wait_for_moves(session);
+    /* Not earlier, or a thread could be put to sleep in the middle of a move. */
+    late_signals_catch();
     if (is_still) atomic_store(&header->exit_hold, HOLD_WAITING);
     if (!is_still || !wait_for_release(header)) atomic_store(&header->exit_hold, HOLD_GIVEN_UP);
     if (has_blocked) sys(rt_sigprocmask, SIG_SETMASK, &blocked_before, NULL, sizeof all_signals);
+    late_signals_release();
 }
 
 /* The session, if this process is to be held; the caller must then call session_leave. It is not
  * held if a signal handler that interrupted the agent is ending it. */
 static struct session *session_to_hold(void) {
     bool is_wanted = settings.scanner_pid && shim_state == SHIM_RECORDING;
-    return is_wanted && !this_thread.open_calls ? session_enter(false) : NULL;
+    struct session *session = is_wanted && !this_thread.open_calls ? session_enter(false) : NULL;
+    /* A child of vfork shares its parent's memory, and so sees its parent's session. */
+    if (!session || session->pid == sys(getpid)) return session;
+    session_leave();
+    return NULL;
 }
 
 static void after_destructors(void *unused);
@@ -174,8 +182,7 @@ __attribute__((noinline)) static void hold_in_immediate_exit(void) {
     __builtin_unwind_init(); /* saves the registers that may hold the program's pointers */
     struct session *session = session_to_hold();
     if (!session) return;
-    /* A child of vfork shares its parent's memory, and so sees its parent's session. */
-    if (session->pid == sys(getpid)) hold_process(session, NULL);
+    hold_process(session, NULL);
     session_leave();
 }
 
@@ -187,8 +194,8 @@ HOOK(__attribute__((noreturn)) void, exit, (int status)) {
     __builtin_unreachable();
 }
 
-/* This may run in a signal handler, where dlsym is not safe. So hold_prepare looks up the next
- * definition, and only an earlier constructor can get here without it. */
+/* This may run in a signal handler, where dlsym is not safe. So the shim's constructor looks up
+ * the next definition, and only an earlier constructor can get here without it. */
 INLINE __attribute__((noreturn)) void exit_immediately(int status) {
     if (settings.scanner_pid) {
         erase_dead_frames();
@@ -212,10 +219,6 @@ static void map_doorbell(void) {
 }
 
 void hold_prepare(void) {
-    /* The hooks of these cannot start the shim, and a program may never do so otherwise. */
-    static const enum hook_id needed_early[] = {HOOK_mmap, HOOK_munmap, HOOK__exit};
-    for (size_t i = 0; i < LENGTH(needed_early); i++)
-        if (!next_definitions[needed_early[i]]) hook_find_next(needed_early[i]);
     if (!settings.scanner_pid) return;
     map_doorbell();
     guide_follow_forks();

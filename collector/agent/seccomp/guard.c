@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <linux/futex.h>
+#include <signal.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/mman.h>
@@ -54,6 +55,7 @@ static const struct {
     CALL(OTHER_CALLS, futex, 0, FUTEX_WAIT),
     CALL(OTHER_CALLS, prctl, PR_GET_NAME),
     CALL(OTHER_CALLS, prlimit64, 0, RLIMIT_FSIZE),
+    CALL(OTHER_CALLS, rt_sigaction, SIGTERM),
     CALL(OTHER_CALLS, rt_sigprocmask, -1),
     CALL(OTHER_CALLS, fchmod, SOME_FILE, 0600),
     CALL(OTHER_CALLS, ftruncate, SOME_FILE),

@@ -4,6 +4,7 @@
  * name says. A kept block that is taken for lost, or a lost one that is missed, changes the sum. */
 #include <signal.h>
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -261,6 +262,50 @@ static void unjoined_threads(NO_ARGUMENTS) {
     in_threads(2, end_at_once);
 }
 
+/* A mistake that programs make. It runs the exit handlers early, the agent's among them. */
+static void exit_in_vfork_child(NO_ARGUMENTS) {
+    kept[0] = make(160);
+    if (vfork() == 0) exit(0);
+    for (int i = 0; i < 100; i++) lose(100);
+}
+
+/* The agent sets its handlers just before it begins to wait. */
+static void wait_until_held(void) {
+    for (bool is_held = false; !is_held; usleep(100)) {
+        struct sigaction action;
+        sigaction(SIGUSR2, NULL, &action);
+        is_held = action.sa_handler != SIG_DFL;
+    }
+}
+
+static void *crash_when_held(void *nowhere) {
+    ready++;
+    wait_until_held();
+    return *(void *volatile *)nowhere;
+}
+
+static void late_crash(NO_ARGUMENTS) {
+    start_thread(crash_when_held, NULL);
+    wait_until_ready(1);
+    lose(14);
+}
+
+static void *signal_when_held(void *unused) {
+    sigset_t all;
+    sigfillset(&all), pthread_sigmask(SIG_BLOCK, &all, NULL);
+    ready++;
+    wait_until_held();
+    kill(getpid(), SIGALRM);
+    for (;;) pause();
+    return unused;
+}
+
+static void late_signal(NO_ARGUMENTS) {
+    start_thread(signal_when_held, NULL);
+    wait_until_ready(1);
+    lose(15);
+}
+
 static void undumpable(NO_ARGUMENTS) {
     prctl(PR_SET_DUMPABLE, 0);
     kept[0] = make(140);
@@ -277,4 +322,5 @@ SCENARIOS(SCENARIO(shapes), SCENARIO(parent_and_child), SCENARIO(neighbours),
           SCENARIO(running_threads), SCENARIO(exit_in_thread), SCENARIO(main_thread_ends_first),
           SCENARIO(joined_threads), SCENARIO(inherited), SCENARIO(orphan),
           SCENARIO(unannounced_fork), SCENARIO(unjoined_threads), SCENARIO(undumpable),
-          SCENARIO(keep_and_wait))
+          SCENARIO(keep_and_wait), SCENARIO(exit_in_vfork_child), SCENARIO(late_crash),
+          SCENARIO(late_signal))
