@@ -1,4 +1,7 @@
-"""What grew and shrank between two reports, as text and as JSON."""
+"""What grew and shrank between two reports, as text and as JSON.
+
+A is the earlier report and B the later one, as in `diff A B`. analysis/comparison.py compares them.
+"""
 
 from collections.abc import Iterator, Sequence
 
@@ -16,9 +19,10 @@ from collector.views.chunks import in_chunks
 from collector.views.frames import as_json, wide_stack_lines
 from collector.views.json_report import dump, with_open_list
 
-FORMAT = 1
+FORMAT = 1  # the version of the JSON output
 _NAME_WIDTH = 40
 _NOT_SEEN = "not seen"
+# For each --measure: the table's title, and the word for what is counted.
 _NOUNS = {"live": ("Unfreed", "block"), "allocated": ("Allocated", "allocation")}
 _NAMELESS = (
     "Some frames have no symbols, and their module differs between A and B. Sites that only those "
@@ -33,6 +37,7 @@ def _name(name: str) -> str:
 
 
 def _heading(program: ProgramDifference) -> str:
+    """Such as "api (2 processes -> 3 processes)". What A and B share is written once."""
     sides = [side for side in (program.before, program.after) if side]
     names = " -> ".join(dict.fromkeys(_name(side[0].program) for side in sides))
     counts = " -> ".join(dict.fromkeys(counted(len(s), "process", "processes") for s in sides))
@@ -41,6 +46,7 @@ def _heading(program: ProgramDifference) -> str:
 
 
 def _notes(program: ProgramDifference) -> Lines:
+    """The warnings about a program's figures, each marked with the reports that it is about."""
     before, after = (
         list(caveats(side)) if side else [] for side in (program.before, program.after)
     )
@@ -52,10 +58,12 @@ def _notes(program: ProgramDifference) -> Lines:
 
 
 def _about(change: Change) -> str:
+    """ "~" if either side is an estimate from samples, and otherwise ""."""
     return "~" * bool(change.before.variance or change.after.variance)
 
 
 def _total_row(domain: DomainDifference) -> list[str]:
+    """One heap's row in the table: its name, its bytes in A and in B, and the change."""
     about, total = _about(domain.total), domain.total
     sides = zip(total, domain.is_seen, strict=True)
     cells = [about + size(side.bytes) if is_seen else _NOT_SEEN for side, is_seen in sides]
@@ -75,7 +83,9 @@ def _site_line(rank: int, change: Change, noun: str) -> str:
 
 
 def _sites(domain: DomainDifference, noun: str, most_sites: int, most_frames: int) -> Lines:
+    """The sites of one heap that grew most and that shrank most, with their stacks."""
     grew, shrank = domain.sites.grew, domain.sites.shrank
+    # The lists to show, by whether the heap was seen in A and in B.
     rankings = {
         (True, True): {"Grew": grew, "Shrank": shrank},
         (False, True): {"Only B has these": grew},
@@ -128,6 +138,7 @@ def _change(change: Change, is_seen: tuple[bool, bool]) -> dict[str, object]:
 
 
 def _processes(processes: list[Process]) -> dict[str, object] | None:
+    """A JSON summary of a program's processes in one report, or None if it has none there."""
     if not processes:
         return None
     return {
@@ -139,13 +150,14 @@ def _processes(processes: list[Process]) -> dict[str, object] | None:
 
 
 def _ranks(sites: SiteChanges, most: int | None) -> Sequence[int]:
-    """All of them, or the `most` that grew most and the `most` that shrank most."""
+    """The ranks of the sites to show: all, or the `most` largest rises and `most` largest falls."""
     if most is None:
         return range(len(sites))
     return [*sites.grew[:most], *reversed(sites.shrank[:most])]
 
 
 def _program_pieces(program: ProgramDifference, most_sites: int | None) -> Iterator[bytes]:
+    """One program's JSON object, a site at a time, so that it is never all in memory."""
     shown = [(domain, _ranks(domain.sites, most_sites)) for domain in program.domains]
     fields: dict[str, object] = {
         "before": _processes(program.before),

@@ -20,8 +20,10 @@ from collector.sites import Site
 from collector.views.memprof_fields import memprof_fields
 
 _MAGIC = 0xFF6D70726F667281
+# The placeholder described above, in accesses per 100 bytes and second.
 _NOT_COLD_DENSITY = 100
 _DENSITIES = struct.Struct("<QIIQII")
+# The size and address of a record's histogram of accesses, which we leave empty.
 _NO_HISTOGRAM = bytes(12)
 # Position-independent files are given made-up addresses, this far apart. Their real addresses
 # differ between processes, and would help whoever reads the profile to defeat ASLR.
@@ -45,10 +47,11 @@ class _Entry:
         self.block.merge(PortableMemInfoBlock(**{k: v or 0 for k, v in fields.items()}))
         self.lacks_accesses |= fields["TotalAccessCount"] is None
         if site.profile:
+            # A profile ends with two spreads: accesses per 100 bytes, and the same per second.
             self.densities.append((site.profile[-6:-3], site.profile[-3:]))
 
     def packed_densities(self) -> bytes:
-        """The raw format's total, least and greatest access density, and then those per second."""
+        """Packs six fields: the total, least and greatest density, then the same per second."""
         values: list[int] = []
         for spreads in zip(*self.densities, strict=True):
             totals, least, greatest = zip(*spreads, strict=True)
@@ -71,6 +74,7 @@ class Export:
         self._skipped = 0
         for process in report.processes:
             self._add(process)
+        # A count that covers only some of an entry's sites would mislead, so it is cleared.
         for entry in self._entries.values():
             if entry.lacks_accesses:
                 entry.block.TotalAccessCount = entry.block.MinAccessCount = (
@@ -160,6 +164,7 @@ class Export:
                 _words(id_, len(stack), *(biases[file] + offset for file, offset in stack))
             )
         sections = [_section(entries) for entries in (segments, blocks, stacks)]
+        # The header is six words: magic, version, total size, and the offset of each section.
         offsets = [6 * 8]
         for section in sections:
             offsets.append(offsets[-1] + len(section))
@@ -176,6 +181,7 @@ class Export:
 
 
 def _build_id(module: Module) -> bytes:
+    """The build id as at most 32 bytes, which is all that the format holds. Empty if invalid."""
     try:
         return bytes.fromhex(module.build_id or "")[:32]
     except ValueError:
@@ -183,6 +189,7 @@ def _build_id(module: Module) -> bytes:
 
 
 def _words(*values: int) -> bytes:
+    """Packs the values as little-endian 64-bit words."""
     return struct.pack(f"<{len(values)}Q", *(value % 2**64 for value in values))
 
 

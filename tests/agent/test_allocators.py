@@ -12,11 +12,14 @@ LIBRARIES = {
 }
 # How many blocks each scenario allocates, and how many of them it keeps.
 EXPECTED = {"jemalloc": (3006, 4), "tcmalloc": (3006, 5), "mimalloc": (3014, 8)}
+# When the loader binds the program's calls: at each one's first use, or all at the start.
 LAZY, AT_START = "-Wl,-z,lazy", "-Wl,-z,now"
 
 
 @pytest.fixture
 def play(build, product):
+    """Runs a scenario of allocator_calls.c with an allocator preloaded, or with glibc's if None."""
+
     def run(allocator, scenario, *, binding=LAZY, sample_bytes=0):
         variables = {"LD_PRELOAD": require_library(LIBRARIES[allocator])} if allocator else {}
         program = build("heap/allocator_calls.c", binding)
@@ -66,6 +69,7 @@ def test_resetting_an_arena_makes_the_figures_incomplete(play):
     ("allocator", "found"), [(None, []), ("jemalloc", ["sdallocx"]), ("mimalloc", ["mi_malloc"])]
 )
 def test_a_program_finds_only_the_allocator_that_it_has(play, allocator, found):
+    """Programs look up these names to detect their allocator, so the agent must not export them."""
     assert play(allocator, "probe").stdout.split() == found
 
 

@@ -1,4 +1,7 @@
-"""A program that confines itself runs on, and what the agent then misses is never called clean."""
+"""Programs that confine themselves with seccomp, chroot or resource limits.
+
+The agent must not break such a program. If it misses allocations, the results must say so.
+"""
 
 import os
 import subprocess
@@ -9,7 +12,7 @@ from support.outside import output_of, require_library
 from support.product import functions, leaked_under, one
 
 MODES = pytest.mark.parametrize("mode", [[], ["--sample-bytes=1"]], ids=["exact", "sampled"])
-OVER_LIMIT, INCONCLUSIVE = 1, 4
+OVER_LIMIT, INCONCLUSIVE = 1, 4  # exit statuses of `check`
 
 
 @pytest.fixture
@@ -18,6 +21,7 @@ def confined(build):
 
 
 def number_of(call):
+    """The number of a system call on this machine, as text."""
     source = f"#include <sys/syscall.h>\nSYS_{call}"
     return output_of("gcc", "-E", "-P", "-", input=source).strip()
 

@@ -61,6 +61,10 @@ def test_a_pause_holds_a_thread_whose_first_call_is_a_free(program, product):
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the program has x86-64 code")
 def test_a_thread_that_notices_a_resume_cannot_undo_the_next_pause(program, product):
+    """The program pauses after each instruction, in turn, of the first malloc after a resume.
+
+    It allocates 100,000 bytes only while it is paused, so those must never be counted.
+    """
     process = product.run(program, "pauses_at_every_step", flags=["--sample-bytes=1G"]).process
     assert 100 < process["heaps"][0]["allocated_bytes"] < 100_000
 
@@ -77,7 +81,7 @@ def test_a_detach_stops_a_thread_that_is_inside_the_allocator(build, program, pr
 
 
 @pytest.mark.parametrize("sample_bytes", [0, 1, "1G"])
-def test_the_commands_switch_a_running_process(
+def test_the_commands_pause_and_resume_a_running_process(
     program, daemon, start_target, product, sample_bytes
 ):
     target = start_target(program, "steps_of_mallocs", malloc=True, sample_bytes=sample_bytes)
@@ -159,11 +163,12 @@ def test_pyitt_pauses_and_names(product):
 
 
 def control_name(namespace):
+    """The name of the daemon's control socket, which is in the abstract socket namespace."""
     return json.loads(Path(f"/dev/shm/{namespace}.daemon").read_text())["control"]
 
 
 def asked_as(user, name, pid):
-    """Sends a request as another user. The daemon goes by the effective user at connection."""
+    """Sends a request as another user. The daemon sees the effective user who connected."""
     os.seteuid(user)
     try:
         return control.ask([name], "pause", str(pid))
@@ -172,7 +177,9 @@ def asked_as(user, name, pid):
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="it needs to act as other users")
-def test_only_the_owner_and_root_may_switch(mallocs, start_daemon, start_target, namespace):
+def test_only_the_owner_and_root_may_pause_a_process(
+    mallocs, start_daemon, start_target, namespace
+):
     target = start_target(mallocs, "leak_and_wait", malloc=True)
     target.reached()
     os.chown(segments()[0], NOBODY, NOBODY)

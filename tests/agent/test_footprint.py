@@ -1,4 +1,4 @@
-"""The agent leaves the target its address space, its locked memory and half of /dev/shm."""
+"""The agent takes little address space and locked memory, and leaves half of /dev/shm free."""
 
 import os
 import signal
@@ -19,7 +19,7 @@ def footprint(build):
 
 
 def limited(*limits):
-    """The start of a command that has these limits, and no right to exceed RLIMIT_MEMLOCK."""
+    """A command prefix that gives it these limits, and no right to exceed RLIMIT_MEMLOCK."""
     without_right = (require("setpriv"), "--bounding-set=-ipc_lock") * (os.geteuid() == 0)
     return *without_right, require("prlimit"), *limits
 
@@ -71,22 +71,24 @@ def test_threads_that_get_no_lane_use_up_no_ring(footprint, start_target):
     headers = map(header_of, segments())
     (tables,) = [header.tables for header in headers if header.tables[layout.Table.LANES].refused]
     lanes, events = tables[layout.Table.LANES], tables[layout.Table.EVENTS]
+    # Each lane has only its first ring, of 128 events. Record 0 of each table is unused.
     assert events.count - 1 == 128 * (lanes.count - 1)
 
 
 def with_own_shm(options):
-    """The start of a command that has a /dev/shm of its own, mounted with these options."""
+    """A command prefix that gives it a /dev/shm of its own, mounted with these options."""
     mount = f'mount -t tmpfs -o {options} tmpfs /dev/shm && exec "$@"'
     return *require_namespaces("--mount"), "sh", "-c", mount, "sh"
 
 
 def beside(daemon):
-    """The start of a command that shares the daemon's /dev/shm."""
+    """A command prefix that makes it share the daemon's /dev/shm."""
     target = f"--target={daemon.process.pid}"
     return require("nsenter"), target, "--user", "--mount", "--preserve-credentials"
 
 
 def free_part_of_shm(process):
+    """The free fraction of this process's /dev/shm, by bytes or by inodes, whichever is less."""
     room = os.statvfs(f"/proc/{process.pid}/root/dev/shm")
     return min(room.f_bavail / room.f_blocks, room.f_favail / room.f_files)
 

@@ -1,4 +1,4 @@
-"""Surroundings in which the agent could crash, hang or change its host."""
+"""Conditions under which the agent could crash, hang or change the program that loads it."""
 
 import platform
 import re
@@ -17,6 +17,7 @@ BOTH_MODES = pytest.mark.parametrize(
 
 
 def pool_of(process):
+    """The heap named "pool", which the test programs report through ITT calls."""
     return one(process["heaps"], domain="pool")
 
 
@@ -28,6 +29,7 @@ def documented_calls():
 
 
 def call_numbers(names):
+    """The numbers of these system calls on this machine, as text."""
     source = "#include <sys/syscall.h>\n" + " ".join(f"SYS_{name}" for name in names)
     return output_of("gcc", "-E", "-P", "-", input=source).split()
 
@@ -43,6 +45,7 @@ def test_every_system_call_in_the_source_is_documented():
 
 @BOTH_MODES
 def test_once_started_it_makes_only_the_documented_calls(hazards, product, mode):
+    # The table's rows, less those for a process's start and for __itt_av_save.
     later = [
         name
         for when, names in documented_calls().items()
@@ -77,6 +80,11 @@ def test_whichever_call_a_filter_refuses_the_target_runs(
 
 
 def test_it_loads_with_only_64_bytes_of_static_tls_left(build, hazards, product):
+    """The loader keeps a little thread-local storage for libraries that dlopen loads later.
+
+    The test finds how much by bisection, and lets another library take all but 64 bytes of it.
+    """
+
     def library(size):
         return build("hazards/static_tls.c", *PLUGIN, f"-DSIZE={size}", name=f"tls{size}.so")
 
@@ -169,6 +177,7 @@ def test_addresses_that_pass_between_threads_are_seen_in_order(loads, product, s
 
 
 def test_a_coarse_clock_gives_no_ties(build, scenarios, product):
+    """Equal stamps would leave the order of a free and the reuse of its address unknown."""
     coarse = build("hazards/coarse_clock.c", *PLUGIN, name="coarse.so")
     command = ("env", f"LD_PRELOAD={coarse}", "ITT_COLLECTOR_PORTABLE=1", scenarios, "tiny_pool")
     process = product.run(*command, flags=["--no-malloc"]).process

@@ -1,4 +1,7 @@
-"""Machines that run short, and targets that pass a limit: each is counted, and nothing breaks."""
+"""What happens when memory, descriptors or /dev/shm run out, or a target passes a limit.
+
+Nothing may break, and whatever could not be recorded must be counted.
+"""
 
 import contextlib
 import os
@@ -12,6 +15,7 @@ from support.product import leaked_under, one, pick, segments, sites_in, status_
 
 
 def under_ulimit(setting):
+    """A prefix for a command, so that it runs under this ulimit. `-f` limits its segment's size."""
     return "sh", "-c", f'ulimit {setting}; exec "$@"', "sh"
 
 
@@ -72,10 +76,10 @@ def test_stacks_past_a_processs_quota_are_cut_short(loads, product):
     outcome = product.run(*under_ulimit("-f 4096"), loads, "many_stacks", "20000", input="")
     process = one(outcome.processes, program="loads")
     assert sum(site["live_blocks"] for site in process["sites"]) == 20_000
-    lesser = [site for site in process["sites"] if site["truncated"] or not site["frames"]]
+    cut_short = [site for site in process["sites"] if site["truncated"] or not site["frames"]]
     refusals = process["overflows"].get("sites", 0) + process["overflows"].get("frames", 0)
-    assert sum(site["live_blocks"] for site in lesser) == refusals
-    assert any(site["frames"] for site in lesser)
+    assert sum(site["live_blocks"] for site in cut_short) == refusals
+    assert any(site["frames"] for site in cut_short)
     assert "Limits were met" in outcome.stderr
 
 
@@ -114,21 +118,21 @@ def test_threads_past_the_limit_are_tallied_and_counted(mallocs, product, sample
 
 def test_processes_past_the_limit_wait_their_turn(mallocs, loads, start_daemon, start_target):
     daemon = start_daemon(inside=under_ulimit("-n 51"))
-    attached = [start_target(mallocs, "leak_and_wait", malloc=True) for _ in range(3)]
+    followed = [start_target(mallocs, "leak_and_wait", malloc=True) for _ in range(3)]
     eventually(lambda: len(daemon.processes()) == 3)
     # Even if told to wait for ever, a target must not wait for a daemon that turned it away.
-    patient = {"ITT_COLLECTOR_MAX_WAIT_MS": "forever"}
-    start_target(loads, "two_phases", "1", "100000", malloc=True, variables=patient).finish()
+    endless_wait = {"ITT_COLLECTOR_MAX_WAIT_MS": "forever"}
+    start_target(loads, "two_phases", "1", "100000", malloc=True, variables=endless_wait).finish()
     start_target(loads, "two_phases", "5", "0", malloc=True).reached()
     eventually(lambda: daemon.metric("itt_collector_overflows_total", limit="processes") == 2)
     eventually(lambda: len(segments()) == 4)
-    attached[0].finish()
+    followed[0].finish()
     process = eventually(lambda: [p for p in daemon.processes() if p["program"] == "loads"])[0]
     assert (process["complete"], process["heaps"][0]["live_bytes"]) == (True, 10_000)
     assert "room for 3 processes" in daemon.stop()
 
 
-def test_short_workers_leave_series_memory_and_descriptors_level(
+def test_short_workers_do_not_grow_the_daemons_series_memory_or_descriptors(
     loads, start_daemon, start_target, tmp_path, scaled
 ):
     warm_up, more = scaled((1200, 800), (2000, 8000))
@@ -165,6 +169,7 @@ def small_shm(start_daemon):
 
 
 def fill(daemon):
+    """Uses up all the space in the daemon's private /dev/shm."""
     path = Path(f"/proc/{daemon.process.pid}/root/dev/shm/filler")
     with contextlib.suppress(OSError), path.open("wb", buffering=0) as file:
         while file.write(bytes(1 << 16)):

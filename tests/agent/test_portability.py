@@ -1,4 +1,7 @@
-"""An old glibc, another processor, and the fallbacks that they need."""
+"""The agent on glibc 2.28 and on aarch64, and the fallbacks that such platforms need.
+
+ITT_COLLECTOR_PORTABLE=1 forces those fallbacks, the "portable paths", on any machine.
+"""
 
 import os
 import platform
@@ -22,6 +25,7 @@ MODES = pytest.mark.parametrize("sample_bytes", [0, 1], ids=["exact", "sampled"]
 
 
 def newest_glibc_version(library):
+    """The highest N among the GLIBC_2.N symbol versions that a library needs."""
     needs = output_of(require("readelf"), "--wide", "--version-info", library)
     assert "GLIBC_PRIVATE" not in needs
     return max(int(minor) for minor in re.findall(r"Name: GLIBC_2\.(\d+)", needs))
@@ -32,6 +36,7 @@ def test_the_agent_asks_for_nothing_newer_than_glibc_2_28(product):
 
 
 def assert_known_figures(process):
+    """Checks the figures that itt/known_figures.c must give on every platform."""
     assert process["complete"]
     heap = one(process["heaps"], domain="pool")
     assert pick(heap, "allocations", "frees", "live_bytes") == (200_100, 200_001, 99_000)

@@ -21,6 +21,7 @@ TOTALS = ("allocations", "allocated_bytes", "frees", "failed_allocations")
 
 @pytest.fixture
 def poisson(build):
+    """The agent's random sampler, built as a library of its own so that Python can call it."""
     source = str(REPOSITORY / "collector/agent/heap/poisson.c")
     library = ctypes.CDLL(build(source, *PLUGIN, name="poisson.so"))
     library.poisson_gap.restype = ctypes.c_uint64
@@ -163,12 +164,12 @@ def test_a_slab_outlives_its_pools_first_block_but_not_a_mismatched_free(hazards
     assert one(process["heaps"], domain="pool")["live_bytes"] == 0
 
 
-def test_a_free_behind_the_shim_is_noticed(mallocs, product):
+def test_a_free_that_bypasses_the_shim_is_noticed(mallocs, product):
     process = product.run(mallocs, "free_behind_the_shim", flags=EVERY_BLOCK).process
     assert process["incomplete_reasons"] == ["shim_bypassed"]
 
 
-def test_each_relative_has_its_own_tallies(build, product):
+def test_a_parent_and_each_child_have_their_own_totals(build, product):
     processes = product.run(
         build("itt/family.c", *build.itt), flags=["--sample-bytes=512K"]
     ).processes
@@ -187,9 +188,9 @@ def test_the_live_heap_is_whole_whatever_happens_to_the_daemon(
 ):
     daemon = None if fate == "late" else start_daemon()
     # A sampled target must never wait for the daemon. If it did, this limit would make it hang.
-    patient = {"ITT_COLLECTOR_MAX_WAIT_MS": "999999"}
+    long_wait = {"ITT_COLLECTOR_MAX_WAIT_MS": "999999"}
     target = start_target(
-        loads, "two_phases", "20000", "100000", malloc=True, sample_bytes=1, variables=patient
+        loads, "two_phases", "20000", "100000", malloc=True, sample_bytes=1, variables=long_wait
     )
     target.reached()
     if daemon:

@@ -23,6 +23,7 @@ def leaked_sizes(sites):
 
 @pytest.fixture
 def twin_plugins(build):
+    """Two builds of one plugin, which differ in a function's name and the size of its frame."""
     return [
         build("stacks/plugin.c", *PLUGIN, f"-DNAME={name}", f"-DFRAME={frame}", name=f"{name}.so")
         for name, frame in (("alpha", 16), ("omega", 80))
@@ -117,6 +118,7 @@ def test_stacks_that_start_alike_are_told_apart(build, product, turns, flags):
     sites = product.run(build("stacks/look_alike_stacks.c", *flags), str(turns)).process["sites"]
     assert sum(site["allocations"] for site in sites) == 40_000
     for site in sites:
+        # The program encodes each block's path of `left` and `right` calls in its size.
         bits = [{"left": "0", "right": "1"}.get(name, "") for name in functions(site)]
         size = int("1" + "".join(bits), 2)
         assert pick(site["memprof"], "MinSize", "MaxSize") == (size, size)

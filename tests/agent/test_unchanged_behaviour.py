@@ -21,9 +21,10 @@ ALL_MODULES = (
 
 @pytest.fixture
 def compare(daemon, product, tmp_path):
-    """Calls `work(folder, environment)` without the shim, in exact mode, and sampled.
+    """`compare(work, seen)` calls `work(folder, environment)` without the shim, exact and sampled.
 
-    All three must give the same result, which is returned.
+    All three must give the same result, which is returned. `seen` is a pattern for the names of
+    the programs whose allocations the daemon must have counted.
     """
 
     def run(work, seen):

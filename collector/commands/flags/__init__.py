@@ -16,7 +16,7 @@ _PURPOSES = {
     "top": "watch the heaps live, in the terminal",
     "status": "list the processes that the daemon sees",
     "diff": "show what grew and shrank between two captures",
-    "doctor": "say why a process is not seen, and the fix",
+    "doctor": "say why a process is not seen, and how to fix that",
     "pause": "stop recording a running process's allocations and spans",
     "resume": "record a paused process again",
     "install-service": "install the daemon as a systemd service, or remove it",
@@ -41,16 +41,19 @@ class _ShowVersion(argparse.Action):
 
 
 def module_name(command: str) -> str:
+    """The name of a command's module: `install-service` has `install_service`."""
     return command.replace("-", "_")
 
 
 def parse(arguments: list[str]) -> argparse.Namespace:
+    """Returns the options, with the chosen command in `command_name`. Raises UserError."""
     parser = _Parser(
         prog="itt-collector",
         description="Shows what a native program's heap holds, and where it was allocated.",
     )
     parser.add_argument("--version", action=_ShowVersion, nargs=0, help="show the version")
     commands = parser.add_subparsers(dest="command_name", metavar="COMMAND")
+    # Only the chosen command's module is imported, which keeps the start-up short.
     named = next((word for word in arguments if word in _PURPOSES), None)
     for name, purpose in _PURPOSES.items():
         command = commands.add_parser(name, help=purpose, description=f"{purpose.capitalize()}.")
@@ -63,6 +66,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
         command.error(f"unrecognized arguments: {' '.join(unknown)}{hint}")
     if command is parser:
         parser.error(f"name a command: {', '.join(commands.choices)}")
+    # `run` and `check` take a command line to run, and argparse leaves the "--" in front of it.
     if "command" in options:
         options.command = options.command[options.command[:1] == ["--"] :]
         if not any(options.command[:1]):

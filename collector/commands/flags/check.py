@@ -17,13 +17,14 @@ def add(parser: argparse.ArgumentParser) -> None:
         "--max-leaked",
         metavar="SIZE",
         type=values.size,
-        help="the most that may be lost at exit (default: 0, unless another limit is given)",
+        help="the most memory that may be lost at exit, with no pointer leading to it "
+        "(default: 0, unless another limit is given)",
     )
     parser.add_argument(
         "--max-unfreed",
         metavar="SIZE",
         type=values.size,
-        help="the most that may be unfreed at exit, whether it is lost or still reachable",
+        help="the most memory that may be unfreed at exit, whether lost or still reachable",
     )
     parser.add_argument(
         "--max-growth",
@@ -36,7 +37,7 @@ def add(parser: argparse.ArgumentParser) -> None:
         metavar="TIME",
         type=values.duration,
         default=0.0,
-        help="what each process allocates in this time counts towards no limit",
+        help="ignore what each process allocates for this long after its start",
     )
     parser.add_argument(
         "--suppress",
@@ -44,13 +45,14 @@ def add(parser: argparse.ArgumentParser) -> None:
         type=values.file_name,
         action="append",
         default=[],
-        help="rules such as leak:FUNCTION, in LeakSanitizer's format (repeatable)",
+        help="ignore leaks that match this file's rules, such as leak:FUNCTION, in "
+        "LeakSanitizer's format (repeatable)",
     )
     parser.add_argument(
         "--write-suppressions",
         metavar="FILE",
         type=values.file_name,
-        help="write rules that accept this run's leaks",
+        help="write a file for --suppress that accepts this run's leaks",
     )
     parser.add_argument(
         "--program",
@@ -59,13 +61,19 @@ def add(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="check this program (repeatable; default: all but shells and system tools)",
     )
-    parser.add_argument("--json", metavar="FILE", type=values.file_name, help="write JSON here")
-    parser.add_argument("--junit", metavar="FILE", type=values.file_name, help="write JUnit XML")
+    parser.add_argument(
+        "--json", metavar="FILE", type=values.file_name, help="write the result as JSON"
+    )
+    parser.add_argument(
+        "--junit", metavar="FILE", type=values.file_name, help="write the result as JUnit XML"
+    )
     parser.add_argument(
         "-o", "--output", metavar="CAPTURE", type=values.file_name, help="save a capture too"
     )
     shared.add_top_and_frames(parser, sites=10, frames=12)
-    parser.add_argument("--no-malloc", action="store_true", help="check ITT heaps only")
+    parser.add_argument(
+        "--no-malloc", action="store_true", help="check only the heaps that have ITT annotations"
+    )
     parser.add_argument(
         "--linger",
         metavar="SECONDS",

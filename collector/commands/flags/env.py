@@ -15,5 +15,5 @@ def add(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--memprof-library",
         action="store_true",
-        help="print instead the library to link after compiling with -fmemory-profile",
+        help="print only the library to link with code that is compiled with -fmemory-profile",
     )

@@ -25,15 +25,19 @@ def add(parser: argparse.ArgumentParser) -> None:
         type=_service,
         action="append",
         default=[],
-        help="also make this service report, from its next start (repeatable)",
+        help="also observe this service, from its next start (repeatable)",
     )
     parser.add_argument(
-        "--no-malloc", action="store_true", help="record only those services' ITT calls"
+        "--no-malloc",
+        action="store_true",
+        help="record only the ITT calls of the --target services",
     )
     usual = values.size_as_typed(USUAL_SAMPLE_BYTES)
     shared.add_sample_bytes(parser, f"{usual}, or 0 with --no-malloc")
     parser.add_argument(
-        "--remove", action="store_true", help="undo it all; with --target, only those drop-ins"
+        "--remove",
+        action="store_true",
+        help="uninstall; with --target, only stop observing those services from their next start",
     )
     parser.add_argument("--dry-run", action="store_true", help="only show what would change")
     parser.add_argument(
@@ -41,5 +45,5 @@ def add(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         type=values.folder,
         default="/",
-        help="write the files under this folder, as for an image, and start nothing",
+        help="write the files under this folder and start nothing, to build a system image",
     )

@@ -7,5 +7,8 @@ from collector.base import values
 
 def add(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "process", metavar="PID", type=values.process, help="a PID, or a process's id"
+        "process",
+        metavar="PID",
+        type=values.process,
+        help="a PID, or the `id` that a JSON report gives",
     )

@@ -25,7 +25,7 @@ def add(parser: argparse.ArgumentParser) -> None:
         "--memprof-version",
         type=int,
         choices=formats.MEMPROF_VERSIONS,
-        help="of memprof-raw: 4 for LLVM 19 and later (default), 1 for LLVM 15",
+        help="memprof-raw's version: 4 for LLVM 19 and later (default), 1 for LLVM 15",
     )
     parser.add_argument(
         "--measure",

@@ -23,7 +23,9 @@ def add(parser: argparse.ArgumentParser) -> None:
         "--listen", metavar="ADDR", type=values.address, help="serve HTTP while CMD runs"
     )
     parser.add_argument(
-        "--insecure", action="store_true", help="let --listen go beyond loopback, open to anyone"
+        "--insecure",
+        action="store_true",
+        help="allow a --listen address other than loopback, which anyone can then read",
     )
     parser.add_argument(
         "--trace", metavar="FILE", type=values.file_name, help="write a timeline for Perfetto"

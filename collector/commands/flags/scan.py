@@ -21,7 +21,8 @@ def add(parser: argparse.ArgumentParser) -> None:
         type=values.file_name,
         action="append",
         default=[],
-        help="rules such as leak:FUNCTION or leak:CLASS, in LeakSanitizer's format (repeatable)",
+        help="ignore leaks that match this file's rules, such as leak:FUNCTION or leak:CLASS, in "
+        "LeakSanitizer's format (repeatable)",
     )
     parser.add_argument(
         "--max-pause",

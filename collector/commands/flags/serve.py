@@ -12,8 +12,8 @@ from collector.settings.catalogue import SETTINGS
 
 def add(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
-        "Each flag is also a variable, such as ITT_COLLECTOR_STATE_DIR, and a key of the TOML "
-        "file, such as state-dir. A flag outranks a variable, and a variable the file."
+        "Each flag is also an environment variable, such as ITT_COLLECTOR_STATE_DIR, and a key of "
+        "the TOML file, such as state-dir. A flag overrides a variable, which overrides the file."
     )
     parser.add_argument(
         "--config", metavar="FILE", type=values.file_name, help="read settings from this TOML file"

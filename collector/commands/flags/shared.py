@@ -11,7 +11,8 @@ def add_sample_bytes(parser: argparse.ArgumentParser, default: str) -> None:
         "--sample-bytes",
         metavar="SIZE",
         type=values.sample_bytes,
-        help=f"sample once in this many bytes; 0 records every allocation (default: {default})",
+        help="record about one allocation for each SIZE bytes allocated; 0 records them all "
+        f"(default: {default})",
     )
 
 
@@ -20,7 +21,8 @@ def add_max_memory(parser: argparse.ArgumentParser, share: str) -> None:
         "--max-memory",
         metavar="SIZE",
         type=values.memory,
-        help=f"the daemon's limit (default: {share} of the machine's memory, less in a cgroup)",
+        help="the most memory that the collector itself may use "
+        f"(default: {share} of the machine's memory, less in a cgroup)",
     )
 
 
@@ -47,13 +49,21 @@ def add_program(parser: argparse._ActionsContainer) -> None:
 
 def add_process_and_domain(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--process", metavar="PID", type=values.process, help="show only this PID, or process id"
+        "--process",
+        metavar="PID",
+        type=values.process,
+        help="show only the process with this PID, or with this `id` in a JSON report",
     )
-    parser.add_argument("--domain", metavar="NAME", help="show only this domain, such as malloc")
+    parser.add_argument(
+        "--domain", metavar="NAME", help="show only the heap of this name, such as malloc"
+    )
 
 
 def add_top_and_frames(parser: argparse.ArgumentParser, sites: int, frames: int) -> None:
-    for flag, default, what in (("--top", sites, "sites"), ("--frames", frames, "frames a stack")):
+    for flag, default, what in (
+        ("--top", sites, "sites"),
+        ("--frames", frames, "frames per stack"),
+    ):
         parser.add_argument(
             flag,
             metavar="N",

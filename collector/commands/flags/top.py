@@ -5,7 +5,7 @@ import argparse
 from collector.base import values
 from collector.commands.flags import shared
 
-_SHORTEST_INTERVAL = 0.1
+_SHORTEST_INTERVAL = 0.1  # seconds
 
 
 def _interval(text: str) -> float:
