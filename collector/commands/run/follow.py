@@ -11,6 +11,7 @@ import signal
 import time
 from collections import Counter
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import uvloop
@@ -172,6 +173,10 @@ def follow(launch: Launch, side_tasks: SideTasks, options: argparse.Namespace) -
     child, daemon = launch.child, private_daemon(launch.space, options)
     collected = collect(launch, daemon, side_tasks.beside, options.linger, side_tasks.hurry)
     report = collected.with_lost_blocks(UserRules([]))
+    # Compressing needs no GIL, so a large capture is written while the summary is made.
+    written = None
+    if options.output is not None:
+        written = ThreadPoolExecutor(1).submit(write_file, options.output, capture.chunks(report))
     _show(report)
     _explain_failed_scans(collected)
     _explain_absences(report, options, collected.left_running)
@@ -180,7 +185,7 @@ def follow(launch: Launch, side_tasks: SideTasks, options: argparse.Namespace) -
             number == signal.SIGSYS
         )
         say(f"{options.command[0]} was ended by a signal: {signal.strsignal(number)}{hint}")
-    if options.output is not None:
+    if written:
         with Progress(f"writing {options.output}"):
-            write_file(options.output, capture.chunks(report))
+            written.result()
     return child.wait()
