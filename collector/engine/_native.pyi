@@ -80,7 +80,7 @@ class Reader:
         """The blocks, and their counts of accesses."""
 
     def pack_blocks(self, into: memoryview, /) -> int:
-        """Fills a buffer with a word for each live block of malloc, and returns how many.
+        """Fills a buffer with a word for each live block of malloc, sorted. Returns how many.
 
         A word is the block's address, above PACKED_SIZE_BITS for its size. A size that does not fit
         has all those bits set.

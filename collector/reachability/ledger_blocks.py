@@ -66,11 +66,10 @@ def live_blocks(engine: Engine, count: int) -> Blocks:
     """The live blocks of malloc, of which the ledger says that there are `count`."""
     if not count:
         return Blocks(as_words(), as_words())
-    # Each word has an address above a size, since sorting one array is several times faster than
+    # Each word has an address above a size, since sorting one array is much faster than
     # sorting by one array and then reordering another.
     packed = np.empty(count, np.uint64)
     packed = packed[: engine.reader.pack_blocks(packed.data)]
-    packed.sort()
     sizes = (packed & _LARGEST_PACKED_SIZE).view(np.int64)
     packed >>= PACKED_SIZE_BITS
     starts = packed.view(np.int64)

@@ -42,10 +42,12 @@ class Blocks(NamedTuple):
 
     def surroundings(self) -> Ranges:
         """A few ranges that cover all the blocks, and the small gaps between them."""
-        ends = self.starts + self.sizes
-        is_first = np.ones(len(ends), bool)
-        is_first[1:] = self.starts[1:] - ends[:-1] > _GAP_WORTH_SKIPPING
-        return Ranges(self.starts[is_first], ends[np.roll(is_first, -1)] + WORD_BYTES - 1)
+        gaps = np.diff(self.starts)
+        gaps -= self.sizes[:-1]
+        lasts = np.flatnonzero(gaps > _GAP_WORTH_SKIPPING)
+        firsts = np.append(0, lasts + 1)[: len(self.starts)]
+        lasts = np.append(lasts, -1)[: len(self.starts)]
+        return Ranges(self.starts[firsts], self.starts[lasts] + self.sizes[lasts] + WORD_BYTES - 1)
 
 
 class Roots(NamedTuple):

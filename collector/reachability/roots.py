@@ -10,6 +10,7 @@ import numpy as np
 
 from collector.reachability import thread_stacks
 from collector.reachability.marker import Roots
+from collector.reachability.thread_stacks import ThreadStack
 from collector.tracee.image import Image
 from collector.tracee.maps import Mapping, extent
 from collector.tracee.ranges import Ranges
@@ -23,9 +24,13 @@ def is_segment(mapping: Mapping) -> bool:
     return mapping.is_shared and bool(_SEGMENT.search(mapping.file_name))
 
 
-def choose(image: Image, not_roots: Ranges) -> Roots:
-    """`not_roots` is the memory of the allocator and of the agent, which points to lost blocks."""
-    dead_stack = Ranges.of((stack.start, stack.live_from) for stack in thread_stacks.find(image))
+def choose(image: Image, not_roots: Ranges, stacks: list[ThreadStack] | None = None) -> Roots:
+    """`not_roots` is the memory of the allocator and of the agent, which points to lost blocks.
+
+    `stacks` spares the search for the threads' stacks, if the caller has already made it.
+    """
+    stacks = thread_stacks.find(image) if stacks is None else stacks
+    dead_stack = Ranges.of((stack.start, stack.live_from) for stack in stacks)
     segments = extent(filter(is_segment, image.mappings))
     words = [image.kernel_words, *(thread.registers for thread in image.threads)]
     return Roots(image.memory.pages - (not_roots | dead_stack | segments), np.concatenate(words))

@@ -65,24 +65,26 @@ def _start_of_static_tls(image: Image, control_block: int, stack_start: int) -> 
     return int(blocks[blocks >= stack_start].min(initial=control_block))
 
 
-def _control_blocks(image: Image) -> Iterator[int]:
+def _control_blocks(image: Image, skipped: Ranges) -> Iterator[int]:
     """Those at the ends of anonymous mappings. On x86-64, words 0 and 2 point to the block."""
     ends = np.array([m.end for m in image.mappings if m.is_writable and not m.inode], np.int64)
     # Stacks without guards merge into one mapping. Untouched pages then lie between them.
     ends = np.union1d(ends, image.memory.pages.ends)
     ends = ends[image.memory.pages.contains(ends - PAGE_BYTES)]
     anonymous = Ranges.of((m.start, m.end) for m in image.mappings if not m.inode)
+    ends = ends[~skipped.contains(ends - PAGE_BYTES)]
     for end in ends[anonymous.contains(ends - PAGE_BYTES)].tolist():
         words = image.memory.words(end - _CONTROL_BLOCK_BYTES, _CONTROL_BLOCK_BYTES // WORD_BYTES)
         own = np.arange(end - _CONTROL_BLOCK_BYTES, end, WORD_BYTES)[:-2]
         yield from own[(words[:-2] == own) & (words[2:] == own)].tolist()
 
 
-def find(image: Image) -> list[ThreadStack]:
+def find(image: Image, skipped: Ranges | None = None) -> list[ThreadStack]:
+    """`skipped` is memory that is known to hold no ended thread's stack."""
     stacks = [stack for each in image.threads if (stack := _of_running_thread(image, each))]
     running = {thread.thread_pointer for thread in image.threads}
     pointers = np.array([thread.stack_pointer for thread in image.threads], np.int64)
-    for block in _control_blocks(image) if IS_X86_64 else ():
+    for block in _control_blocks(image, skipped or Ranges.of()) if IS_X86_64 else ():
         bounds = None if block in running else _recorded_bounds(image, block)
         if bounds and not Ranges.of([bounds]).contains(pointers).any():
             live_from = _start_of_static_tls(image, block, bounds[0])

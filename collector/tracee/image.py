@@ -1,7 +1,8 @@
 """An image: a process's threads, mappings and memory, all as they were at one moment."""
 
 import contextlib
-from collections.abc import Iterator
+import itertools
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from collector.base.errors import reason
@@ -40,15 +41,18 @@ def explaining_failures(pid: int) -> Iterator[None]:
         raise TraceError(f"it cannot be read: {reason(error)}") from error
 
 
-def image_of_waiting(threads: list[Thread]) -> Image:
+def image_of_waiting(
+    threads: list[Thread], is_skipped: Callable[[Mapping], bool] = lambda _: False
+) -> Image:
     """For a process that the caller keeps still, and whose every thread it describes.
 
-    Nothing is copied, so the image is valid only for as long as the process stays still.
+    Nothing is copied, so the image is valid only for as long as the process stays still. The
+    mappings for which `is_skipped` holds read as zeros.
     """
     pid = threads[0].id
     with explaining_failures(pid):
         mappings = maps.read_detailed_mappings(pid)
-        pages = maps.written_pages(pid, worth_reading(mappings))
+        pages = maps.written_pages(pid, itertools.filterfalse(is_skipped, worth_reading(mappings)))
         memory = Memory(*ProcessMemory(pid).sources(pages, mappings))
         return Image(pid, threads, mappings, memory, KernelWords(pid).read())
 

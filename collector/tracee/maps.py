@@ -12,11 +12,10 @@ from collector.tracee.ranges import WORD_BYTES, Ranges
 
 PAGE_BYTES = os.sysconf("SC_PAGESIZE")
 
-_HEADING = re.compile(
-    rb"^([0-9a-f]+)-([0-9a-f]+) (\S{4}) ([0-9a-f]+) \S+ (\d+) *([^\n]*)\n", re.MULTILINE
-)
-_SIZE = re.compile(rb"^(Rss|Anonymous|Swap|Shared_\w+|Private_Hugetlb): *(\d+)", re.MULTILINE)
-_FLAGS = re.compile(rb"^VmFlags:(.*)", re.MULTILINE)
+# Each starts with a newline, which a search finds much faster than the start of a line.
+_HEADING = re.compile(rb"\n([0-9a-f]+)-([0-9a-f]+) (\S{4}) ([0-9a-f]+) \S+ (\d+) *([^\n]*)")
+_SIZE = re.compile(rb"\n(Rss|Anonymous|Swap|Shared_\w+|Private_Hugetlb): *(\d+)")
+_FLAGS = re.compile(rb"\nVmFlags:(.*)")
 # Reading a device's memory can have side effects.
 _DEVICE_FLAGS = frozenset(("io", "pf"))
 _END_OF_USER_SPACE = 1 << 63
@@ -68,7 +67,7 @@ def extent(mappings: Iterable[Mapping]) -> Ranges:
 
 def _parse(text: bytes) -> list[Mapping]:
     mappings = []
-    pieces = iter(_HEADING.split(text)[1:])
+    pieces = iter(_HEADING.split(b"\n" + text.rstrip(b"\n"))[1:])
     for start, end, permissions, offset, inode, path, details in zip(*[pieces] * 7, strict=True):
         mapping = Mapping(
             int(start, 16),

@@ -30,7 +30,7 @@ class Ranges:
         is_first = np.ones(len(starts), bool)
         is_first[1:] = starts[1:] > reach[:-1]
         self.starts: Words = starts[is_first]
-        self.ends: Words = reach[np.roll(is_first, -1)]
+        self.ends: Words = np.concatenate((reach[:-1][is_first[1:]], reach[-1:]))
 
     @classmethod
     def of(cls, pairs: Iterable[tuple[int, int]] = ()) -> "Ranges":

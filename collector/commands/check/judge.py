@@ -38,7 +38,7 @@ _NO_SCAN = {
 _FEW_READINGS = "was seen too seldom around the warm-up to tell growth from a burst; run it longer"
 _HIDDEN_POINTERS = (
     "the JVM, which allocated them, hides some pointers, so they may not be lost. To check only "
-    "the other native code, suppress leak:libjvm.so"
+    "the other native code, raise --max-leaked above that"
 )
 
 

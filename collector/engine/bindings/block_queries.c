@@ -26,6 +26,32 @@ static size_t pack_blocks(const struct blocks *blocks, uint64_t *packed, size_t 
     return count;
 }
 
+/* Sorts packed blocks by their address, with a radix sort from the lowest digit up. False without
+ * memory. */
+static bool sort_packed(uint64_t *packed, size_t count) {
+    enum { DIGIT_BITS = 11, DIGIT_VALUES = 1 << DIGIT_BITS };
+    uint64_t varying = 0;
+    for (size_t i = 0; i < count; i++) varying |= packed[i] ^ packed[0];
+    varying &= ~(uint64_t)PACKED_SIZE_MASK;
+    uint64_t *spare = malloc((count + 1) * sizeof *spare), *from = packed, *to = spare;
+    if (!spare) return false;
+    /* Bits that all addresses have in common need no pass. */
+    while (varying) {
+        unsigned shift = (unsigned)__builtin_ctzll(varying);
+        varying &= ~((uint64_t)(DIGIT_VALUES - 1) << shift);
+        size_t places[DIGIT_VALUES] = {0}, end = count;
+        for (size_t i = 0; i < count; i++) places[(from[i] >> shift) % DIGIT_VALUES]++;
+        for (size_t digit = DIGIT_VALUES; digit--;) places[digit] = end -= places[digit];
+        for (size_t i = 0; i < count; i++)
+            to[places[(from[i] >> shift) % DIGIT_VALUES]++] = from[i];
+        uint64_t *sorted = to;
+        to = from, from = sorted;
+    }
+    if (from != packed) memcpy(packed, from, count * sizeof *packed);
+    free(spare);
+    return true;
+}
+
 PyObject *reader_pack_blocks(PyObject *self, PyObject *arguments) {
     struct reader *reader = (struct reader *)self;
     struct merge *merge = &reader->merge;
@@ -34,8 +60,11 @@ PyObject *reader_pack_blocks(PyObject *self, PyObject *arguments) {
     size_t count, room = (size_t)into.len / sizeof(uint64_t);
     WHILE_LOCKED(reader,
                  count = merge->segment ? pack_blocks(&merge->ledger->blocks, into.buf, room) : 0);
+    PyThreadState *thread = PyEval_SaveThread();
+    bool is_sorted = sort_packed(into.buf, count);
+    PyEval_RestoreThread(thread);
     PyBuffer_Release(&into);
-    return PyLong_FromSize_t(count);
+    return is_sorted ? PyLong_FromSize_t(count) : PyErr_NoMemory();
 }
 
 static bool look_up(struct ledger *ledger, struct array addresses, struct array *found) {

@@ -12,6 +12,7 @@ from collector.reachability import glibc, ledger_blocks, own_memory, roots, thre
 from collector.reachability.ledger_blocks import Lives
 from collector.reachability.marker import Blocks, Graph, Roots
 from collector.reachability.own_memory import OwnMemory
+from collector.reachability.thread_stacks import ThreadStack
 from collector.ring import Segment
 from collector.tracee.image import Image, image_of_waiting
 from collector.tracee.memory import ProcessMemory
@@ -62,14 +63,14 @@ def _unlisted_chunks(image: Image, own: OwnMemory, blocks: Blocks) -> Ranges | N
     return Ranges(starts[is_unlisted], (starts + sizes)[is_unlisted])
 
 
-def _unjoined_threads(image: Image, blocks: Blocks) -> dict[int, int]:
+def _unjoined_threads(image: Image, stacks: list[ThreadStack], blocks: Blocks) -> dict[int, int]:
     """The stacks' sizes of the threads that have ended, and were neither joined nor detached.
 
     Each is keyed by the index of the thread's table of TLS. pthread_create allocated that block,
     so its site tells where the thread was started.
     """
     found = {}
-    for stack in thread_stacks.find(image):
+    for stack in stacks:
         control, word = stack.control_block, image.memory.word
         # An empty list points to itself, which confirms the layout of the control block.
         if stack.thread or word(control + _ROBUST_LIST) != control + _ROBUST_LIST:
@@ -103,7 +104,7 @@ def scan(
     guide = own_memory.read_guide(
         ProcessMemory(stopped[0].id if stopped else pid), header.scan_guide
     )
-    image = image_of_waiting(_with_exiting_thread(pid, stopped, guide))
+    image = image_of_waiting(_with_exiting_thread(pid, stopped, guide), roots.is_segment)
     blocks, own = (
         ledger_blocks.live_blocks(segment.engine, block_count),
         own_memory.find(image, guide),
@@ -118,10 +119,12 @@ def scan(
         unlisted = own.heaps
         doubt = "it has blocks that were not recorded, and they cannot be told from free memory"
 
-    chosen = roots.choose(image, own.agent | own.allocator_data | (own.heaps - unlisted))
+    not_roots = own.agent | own.allocator_data | (own.heaps - unlisted)
+    stacks = thread_stacks.find(image, not_roots)
+    chosen = roots.choose(image, not_roots, stacks)
     is_lost = Graph(blocks, image.memory, chosen).classify().is_lost
-    stacks = _unjoined_threads(image, blocks)
-    is_lost[list(stacks)] = True
+    unjoined = _unjoined_threads(image, stacks, blocks)
+    is_lost[list(unjoined)] = True
     rows = np.flatnonzero(is_lost)
-    unreached = _describe(segment, image, blocks, rows, stacks) if len(rows) else None
+    unreached = _describe(segment, image, blocks, rows, unjoined) if len(rows) else None
     return ExitScan(time.time(), 0.0, unreached, doubt)
