@@ -37,7 +37,9 @@ def start(daemon, heaps, start_target, product):
     return run
 
 
-@pytest.mark.parametrize("allocator", [None, "libjemalloc.so.2"])
+@pytest.mark.parametrize(
+    "allocator", [None, "libjemalloc.so.2", "libtcmalloc_minimal.so.4", "libmimalloc.so.2"]
+)
 def test_an_exact_agent_gives_every_stack(start, daemon, scan, allocator):
     target = start("lists_and_cycles", allocator=allocator)
     assert daemon.metric("itt_heap_lost_bytes", program="heaps") is None

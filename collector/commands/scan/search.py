@@ -150,14 +150,15 @@ class Search:
 
     def _bounds_from_agent(self, image: Image, recorded: Recorded) -> _Bounds:
         blocks = _without_overlaps(recorded.starts, recorded.sizes)
+        # The allocator's variables stay roots: tcmalloc's hold the only pointers to a few blocks.
         own = own_memory.find(image, self._guide)
         # A forked child's ledger lacks the blocks that it has inherited.
         is_whole = bool(self.daemon and self.daemon.has_every_block)
         is_whole &= bool(len(own.allocator_data)) and not self._is_forked_child
         if is_whole and own_memory.holds_all(image, own.heaps, blocks):
             heaps = own.heaps - glibc.own_memory(image)
-            return _Bounds(blocks, own.agent | own.allocator_data | heaps)
-        return _Bounds(blocks, own.agent | own.allocator_data, UNREFERENCED)
+            return _Bounds(blocks, own.agent | heaps)
+        return _Bounds(blocks, own.agent, UNREFERENCED)
 
     def _bounds(self, image: Image) -> _Bounds:
         heap = glibc.walk(image)
