@@ -18,6 +18,7 @@ from collector.reachability.marker import (
     SUPPRESSED,
     Marks,
 )
+from collector.reachability.own_memory import ALLOCATOR_LIBRARY
 from collector.tracee.ranges import Words
 
 # A JVM keeps some pointers in forms that a scan cannot recognise, and loses a few blocks when it
@@ -56,6 +57,21 @@ def _suppressed_slots(rules: list[Suppression], process: Process, slots: Words) 
     user_rules, stacks = UserRules(rules), Stacks(process)
     sites = process.sites.rows(rows[has_row])
     return [site.slot for site in sites if user_rules.match(process, stacks, site.stack)]
+
+
+def _of_the_allocator(process: Process, slots: Words) -> Mask:
+    """The blocks that an allocator's library has allocated itself. tcmalloc drops one at start."""
+    rows, has_row = process.sites.rows_of(np.unique(slots[slots != _NO_SITE]))
+    stacks = Stacks(process)
+
+    def is_its_own(stack: int) -> bool:
+        modules = [frame.module or "" for frame in stacks.frames(stack)]
+        # The loader has called the library's constructor, with no code of the program's between.
+        others = (module for module in modules if not ALLOCATOR_LIBRARY.match(module))
+        return any(map(ALLOCATOR_LIBRARY.match, modules)) and next(others, "ld-").startswith("ld-")
+
+    sites = process.sites.rows(rows[has_row])
+    return np.isin(slots, [site.slot for site in sites if is_its_own(site.stack)])
 
 
 def _matches_shape(rules: list[Suppression], size: int, class_name: str | None) -> bool:
@@ -144,6 +160,8 @@ def count(
     is_named = _suppressed(rules, process, found, columns) if rules else np.False_
     marks = found.graph.classify(np.flatnonzero(is_named))
     is_suppressed, notes = marks.kinds == SUPPRESSED, []
+    if found.has_other_allocator:
+        marks.kinds[_of_the_allocator(process, columns.slots)] = REACHABLE
     if found.is_jvm and (is_excused := _within_allowance(columns) & marks.is_lost).any():
         # They are no roots, since a few small blocks can lead to a large leak.
         marks.kinds[is_excused] = REACHABLE

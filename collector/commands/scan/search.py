@@ -54,6 +54,7 @@ class Unreached(NamedTuple):
     recorded: Recorded | None  # what the agent had recorded at the moment of the stop
     unparsed_bytes: int
     is_settled: bool  # no thread was in the middle of changing the heap
+    has_other_allocator: bool
     is_jvm: bool
 
 
@@ -208,6 +209,7 @@ class Search:
                 self._recorded,
                 bounds.unparsed_bytes,
                 bounds.is_settled,
+                bool(self.other_allocator),
                 any(mapping.file_name == "libjvm.so" for mapping in image.mappings),
             )
 
