@@ -34,7 +34,7 @@ if host_machine.cpu_family() in ['x86_64', 'aarch64']
   libdl = declare_dependency(link_args: '-Wl,' + libdl_stand_in.full_path())
 endif
 
-shared_module(
+agent = shared_module(
   'agent',
   'collector/agent.so.c',
   'collector/agent/address_space.c',
@@ -149,6 +149,19 @@ if get_option('agent_only')
   subdir_done()
 endif
 
+if host_machine.cpu_family() == 'x86_64'
+  subdir('collector/agent/attach')
+endif
+
+shared_module(
+  'frame_steps',
+  'collector/tracee/frame_steps.c',
+  objects: agent.extract_objects('collector/agent/stacks/eh_frame.c'),
+  name_prefix: '',
+  install: true,
+  install_dir: agent_folder / 'tracee',
+)
+
 python.extension_module(
   '_native',
   'collector/engine/access_counts.c',
@@ -197,7 +210,7 @@ listing = run_command(
   check: true,
 )
 foreach file : listing.stdout().split()
-  if file.split('.')[-1] not in ['pyc', 'c', 'h', 'map']
+  if file.split('.')[-1] not in ['pyc', 'c', 'h', 'map', 'build']
     python.install_sources(file, preserve_path: true)
   endif
 endforeach

@@ -157,6 +157,7 @@ EXPORT void __itt_api_init(struct itt_host *host, int groups UNUSED) {
 }
 
 __attribute__((constructor)) static void on_load(void) {
+    if (attached_environment) return; /* `attach` starts the agent in a later step */
     session_prepare();
     hold_prepare();
     /* Make the segment at once. `check` needs it to tell an exec from a death, and a program

@@ -89,6 +89,8 @@ enum segment_flag {
     SEGMENT_BAD_MAX_WAIT_MS = 1 << 10,
     /* Recording has stopped for good, since seccomp does not let the agent read the clock. */
     SEGMENT_STOPPED_BY_SECCOMP = 1 << 11,
+    /* `attach` loaded the agent, so the process has blocks that are older than the segment. */
+    SEGMENT_ATTACHED = 1 << 12,
 };
 /* The two kinds of __itt_heap_record. ITT's masks have bit n for kind n. */
 enum record_kind { RECORD_LEAKS, RECORD_GROWTH, RECORD_KINDS };

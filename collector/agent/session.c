@@ -129,8 +129,9 @@ static struct wiped_on_fork *read_settings_and_map(void) {
     unobserved_prepare();
     struct wiped_on_fork *wiped = NULL;
     if (guard_inherited_filter() == INHERITED_NOTHING)
-        wiped = map_wiped_on_fork(
-            settings.sample_bytes ? sizeof *wiped : offsetof(struct wiped_on_fork, sample_filter));
+        wiped = map_wiped_on_fork(settings.sample_bytes || attached_environment
+                                      ? sizeof *wiped
+                                      : offsetof(struct wiped_on_fork, sample_filter));
     if (!wiped) unobserved_count(UNOBSERVED_CONFINED);
     return wiped;
 }
@@ -258,6 +259,36 @@ bool session_stop(void) {
 void session_undo_stop(void) {
     atomic_store(&is_stopped, false);
     end_detachment();
+}
+
+void session_suspend(void) {
+    struct session *session = own_session();
+    if (session) session_detach(session);
+    atomic_store(&is_detached, true);
+}
+
+void session_release(void) {
+    struct session *session = atomic_exchange(&status->own, NULL);
+    if (!session) return;
+    store_relaxed(&latest_session, NULL);
+    for (struct writer *writer = load_relaxed(&session->writers); writer; writer = writer->older)
+        if (writer->fast) writer->fast->writer = NULL;
+    segment_abandon(&session->segment);
+    for (size_t i = 0; i < SAMPLE_FILTER_SIZE; i++)
+        if (load_relaxed(&sample_filter[i])) store_relaxed(&sample_filter[i], 0);
+    discard(session);
+}
+
+bool session_start_anew(void) {
+    if (status == &before_preparation || atomic_load(&is_stopped) || !settings_read()) return false;
+    first_pid = (int)sys(getpid);
+    store_relaxed(&starts_paused, false);
+    store_relaxed(&status->failed, false);
+    atomic_fetch_and(&lasting_flags, ~(uint32_t)SEGMENT_SHIM_BYPASSED);
+    atomic_store(&is_detached, false);
+    bool has_session = session_enter(true);
+    if (has_session) session_leave();
+    return has_session;
 }
 
 /* Several threads may get here at once. Each makes a segment, and all but the first throw theirs

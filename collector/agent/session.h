@@ -127,6 +127,14 @@ void session_undo_detach(void);
 bool session_stop(void);
 void session_undo_stop(void);
 
+/* For `attach` and `detach`. session_suspend detaches the process, even if it has no session. Once
+ * no thread is inside a call any more, session_release frees the session, and the daemon takes the
+ * process for ended. session_start_anew then reads the settings again and makes another session. It
+ * returns false if that fails. */
+void session_suspend(void);
+void session_release(void);
+bool session_start_anew(void);
+
 /* Maps memory for the session to grow into, because a seccomp filter is about to forbid mapping. */
 void session_map_ahead(struct session *session);
 

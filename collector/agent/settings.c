@@ -20,6 +20,7 @@ static const char decimal_digits[] = "0123456789";
 const char *settings_variable(const char *name) {
     char **initial = __libc_stack_end;
     char **entry = environ ? environ : initial + 1 + (uintptr_t)initial[0] + 1;
+    if (attached_environment) entry = attached_environment;
     size_t length = strlen(name);
     for (; *entry; entry++)
         if (strncmp(*entry, name, length) == 0 && (*entry)[length] == '=')
@@ -33,7 +34,7 @@ static bool read_namespace(void) {
     const char *name = settings_variable("ITT_COLLECTOR_NAMESPACE") ?: "itt-collector";
     size_t length = strspn(name, allowed);
     if (name[length] || length > MAX_NAMESPACE) return false;
-    memcpy(settings.namespace, name, length);
+    memcpy(settings.namespace, name, length + 1);
     return true;
 }
 
@@ -132,6 +133,7 @@ static void read_command_line(void) {
     if (file < 0) return;
     long length = sys(read, file, settings.command_line, MAX_COMMAND_LINE);
     sys(close, file);
+    if (length >= 0) settings.command_line[length] = '\0';
     for (long at = 0; at < length; at++)
         if (!settings.command_line[at]) settings.command_line[at] = ARGUMENT_END;
 }
@@ -139,7 +141,7 @@ static void read_command_line(void) {
 bool settings_read(void) {
     settings.page_size = getauxval(AT_PAGESZ);
     /* A set-user-ID program must not act on its caller's variables. */
-    if (getauxval(AT_SECURE) || !read_namespace()) return false;
+    if ((getauxval(AT_SECURE) && !attached_environment) || !read_namespace()) return false;
     settings.max_wait_ns = read_max_wait_ns();
     settings.announces =
         settings.max_wait_ns == WAIT_FOREVER && settings_variable("ITT_COLLECTOR_ANNOUNCE");

@@ -34,6 +34,10 @@ struct settings {
 
 SHARED struct settings settings;
 
+/* Takes the place of the process's environment. Only the library that `attach` loads defines it, so
+ * it is NULL in any other. */
+SHARED char *attached_environment[] __attribute__((weak));
+
 /* Fills in `settings`. Returns false if the agent must stay off. */
 bool settings_read(void);
 

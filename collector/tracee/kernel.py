@@ -21,6 +21,7 @@ class Request(enum.IntEnum):
     INTERRUPT = 0x4207
     GETSIGMASK = 0x420A
     SETSIGMASK = 0x420B
+    SECCOMP_GET_FILTER = 0x420C
     GET_RSEQ_CONFIGURATION = 0x420F
 
 
@@ -28,9 +29,10 @@ OPTION_MARK_SYSCALL_STOPS, OPTION_TRACE_CLONE, OPTION_KILL_WITH_TRACER = 1, 1 <<
 EVENT_CLONE, EVENT_STOP = 3, 128
 WAIT_FOR_ALL = 0x40000000  # __WALL: also threads, and children that send no signal when they end
 _LARGEST_REGISTER_SET = 1 << 15
+_X86_GET_ROBUST_LIST = 274
 
 _libc = ctypes.CDLL(None, use_errno=True)
-for _function, _count in ((_libc.ptrace, 4), (_libc.process_vm_readv, 6)):
+for _function, _count in ((_libc.ptrace, 4), (_libc.process_vm_readv, 6), (_libc.syscall, 4)):
     _function.argtypes, _function.restype = [ctypes.c_ulong] * _count, ctypes.c_long
 _Span = ctypes.c_ulong * 2  # struct iovec
 
@@ -41,8 +43,8 @@ def _checked(result: int) -> int:
     return result
 
 
-def ptrace(request: Request, thread_id: int, address: int = 0, data: int = 0) -> None:
-    _checked(_libc.ptrace(request, thread_id, address, data))
+def ptrace(request: Request, thread_id: int, address: int = 0, data: int = 0) -> int:
+    return _checked(_libc.ptrace(request, thread_id, address, data))
 
 
 def ptrace_get(request: Request, thread_id: int, size: int) -> bytes:
@@ -69,6 +71,13 @@ def set_register_set(thread_id: int, kind: int, value: bytes) -> None:
     buffer = ctypes.create_string_buffer(value)
     span = _Span(ctypes.addressof(buffer), len(value))
     ptrace(Request.SETREGSET, thread_id, kind, ctypes.addressof(span))
+
+
+def robust_list(thread_id: int) -> int:
+    """The address of an x86-64 thread's list of robust mutexes, or 0. The thread may be running."""
+    head, size = ctypes.c_ulong(), ctypes.c_ulong()
+    _checked(_libc.syscall(_X86_GET_ROBUST_LIST, thread_id, *map(ctypes.addressof, (head, size))))
+    return head.value
 
 
 def read_process_memory(pid: int, address: int, into: Words) -> int:

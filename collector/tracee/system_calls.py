@@ -28,9 +28,9 @@ _SEARCH_BYTES = 64 << 10
 _ARGUMENTS = ("rdi", "rsi", "rdx", "r10", "r8", "r9")
 _EXIT_GROUP = 231
 _RESTART_ALWAYS = -513
-_RESTART_RESULTS = (-512, _RESTART_ALWAYS, registers.RESTART_UNLESS_HANDLED, -516)
+RESTART_RESULTS = (-512, _RESTART_ALWAYS, registers.RESTART_UNLESS_HANDLED, -516)
 _SYSCALL_STOP = signal.SIGTRAP | 0x80
-_ALL_SIGNALS = b"\xff" * 8
+ALL_SIGNALS = b"\xff" * 8
 _PATIENCE_SECONDS = 60
 
 # The return address, then struct ucontext: flags, link, signal stack, registers and signal mask.
@@ -49,7 +49,7 @@ _AMX_TILES, _AMX_TILES_BYTES = 1 << 18, 8192
 
 # Where the two frames and the XSAVE area lie in the borrowed stack, and how much must be free.
 _EXIT_FRAME_OFFSET, _FRAME_OFFSET, _XSAVE_OFFSET = 0, 512, 1024
-_BORROWED_BYTES, _CLEARANCE_BYTES = 4 << 10, 32 << 10
+BORROWED_BYTES, CLEARANCE_BYTES = 4 << 10, 32 << 10
 
 
 class Routines(NamedTuple):
@@ -75,7 +75,7 @@ def find_routines(memory: ProcessMemory, code: Mapping) -> Routines | None:
     return None
 
 
-def _is_in_restartable_sequence(thread: Thread, memory: ProcessMemory) -> bool:
+def is_in_restartable_sequence(thread: Thread, memory: ProcessMemory) -> bool:
     """The kernel must abort such a sequence on resuming it, and would miss that after a call."""
     if thread.system_call:
         return False
@@ -96,7 +96,7 @@ def may_make_calls(thread_id: int) -> bool:
     return registers.IS_X86_64 and bool(fields) and not is_guarded
 
 
-def _xsave_area(thread_id: int) -> bytes | None:
+def xsave_area(thread_id: int) -> bytes | None:
     """The vector registers as a signal frame holds them. None if they are too large to borrow."""
     area = bytearray(kernel.get_register_set(thread_id, registers.X86_EXTENDED))
     parts = int.from_bytes(area[_XSAVE_PARTS:][:8], "little")
@@ -109,12 +109,12 @@ def _xsave_area(thread_id: int) -> bytes | None:
     description = struct.pack("<IIQI28x", _XSAVE_MAGIC, size + 4, parts | 3, size)
     area[_XSAVE_DESCRIPTION:_XSAVE_PARTS] = description
     area += struct.pack("<I", _XSAVE_END_MAGIC)
-    return bytes(area) if _XSAVE_SMALLEST < len(area) <= _BORROWED_BYTES - _XSAVE_OFFSET else None
+    return bytes(area) if _XSAVE_SMALLEST < len(area) <= BORROWED_BYTES - _XSAVE_OFFSET else None
 
 
-def _about_to_restart(saved: dict[str, int]) -> dict[str, int]:
+def about_to_restart(saved: dict[str, int]) -> dict[str, int]:
     """The kernel restarts an interrupted call on resuming a thread, but not after rt_sigreturn."""
-    if saved["orig_rax"] >= 0 and saved["rax"] in _RESTART_RESULTS:
+    if saved["orig_rax"] >= 0 and saved["rax"] in RESTART_RESULTS:
         return saved | {"rax": saved["orig_rax"], "rip": saved["rip"] - 2}
     return saved
 
@@ -165,17 +165,17 @@ class Caller:
     def call(self, number: int, *arguments: int) -> Outcome:
         thread_id, memory = self.thread_id, ProcessMemory(self.thread_id)
         saved = registers.read_x86(thread_id)
-        mask = kernel.ptrace_get(Request.GETSIGMASK, thread_id, len(_ALL_SIGNALS))
-        exit_frame = self._frame(self._set_up(saved, _EXIT_GROUP), _ALL_SIGNALS, 0)
-        frame = self._frame(_about_to_restart(saved), mask, self._stack + _XSAVE_OFFSET)
+        mask = kernel.ptrace_get(Request.GETSIGMASK, thread_id, len(ALL_SIGNALS))
+        exit_frame = self._frame(self._set_up(saved, _EXIT_GROUP), ALL_SIGNALS, 0)
+        frame = self._frame(about_to_restart(saved), mask, self._stack + _XSAVE_OFFSET)
         frames = exit_frame.ljust(_FRAME_OFFSET, b"\0") + frame
-        borrowed = memory.read(self._stack, _BORROWED_BYTES)
+        borrowed = memory.read(self._stack, BORROWED_BYTES)
         memory.write(self._stack, frames.ljust(_XSAVE_OFFSET, b"\0") + self._xsave_area)
 
         # After each of these steps, the thread can be left alone.
         calling = self._set_up(saved, number, *arguments) | {"rsp": self._stack + _FRAME_OFFSET}
         registers.write_x86(thread_id, calling)
-        kernel.ptrace_set(Request.SETSIGMASK, thread_id, _ALL_SIGNALS)
+        kernel.ptrace_set(Request.SETSIGMASK, thread_id, ALL_SIGNALS)
         outcome = _run_call(thread_id)
         # Only from this kind of stop does the kernel restart the call that the thread was in.
         kernel.ptrace(Request.INTERRUPT, thread_id)
@@ -192,7 +192,7 @@ class Caller:
         return _run_call(child)
 
 
-def _borrowable_stack(
+def borrowable_stack(
     pid: int, stopped: list[Thread], mappings: list[Mapping], memory: ProcessMemory
 ) -> int | None:
     """The far end of the main thread's stack, if nothing is using it.
@@ -201,11 +201,11 @@ def _borrowable_stack(
     can be tiny and have other data right below it.
     """
     stack = next((mapping for mapping in mappings if mapping.path == "[stack]"), None)
-    if not stack or len(borrowed := memory.read(stack.start, _BORROWED_BYTES)) < _BORROWED_BYTES:
+    if not stack or len(borrowed := memory.read(stack.start, BORROWED_BYTES)) < BORROWED_BYTES:
         return None
     depths = [thread.stack_pointer - stack.start for thread in stopped if thread.id == pid]
     if depths and 0 <= depths[0] < stack.end - stack.start:
-        return stack.start if depths[0] > _CLEARANCE_BYTES else None
+        return stack.start if depths[0] > CLEARANCE_BYTES else None
     is_main_thread_still = depths or status.has_ended(pid)
     return stack.start if is_main_thread_still and not any(borrowed) else None
 
@@ -219,9 +219,9 @@ def choose_caller(
     # The kernel's own workers, such as io_uring's, have no stack pointer.
     if not (thread.stack_pointer and may_make_calls(thread.id) and routines.are_in(memory)):
         return None
-    stack = _borrowable_stack(stopped.pid, stopped.threads, mappings, memory)
-    if stack and not _is_in_restartable_sequence(thread, memory):
+    stack = borrowable_stack(stopped.pid, stopped.threads, mappings, memory)
+    if stack and not is_in_restartable_sequence(thread, memory):
         with contextlib.suppress(OSError):  # a processor without XSAVE
-            area = _xsave_area(thread.id)
+            area = xsave_area(thread.id)
             return Caller(thread.id, routines, stack, area) if area else None
     return None

@@ -21,8 +21,12 @@ FLAGS = (
 STATIC_PART = ITTAPI / "src/ittnotify/ittnotify_static.c"
 AGENT_SOURCES = (
     REPOSITORY / "collector/agent.so.c",
-    # old_libdl is a separate library, against which the agent is only linked.
-    *(path for path in repository_files("collector/agent/**/*.c") if "old_libdl" not in path.parts),
+    # old_libdl is a library against which the agent is only linked, and attach/ makes two others.
+    *(
+        path
+        for path in repository_files("collector/agent/**/*.c")
+        if path.parent.name not in ("old_libdl", "attach")
+    ),
 )
 # The engine without its Python bindings, which are in a folder of their own.
 ENGINE_SOURCES = tuple(repository_files("collector/engine/*.c"))

@@ -61,14 +61,21 @@ struct module_visit {
     void *context;
 };
 
+bool dynamic_read_module(struct dynamic_module *module, uintptr_t bias, const ElfW(Phdr) *headers,
+                         size_t header_count) {
+    *module =
+        (struct dynamic_module){.bias = bias, .headers = headers, .header_count = header_count};
+    for (size_t i = 0; i < header_count; i++)
+        if (headers[i].p_type == PT_DYNAMIC)
+            read_dynamic_section(module, (const void *)(bias + headers[i].p_vaddr));
+    return module->symbols && module->names;
+}
+
 static int visit_module(struct dl_phdr_info *info, size_t size UNUSED, void *data) {
     const struct module_visit *wanted = data;
-    struct dynamic_module module = {
-        .bias = info->dlpi_addr, .headers = info->dlpi_phdr, .header_count = info->dlpi_phnum};
-    for (size_t i = 0; i < module.header_count; i++)
-        if (module.headers[i].p_type == PT_DYNAMIC)
-            read_dynamic_section(&module, (const void *)(module.bias + module.headers[i].p_vaddr));
-    if (module.symbols && module.names) wanted->visit(&module, wanted->context);
+    struct dynamic_module module;
+    if (dynamic_read_module(&module, info->dlpi_addr, info->dlpi_phdr, info->dlpi_phnum))
+        wanted->visit(&module, wanted->context);
     return 0;
 }
 

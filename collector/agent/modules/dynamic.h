@@ -23,6 +23,10 @@ struct dynamic_module {
     } relocations[2];
 };
 
+/* Fills in `module` from its program headers. Returns false if it has no symbols. */
+bool dynamic_read_module(struct dynamic_module *module, uintptr_t bias, const ElfW(Phdr) *headers,
+                         size_t header_count);
+
 /* Calls `visit` for each module that has symbols, in the order in which they were loaded. */
 void dynamic_each_module(void (*visit)(const struct dynamic_module *module, void *context),
                          void *context);

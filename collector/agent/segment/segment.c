@@ -389,6 +389,16 @@ void segment_destroy(struct segment *segment) {
     each_mapping(segment, unmap);
 }
 
+static void cover_with_scratch(void *start, size_t size) {
+    sys(mmap, start, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+}
+
+void segment_abandon(struct segment *segment) {
+    unmap(segment->header, settings.page_size);
+    for (int id = 0; id < TABLE_COUNT; id++)
+        each_view(&segment->tables[id], id == TABLE_CELLS ? cover_with_scratch : unmap);
+}
+
 void table_replace_with_scratch(struct table *table) { each_view(table, map_scratch); }
 
 void segment_replace_with_scratch(struct segment *segment) {

@@ -48,6 +48,10 @@ bool segment_create(struct segment *segment, uint32_t flags);
 bool segment_announce(struct segment *segment);
 void segment_destroy(struct segment *segment);
 
+/* Unmaps a segment that has been in use, and leaves its file to the daemon. A thread on a fast path
+ * may yet write to its cell, so throw-away memory takes the place of the cells. */
+void segment_abandon(struct segment *segment);
+
 /* For a forked child that is still inside a write: these map throw-away memory where the parent
  * had its segment, or one table. */
 void segment_replace_with_scratch(struct segment *segment);

@@ -23,8 +23,7 @@ typedef void delete_function(void *block, size_t second, size_t third);
 
 static const enum hook_id operators[] = {NEW_HOOKS(HOOK_ID) DELETE_HOOKS(HOOK_ID)};
 
-/* For each operator, whether its next definition is in the same library as the next malloc. */
-static bool is_allocators[HOOK_COUNT];
+bool is_allocators_operator[HOOK_COUNT];
 
 /* Hides the operators that have no next definition, by setting their values in the agent's symbol
  * table to 0: the loader passes over such a symbol. The table is in the agent's first segment,
@@ -56,7 +55,7 @@ void shim_start_operators(void) {
     for (size_t i = 0; next_new && i < LENGTH(operators); i++) {
         enum hook_id id = operators[i];
         hook_find_next(id);
-        is_allocators[id] = has_operators && library_of(next_definitions[id]) == allocator;
+        is_allocators_operator[id] = has_operators && library_of(next_definitions[id]) == allocator;
     }
     withdraw_unforwardable();
     loader_forget_failed_lookup();
@@ -86,7 +85,7 @@ INLINE void any_delete(enum hook_id id, void *block, size_t second, size_t third
     bool records = shim_records();
     delete_function *next = next_definitions[id];
     if (!next) return free(block);
-    if (!records || !is_allocators[id] || !block) return next(block, second, third);
+    if (!records || !is_allocators_operator[id] || !block) return next(block, second, third);
     RECORD_RELEASE(next(block, second, third), block);
 }
 
@@ -95,7 +94,7 @@ INLINE void any_delete(enum hook_id id, void *block, size_t second, size_t third
         bool records = shim_records();                                                             \
         new_function *next = next_definitions[HOOK_##name];                                        \
         if (!next) return new_from_malloc(HOOK_##name, size, second);                              \
-        if (!records || !is_allocators[HOOK_##name])                                               \
+        if (!records || !is_allocators_operator[HOOK_##name])                                      \
             return is_array(#name) ? call_array_new(size, second, third, next)                     \
                                    : next(size, second, third);                                    \
         return RECORD_ALLOCATION(erased(next(size, second, third), size), size,                    \

@@ -47,16 +47,19 @@ bool shim_has_allocator_to_rebind(void) {
     return search.has_found_allocator;
 }
 
+void shim_find_mimalloc_queries(const struct dynamic_module *module) {
+    mimalloc_queries = (struct mimalloc_queries){
+        .is_in_heap_region = function_of(module, "mi_is_in_heap_region"),
+        .backing_heap = function_of(module, "mi_heap_get_backing"),
+        .visit_blocks = function_of(module, "mi_heap_visit_blocks"),
+    };
+}
+
 static void redirect_symbols(const struct dynamic_module *module, void *context) {
     struct search *search = context;
     if (!is_allocator(module, search)) return;
     search->has_found_allocator = true;
-    if (!next_definitions[HOOK_mi_malloc])
-        mimalloc_queries = (struct mimalloc_queries){
-            .is_in_heap_region = function_of(module, "mi_is_in_heap_region"),
-            .backing_heap = function_of(module, "mi_heap_get_backing"),
-            .visit_blocks = function_of(module, "mi_heap_visit_blocks"),
-        };
+    if (!next_definitions[HOOK_mi_malloc]) shim_find_mimalloc_queries(module);
     for (size_t i = 0; i < LENGTH(allocator_hooks); i++) {
         enum hook_id id = allocator_hooks[i];
         ElfW(Sym) *symbol = dynamic_find_function(module, hooks[id].name);

@@ -35,6 +35,11 @@ struct mimalloc_queries {
                          void *context);
 };
 SHARED struct mimalloc_queries mimalloc_queries;
+struct dynamic_module;
+void shim_find_mimalloc_queries(const struct dynamic_module *module);
+
+/* For each C++ operator, whether its next definition is in the same library as the next malloc. */
+SHARED bool is_allocators_operator[HOOK_COUNT];
 
 /* Every hook calls this first. It returns false if the hook must only pass the call on, as for the
  * allocations that shim_start itself causes.
