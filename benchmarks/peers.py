@@ -21,6 +21,7 @@ from collector.storage import capture
 
 CHURN_PAIRS = 4_000_000
 SAMPLED_PAIRS = 24
+MOST_TIMES_THE_LEAST_SHIM = 1.5
 # heaptrack counts its own C++ runtime's start-up, and Python's counts vary a little by run.
 COUNT_TOLERANCE = 0.001
 EXACT, SAMPLED = "itt-collector, exact", "itt-collector, sampled"
@@ -161,7 +162,13 @@ def measure_sampled(workload: Workload, scratch: Path, most: float) -> list[bool
     subject = f"Sampled mode adds to {workload.name}"
     return [
         row(f"{subject}, in time", median, "%", most, f"quartiles: {low:.1f} to {high:.1f}"),
-        row(f"{subject}, in instructions", ours, "%", most, f"the least shim: {floor:.2f}"),
+        row(f"{subject}, in instructions", ours, "%", None, f"the least shim: {floor:.2f}"),
+        row(
+            "  As a multiple of what the least shim adds",
+            ours / floor,
+            "x",
+            MOST_TIMES_THE_LEAST_SHIM,
+        ),
     ]
 
 

@@ -4,6 +4,8 @@
 #include <stddef.h>
 
 void *__libc_malloc(size_t size);
+void *__libc_calloc(size_t count, size_t size);
+void *__libc_realloc(void *block, size_t size);
 void __libc_free(void *block);
 
 static _Thread_local volatile size_t allocations __attribute__((tls_model("initial-exec"))),
@@ -13,6 +15,19 @@ static _Thread_local volatile size_t allocations __attribute__((tls_model("initi
 void *malloc(size_t size) {
     void *block = __libc_malloc(size);
     if (block) allocations++, bytes += size;
+    return block;
+}
+
+void *calloc(size_t count, size_t size) {
+    void *block = __libc_calloc(count, size);
+    if (block) allocations++, bytes += count * size;
+    return block;
+}
+
+void *realloc(void *old_block, size_t size) {
+    void *block = __libc_realloc(old_block, size);
+    if (block) allocations++, bytes += size;
+    if (block && old_block) frees++;
     return block;
 }
 
