@@ -196,7 +196,7 @@ def test_unseen_frees_are_never_a_leak(check, build, mallocs):
     done = check(
         mallocs, "deep_bind", build("stacks/plugin.c", *PLUGIN, "-DNAME=first", "-DFRAME=8")
     )
-    assert (done.status, "without the shim" in done.log) == (INCONCLUSIVE, True), done.log
+    assert (done.status, "without the agent seeing" in done.log) == (INCONCLUSIVE, True), done.log
 
 
 def test_a_pause_is_deliberate_but_a_detachment_is_not(check, build):

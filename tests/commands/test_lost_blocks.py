@@ -11,7 +11,7 @@ import pytest
 from support.builder import PROGRAMS
 from support.cache import cached_folder
 from support.checking import INCONCLUSIVE, OVER_LIMIT, PASSED, each_as_its_own_program, run_check
-from support.outside import output_of, require, require_library, require_namespaces
+from support.outside import missing, output_of, require, require_library, require_namespaces
 from support.product import COMMAND, functions, one
 
 ALLOCATORS = [None, "libjemalloc.so.2", "libtcmalloc_minimal.so.4", "libmimalloc.so.2"]
@@ -31,6 +31,7 @@ LOST = {
     "joined_threads": 10,
     "inherited": 11,
     "orphan": 12,
+    "quick": 14,
 }
 
 
@@ -113,6 +114,15 @@ def test_no_capability_is_needed_and_a_refusal_is_explained(check, losing):
     refused = check(losing, "undumpable", inside=inside)
     assert refused.status == INCONCLUSIVE, refused.log
     assert "held 140 B in malloc, but could not be scanned at its exit: " in refused.log
+
+
+def test_a_worker_that_changes_its_user_never_passes(check, losing):
+    if os.geteuid():
+        missing("root's right to be other users")
+    for inside in ((), without_the_right_to_trace_others()):
+        done = check("--program=losing", losing, "change_user", inside=inside)
+        assert done.status == INCONCLUSIVE or done.by_function == {"lose": 15}, done.log
+    assert done.status == INCONCLUSIVE
 
 
 def test_a_process_in_its_own_pid_namespace_is_scanned(check, losing):

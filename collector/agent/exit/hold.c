@@ -24,6 +24,7 @@ enum {
 };
 
 int __cxa_atexit(void (*handler)(void *), void *argument, void *library);
+int __cxa_at_quick_exit(void (*handler)(void *), void *library);
 
 /* The first word of the command's lock file. The command sleeps on it as a futex. It is never
  * read or written here, so it cannot raise SIGBUS. */
@@ -93,7 +94,7 @@ static bool wait_for_release(struct segment_header *header) {
             (silent_sleeps >= SILENT_SLEEPS_BEFORE_CHECKING && shm_daemon_presence() == ABSENT))
             return false;
         /* A ring is lost if the command is not asleep just then, so it is repeated. */
-        if (doorbell && !silent_sleeps) sys(futex, doorbell, FUTEX_WAKE, 1);
+        if (doorbell) sys(futex, doorbell, FUTEX_WAKE, 1);
         sleep_while(header, HOLD_WAITING, sleep_ns);
         if (sleep_ns < LONGEST_SLEEP_NS) sleep_ns *= 2;
         uint64_t latest = load_relaxed(&header->progress);
@@ -225,4 +226,5 @@ void hold_prepare(void) {
     /* exit runs its handlers newest first. This one is older than the program's own, and than the
      * loader's, which runs every library's destructors. */
     __cxa_atexit(after_destructors, NULL, NULL);
+    __cxa_at_quick_exit(after_destructors, NULL);
 }

@@ -19,7 +19,7 @@ _LOSSES = {
     "events_lost": "lost some events",
     "detached": "detached from the collector, and its calls went unseen",
     "block_limit": "had more live blocks than the daemon holds (see --max-memory)",
-    "shim_bypassed": "can allocate and free without the shim, as under RTLD_DEEPBIND",
+    "shim_bypassed": "can allocate and free without the agent seeing it, as under RTLD_DEEPBIND",
     "segment_damaged": "damaged the memory that it shares with the daemon",
 }
 _PYTHON = re.compile(r"/(?:lib)?python\d[^/]*$")

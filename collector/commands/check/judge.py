@@ -80,7 +80,7 @@ class _Case:
         if self.process.sample_bytes:
             return "was sampled, so this is an estimate"
         if key[0] == SCANNED_DOMAIN and "shim_bypassed" in self.process.incomplete_reasons:
-            return "may have freed them without the shim"
+            return "may have freed them without the agent seeing it"
         if self._rules and not key[1]:
             return "has no stack for them, so no suppression could match"
         return None

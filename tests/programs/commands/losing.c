@@ -137,6 +137,12 @@ static void immediate_exit(NO_ARGUMENTS) {
     _exit(0);
 }
 
+static void quick(NO_ARGUMENTS) {
+    kept[0] = make(61);
+    lose(14);
+    quick_exit(0);
+}
+
 static void *hold_and_block(void *unused) {
     void *block = make(70);
     kept_by_thread = make(71);
@@ -306,6 +312,13 @@ static void late_signal(NO_ARGUMENTS) {
     lose(15);
 }
 
+static void change_user(NO_ARGUMENTS) {
+    free(make(1));
+    if (fork()) return wait_for_children();
+    CHECK(setuid(65534) == 0);
+    lose(15);
+}
+
 static void undumpable(NO_ARGUMENTS) {
     prctl(PR_SET_DUMPABLE, 0);
     kept[0] = make(140);
@@ -316,11 +329,11 @@ static void keep_and_wait(NO_ARGUMENTS) {
     checkpoint("kept");
 }
 
-SCENARIOS(SCENARIO(shapes), SCENARIO(parent_and_child), SCENARIO(neighbours),
+SCENARIOS(SCENARIO(shapes), SCENARIO(quick), SCENARIO(parent_and_child), SCENARIO(neighbours),
           SCENARIO(hiding_places), SCENARIO(reused_addresses), SCENARIO(returned_frame),
           SCENARIO(live_frame), SCENARIO(destructors), SCENARIO(immediate_exit),
           SCENARIO(running_threads), SCENARIO(exit_in_thread), SCENARIO(main_thread_ends_first),
           SCENARIO(joined_threads), SCENARIO(inherited), SCENARIO(orphan),
-          SCENARIO(unannounced_fork), SCENARIO(unjoined_threads), SCENARIO(undumpable),
-          SCENARIO(keep_and_wait), SCENARIO(exit_in_vfork_child), SCENARIO(late_crash),
-          SCENARIO(late_signal))
+          SCENARIO(unannounced_fork), SCENARIO(unjoined_threads), SCENARIO(change_user),
+          SCENARIO(undumpable), SCENARIO(keep_and_wait), SCENARIO(exit_in_vfork_child),
+          SCENARIO(late_crash), SCENARIO(late_signal))

@@ -6,8 +6,10 @@ when the first process ends.
 
 import contextlib
 import ctypes
+import errno
 import mmap
 import os
+import stat
 import sys
 import time
 from collections.abc import Iterator
@@ -61,7 +63,11 @@ class Hold:
     def __init__(self, file_name: str, id_: str) -> None:
         self.file_name, self.id = file_name, id_
         with namespace.opened(file_name, os.O_RDWR) as descriptor:
-            self.inode = os.fstat(descriptor).st_ino
+            status = os.fstat(descriptor)
+            # Any user can put a pipe, or a second link to some other file, under a segment's name.
+            if not stat.S_ISREG(status.st_mode) or status.st_nlink > 1:
+                raise OSError(errno.EINVAL, "not a plain file")
+            self.inode = status.st_ino
             self._descriptor = os.dup(descriptor)
 
     def header(self) -> SegmentHeader:
