@@ -39,7 +39,7 @@ class _Tables(NamedTuple):
         return tuple(step)
 
 
-class TablesNeeded(Exception):  # noqa: N818 (it is no error)
+class TablesNeeded(Exception):
     """Copying a module's tables takes too long for a stopped thread. Call `Unwinder.load`."""
 
     def __init__(self, code: Mapping) -> None:

@@ -6,6 +6,7 @@ thread for each, which stops the process's other threads, marks its blocks and l
 
 import contextlib
 import os
+import sys
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -14,16 +15,17 @@ from typing import TYPE_CHECKING
 from collector.base.errors import reason
 from collector.base.threads import live_folder
 from collector.commands.run.exit_scan.handshake import IS_SUPPORTED, Arrivals, Doorbell, Hold
+from collector.commands.run.exit_scan.results import Failure, Result
 from collector.namespace import Namespace
 from collector.reading import procfs
 from collector.tracee import status
 from collector.tracee.errors import TraceError
+from collector.tracee.registers import Thread
+from collector.tracee.threads import stop
 
 if TYPE_CHECKING:
     from collector.commands.run.exit_scan.ledgers import Ledgers
-    from collector.commands.run.exit_scan.results import Result
     from collector.server import Daemon
-    from collector.tracee.registers import Thread
 
 __all__ = ["IS_SUPPORTED", "VARIABLE", "ExitScanner", "variables"]
 
@@ -32,6 +34,7 @@ VARIABLE = "ITT_COLLECTOR_SCANNER"
 # Well below the time after which a waiting process checks whether we are still alive.
 _HEARTBEAT_SECONDS = 0.05
 _STOP_SECONDS = 10
+_GIL_TURN_SECONDS = 0.0002
 
 
 def variables() -> dict[str, str]:
@@ -53,13 +56,11 @@ def _gain_access(hold: Hold, pid: int) -> None:
 
 
 @contextlib.contextmanager
-def _other_threads_stopped(pid: int) -> Iterator[list["Thread"]]:
+def _other_threads_stopped(pid: int) -> Iterator[list[Thread]]:
     """A process with one thread is already still, so it is not traced at all."""
     if len(status.thread_ids(pid)) == 1:
         yield []
         return
-    from collector.tracee.threads import stop
-
     with stop(pid, _STOP_SECONDS) as stopped:
         yield stopped.threads
 
@@ -74,6 +75,9 @@ class ExitScanner:
         self._doorbell, self._arrivals = Doorbell(space), Arrivals(space)
         self._scans: dict[Hold, threading.Thread] = {}
         self._listener = threading.Thread(target=self._listen, name="exits", daemon=True)
+        # Until they are stopped, a process's other threads run on among its destroyed objects. So
+        # the listener must not wait long for the GIL while the main thread loads the daemon.
+        sys.setswitchinterval(_GIL_TURN_SECONDS)
         self._listener.start()
 
     def _listen(self) -> None:
@@ -90,9 +94,7 @@ class ExitScanner:
                     hold.close()
                     del self._scans[hold]
 
-    def _scan(self, hold: Hold) -> "Result | None":
-        from collector.commands.run.exit_scan.results import Failure
-
+    def _scan(self, hold: Hold) -> Result | None:
         began = time.monotonic()
         try:
             claimed_pid = hold.header().pid
