@@ -476,6 +476,8 @@ struct scan_guide {
     /* The list of ancestors is complete only if `ancestry_pid` is the process's own PID. */
     uint64_t ancestry_pid, ancestor_count;
     struct ancestor ancestors[MAX_ANCESTORS];
+    /* Not 0 once the program has called malloc_usable_size, and may use more than it asked for. */
+    _Atomic uint64_t asks_usable_sizes;
 };
 
 _Static_assert(sizeof(struct event) == 32, "two events a cache line");

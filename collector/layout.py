@@ -309,4 +309,5 @@ class ScanGuide(Structure):
         ("ancestry_pid", c_uint64),
         ("ancestor_count", c_uint64),
         ("ancestors", Ancestor * MAX_ANCESTORS),
+        ("asks_usable_sizes", c_uint64),
     )

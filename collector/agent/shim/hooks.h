@@ -20,6 +20,7 @@
     X(memalign)                                                                                    \
     X(valloc)                                                                                      \
     X(pvalloc)                                                                                     \
+    X(malloc_usable_size)                                                                          \
     X(prctl)                                                                                       \
     X(syscall)                                                                                     \
     X(mmap)                                                                                        \

@@ -4,6 +4,7 @@
 #include <malloc.h>
 #include <stdlib.h>
 
+#include "../exit/guide.h"
 #include "recording.h"
 
 /* Whether the next malloc, calloc or realloc may call one of our hooks in turn, as a wrapper around
@@ -150,6 +151,16 @@ __attribute__((noinline)) static void slow_free(void *block) {
 HOOK(void, free, (void *block)) {
     if (!fast_freeing(block)) return slow_free(block);
     NEXT(free)(block);
+}
+
+/* A scan for lost blocks must know whether pointers may lie beyond the size that was asked for. */
+HOOK(size_t, malloc_usable_size, (void *block)) {
+    if (unlikely(!load_acquire(&scan_guide.asks_usable_sizes))) {
+        if (!NEXT(malloc_usable_size)) hook_find_next(HOOK_malloc_usable_size);
+        /* Pairs with the load above, in another thread: the next definition is known. */
+        store_release(&scan_guide.asks_usable_sizes, true);
+    }
+    return NEXT(malloc_usable_size)(block);
 }
 
 /* C23 allows these two to ignore the size. They call free by its name, so that a program that

@@ -20,7 +20,7 @@ from collector.commands.scan.agent import Agent, Recorded, find_agent
 from collector.commands.scan.daemon_link import DaemonLink
 from collector.layout import ScanGuide
 from collector.model import REACHABILITY, UNREFERENCED
-from collector.reachability import cxx_types, glibc, own_memory, roots, thread_stacks
+from collector.reachability import cxx_types, glibc, own_memory, roots, spare_bytes, thread_stacks
 from collector.reachability.glibc import GlibcHeap
 from collector.reachability.glibc_arenas import is_libc
 from collector.reachability.malloc_calls import MallocCalls
@@ -65,6 +65,7 @@ class _Bounds(NamedTuple):
     held: Words = as_words()  # blocks that are to count as reachable
     unparsed_bytes: int = 0
     is_settled: bool = True
+    widened: Blocks | None = None  # `blocks` with their spare bytes, if they lack those
 
 
 def _anonymous_bytes(mappings: list[Mapping]) -> int:
@@ -158,7 +159,8 @@ class Search:
         is_whole &= bool(len(own.allocator_data)) and not self._is_forked_child
         if is_whole and own_memory.holds_all(image, own.heaps, blocks):
             heaps = own.heaps - glibc.own_memory(image)
-            return _Bounds(blocks, own.agent | heaps)
+            widened = spare_bytes.widen(blocks, image.memory, self._guide, own)
+            return _Bounds(blocks, own.agent | heaps, widened=widened)
         return _Bounds(blocks, own.agent, UNREFERENCED)
 
     def _bounds(self, image: Image) -> _Bounds:
@@ -193,7 +195,8 @@ class Search:
         with take_image(self.plan) as image:
             bounds = self._bounds(image)
             chosen = self._roots(image, bounds)
-            is_lost = Graph(bounds.blocks, image.memory, chosen, unaligned=True).classify().is_lost
+            searched = bounds.widened or bounds.blocks
+            is_lost = Graph(searched, image.memory, chosen, unaligned=True).classify().is_lost
             lost = Blocks(*(column[is_lost] for column in bounds.blocks))
             if earlier and not earlier.unparsed_bytes:
                 is_confirmed = np.isin(lost.starts, earlier.blocks.starts)

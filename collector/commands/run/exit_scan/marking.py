@@ -1,6 +1,7 @@
 """Finds the unreachable blocks of one process that waits at its exit."""
 
 import time
+from collections.abc import Callable
 
 from collector import layout
 from collector.arrays import np
@@ -8,7 +9,14 @@ from collector.commands.run.exit_scan.inheritance import Inheritance
 from collector.commands.run.exit_scan.results import ExitScan, Unreached
 from collector.engine import Engine
 from collector.layout import ScanGuide
-from collector.reachability import glibc, ledger_blocks, own_memory, roots, thread_stacks
+from collector.reachability import (
+    glibc,
+    ledger_blocks,
+    own_memory,
+    roots,
+    spare_bytes,
+    thread_stacks,
+)
 from collector.reachability.ledger_blocks import Lives
 from collector.reachability.marker import Blocks, Graph, Roots
 from collector.reachability.own_memory import OwnMemory
@@ -33,7 +41,9 @@ def _with_exiting_thread(pid: int, stopped: list[Thread], guide: ScanGuide) -> l
     return [Thread(own_id, stack_pointer, 0, guide.thread_pointer, as_words()), *others]
 
 
-def _inherited_blocks(segment: Segment, guide: ScanGuide, source: Inheritance) -> Ranges | None:
+def _inherited_blocks(
+    segment: Segment, guide: ScanGuide, source: Inheritance, widen: Callable[[Blocks], Blocks]
+) -> Ranges | None:
     if guide.ancestry_pid != segment.header.pid:  # it was forked without the handlers of fork
         return None
     inherited = Ranges.of()
@@ -49,7 +59,10 @@ def _inherited_blocks(segment: Segment, guide: ScanGuide, source: Inheritance) -
         is_held = lives.allocated_stamps <= ancestor.after_fork
         is_held &= lives.freed_stamps >= ancestor.before_fork
         is_held &= ~np.isin(lives.starts, freed_since)
-        inherited |= Ranges(lives.starts[is_held], (lives.starts + lives.sizes)[is_held])
+        # A block that was freed during the fork can be listed together with its successor.
+        rows = np.flatnonzero(is_held)[np.argsort(lives.starts[is_held])]
+        held = Blocks(lives.starts[rows], lives.sizes[rows])
+        inherited |= Ranges(held.starts, held.starts + np.maximum(held.sizes, widen(held).sizes))
     return inherited
 
 
@@ -63,13 +76,28 @@ def _unlisted_chunks(image: Image, own: OwnMemory, blocks: Blocks) -> Ranges | N
     return Ranges(starts[is_unlisted], (starts + sizes)[is_unlisted])
 
 
+def _known_to_running_threads(image: Image, stacks: list[ThreadStack]) -> set[int]:
+    """The ended threads whose pthread_t is held by a thread other than the exiting one."""
+    if not (ended := [stack.control_block for stack in stacks if not stack.thread]):
+        return set()
+    exiting, *others = image.threads
+    running = (stack for stack in stacks if stack.thread and stack.thread is not exiting)
+    # A control block links to other threads' blocks, so the search stops below it.
+    frames = Ranges.of((stack.live_from, stack.control_block or stack.end) for stack in running)
+    places = [thread.registers for thread in others]
+    places += [words for _, words in image.memory.pieces(frames)]
+    return {handle for words in places for handle in words[np.isin(words, ended)].tolist()}
+
+
 def _unjoined_threads(image: Image, stacks: list[ThreadStack], blocks: Blocks) -> dict[int, int]:
     """The stacks' sizes of the threads that have ended, and were neither joined nor detached.
+
+    One is left out if a thread that still runs may be about to join it.
 
     Each is keyed by the index of the thread's table of TLS. pthread_create allocated that block,
     so its site tells where the thread was started.
     """
-    found = {}
+    found, known = {}, _known_to_running_threads(image, stacks)
     for stack in stacks:
         control, word = stack.control_block, image.memory.word
         # An empty list points to itself, which confirms the layout of the control block.
@@ -77,7 +105,7 @@ def _unjoined_threads(image: Image, stacks: list[ThreadStack], blocks: Blocks) -
             continue
         if word(control + _THREAD_STATE) & (_IS_EXITING | _IS_JOINED_OR_FREED) == _IS_EXITING:
             (index,) = blocks.find(as_words([word(control + _TLS_TABLE)])).tolist()
-            if index >= 0:
+            if index >= 0 and control not in known:
                 found[index] = stack.end - stack.start
     return found
 
@@ -87,13 +115,13 @@ def _describe(
 ) -> Unreached:
     engine: Engine = segment.engine
     unreached = Blocks(blocks.starts[rows], blocks.sizes[rows])
-    _, slots, stamps = ledger_blocks.details(engine, unreached.starts)
+    sizes, slots, stamps = ledger_blocks.details(engine, unreached.starts)
     seconds = (stamps - segment.header.started_stamp) / engine.ticks_per_second
     stack_bytes = np.zeros(len(rows), np.int64)
     stack_bytes[np.searchsorted(rows, list(stacks))] = list(stacks.values())
     # The graph of all blocks is too large to keep until symbols and rules can be applied.
     graph = Graph(unreached, image.memory, Roots(Ranges.of(), as_words()))
-    return Unreached(unreached.sizes, slots.copy(), seconds, stack_bytes, graph)
+    return Unreached(sizes.copy(), slots.copy(), seconds, stack_bytes, graph)
 
 
 def scan(
@@ -110,11 +138,14 @@ def scan(
         own_memory.find(image, guide),
     )
 
+    def widen(recorded: Blocks) -> Blocks:
+        return spare_bytes.widen(recorded, image.memory, guide, own)
+
     doubt = None
     if not own_memory.holds_all(image, own.heaps, blocks):
         doubt = "its allocator is not glibc's, jemalloc, tcmalloc or mimalloc"
     has_skipped = header.flags & (layout.SEGMENT_SKIPPED_PAUSE | layout.SEGMENT_SKIPPED_THREAD)
-    unlisted = None if has_skipped else _inherited_blocks(segment, guide, inheritance)
+    unlisted = None if has_skipped else _inherited_blocks(segment, guide, inheritance, widen)
     if unlisted is None and (unlisted := _unlisted_chunks(image, own, blocks)) is None:
         unlisted = own.heaps
         doubt = "it has blocks that were not recorded, and they cannot be told from free memory"
@@ -122,9 +153,10 @@ def scan(
     not_roots = own.agent | own.allocator_data | (own.heaps - unlisted)
     stacks = thread_stacks.find(image, not_roots)
     chosen = roots.choose(image, not_roots, stacks)
-    is_lost = Graph(blocks, image.memory, chosen).classify().is_lost
+    searched = widen(blocks)
+    is_lost = Graph(searched, image.memory, chosen).classify().is_lost
     unjoined = _unjoined_threads(image, stacks, blocks)
     is_lost[list(unjoined)] = True
     rows = np.flatnonzero(is_lost)
-    unreached = _describe(segment, image, blocks, rows, unjoined) if len(rows) else None
+    unreached = _describe(segment, image, searched, rows, unjoined) if len(rows) else None
     return ExitScan(time.time(), 0.0, unreached, doubt)
