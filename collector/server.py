@@ -33,7 +33,7 @@ from collector.metrics.series import Series
 from collector.model import Process, Report
 from collector.namespace import SHM_FOLDER, Namespace
 from collector.reading.history import outline, sites_per_history
-from collector.reading.target import Target
+from collector.reading.target import Target, judge_those_due
 from collector.reading.watch import renames_into
 from collector.sites import Sites
 from collector.storage import capture
@@ -53,6 +53,8 @@ _DISCOVERY_SECONDS = 0.02
 # process starts. At the slower pace also come resident memory, histories and old captures.
 _ROUND_SECONDS, _QUIET_ROUND_SECONDS = 0.25, 1.0
 _SCRAPE_SYMBOL_WAIT_SECONDS = 1.0
+# A scrape spends about this long on leak suspects. Other processes keep their earlier ones.
+_SCRAPE_JUDGING_SECONDS = 0.05
 _GIL_TURN_SECONDS = 0.001
 # A thread that makes no progress for this long fails /healthz and systemd's watchdog. The pump
 # never waits for anything, while one snapshot of a huge process can take many seconds.
@@ -319,6 +321,7 @@ class Daemon:
 
     async def series(self) -> Series:
         def measure() -> Series:
+            judge_those_due(self._tracker.targets, _SCRAPE_JUDGING_SECONDS)
             taken = list(map(self.naming.holdings, self._tracker.targets))
             running = [process for process, _ in taken]
             series = self._programs.series(running, {process.id: held for process, held in taken})

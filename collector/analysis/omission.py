@@ -3,15 +3,20 @@
 from collections.abc import Sequence
 
 from collector.analysis.call_tree import CallTree
+from collector.analysis.trends import Trends
 from collector.arrays import Array, np
 from collector.model import OmittedSites, Process
 
 
 def usual_order(process: Process) -> list[Array]:
-    """Sites are ranked by their lost bytes, then by what they hold, then by what they allocated."""
+    """Sites are ranked by their lost bytes, then by their growth if they are leak suspects, then by
+    what they hold, and then by what they allocated."""
+    suspected = np.zeros(len(process.sites), np.uint64)
+    for suspect in Trends(process).suspects():
+        suspected[suspect.row] = suspect.grown_bytes
     column = process.sites.column
     held = column("live_bytes") + column("unverified_bytes")
-    return [column("lost_bytes"), held, column("allocated_bytes")]
+    return [column("lost_bytes"), suspected, held, column("allocated_bytes")]
 
 
 def _without_unused_stacks(process: Process) -> Process:

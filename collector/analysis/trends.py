@@ -5,45 +5,51 @@ site's growth is what it holds now, less what it held at an earlier point, the b
 live and unverified bytes. The baseline never lies before a gap (a time when events were lost),
 because a free that was lost would look like growth.
 
-A leak suspect is a site whose size keeps rising and whose blocks are old. docs/reports.md lists the
-tests, and the healthy pattern that each one rules out.
+The package `suspects` judges which sites look like leaks. This module joins its findings to the
+sites' rows, for the views.
 """
 
-import bisect
 import functools
 import itertools
 import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from collector.analysis.grouping import largest
+from collector.analysis.suspects import (
+    find,
+    has_new_gap,
+    held_at,
+    points_since_gap,
+    smallest_visible_leak,
+    stands,
+)
 from collector.arrays import Array, np
 from collector.base.times import AFTER_WARM_UP, Since
-from collector.model import Point, Process
+from collector.model import Ages, Evidence, Finding, Point, Process
 from collector.sites import Site
+
+__all__ = ["Growth", "Suspect", "Trends", "by_slot", "held_at"]
 
 # Stands for the process's start, when it held nothing.
 _START = Point(0.0, None, (), ())
 
-_CANDIDATES = 200  # how many of the sites that grew most since a point are tested
-_FEWEST_POINTS = 6  # with fewer points of history, nothing is a suspect
-_FEWEST_HIGHS = 4
-_SHORTEST_RECENT_SECONDS = 30  # the shortest stretch that is tried for a leak that began late
-_FEW_BLOCKS = 8  # a site with no more blocks than this may be a buffer that is reallocated
-_MANY_HIGHS = 16  # a site with this many highs is a suspect even if its blocks are fairly young
-# A vector must have made this many steps, each by at least this factor.
-_FEWEST_DOUBLINGS, _LEAST_DOUBLING = 3, 1.4
-_SIGMAS = 2.5  # by how many standard errors a sampled site must have risen
-
-SizesOverTime = list[tuple[float, int]]  # seconds and bytes
-
 
 class Suspect(NamedTuple):
-    """A site that looks like a leak. Suspects are ranked by `score`, the highest first."""
+    """A site that looks like a leak."""
 
     row: int
     grown_bytes: int
     seconds: float  # over which it grew
-    score: float
+    evidence: Evidence
+    idle_seconds: float  # since the end of that time
+    lost_bytes: int | None  # None unless a scan has looked at its blocks
+    seconds_to_limit: float | None  # until the process's cgroup is full, if it has a limit
+
+    @property
+    def score(self) -> float:
+        """Suspects are ranked by this, the highest first."""
+        return self.grown_bytes
 
     @property
     def bytes_per_hour(self) -> int:
@@ -73,127 +79,18 @@ def by_slot(slots: Array, listed_slots: Array, values: Array) -> tuple[Array, Ar
     return values[at] * is_listed, is_listed
 
 
-def held_at(point: Point, slot: int) -> int:
-    """The bytes that a site held at a point.
-
-    A point lists only the largest sites. For any other, this gives the most that it can have held.
-    """
-    slots = memoryview(point.slots).cast("I")
-    at = bisect.bisect_left(slots, slot)
-    is_kept = at < len(slots) and slots[at] == slot
-    return memoryview(point.held_bytes).cast("Q")[at] if is_kept else point.floor
-
-
-def _value_at(series: SizesOverTime, seconds: float) -> tuple[float, int]:
-    """The (seconds, bytes) pair that is nearest to a time."""
-    return min(series, key=lambda point: abs(point[0] - seconds))
-
-
-def _rate(series: SizesOverTime, start: float, end: float) -> float:
-    """The growth between two times, in bytes a second."""
-    (began, first), (ended, last) = _value_at(series, start), _value_at(series, end)
-    return (last - first) / (ended - began) if ended > began else 0
-
-
-def _highs(series: SizesOverTime) -> list[float]:
-    """The times at which the size was greater than ever before."""
-    peaks = itertools.accumulate((size for _, size in series), max)
-    return [
-        seconds for (seconds, size), peak in zip(series[1:], peaks, strict=False) if size > peak
-    ]
-
-
-def _is_sustained(series: SizesOverTime) -> bool:
-    """Whether a size rises steadily, and is still rising.
-
-    It must have reached new highs over at least half of the time, with the next one not overdue. It
-    must have gained more than twice its deepest fall, which rules out a queue that fills and
-    empties. And its second half must rise at least half as fast as its first, which rules out a
-    cache that is levelling off.
-    """
-    (start, first), (end, last) = series[0], series[-1]
-    highs, middle = _highs(series), (start + end) / 2
-    if len(highs) < _FEWEST_HIGHS or highs[-1] - highs[0] < (end - start) / 2:
-        return False
-    peaks = itertools.accumulate((size for _, size in series), max)
-    deepest_fall = max(peak - size for (_, size), peak in zip(series, peaks, strict=True))
-    longest_pause = max(later - earlier for earlier, later in itertools.pairwise(highs))
-    return (
-        end - highs[-1] <= 1.5 * longest_pause
-        and last - first > 2 * deepest_fall
-        and _rate(series, middle, end) >= _rate(series, start, middle) / 2
-    )
-
-
-def _is_beyond_chance(part: SizesOverTime, noise: float) -> bool:
-    """Whether the rise over the second half of `part` is too large to be an accident of sampling.
-
-    `noise` is the standard error of the difference between two of its sizes.
-    """
-    return part[-1][1] - _value_at(part, (part[0][0] + part[-1][0]) / 2)[1] > _SIGMAS * noise
-
-
-def _keeps_doubling(series: SizesOverTime) -> bool:
-    """Whether a size grows like a vector that is filled at a steady pace.
-
-    A vector doubles in steps that are ever further apart, so it reaches too few highs for
-    `_is_sustained`. It counts as growing until its next step is overdue.
-    """
-    steps = [
-        (at, size / max(1, before))
-        for (_, before), (at, size) in itertools.pairwise(series)
-        if size != before
-    ]
-    return (
-        len(steps) >= _FEWEST_DOUBLINGS
-        and all(factor >= _LEAST_DOUBLING for _, factor in steps[-_FEWEST_DOUBLINGS:])
-        and series[-1][0] - steps[-1][0] <= 2.5 * (steps[-1][0] - steps[-2][0])
-    )
-
-
-def _sustained_part(series: SizesOverTime, noise: float) -> SizesOverTime | None:
-    """The longest stretch up to now over which the size rises steadily, or None.
-
-    The first try is the whole series without its first eighth, which is taken for start-up. Each
-    further try is half as long, to find a leak that began late.
-    """
-    start, end = series[0][0], series[-1][0]
-    length, late_rate = (end - start) * 7 / 8, _rate(series, (start + end) / 2, end)
-    is_whole, highest = True, max(size for _, size in series)
-    while is_whole or length >= _SHORTEST_RECENT_SECONDS:
-        part = [point for point in series if point[0] >= end - length]
-        if len(part) >= _FEWEST_POINTS and _is_sustained(part) and _is_beyond_chance(part, noise):
-            # Over a short stretch, a cache that is nearly full and one tooth of a sawtooth also
-            # rise steadily. So a recent rise must not be slowing, and must pass the earlier highs.
-            earlier = max((size for seconds, size in series if seconds < end - length), default=0)
-            rise = max(size for _, size in part) - part[0][1]
-            is_new = (
-                _rate(part, end - length, end) >= 0.7 * late_rate and highest - earlier > rise / 2
-            )
-            if is_whole or is_new:
-                return part
-        is_whole, length = False, length / 2
-    return None
-
-
 class Trends:
     """The growth of one process since the time `since`, and its leak suspects."""
 
     def __init__(self, process: Process, since: Since = AFTER_WARM_UP) -> None:
         self._process, self._since = process, since
-        points = [point for point in process.history if point.seconds < process.seconds]
-        unverified = sum(heap.figures.unverified_bytes for heap in process.heaps)
-        gaps = [index for index, point in enumerate(points) if point.follows_gap]
-        has_new_gap = unverified > (sum(points[-1].unverified_bytes) if points else 0)
-        if has_new_gap or process.collection == "detached":
-            self._points = []
-        elif gaps:
-            self._points = points[gaps[-1] :]
-        else:
-            # A gap before the first point is not marked in the history. If there may have been
-            # one, the process's start cannot serve as a baseline.
-            began_unseen = {"daemon_restarted", "events_lost"} & set(process.incomplete_reasons)
-            self._points = points if began_unseen else [_START, *points]
+        self._points = points = points_since_gap(process)
+        # A gap before the first point is not marked in the history. If there may have been one,
+        # the process's start cannot serve as a baseline.
+        began_unseen = {"daemon_restarted", "events_lost"} & set(process.incomplete_reasons)
+        has_gap = points[0].follows_gap if points else has_new_gap(process)
+        if not (began_unseen or has_gap):
+            self._points = [_START, *points]
         wanted = since.age_of(process.started_at, process.seconds)
         self._baseline = min(self._points, key=lambda p: abs(p.seconds - wanted), default=None)
 
@@ -238,59 +135,60 @@ class Trends:
             return self._growth_from(self._baseline)
         return Growth.unknown(len(self._process.sites))
 
-    def _candidates(self, points: list[Point]) -> set[int]:
-        """The rows worth testing: those that grew most since an early, a middle or a late point."""
-        rows: set[int] = set()
-        for point in (points[len(points) // 8], points[len(points) // 2], points[-_FEWEST_POINTS]):
-            grown = self._growth_from(point).bytes
-            rows.update(row for row in largest(grown, _CANDIDATES).tolist() if grown[row] > 0)
-        return rows
+    def _ages_in_columns(self, slots: Sequence[int], ends: Sequence[float]) -> list[Ages | None]:
+        """What a stored report knows of these sites' blocks, which is less than the engine does."""
 
-    def _relative_age(self, site: Site, part: SizesOverTime) -> float:
-        """How old a site's blocks are, from 0 (new) to 1 (a quarter of `part`'s length or more).
+        def ages(site: Site) -> Ages | None:
+            if site.mean_birth_ms is None or site.first_birth_ms is None:
+                return None
+            births_ms = site.mean_birth_ms, site.first_birth_ms
+            mean, oldest = (ends[-1] - birth / 1000 for birth in births_ms)
+            figures = site.figures
+            return Ages(figures.live_blocks, figures.live_bytes, mean, oldest, 0, math.inf)
 
-        Leaked blocks stay, and so grow old. A service that merely gets busier also grows, but its
-        blocks are young.
-        """
-        birth, blocks = site.mean_birth_ms, site.figures.live_blocks
-        # A buffer that grows by reallocation is always young, so age says nothing about it.
-        if birth is None or blocks <= _FEW_BLOCKS:
-            return 1
-        return min(
-            1, max(0, self._process.seconds - birth / 1000) / ((part[-1][0] - part[0][0]) / 4)
-        )
+        rows, has_row = self._process.sites.rows_of(np.array(slots, np.uint32))
+        return [
+            ages(self._process.sites[row]) if has else None
+            for row, has in zip(rows.tolist(), has_row.tolist(), strict=True)
+        ]
 
-    def _suspect(self, row: int, site: Site, points: list[Point]) -> Suspect | None:
-        slot, held = site.slot, int(self._held[row])
-        series = [*((p.seconds, held_at(p, slot)) for p in points), (self._process.seconds, held)]
-        # If a sampled site frees blocks and allocates others, its estimate wanders even though its
-        # true size is constant. An estimate that has never fallen shows no such noise.
-        has_fallen = any(later < earlier for (_, earlier), (_, later) in itertools.pairwise(series))
-        part = _sustained_part(
-            series, math.sqrt(2 * held * self._process.sample_bytes) * has_fallen
-        )
-        if not part and site.figures.live_blocks <= _FEW_BLOCKS and _keeps_doubling(series):
-            part = series
-        if not part or not site.figures.live_bytes:
-            return None
-        relative_age, grown_bytes = self._relative_age(site, part), part[-1][1] - part[0][1]
-        if relative_age >= 0.5 or (relative_age >= 0.1 and len(_highs(part)) >= _MANY_HIGHS):
-            return Suspect(row, grown_bytes, part[-1][0] - part[0][0], grown_bytes * relative_age)
-        return None
+    def _standing_findings(self) -> Iterator[tuple[int, Site, Finding]]:
+        """Each finding with its row and site, unless the site's blocks are gone or in doubt."""
+        process, findings = self._process, self._process.findings
+        if findings is None and process.sites:
+            findings = find(process, self._ages_in_columns)
+        if not findings or not self._points:
+            return
+        rows, has_row = process.sites.rows_of(np.array([f.slot for f in findings], np.uint64))
+        # With a time from the user, a site must also have grown since then.
+        growth = None if self._since == AFTER_WARM_UP else self.growth()
+        for row, found in itertools.compress(zip(rows.tolist(), findings, strict=True), has_row):
+            site, grown = process.sites[row], growth and growth.at(row)
+            if stands(found, process, site.domain, site.figures.live_bytes) and (
+                grown is None or grown > 0
+            ):
+                yield row, site, found
 
     def suspects(self) -> list[Suspect]:
-        """The sites that look like leaks, the likeliest first."""
-        asked = 0.0 if self._since == AFTER_WARM_UP else self.baseline_seconds or 0.0
-        points = [p for p in self._points if p is not _START and p.seconds >= asked]
-        if len(points) < _FEWEST_POINTS:
-            return []
-        rows = sorted(self._candidates(points))
-        candidates = zip(rows, self._process.sites.rows(rows), strict=True)
-        # Blocks that are freed without the shim pile up exactly as leaked ones do.
-        is_bypassed = "shim_bypassed" in self._process.incomplete_reasons
-        suspects = (
-            self._suspect(row, site, points)
-            for row, site in candidates
-            if not (is_bypassed and site.domain == "malloc")
-        )
-        return sorted(filter(None, suspects), key=lambda suspect: -suspect.score)
+        """The sites that look like leaks. Those that have gained most come first."""
+        process, standing = self._process, list(self._standing_findings())
+        # One domain can lie inside another, so only the sites of one domain are added up.
+        rates: defaultdict[str, float] = defaultdict(float)
+        for _, site, found in standing:
+            rates[site.domain] += found.grown_bytes / max(found.seconds, 1)
+        free, rate = process.cgroup_free_bytes, max(rates.values(), default=0)
+        return [
+            Suspect(
+                row,
+                found.grown_bytes,
+                max(found.seconds, 1),
+                found.evidence,
+                idle_seconds=max(0, process.seconds - found.until_seconds),
+                lost_bytes=site.lost_bytes,
+                seconds_to_limit=free / rate if free is not None and rate else None,
+            )
+            for row, site, found in standing
+        ]
+
+    def smallest_visible_leak(self) -> int | None:
+        return smallest_visible_leak(self._process)

@@ -59,6 +59,7 @@ def resume(state: StateFile, tracker: Tracker, programs: Programs, symbolizer: S
         symbolizer.learn(process)
         if process.id in engines:
             targets[process.id].history.points = list(process.history)
+            targets[process.id].suspicion.findings = process.findings or ()
             if engines[process.id].restore(ledger):
                 restored.add(process.id)
         elif not tracker.is_waiting(process.id):

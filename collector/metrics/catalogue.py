@@ -34,6 +34,10 @@ METRICS: dict[str, tuple[Labels, str]] = {
         (*_HEAP, "site"),
         "Live bytes of the sites that hold most." + _ESTIMATE,
     ),
+    "itt_heap_suspect_bytes": (
+        (*_HEAP, "site"),
+        "Bytes that a leak suspect has gained and still holds." + _ESTIMATE,
+    ),
     "itt_heap_task_live_bytes": (
         (*_HEAP, "task"),
         "Live bytes by the ITT task that allocated them." + _ESTIMATE,

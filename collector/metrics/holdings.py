@@ -1,10 +1,12 @@
 """Adds up a running process's live bytes by site name and by task, for the metrics."""
 
+import bisect
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from collector.analysis.stacks import Stacks
+from collector.analysis.suspects import stands
 from collector.model import Location, Process
 from collector.sites import Sites
 
@@ -17,6 +19,7 @@ ByDomain = dict[str, dict[str, int]]
 class Holdings(NamedTuple):
     by_site: ByDomain
     by_task: ByDomain
+    by_suspect: ByDomain
 
 
 def _sums(sites: Sites, names: Iterable[str | None]) -> ByDomain:
@@ -26,6 +29,22 @@ def _sums(sites: Sites, names: Iterable[str | None]) -> ByDomain:
         if name is not None and size:
             held = sums[domain]
             held[name] = held.get(name, 0) + size
+    return sums
+
+
+def _suspects(process: Process, names: Sequence[str | None]) -> ByDomain:
+    """What each leak suspect has gained. A running process's rows are in the order of the slots."""
+    sums: ByDomain = defaultdict(dict)
+    if not process.findings:
+        return sums
+    sites, slots = process.sites, memoryview(process.sites.slots).cast("I")
+    domains, live_bytes = sites.values("domain"), sites.values("live_bytes")
+    for found in process.findings:
+        row = bisect.bisect_left(slots, found.slot)
+        if row < len(slots) and slots[row] == found.slot and (name := names[row]):
+            domain = sites.domains[domains[row]]
+            if stands(found, process, domain, live_bytes[row]):
+                sums[domain][name] = sums[domain].get(name, 0) + found.grown_bytes
     return sums
 
 
@@ -58,4 +77,5 @@ class SiteNames:
             self._learn(with_symbols(process), stacks)
             names = list(map(self._names.get, stacks))
         tasks = map(sites.tasks.__getitem__, sites.values("task"))
-        return Holdings(_sums(sites, names), _sums(sites, tasks) if process.spans else {})
+        by_task = _sums(sites, tasks) if process.spans else {}
+        return Holdings(_sums(sites, names), by_task, _suspects(process, names))

@@ -187,9 +187,13 @@ def _merged(program: Program, parts: list[ByDomain]) -> dict[Labels, dict[str, i
 
 
 def holdings_gauges(program: Program, holdings: list[Holdings]) -> Iterator[Sample]:
-    for domain, by_name in _merged(program, [h.by_site for h in holdings]).items():
-        for name in heapq.nlargest(MOST_SITES, by_name, key=by_name.__getitem__):
-            yield "itt_heap_site_live_bytes", (*domain, as_label(name)), by_name[name]
+    for metric, parts in (
+        ("itt_heap_site_live_bytes", [h.by_site for h in holdings]),
+        ("itt_heap_suspect_bytes", [h.by_suspect for h in holdings]),
+    ):
+        for domain, by_name in _merged(program, parts).items():
+            for name in heapq.nlargest(MOST_SITES, by_name, key=by_name.__getitem__):
+                yield metric, (*domain, as_label(name)), by_name[name]
     for domain, by_task in _merged(program, [h.by_task for h in holdings]).items():
         for rank, task in enumerate(sorted(by_task, key=by_task.__getitem__, reverse=True)):
             label = as_label(task) if rank < MOST_TASKS else OTHER

@@ -27,7 +27,7 @@ _THINNED_EVERY = 8
 
 _YOUNG_SECONDS, _YOUNG_INTERVAL_SECONDS, _INTERVAL_SECONDS = 120, 0.5, 5
 # After a point that took long to make, the next waits this many times as long.
-_REST_PER_WORK = 50
+REST_PER_WORK = 50
 
 
 def sites_per_history(memory_bytes: int, processes: int) -> int:
@@ -156,4 +156,4 @@ class History:
         if self._added % _THINNED_EVERY == 0:
             self.points = thinned(self.points)
         usual = _YOUNG_INTERVAL_SECONDS if seconds < _YOUNG_SECONDS else _INTERVAL_SECONDS
-        self._due_at = time.monotonic() + max(usual, _REST_PER_WORK * (time.thread_time() - began))
+        self._due_at = time.monotonic() + max(usual, REST_PER_WORK * (time.thread_time() - began))

@@ -210,6 +210,12 @@ def _thread(segment: Segment, cell: layout.CellRecord) -> Thread:
     )
 
 
+def count_allocations(segment: Segment) -> int:
+    """How many allocations the agent has counted, in all heaps. It counts them in both modes."""
+    cells = _cell_sums(segment.records(Table.CELLS, layout.CellRecord))
+    return sum(heap.allocations for heap in _heaps(segment, cells).values()) % _WORD
+
+
 def read_tables(segment: Segment) -> Tables:
     # Decrements are read before increments. Otherwise a queue's length, raised by one thread and
     # lowered by another, could be seen below zero, which as a u64 is 18 quintillion.

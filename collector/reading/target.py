@@ -3,10 +3,11 @@
 import contextlib
 import functools
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from collector import layout
 from collector.analysis.lost_sites import with_lost_sites
+from collector.base.room import cgroup_free_bytes
 from collector.engine import Ledger, SiteDetail, SiteRows
 from collector.layout import Table
 from collector.model import LATEST_DATE, LostSite, Process, RecordPart, Scan, without_certainty
@@ -15,7 +16,8 @@ from collector.reading.history import FEWEST_SITES, History, narrowed
 from collector.reading.identity import identity_of
 from collector.reading.joining import SegmentView
 from collector.reading.span_records import read_spans
-from collector.reading.tables import Locations, Tables, read_tables
+from collector.reading.suspicion import Suspicion
+from collector.reading.tables import Locations, Tables, count_allocations, read_tables
 from collector.ring import Segment, SegmentError
 from collector.sites import Sites
 
@@ -34,6 +36,7 @@ class Target:
         self._locations = Locations()
         self._locations_seen = 1
         self.history = History()
+        self.suspicion = Suspicion(segment.engine)
         # The latest scan that `itt-collector scan` has handed in, and what it charged to each site.
         self.scan: Scan | None = None
         self.lost_sites: Sequence[LostSite] = ()
@@ -124,7 +127,22 @@ class Target:
             notices = tuple(view.notices(ledger))
             process = process._replace(sites=view.all_sites(ledger), notices=notices)
         process = with_lost_sites(process, self.lost_sites)
-        return without_certainty(process) if self._is_unwatched() else process
+        process = without_certainty(process) if self._is_unwatched() else process
+        return self._with_findings(process, detail)
+
+    def _with_findings(self, process: Process, detail: SiteDetail) -> Process:
+        """Adds the leak suspects. Only a full snapshot waits for them to be judged anew."""
+        if detail == SiteDetail.ALL:
+            self.suspicion.judge(process)
+        findings = self.suspicion.trusted(process)
+        process = process._replace(findings=findings)
+        if not process.running:
+            # An ended process keeps the history of only its largest sites and its suspects.
+            kept = narrowed(process.history, FEWEST_SITES, {found.slot for found in findings})
+            return process._replace(history=tuple(kept))
+        if findings and detail == SiteDetail.ALL and self.visible_pid:
+            return process._replace(cgroup_free_bytes=cgroup_free_bytes(self.visible_pid))
+        return process
 
     def _process(self, ledger: Ledger, view: SegmentView, *, running: bool) -> Process:
         """A snapshot without sites and notices."""
@@ -167,7 +185,7 @@ class Target:
             spans=tuple(view.spans.values()),
             span_anomalies=tuple(header.span_anomalies),
             histograms=tables.histograms,
-            history=tuple(points if running else narrowed(points, FEWEST_SITES)),
+            history=tuple(points),
             seconds=self.segment.seconds_at(header.exit_stamp) if has_exited else self._age(),
         )
 
@@ -184,6 +202,12 @@ class Target:
         except ValueError:  # the segment was truncated, which the next read of its tables reports
             return b""
 
+    def _allocations(self) -> int | None:
+        try:
+            return count_allocations(self.segment)
+        except (SegmentError, ValueError):  # the next read of its tables reports the damage
+            return None
+
     def _age(self) -> float:
         return self.segment.seconds_at(self.segment.engine.stamp_now())
 
@@ -192,10 +216,20 @@ class Target:
         resident = self.measure_resident_bytes()
         if self.history.is_due() and not self._is_unwatched():
             self.segment.engine.reader.tidy()
-            self.history.add(self._age(), resident, self._packed_rows(), most_sites)
+            age, rows = self._age(), self._packed_rows()
+            self.history.add(age, resident, rows, most_sites, self._allocations())
 
     def set_paused(self, paused: bool) -> None:
         flags = self.segment.current_header().flags
         if flags & layout.SEGMENT_DETACHED and not flags & layout.SEGMENT_MAY_UNDO_DETACH:
             raise SegmentError("it has detached, without __itt_enable_attach")
         self.segment.set_paused(paused)
+
+
+def judge_those_due(targets: Iterable[Target], seconds: float) -> None:
+    """Judges the leak suspects that have waited longest, until so much CPU time is spent."""
+    now, began = time.monotonic(), time.thread_time()
+    for target in sorted(targets, key=lambda target: target.suspicion.due_at):
+        if target.suspicion.due_at > now or time.thread_time() - began > seconds:
+            return
+        target.suspicion.judge(target.snapshot(SiteDetail.NONE))

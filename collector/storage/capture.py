@@ -66,6 +66,7 @@ def check_values(report: Report) -> None:
         times += [process.seconds, *(point.seconds for point in process.history)]
         dates.append(process.scan.taken_at if process.scan else 0)
         times.append(process.scan.paused_seconds if process.scan else 0)
+        times += [t for f in process.findings or () for t in (f.seconds, f.until_seconds)]
         times += [record.seconds for record in process.records]
         times += [record.baseline_seconds for record in process.records]
         times += [m.loaded_seconds or 0 for m in process.modules]

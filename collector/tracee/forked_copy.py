@@ -11,12 +11,12 @@ import signal
 import time
 from pathlib import Path
 
+from collector.base.room import Room
 from collector.base.threads import live_thread
 from collector.tracee import kernel, maps, status, system_calls, threads
 from collector.tracee.errors import TraceError
 from collector.tracee.kernel import Request
 from collector.tracee.maps import Mapping
-from collector.tracee.room import Room
 from collector.tracee.system_calls import Caller, Routines
 
 _CLONE, _WAIT4, _CLOSE_RANGE = 56, 61, 436

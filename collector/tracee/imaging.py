@@ -18,6 +18,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from collector.base import text
+from collector.base.room import room_of
 from collector.base.threads import live_thread
 from collector.tracee import forked_copy, maps, system_calls, threads
 from collector.tracee.errors import TraceError
@@ -27,7 +28,6 @@ from collector.tracee.maps import PAGE_BYTES, Mapping
 from collector.tracee.memory import PIECE_BYTES, CopiedPages, Memory, ProcessMemory, Source
 from collector.tracee.ranges import WORD_BYTES, Ranges, Words
 from collector.tracee.registers import Thread
-from collector.tracee.room import room_of
 from collector.tracee.system_calls import Routines
 
 # No machine is faster than these, in bytes a second. They only spare a process a stop that is sure

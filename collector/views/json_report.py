@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from collector.analysis.call_tree import CallTree
 from collector.analysis.spans import occurrences, span_anomalies, unfinished
 from collector.analysis.stacks import Stacks
-from collector.analysis.trends import Suspect, Trends
+from collector.analysis.trends import Trends
 from collector.arrays import Array, np
 from collector.base.times import AFTER_WARM_UP, Since
 from collector.model import (
@@ -32,6 +32,7 @@ from collector.sites import ANOMALY_KINDS, LIFETIME_BOUNDS, SIZE_BOUNDS, Figures
 from collector.views.chunks import in_chunks
 from collector.views.frames import as_json
 from collector.views.memprof_fields import memprof_fields
+from collector.views.text.suspects import fields as suspect_fields
 
 FORMAT = 1
 
@@ -229,6 +230,7 @@ def process_fields(process: Process, stacks: Stacks, trends: Trends) -> Object:
         ],
         "scan": process.scan and _scan(process.scan),
         "growth_since": _moment(process, trends.baseline_seconds),
+        "smallest_visible_leak_bytes": trends.smallest_visible_leak(),
         "history": [_point(point, process) for point in process.history],
         "counters": list(map(_counter, process.counters)),
         "modules": [_module(module, process) for module in process.modules],
@@ -242,11 +244,6 @@ def process_fields(process: Process, stacks: Stacks, trends: Trends) -> Object:
         "anomalies": _anomalies(anomalies, process),
         "anomaly_examples": _anomaly_examples(process, stacks),
     }
-
-
-def _suspicion(rank: int, suspect: Suspect) -> Object:
-    grown = {"grown_bytes": suspect.grown_bytes, "seconds": round(suspect.seconds, 3)}
-    return {"rank": rank, **grown, "bytes_per_hour": suspect.bytes_per_hour}
 
 
 def frame_lists(tree: CallTree, stacks: Array) -> Iterator[bytes]:
@@ -275,7 +272,7 @@ def _record_part(part: RecordPart) -> Object:
 
 def _site_pieces(process: Process, tree: CallTree, trends: Trends) -> Iterator[bytes]:
     sites, growth = process.sites, trends.growth()
-    suspects = {s.row: _suspicion(rank, s) for rank, s in enumerate(trends.suspects(), 1)}
+    suspects = {s.row: suspect_fields(rank, s) for rank, s in enumerate(trends.suspects(), 1)}
     rows = np.lexsort((~sites.column("allocated_bytes"), ~sites.column("live_bytes")))
     objects = (
         site_fields(site, process) | {"growth_bytes": growth.at(row), "suspect": suspects.get(row)}

@@ -10,8 +10,9 @@ from pathlib import Path
 
 import pytest
 
+from collector.base import room
 from collector.reachability.glibc_arenas import is_libc
-from collector.tracee import forked_copy, imaging, kernel, maps, room
+from collector.tracee import forked_copy, imaging, kernel, maps
 from collector.tracee.errors import TraceError
 from collector.tracee.status import has_ended, read_status, thread_ids
 from support.outside import eventually

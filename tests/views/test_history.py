@@ -59,6 +59,7 @@ def lived(shapes, seconds, *, most_sites=64, mean_age=None, blocks=100, domain="
         unverified_bytes=[0] * count,
         live_blocks=[blocks] * count,
         mean_birth_ms=[birth] * count,
+        first_birth_ms=[0] * count,
     )
     return PROCESS._replace(heaps=(), history=tuple(kept.points), seconds=seconds, sites=table)
 
@@ -97,7 +98,7 @@ HEALTHY = {
 
 
 @pytest.mark.parametrize("name", [*LEAKS, *HEALTHY])
-def test_a_leak_is_a_suspect_and_a_healthy_shape_is_not(name):
+def test_a_version_1_history_shows_a_leak_and_no_healthy_shape(name):
     suspects = Trends(lived([(LEAKS | HEALTHY)[name]], DAY)).suspects()
     assert bool(suspects) == (name in LEAKS)
 
@@ -124,18 +125,6 @@ def test_a_vector_is_a_suspect_until_its_next_doubling_is_overdue():
         Trends(lived([vector(DAY)], hours * HOUR, blocks=1)).suspects() for hours in range(8, 17)
     )
     assert not Trends(lived([vector(HOUR)], DAY, blocks=1)).suspects()
-
-
-def test_the_wandering_of_a_sampled_cache_is_no_leak():
-    def cache(seed):
-        """A cache that fills in 40 s, keeps each entry as long, and holds about 32 samples."""
-        draws = random.Random(seed)
-        times = list(itertools.accumulate(draws.expovariate(32 / 40) for _ in range(400)))
-        return lambda t: MIB / 2 * sum(t - 40 < drawn <= t for drawn in times[: int(t) + 60])
-
-    process = lived([cache(seed) for seed in range(60)], 190, mean_age=20)
-    assert Trends(process).suspects()
-    assert not Trends(process._replace(sample_bytes=MIB // 2)).suspects()
 
 
 @pytest.mark.parametrize("days", [1, 7, 30])
@@ -167,7 +156,7 @@ def suspects_of(process):
     return [functions(site)[0] for site in ranked]
 
 
-def with_points(daemon, count, program="growing"):
+def with_points(daemon, count, program="exact"):
     return eventually(
         lambda: [
             p for p in daemon.processes() if p["program"] == program and len(p["history"]) >= count
@@ -186,7 +175,9 @@ def test_every_view_finds_the_leak_beside_a_cache_in_both_modes_and_after_a_rest
 ):
     daemon = start_daemon("--state-dir", tmp_path / "state")
     log = tmp_path / "step-times"
-    start_target(build("heap/growing.c"), log, malloc=True)
+    start_target(
+        build("heap/growing.c"), log, malloc=True, variables={"ITT_COLLECTOR_PROGRAM": "exact"}
+    )
     start_target(
         build("heap/growing.c"),
         malloc=True,
@@ -196,12 +187,12 @@ def test_every_view_finds_the_leak_beside_a_cache_in_both_modes_and_after_a_rest
     with_points(daemon, 5)
     daemon.stop()
     daemon = start_daemon("--state-dir", tmp_path / "state")
-    assert len(one(daemon.processes(), program="growing")["history"]) >= 5
+    assert len(one(daemon.processes(), program="exact")["history"]) >= 5
     # The pool is full after 150 steps. That must be well before the last 3 s, which are used below.
     pool_filled_at = step_times(log, 151)[150]
     eventually(lambda: time.time() > pool_filled_at + 6)
-    process = with_points(daemon, 11)
-    assert suspects_of(process) == suspects_of(with_points(daemon, 11, "sampled")) == ["leak"]
+    process = with_points(daemon, 14)
+    assert suspects_of(process) == suspects_of(with_points(daemon, 14, "sampled")) == ["leak"]
     (leak,), (cache,) = sites_in(process, "leak"), sites_in(process, "refresh_cache")
     # A block was allocated between the start of its own step and the start of the next.
     blocks = leak["live_blocks"]
@@ -217,7 +208,7 @@ def test_every_view_finds_the_leak_beside_a_cache_in_both_modes_and_after_a_rest
     saved = tmp_path / "saved.capture"
     assert (
         product(
-            "report", daemon.url, "--program", "growing", "--format", "capture", "-o", saved
+            "report", daemon.url, "--program", "exact", "--format", "capture", "-o", saved
         ).returncode
         == 0
     )

@@ -1,7 +1,7 @@
 """The text summary's sections on leak suspects and growth."""
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from collector.analysis.grouping import largest
@@ -12,6 +12,7 @@ from collector.base.times import AFTER_WARM_UP, Since
 from collector.model import Process
 from collector.sites import Site
 from collector.views.text.lines import WIDTH, Lines, duration, narrow_stack_lines
+from collector.views.text.suspects import sentences
 
 
 class _Entry(NamedTuple):
@@ -19,6 +20,7 @@ class _Entry(NamedTuple):
     process: Process
     site: Site
     text: str
+    notes: Sequence[str] = ()
 
 
 def _holding(site: Site, process: Process) -> str:
@@ -32,20 +34,21 @@ def _holding(site: Site, process: Process) -> str:
 
 def _ranking(title: str, entries: list[_Entry], names_pid: bool, most: tuple[int, int]) -> Lines:
     yield from ("", title)
-    for rank, (_, process, site, text) in enumerate(
+    for rank, (_, process, site, text, notes) in enumerate(
         heapq.nlargest(most[0], entries, key=lambda entry: entry.weight), 1
     ):
         about, pid = "~" * bool(process.sample_bytes), f" (pid {process.pid})" * names_pid
         yield f"{rank:>3}. {about}{text}{pid}"
         yield fit(f"     now {_holding(site, process)}", WIDTH)
         yield from narrow_stack_lines(Stacks(process).frames(site.stack), most[1])
+        yield from (f"     {note}" for note in notes)
 
 
 def _suspects(process: Process, trends: Trends) -> Iterator[_Entry]:
     for suspect in trends.suspects():
         rate = f"{size(suspect.bytes_per_hour)} an hour"
         text = f"+{size(suspect.grown_bytes)} in {duration(suspect.seconds)}, or {rate}"
-        yield _Entry(suspect.score, process, process.sites[suspect.row], text)
+        yield _Entry(suspect.score, process, process.sites[suspect.row], text, sentences(suspect))
 
 
 def _grown(process: Process, trends: Trends, most: int) -> Iterator[_Entry]:

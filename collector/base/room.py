@@ -10,6 +10,7 @@ _CGROUPS = Path("/sys/fs/cgroup")
 _VERSION_1 = ("memory.limit_in_bytes",), "memory.usage_in_bytes", "total_"
 _VERSION_2 = ("memory.max", "memory.high"), "memory.current", ""
 _SPARE_TASKS = 16
+_NO_LIMIT = 1 << 62  # version 1 shows a number near 2^63 where no limit is set
 
 
 class Room(NamedTuple):
@@ -78,3 +79,13 @@ def room_of(pid: int) -> Room:
         dies_as_group=any(_number(folder / "memory.oom.group") for folder in folders),
         has_spare_tasks=all(map(_has_spare_tasks, _cgroup(pid, "pids")[0])),
     )
+
+
+def cgroup_free_bytes(pid: int) -> int | None:
+    """The room under the tightest limit of the process's cgroups. None if we see no limit."""
+    with contextlib.suppress(OSError, ValueError):
+        folders, is_version_1 = _cgroup(pid, "memory")
+        rooms = (_free_bytes(folder, is_version_1) for folder in folders)
+        limited = [max(0, free) for free in rooms if free is not None and free < _NO_LIMIT]
+        return min(limited, default=None)
+    return None

@@ -1,0 +1,45 @@
+"""Puts a leak suspect's evidence into fields and sentences, so that every view says the same."""
+
+from collector.analysis.trends import Suspect
+from collector.base.text import size
+from collector.model import Evidence
+from collector.views.text.lines import duration
+
+_EXPLANATIONS: dict[Evidence, str] = {
+    "survivors": "Blocks from every part of that time are still live, and more keep coming.",
+    "steps": "It grows in regular bursts, whose blocks stay.",
+    "rising_level": "It frees blocks too, but what it holds rises along a straight line.",
+    "doubling": "It is a buffer that keeps doubling.",
+}
+_NOTABLE_IDLE_SECONDS = 30
+
+
+def fields(rank: int, suspect: Suspect) -> dict[str, object]:
+    """A site's `suspect` in the JSON report."""
+    to_limit = suspect.seconds_to_limit
+    return {
+        "rank": rank,
+        "grown_bytes": suspect.grown_bytes,
+        "seconds": round(suspect.seconds, 3),
+        "bytes_per_hour": suspect.bytes_per_hour,
+        "evidence": suspect.evidence,
+        "explanation": _EXPLANATIONS[suspect.evidence],
+        "idle_seconds": round(suspect.idle_seconds, 3),
+        "lost_bytes": suspect.lost_bytes,
+        "seconds_to_limit": None if to_limit is None else round(to_limit),
+    }
+
+
+def sentences(suspect: Suspect) -> list[str]:
+    """Why the site is a suspect, what a scan found there, and when memory will run out."""
+    said = [_EXPLANATIONS[suspect.evidence]]
+    if suspect.idle_seconds >= _NOTABLE_IDLE_SECONDS:
+        said.append(f"That time ended {duration(suspect.idle_seconds)} ago.")
+    if suspect.lost_bytes:
+        said.append(f"A scan found {size(suspect.lost_bytes)} of its blocks lost.")
+    elif suspect.lost_bytes is not None:
+        said.append("A scan found none of its blocks lost, so look for what keeps them.")
+    if suspect.seconds_to_limit is not None:
+        left = duration(suspect.seconds_to_limit)
+        said.append(f"At this rate the process reaches its cgroup's memory limit in {left}.")
+    return said
