@@ -342,6 +342,11 @@ class Process(NamedTuple):
     findings: tuple[Finding, ...] | None = None
     # How much more its cgroup may use. It is read only while a process with suspects runs.
     cgroup_free_bytes: Count | None = None
+    # Set if it ended without exit() while no daemon was watching. It is the latest time at which
+    # it is known to have run, and `ended_at` is then only when a daemon found it gone.
+    last_seen_at: float | None = None
+    # Set only in the outline of a post-mortem that has not been opened: what it left unfreed.
+    post_mortem_bytes: Count | None = None
 
     def is_named(self, name: str) -> bool:
         """Whether a name that a user gave is this process's program, or its executable."""

@@ -67,6 +67,12 @@ class Groups:
         has_one_site_each = len(self) == len(values)
         return in_order if has_one_site_each else np.add.reduceat(in_order, self._bounds[:-1])
 
+    def by_position(self) -> Array:
+        """Each site's group."""
+        groups = np.empty(len(self._by_group), np.intp)
+        groups[self._by_group] = np.repeat(np.arange(len(self)), np.diff(self._bounds))
+        return groups
+
     def positions_in(self, group: int) -> Array:
         return self._by_group[self._bounds[group] : self._bounds[group + 1]]
 

@@ -59,10 +59,11 @@ def in_background(work: Callable[[], Result]) -> Future[Result]:
     return future
 
 
-def load_brief(url: str) -> Report:
+def load_brief(url: str, *, with_post_mortems: bool = False) -> Report:
     """A report without sites and stacks, which a daemon gives at once however many it holds."""
+    query = {"sites": "none"} | ({"post_mortems": "1"} if with_post_mortems else {})
     try:
-        return in_background(lambda: ask(url, {"sites": "none"})).result(_BRIEF_PATIENCE_SECONDS)
+        return in_background(lambda: ask(url, query)).result(_BRIEF_PATIENCE_SECONDS)
     except TimeoutError as error:
         raise UserError(
             f"the daemon at {url} has not answered in {_BRIEF_PATIENCE_SECONDS} s; "

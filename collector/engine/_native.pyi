@@ -113,6 +113,8 @@ class Reader:
     def read_words(self, offset: int, size: int, /) -> bytes:
         """Copies part of the segment without tearing any 64-bit word."""
 
+    def newest_stamp(self) -> int:
+        """The stamp of the latest event of a heap that was read, or 0."""
     def damage(self) -> str | None:
         """Why draining has stopped, if it has."""
 

@@ -76,7 +76,7 @@ class SegmentView(NamedTuple):
             return Sites()
         sites = site_columns.from_ledger(ledger)
         if self.segment.header.sample_bytes:
-            sites = estimates.sites(sites, self.sampled_sites)
+            sites = estimates.sites(sites, self.sampled_sites, self.rows, self.tables.heaps)
         sites = site_columns.with_counted_accesses(sites, self.tables.header, ledger)
         domains = list(map(self._domain, range(int(sites.stored("domain").max(initial=0)) + 1)))
         return site_columns.with_stacks(

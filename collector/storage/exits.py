@@ -43,6 +43,7 @@ class Exit(NamedTuple):
     is_helper: bool = False
     held_bytes: int = 0
     sample_bytes: int = 0
+    last_seen_at: float | None = None
 
     @classmethod
     def of(cls, process: Process) -> "Exit":
@@ -60,6 +61,7 @@ class Exit(NamedTuple):
             is_helper=process.is_helper,
             held_bytes=min(max(held, default=0), 2**64 - 1),
             sample_bytes=process.sample_bytes,
+            last_seen_at=process.last_seen_at,
         )
 
     @property

@@ -23,6 +23,7 @@ import msgspec
 from collector.base.errors import RecurringFailure, UserError, reason
 from collector.base.output import check_writable, remove_drafts, write_file
 from collector.model import Process, Report
+from collector.sites import Sites
 from collector.storage import capture
 from collector.storage.exits import Exit, KeptExits, last_exit
 from collector.storage.fair_shares import is_trusted
@@ -118,6 +119,41 @@ def _file_name(process: Process) -> str:
     return f"{_stem(process.program)}.{process.id}{user}{_SUFFIX}"
 
 
+def _id_in(file_name: str) -> str:
+    return file_name.split(".")[1]
+
+
+def _outline(file_name: str, exit_: Exit) -> Process:
+    """A process with only what the index says of it, for lists."""
+    return Process(
+        id=_id_in(file_name),
+        pid=exit_.pid,
+        parent_pid=exit_.parent_pid,
+        program=exit_.program,
+        executable=exit_.executable,
+        user_id=exit_.user_id if exit_.user_id is not None else _user_in(file_name),
+        started_at=max(0, exit_.ended_at - exit_.seconds),
+        ended_at=exit_.ended_at,
+        last_seen_at=exit_.last_seen_at,
+        seconds=exit_.seconds,
+        sample_bytes=exit_.sample_bytes,
+        post_mortem_bytes=exit_.held_bytes,
+        incomplete_reasons=(),
+        events=0,
+        lost_events=0,
+        resident_bytes=None,
+        heaps=(),
+        sites=Sites(),
+        counters=(),
+        modules=(),
+        module_loads={},
+        notices=(),
+        overflows={},
+        frames=b"",
+        locations=(),
+    )
+
+
 class ExitArchive:
     """Writes the captures, and removes them to stay within the budget. Any thread may use it."""
 
@@ -164,6 +200,18 @@ class ExitArchive:
     def latest_end_order(self) -> tuple[int, ...]:
         with self._lock:
             return max((exit_.end_order for _, exit_ in self._kept.items()), default=())
+
+    def outlines(self) -> list[Process]:
+        """An outline of each capture that is kept. None is opened."""
+        with self._lock:
+            kept = list(self._kept.items())
+        return [_outline(name, exit_) for name, exit_ in kept]
+
+    def load(self, id_: str) -> list[Process]:
+        """The process with this id, if its capture is kept. Raises UserError if that is damaged."""
+        with self._lock:
+            names = [name for name, _ in self._kept.items() if _id_in(name) == id_]
+        return [_load(self._folder / name) for name in names[:1]]
 
     def _rewrite_index(self) -> None:
         self._appends = 0

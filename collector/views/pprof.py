@@ -8,11 +8,14 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from collector.analysis.call_tree import CallTree
+from collector.analysis.ranking import groups_by_interest
 from collector.analysis.stacks import Frame, short_function
 from collector.arrays import Array, np
 from collector.base.text import printable
+from collector.base.times import AFTER_WARM_UP, Since
 from collector.model import OTHER, Module, Process, Report
 from collector.views import pprof_samples
+from collector.views.folded import amounts
 from collector.views.pprof_schema import Profile
 from collector.views.profile_notes import profile_notes
 
@@ -22,6 +25,15 @@ _SAMPLE_TYPES = {
     "live_blocks": ("inuse_objects", "count"),
     "live_bytes": ("inuse_space", "bytes"),
 }
+# The sample type that pprof opens on, for each measure. The last two are added only if asked for.
+_TYPE_OF_MEASURE = {
+    "live": "inuse_space",
+    "allocated": "alloc_space",
+    "allocations": "alloc_objects",
+    "peak": "peak_space",
+    "growth": "growth_space",
+}
+_ADDED_MEASURES = ("peak", "growth")
 _LARGEST = 2**63 - 1
 _NO_STACK = (Frame(OTHER, None, None, None, None, None),)
 
@@ -106,7 +118,7 @@ class _Builder:
         }
         return [(self.string(key), strings) for key, strings in labels.items()]
 
-    def samples(self, process: Process) -> Iterator[bytes]:
+    def samples(self, process: Process, added_values: list[Array]) -> Iterator[bytes]:
         """The process's samples, encoded. What they refer to is added to `profile`."""
         # pprof assumes that the first mapping is the executable, so that one is added first.
         for module in sorted(process.modules, key=lambda m: ".so" in m.path.rpartition("/")[2]):
@@ -126,27 +138,41 @@ class _Builder:
         stacks = tree.from_the_program(sites.stored("stack"))
         no_stack = b"" if stacks.all() else pprof_samples.varint(self._location(_NO_STACK, None))
         values = [sites.column(name).clip(max=_LARGEST) for name in _SAMPLE_TYPES]
+        values += [each.clip(max=_LARGEST) for each in added_values]
         labels = self._labels(process)
         yield from pprof_samples.encoded(tree.spelt(stacks, spell), no_stack, values, labels)
 
 
-def _pieces(report: Report) -> Iterator[bytes]:
+def _rows_in_peaks(report: Report) -> dict[str, Array]:
+    """By process id, the sites that count for their program's peak, which is one process's."""
+    counted = {process.id: np.zeros(len(process.sites), bool) for process in report.processes}
+    for domain in (domain for group in groups_by_interest(report) for domain in group.domains()):
+        if process := domain.process_with_the_peak:
+            counted[process.id][process.sites.in_domain(domain.name)] = True
+    return counted
+
+
+def _pieces(report: Report, measure: str, since: Since) -> Iterator[bytes]:
     """A message's fields may come in any order, so the samples go out before what they refer to."""
     builder = _Builder()
     profile, string = builder.profile, builder.string
     for kind, unit in _SAMPLE_TYPES.values():
         profile.sample_type.add(type=string(kind), unit=string(unit))
-    profile.default_sample_type = string("inuse_space")
+    profile.default_sample_type = string(_TYPE_OF_MEASURE[measure])
+    if is_added := measure in _ADDED_MEASURES:
+        profile.sample_type.add(type=profile.default_sample_type, unit=string("bytes"))
     profile.period_type.type, profile.period_type.unit = string("space"), string("bytes")
     profile.period = min(max([1, *(p.sample_bytes for p in report.processes)]), _LARGEST)
     profile.time_nanos = int(report.taken_at * 1e9)
     profile.comment.extend(map(string, profile_notes(report)))
+    peaks = _rows_in_peaks(report) if measure == "peak" else {}
     for process in report.processes:
-        yield from builder.samples(process)
+        added = [amounts(process, measure, since) * peaks.get(process.id, True)] if is_added else []
+        yield from builder.samples(process, added)
     yield profile.SerializeToString()
 
 
-def render(report: Report) -> Iterator[bytes]:
+def render(report: Report, measure: str = "live", since: Since = AFTER_WARM_UP) -> Iterator[bytes]:
     gzip = zlib.compressobj(level=1, wbits=31)
-    yield from map(gzip.compress, _pieces(report))
+    yield from map(gzip.compress, _pieces(report, measure, since))
     yield gzip.flush()

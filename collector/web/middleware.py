@@ -18,6 +18,10 @@ from collector.web.viewers import UNRESTRICTED, Viewer, Visit, current_visit, lo
 _OPEN_ROUTE = "/healthz"
 # Making a reply takes a copy of the figures, so each route makes only this many at once.
 _CONCURRENT_REPLIES = 4
+_NO_TOKEN = (
+    "the token is missing or wrong; send the header `Authorization: Bearer TOKEN`. In a browser, "
+    "enter it as the password, with any user name, or open http://any:TOKEN@HOST:PORT/\n"
+)
 _CHALLENGES = [
     ("WWW-Authenticate", 'Bearer realm="itt-collector"'),
     ("WWW-Authenticate", 'Basic realm="itt-collector"'),
@@ -74,7 +78,7 @@ class Middleware:
         if self._hosts and not is_answered(request.headers.get(hdrs.HOST, ""), self._hosts):
             raise web.HTTPForbidden(text="this host name is not served; see serve --allow-host\n")
         if self._token and not viewer.has_token and request.path != _OPEN_ROUTE:
-            raise web.HTTPUnauthorized(text="the token is missing or wrong\n", headers=_CHALLENGES)
+            raise web.HTTPUnauthorized(text=_NO_TOKEN, headers=_CHALLENGES)
         if request.method not in (hdrs.METH_GET, hdrs.METH_HEAD):
             raise web.HTTPMethodNotAllowed(request.method, (hdrs.METH_GET, hdrs.METH_HEAD))
         if request.body_exists:

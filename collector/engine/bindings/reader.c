@@ -302,6 +302,14 @@ static PyObject *reader_damage(PyObject *self, PyObject *Py_UNUSED(nothing)) {
     return Py_BuildValue("z", (const char *)((struct reader *)self)->merge.damage);
 }
 
+static PyObject *reader_newest_stamp(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    struct reader *reader = (struct reader *)self;
+    uint64_t stamp;
+    WHILE_LOCKED(reader,
+                 stamp = reader->merge.ledger ? reader->merge.ledger->account.newest_stamp : 0);
+    return PyLong_FromUnsignedLongLong(stamp);
+}
+
 static PyMethodDef methods[] = {
     {"ages", reader_ages, METH_VARARGS, NULL},
     {"blocks", reader_blocks, METH_VARARGS, NULL},
@@ -311,6 +319,7 @@ static PyMethodDef methods[] = {
     {"drain", reader_drain, METH_VARARGS, NULL},
     {"lag", reader_lag, METH_NOARGS, NULL},
     {"look_up_blocks", reader_look_up_blocks, METH_VARARGS, NULL},
+    {"newest_stamp", reader_newest_stamp, METH_NOARGS, NULL},
     {"pack_blocks", reader_pack_blocks, METH_VARARGS, NULL},
     {"read_words", reader_read_words, METH_VARARGS, NULL},
     {"restore", reader_restore, METH_VARARGS, NULL},

@@ -12,6 +12,8 @@ ALIGNMENTS = "><<>>><<"
 
 
 def _state(process: Process, now: float) -> str:
+    if process.last_seen_at is not None:
+        return f"last seen {age(now - process.last_seen_at)} ago"
     if process.ended_at is not None:
         return f"ended {age(now - process.ended_at)} ago"
     return f"up {age(now - process.started_at)}"
@@ -66,7 +68,9 @@ def in_order(report: Report) -> list[Process]:
     """The running processes by program, and then the ended ones, latest first."""
     running = sorted((p for p in report.processes if p.running), key=lambda p: (p.program, p.pid))
     ended = (process for process in report.processes if not process.running)
-    return running + sorted(ended, key=lambda process: -(process.ended_at or 0))
+    return running + sorted(
+        ended, key=lambda process: -(process.last_seen_at or process.ended_at or 0)
+    )
 
 
 def render(report: Report, most_ended: int | None) -> str:

@@ -55,8 +55,9 @@ def _heading(group: Group, taken_at: float) -> Lines:
     if len(group.processes) > 1:
         state = f"{len(group.processes):,} {'running' if first.running else 'ended'} processes"
     else:
-        age = duration((first.ended_at or taken_at) - first.started_at)
-        state = f"pid {first.pid}, {'running for' if first.running else 'ended after'} {age}"
+        age = duration((first.last_seen_at or first.ended_at or taken_at) - first.started_at)
+        ending = "ended after" if first.last_seen_at is None else "ended, last seen after"
+        state = f"pid {first.pid}, {'running for' if first.running else ending} {age}"
     resident = [process.resident_bytes for process in group.processes if process.resident_bytes]
     if len(resident) == len(group.processes):
         state += f", {size(sum(resident))} resident"
