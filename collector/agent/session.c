@@ -296,8 +296,12 @@ bool session_start_anew(void) {
 struct session *session_start(void) {
     struct session *winner = own_session();
     if (atomic_load(&is_detached)) {
-        if (winner && !load_relaxed(&winner->segment.header->paused)) session_undo_detach();
-        if (!atomic_load(&is_detached)) return winner;
+        /* After `detach`, session_release may be freeing `winner`. That kind of detachment cannot
+         * be undone, so the flag is tested first, and the session is loaded again afterwards. */
+        if (winner && load_relaxed(&lasting_flags) & SEGMENT_MAY_UNDO_DETACH &&
+            !load_relaxed(&winner->segment.header->paused))
+            session_undo_detach();
+        if (!atomic_load(&is_detached)) return own_session();
         /* The shim may have opened this thread's fast path again: see writers_detach. */
         if (this_thread.fast->cell) this_thread.fast->cell = NULL;
         if (!winner && load_relaxed(&is_stopped)) give_up(UNOBSERVED_CONFINED);
