@@ -110,9 +110,9 @@ class World:
         filled_at = self.between(0.1, 0.6)
         births = np.sort(self.times(units / filled_at))
         deaths = np.full(len(births), NEVER)
-        if entries := list(range(np.searchsorted(births, filled_at * self.seconds))):
-            places = self.random.integers(len(entries), size=len(births) - len(entries))
-            for new, place in enumerate(places.tolist(), len(entries)):
+        entries = list(range(max(1, np.searchsorted(births, filled_at * self.seconds))))
+        for new, place in enumerate(self.random.integers(len(entries), size=len(births))):
+            if new >= len(entries):
                 deaths[entries[place]], entries[place] = births[new], new
         return self.blocks(births, deaths - births)
 

@@ -87,7 +87,7 @@ class SiteJudge:
         self._unit = max(sample_bytes, ages.bytes / max(1, ages.blocks), 1)
         self._doubt = 0 if was_named else math.log(rivals)
         self._least_units = FEWEST_SAMPLES + self._doubt / 2
-        self._least_straightness = 12 if was_named else 20 + 2.5 * self._doubt
+        self._least_straightness = 12 if was_named else 23 + 3.5 * self._doubt
 
     def rise(self) -> Rise | None:
         """The evidence that the site leaks, or None."""
@@ -219,7 +219,7 @@ class SiteJudge:
         if self._ages.mean_lifetime * _PARTS > clock.seconds_between(start, end):
             return None
         if (
-            _line([survivors.at(bound) for bound in bounds])[1] < 1.1 * self._least_straightness
+            _line([survivors.at(bound) for bound in bounds])[1] < self._least_straightness
             or not self._keeps_pace(survivors, clock, start, end, min(200, gain / self._unit))
             or not self._is_spread_out(survivors, clock, start, end)
         ):
@@ -246,7 +246,11 @@ class SiteJudge:
     def _of_level(self, clock: Clock, start: float) -> Rise | None:
         """Tests whether the level rises along a line, as a backlog's does while it loses blocks."""
         level, least = Curve(clock.readings, self._levels), least_gain(self._sample_bytes)
-        if level.gain(start, clock.now) < least:
+        # Through a few points, many a curve looks straight.
+        if (
+            level.gain(start, clock.now) < least
+            or len(level.between(start, clock.now)) < 2 * FEWEST_POINTS
+        ):
             return None
         if not self._ages_like_a_backlog(clock.seconds_between(start, clock.now)):
             return None
