@@ -42,6 +42,19 @@ groups:
         expr: |
           sqrt(itt_heap_live_bytes * ignoring (domain) group_left itt_heap_sample_interval_bytes)
 
+      # The daemon names a leak suspect within a minute or so. The wait lets a cache finish filling,
+      # after which the daemon withdraws it.
+      - alert: IttLeakSuspected
+        expr: itt_heap_suspect_bytes > 2^20
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.program }} on {{ $labels.instance }} may leak in {{ $labels.site }}"
+          description: >-
+            That site has gained {{ $value | humanize1024 }}B in the domain {{ $labels.domain }}, and
+            keeps it. `itt-collector report` shows its stack and the evidence.
+
       # Fires if a heap grew in each of the last three hours. It stays silent if the growth is
       # slowing down, as a cache's does, or if sampling error or more workers can explain it.
       - alert: IttHeapGrowsSteadily

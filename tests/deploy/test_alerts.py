@@ -81,6 +81,21 @@ def test_growth_alerts_fire_on_leaks_and_never_on_caches(tmp_path):
     assert_only_these_ever_fire(tmp_path, inputs, "program", expected)
 
 
+def test_a_suspect_that_stays_is_named_within_minutes(tmp_path):
+    end = HOURS - STEP_MINUTES / 60
+    suspects = {
+        "for_the_last_15_minutes": lambda t: 50 * MIB if t >= end - 0.25 else None,
+        "idle_since": lambda t: 50 * MIB * min(t, 1),
+        "cache_that_fills_in_3_minutes": lambda t: 500 * MIB if 1 <= t <= 1.05 else None,
+        "tiny": lambda t: MIB / 2,
+    }
+    inputs = [series("up", lambda t: 1)]
+    for site, shape in suspects.items():
+        inputs += [series("itt_heap_suspect_bytes", shape, program="a", domain="malloc", site=site)]
+    expected = [("IttLeakSuspected", site) for site in ("for_the_last_15_minutes", "idle_since")]
+    assert_only_these_ever_fire(tmp_path, inputs, "site", expected)
+
+
 def test_alerts_fire_for_lost_events_and_for_a_daemon_that_stays_down(tmp_path):
     losses = {
         "none": lambda t: 0,
