@@ -235,6 +235,7 @@ def test_what_a_suppressed_block_points_to_is_suppressed(check, build, product):
     (product.folder / "rules").write_text("leak:make_parent")
     done = check("--suppress=rules", *command)
     assert (done.status, "116 B in 2 blocks" in done.log) == (PASSED, True), done.log
+    assert "PASSED: apart from what is suppressed, no block leaked" in done.log
 
 
 @pytest.mark.parametrize("allocator", ["", "libtcmalloc_minimal.so.4"])

@@ -92,7 +92,9 @@ def reasons(outcome: Outcome) -> list[str]:
     if outcome.verdict == Verdict.INCONCLUSIVE:
         return outcome.all_doubts()
     exceeded = [limit for limit in outcome.limits if limit.is_exceeded]
-    return list(map(standing, exceeded or outcome.limits))
+    is_helped = outcome.verdict == Verdict.PASSED and any(outcome.suppressed.values())
+    proviso = "apart from what is suppressed, " * is_helped
+    return [proviso + standing(limit) for limit in exceeded or outcome.limits]
 
 
 def _lines(outcome: Outcome, most_sites: int, most_frames: int) -> Lines:

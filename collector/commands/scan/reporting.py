@@ -93,7 +93,10 @@ def _advice(search: Search, process: Process, scan: Scan, has_stacks: bool) -> s
     if search.daemon and search.daemon.failure:
         return f"the lost blocks have no stacks, because {search.daemon.failure}"
     if process.sample_bytes:
-        return "no lost block was sampled; scan again later, or lower --sample-bytes"
+        return (
+            "no lost block was sampled, so there are no stacks; scan again when more has leaked, "
+            "or restart the process with a lower `itt-collector env --sample-bytes`"
+        )
     if search.agent:
         return "the agent has not recorded the allocation of any lost block"
     return f"to see where the lost blocks were allocated, {HOW_TO_ADD_AGENT}"

@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Iterator
 
 from collector.analysis.stacks import Frame, short_function
-from collector.base.text import columns, fit, pad
+from collector.base.text import columns, counted, fit, pad
 from collector.views.frames import telling_frames
 
 WIDTH = 80
@@ -21,9 +21,10 @@ def paragraph(text: str) -> list[str]:
 
 
 def more(total: int, noun: str, shown: int = LISTED) -> Lines:
-    """A line that says how many items a list left out, if it left out any."""
+    """A line that says how many items a list left out, if it left out any. `noun` is plural."""
     if total > shown:
-        yield f"  and {total - shown:,} more {noun}; the JSON report has all"
+        left_out = counted(total - shown, f"more {noun.removesuffix('s')}")
+        yield f"  and {left_out}; the JSON report has all"
 
 
 def duration(seconds: float) -> str:
