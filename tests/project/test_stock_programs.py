@@ -9,6 +9,8 @@ import re
 import shlex
 import subprocess
 
+import pytest
+
 from support.checking import INCONCLUSIVE, run_check
 from support.outside import require, require_library
 

@@ -21,7 +21,7 @@ _RECENT_SECONDS = 60
 _LOWER_BOUND = (
     "This is a lower bound. The scan did not know all of this allocator's blocks, so it found only "
     "those to which no other memory points: the head of a lost list, and no lost cycle. With "
-    "jemalloc it also misses blocks of 16 KiB or more. A full scan needs an agent that "
+    "jemalloc it also misses most blocks of 4 KiB or more. A full scan needs an agent that "
     "records every block, from `itt-collector env --malloc --sample-bytes 0`."
 )
 
