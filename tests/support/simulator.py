@@ -4,7 +4,7 @@ Each site is a set of blocks with times of birth and death. The real History rec
 real rule judges them; only the engine is replaced. Sizes are in *units* of one sample interval. A
 sampled site has a random number of blocks of one unit each, and an exact one has smaller blocks.
 
-The rule was tuned on seeds below 1,000. To print its rates on others, run this in tests/:
+The rule was tuned on seeds below 2,000. To print its rates on others, run this in tests/:
 
     python -m support.simulator FIRST_SEED COUNT
 """
@@ -80,7 +80,7 @@ class World:
         )
 
     def busy(self, units):
-        """One block in a thousand leaks, up to 20 units. More would only take longer to make."""
+        """At 20 units, one block in a thousand leaks. Larger leaks get the same traffic."""
         lifetime = self.between(0.0002, 0.005)
         return joined(self.steady(units), self.working_set(20 * 1000 * lifetime, lifetime))
 
@@ -268,9 +268,11 @@ def print_rates(seeds):
         for kind in LEAKS:
             found = (sum(is_found(kind, n, s, is_sampled) for s in seeds) for n in (20, 40, 200))
             print(f"  {kind:12}", *(f"{count / len(seeds):6.1%}" for count in found), flush=True)
-        named = [false_suspects(seed, is_sampled) for seed in seeds]
+        # False suspects are rare, so it takes more runs to count them.
+        more_seeds = range(seeds.start, seeds.start + 5 * len(seeds))
+        named = [false_suspects(seed, is_sampled) for seed in more_seeds]
         kinds = dict(collections.Counter(kind for kinds in named for kind in kinds))
-        print(f"  healthy with a suspect: {sum(map(bool, named))} of {len(seeds)}", kinds)
+        print(f"  healthy with a suspect: {sum(map(bool, named))} of {len(named)}", kinds)
 
 
 if __name__ == "__main__":

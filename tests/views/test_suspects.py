@@ -5,7 +5,7 @@ import pytest
 from support import simulator
 from support.simulator import DAY, HOUR, MINUTE, World, suspects_among
 
-FIRST_SEED = 1000  # the rule was tuned on lower ones
+FIRST_SEED = 2000  # the rule was tuned on lower ones
 both_modes = pytest.mark.parametrize("is_sampled", [False, True], ids=["exact", "sampled"])
 # These kinds need more than 20 sample intervals. docs/reports.md has the rates.
 UNITS_NEEDED = {"backlog": 200, "after_spike": 40, "bursts": 40}
