@@ -347,6 +347,8 @@ class Process(NamedTuple):
     last_seen_at: float | None = None
     # Set only in the outline of a post-mortem that has not been opened: what it left unfreed.
     post_mortem_bytes: Count | None = None
+    # When `attach` began to record it. Its older blocks are in no figure.
+    attached_at: float | None = None
 
     def is_named(self, name: str) -> bool:
         """Whether a name that a user gave is this process's program, or its executable."""

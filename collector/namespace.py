@@ -20,7 +20,9 @@ from pathlib import Path
 from collector.base.errors import USAGE_ERROR, UserError, reason
 from collector.layout import MAX_NAMESPACE
 
-SHM_FOLDER = Path("/dev/shm")
+OWN_SHM_FOLDER = Path("/dev/shm")
+# `attach --for` changes this to the target's folder, if that is another.
+SHM_FOLDER = OWN_SHM_FOLDER
 SMALLEST_SEGMENT = 96 << 10
 VARIABLE = "ITT_COLLECTOR_NAMESPACE"
 DEFAULT = "itt-collector"

@@ -101,6 +101,15 @@ def turn_away(file_name: str) -> None:
             _mark_reader_gone(descriptor)
 
 
+def _open(file_name: str) -> int:
+    # `attach --for` may work in a container's /dev/shm, which shm_open cannot reach.
+    if namespace.SHM_FOLDER != namespace.OWN_SHM_FOLDER:
+        with namespace.opened(file_name, os.O_RDWR) as descriptor:
+            return os.dup(descriptor)
+    # Never with a size: posix_ipc would resize the file.
+    return int(posix_ipc.SharedMemory(f"/{file_name}").fd)
+
+
 class Segment:
     """An open segment. Opening raises FileNotFoundError if it has gone, or else SegmentError."""
 
@@ -109,8 +118,7 @@ class Segment:
         self._names: dict[int, bytes] = {}
         self._name_bytes = 0
         try:
-            # Never with a size: posix_ipc would resize the file.
-            self._descriptor: int = posix_ipc.SharedMemory(f"/{file_name}").fd
+            self._descriptor = _open(file_name)
         except posix_ipc.ExistentialError as error:
             raise FileNotFoundError(file_name) from error
         except (posix_ipc.Error, ValueError) as error:

@@ -58,6 +58,9 @@ class SegmentView(NamedTuple):
                 allocated_bytes=max(figures.allocated_bytes, tally.allocated_bytes),
                 frees=max(figures.frees, tally.frees - heap.unmatched_frees_before_gap),
             )
+        if self.segment.header.flags & layout.SEGMENT_ATTACHED:
+            # The first kind of anomaly is a free of an unknown block, which is normal here.
+            figures = figures._replace(anomalies=(0, *figures.anomalies[1:]))
         return Heap(
             self._domain(id_),
             figures,

@@ -71,7 +71,7 @@ class Exports:
             for text, section, address in self._unpack(_SYMBOL, at) if entry ^ code < 2 else ():
                 found = self._memory.read(module.tables[_STRINGS] + text, len(name) + 1)
                 if section and found == name + b"\0":
-                    return module.bias + address
+                    return (module.bias + address) % 2**64
             if entry & 1:  # marks the last symbol of a bucket
                 break
         return None

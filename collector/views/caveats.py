@@ -3,6 +3,7 @@
 The text report, the dashboard and the exported profiles all take their wording from here.
 """
 
+import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -29,7 +30,8 @@ _INCOMPLETE = {
     ),
     "sample_limit": "There was no room for some samples. Unfreed bytes are too low.",
     "shim_bypassed": (
-        "Some code frees without the shim (RTLD_DEEPBIND, or an arena that is reset). "
+        "Some code frees without the shim (RTLD_DEEPBIND, an arena that is reset, or a pointer to "
+        "free that was copied before `attach`). "
         "Blocks shown as unfreed in malloc may have been freed."
     ),
 }
@@ -103,6 +105,15 @@ def _sampling(processes: list[Process]) -> Iterator[str]:
     yield text
 
 
+def _attachment(processes: list[Process]) -> Iterator[str]:
+    if times := [process.attached_at for process in processes if process.attached_at]:
+        moment = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(min(times)))
+        yield (
+            f"Attached at {moment}. Older blocks have no stack, and only `itt-collector scan` "
+            "counts them."
+        )
+
+
 def _limits(processes: list[Process]) -> Iterator[str]:
     overflows = sum((Counter(process.overflows) for process in processes), Counter())
     yield from (text for name, text in _BAD_VARIABLES.items() if overflows.pop(name, 0))
@@ -131,7 +142,7 @@ def _ending(processes: list[Process]) -> Iterator[str]:
 
 def caveats(processes: list[Process]) -> Iterator[str]:
     """Each warning that applies to any of these processes, the most serious first."""
-    for kind in (_incompleteness, _sampling, omitted_sites, _limits, _pauses, _ending):
+    for kind in (_incompleteness, _attachment, _sampling, omitted_sites, _limits, _pauses, _ending):
         yield from kind(processes)
 
 

@@ -51,10 +51,11 @@ static enum attach_result start(const struct attach_request *request) {
     session_add_flags(SEGMENT_SHIM | SEGMENT_ATTACHED);
     if (shim_state == SHIM_NOT_STARTED) shim_start_malloc();
     shim_state = SHIM_RECORDING;
+    /* Set first, for a child that another thread forks from here on. */
+    status->is_started = true;
     enum attach_result result = !patching_apply()       ? RESULT_CANNOT_PATCH
                                 : !session_start_anew() ? RESULT_NO_SEGMENT
                                                         : RESULT_DONE;
-    status->is_started = true;
     if (result == RESULT_DONE)
         loader_rescan(false);
     else

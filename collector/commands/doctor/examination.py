@@ -26,6 +26,7 @@ from collector.namespace import SHM_FOLDER, Namespace
 from collector.views.caveats import caveats
 
 _WITH_SHIM = f"restart it with the malloc shim: {RESTART}"
+_ATTACHED_AGENT = "attached_agent.so"
 
 
 def _agent_of(target: ProcessInfo) -> str | None:
@@ -85,11 +86,21 @@ def _unexecutable_agent(target: ProcessInfo) -> Findings:
             )
 
 
+def _was_attached(target: ProcessInfo) -> bool:
+    return any(_ATTACHED_AGENT in path for path in target.mapped_files)
+
+
+def _attach_or(target: ProcessInfo, restart: str) -> str:
+    return f"attach to it: itt-collector attach {target.pid}; or {restart}"
+
+
 def _why_not_loaded(target: ProcessInfo) -> Findings:
     environment = target.environment
     if _are_variables_lost(target):
         cause = "has loaded no ITT library" if _has_itt(target) else "has no ITT annotations"
-        yield problem(f"it {cause}, and the malloc shim is not preloaded", _WITH_SHIM)
+        yield problem(
+            f"it {cause}, and the malloc shim is not preloaded", _attach_or(target, _WITH_SHIM)
+        )
         yield note(
             "it has written its title over its environment, so doctor cannot check the variables "
             "that it was started with",
@@ -98,8 +109,11 @@ def _why_not_loaded(target: ProcessInfo) -> Findings:
     elif not variables.named_agents(environment):
         yield problem(
             f"{ITT_VARIABLE} is not set in it, and LD_PRELOAD does not name the agent",
-            f"restart it with them: {RESTART} (sudo, systemd and Docker do not pass on a shell's "
-            "variables)",
+            _attach_or(
+                target,
+                f"restart it with them: {RESTART} (sudo, systemd and Docker do not pass on a "
+                "shell's variables)",
+            ),
         )
     elif found := [
         *variables.stale_paths(environment, target.sees),
@@ -118,7 +132,10 @@ def _why_not_loaded(target: ProcessInfo) -> Findings:
             f"give it work; or {_WITH_SHIM}",
         )
     else:
-        yield problem("it has no ITT annotations, and the malloc shim is not preloaded", _WITH_SHIM)
+        yield problem(
+            "it has no ITT annotations, and the malloc shim is not preloaded",
+            _attach_or(target, _WITH_SHIM),
+        )
 
 
 def _allocator(target: ProcessInfo) -> Findings:
@@ -198,7 +215,9 @@ def _why_not_listed(segment: re.Match[str], daemon: DaemonStatus) -> Findings:
 def _what_is_seen(target: ProcessInfo, process: Process) -> Findings:
     domains = [heap.domain for heap in process.heaps if heap.figures.allocations]
     yield fine(f"the daemon sees it as {process.program} ({process.id})")
-    if process.collection != "on":
+    if process.attached_at and process.collection == "detached":
+        yield problem("it has been detached", f"itt-collector attach {target.pid}")
+    elif process.collection != "on":
         yield problem(
             f"collection is {process.collection}",
             f"itt-collector resume {target.pid}"
@@ -206,7 +225,7 @@ def _what_is_seen(target: ProcessInfo, process: Process) -> Findings:
         )
     elif domains:
         yield fine(f"it has {counted(len(domains), 'heap domain')}: {', '.join(domains[:8])}")
-    elif not _has_shim(target):
+    elif not (process.attached_at or _has_shim(target)):
         yield note("it has made ITT calls, but none about a heap", _WITH_SHIM)
     yield from map(note, caveats([process]))
     if program_file.is_go(f"{target.folder}/exe"):
@@ -222,6 +241,8 @@ def _daemon(target: ProcessInfo, ours: Namespace, *, is_reachable: bool) -> Find
     if ".run-" in space.name:
         if space.daemon() is not None:
             yield note("it runs under `itt-collector run` or `check`, whose daemon is private")
+        elif _was_attached(target):
+            yield problem("its `attach --for` was killed", f"itt-collector detach {target.pid}")
         else:
             yield problem("it outlived the `run` that started it", f"restart it: {RESTART}")
         return
@@ -244,6 +265,10 @@ def _daemon(target: ProcessInfo, ours: Namespace, *, is_reachable: bool) -> Find
 
 
 def _examine(target: ProcessInfo, ours: Namespace) -> Findings:
+    if target.segment and _was_attached(target):
+        yield fine("the agent was loaded by `itt-collector attach`")
+        yield from _daemon(target, ours, is_reachable=True)
+        return
     if target.is_privileged:
         yield problem(*program_file.privileged(target.name))
         return

@@ -10,6 +10,8 @@ _PURPOSES = {
     "run": "run a command, and summarise its heap",
     "check": "run a command, and fail if it leaks or grows",
     "scan": "find the lost blocks of a running process",
+    "attach": "load the agent into a running process",
+    "detach": "undo `attach`",
     "serve": "collect from any number of processes, and serve metrics",
     "env": "print the variables that make a process report to the daemon",
     "report": "show a daemon's figures, or a capture's",

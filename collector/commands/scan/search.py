@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from collector import layout
 from collector.base import text
 from collector.base.threads import live_thread
 from collector.commands.scan import worker
@@ -95,7 +96,9 @@ class Search:
 
         self._exports = Exports(memory, self.mappings)
         code = next((m for m in self.mappings if is_libc(m) and m.is_executable), None)
-        malloc = next((at for m, at in self._exports.definitions("malloc") if is_libc(m)), None)
+        # After `attach`, libc's symbol `malloc` leads to the agent's hook.
+        definitions = self._exports.definitions("__libc_malloc")
+        malloc = next((at for module, at in definitions if is_libc(module)), None)
         self._calls = MallocCalls(code, malloc)
         self.other_allocator = self._find_other_allocator()
         self.plan = Plan(
@@ -167,6 +170,12 @@ class Search:
         heap = glibc.walk(image)
         if heap and self._is_mainly_glibc(image, heap):
             return self._bounds_from_chunks(image, heap)
+        # After `attach`, a block may be freed through a pointer that was copied earlier.
+        if self.agent and self.agent.header().flags & layout.SEGMENT_ATTACHED:
+            raise TraceError(
+                "it does not allocate through glibc, and an attached agent may miss frees; "
+                f"{HOW_TO_ADD_AGENT}"
+            )
         if self._recorded:
             return self._bounds_from_agent(image, self._recorded)
         if not self.other_allocator:

@@ -16,7 +16,7 @@ def _state(process: Process, now: float) -> str:
         return f"last seen {age(now - process.last_seen_at)} ago"
     if process.ended_at is not None:
         return f"ended {age(now - process.ended_at)} ago"
-    return f"up {age(now - process.started_at)}"
+    return f"{'attached' if process.attached_at else 'up'} {age(now - process.started_at)}"
 
 
 def _notes(process: Process) -> list[str]:

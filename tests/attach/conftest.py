@@ -1,0 +1,39 @@
+"""Programs without an agent, and a quick way to attach to them many times."""
+
+import subprocess
+
+import pytest
+
+from collector.commands.attach.attachment import Attachment
+from support.product import Target
+
+
+@pytest.fixture
+def running(build):
+    return build("attach/running.c", "-lm")
+
+
+@pytest.fixture
+def start(spawn):
+    """Starts a program without the agent, and waits until it says that it has started."""
+
+    def started(*command, **options):
+        target = Target(spawn(*command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, **options))
+        assert target.reached() == "started"
+        return target
+
+    return started
+
+
+@pytest.fixture
+def cycle(namespace):
+    """Attaches and detaches as the commands do, but without starting an interpreter each time."""
+
+    def once(pid, sample_bytes=4096):
+        variables = {"ITT_COLLECTOR_NAMESPACE": namespace}
+        Attachment(pid).attach(variables | {"ITT_COLLECTOR_SAMPLE_BYTES": str(sample_bytes)})
+        assert variables.items() < Attachment(pid).variables().items()
+        Attachment(pid).detach()
+        assert Attachment(pid).variables() is None
+
+    return once
