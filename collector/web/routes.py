@@ -92,7 +92,8 @@ class _Routes:
 
     async def _unfiltered(self, request: web.Request) -> Report:
         if request.query.get("sites") == "none":
-            return as_allowed(await self._daemon.brief_report())
+            with_post_mortems = "post_mortems" in request.query
+            return as_allowed(await self._daemon.brief_report(with_post_mortems=with_post_mortems))
         if (program := request.query.get("last_exit")) is None:
             return as_allowed(await self._daemon.report(request.query.get("process")))
         try:
@@ -179,4 +180,6 @@ def routes_of(daemon: Daemon) -> list[web.RouteDef]:
         web.get("/page/processes", dashboard.processes),
         web.get("/page/process", dashboard.process),
         web.get("/page/site", dashboard.site),
+        web.get("/page/freeze", dashboard.freeze),
+        web.get("/page/save", dashboard.save),
     ]

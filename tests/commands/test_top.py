@@ -2,12 +2,13 @@
 
 import re
 import shlex
+import signal
 import subprocess
 
 import pytest
 
 from support.outside import eventually, output_of, require
-from support.product import COMMAND, one
+from support.product import COMMAND
 
 
 class Terminal:
@@ -33,12 +34,6 @@ class Terminal:
             return eventually(lambda: re.search(pattern, self.screen()))
         except AssertionError:
             pytest.fail(f"{pattern} is not in:\n{self.screen()}")
-
-    def updates(self, times):
-        """Waits until the clock in the first line has moved this many times."""
-        for _ in range(times):
-            heading = self.screen().partition("\n")[0]
-            eventually(lambda heading=heading: not self.screen().startswith(heading))
 
     def close(self):
         subprocess.run([*self._tmux, "kill-session"], capture_output=True)
@@ -103,9 +98,6 @@ def test_top_counts_growth_anew_after_a_gap_and_names_what_it_could_select(
     terminal.shows("STALE")
     daemon = start_daemon()
     terminal.shows(r"(?s)INCOMPLETE.* 0 sites")
-    # The first point of the new daemon's history makes `top` start counting once more.
-    eventually(lambda: one(daemon.processes(), program="app1")["history"])
-    terminal.updates(2)
     target.proceed()
     terminal.shows(r"1000 B +\+1000 B +10 +get < handle < main")
     daemon.stop()
@@ -133,3 +125,21 @@ def test_top_without_a_terminal_or_a_daemon_says_so(terminal, product):
     assert (done.returncode, "needs a terminal" in done.stderr) == (2, True)
     terminal.start()
     terminal.shows(r"(?s)^itt-collector: no daemon serves.*status 1")
+
+
+def test_top_opens_on_a_programs_total_and_marks_a_stalled_daemon(
+    terminal, daemon, start_target, build
+):
+    target = start_target(build("commands/service.cc", *build.itt), "workers", malloc=True)
+    assert [target.reached() for _ in range(4)] == ["ready"] * 4
+    terminal.start()
+    terminal.shows(r"all \d +service .*\n *! \d+ +service .*holds more")
+    terminal.shows(r"3\.9 MiB .* 400 +fill_cache")
+    terminal.press("n")
+    terminal.shows(r"1000\.0 KiB .* 100 +fill_cache")
+    daemon.process.send_signal(signal.SIGSTOP)
+    try:
+        terminal.shows("STALE since .* does not answer")
+    finally:
+        daemon.process.send_signal(signal.SIGCONT)
+    terminal.shows(r"\d running")

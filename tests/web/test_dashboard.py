@@ -1,8 +1,12 @@
 """The dashboard and the HTML report, in Chromium."""
 
+import gzip
 import re
+import signal
 import subprocess
+import time
 import urllib.request
+from datetime import datetime
 
 import pytest
 from selenium.webdriver.common.keys import Keys
@@ -11,7 +15,7 @@ from collector.storage import capture
 from support import TESTS
 from support.browser import chromium
 from support.outside import eventually
-from support.product import COMMAND, fetch
+from support.product import COMMAND, fetch, one, sites_in
 
 HOSTILE = "</script><img src=x onerror=alert(1)>\x1b\u202e"
 SPELT_OUT = r"</script><img src=x onerror=alert(1)>\x1b\u202e"
@@ -39,6 +43,11 @@ def browser(shared_browser):
     shared_browser.errors(), shared_browser.requests()
     yield shared_browser
     shared_browser.open("about:blank")
+
+
+@pytest.fixture
+def service(build):
+    return build("commands/service.cc", *build.itt)
 
 
 def assert_quiet(browser, origin):
@@ -194,3 +203,132 @@ def test_it_shows_what_a_scan_has_found(browser, daemon, start_target, build, pr
     assert "392 B in 5 blocks" in card
     assert "shop::Box<int>" in card
     assert_quiet(browser, daemon.url)
+
+
+def saved_file(browser, extension):
+    link = browser.find(f".menu a[download$='.{extension}']").get_attribute("href")
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(link) as reply:
+        return reply.read()
+
+
+def test_it_opens_on_a_programs_total_and_marks_the_odd_worker(
+    browser, daemon, start_target, service, product
+):
+    target = start_target(service, "workers", malloc=True)
+    assert [target.reached() for _ in range(4)] == ["ready"] * 4
+    (odd,) = [p for p in daemon.processes() if sites_in(p, "forget_session()")]
+    product("report", daemon.url, "--format", "html", "-o", "page.html")
+    for url in (daemon.url, (product.folder / "page.html").as_uri()):
+        browser.open(f"{url}#tab=sites")
+        browser.shows(".title", "processes added up")
+        assert re.search(r"3\.9 MiB.*\s400\s", browser.shows(".sites tr", "fill_cache"), re.S)
+        assert browser.texts("nav .chip") == ["holds more"]
+        browser.click(".sites a", "fill_cache")
+        assert browser.shows("dialog[open]", "By worker").count("1000.0 KiB") == 4
+        browser.press(Keys.ESCAPE)
+        browser.click("#workers a")
+        browser.shows(".title", f"pid {odd['pid']} ")
+        assert "1000.0 KiB" in browser.shows(".sites tr", "fill_cache")
+        assert_quiet(browser, url)
+
+
+def test_a_frozen_view_is_what_opens_and_what_is_saved(
+    browser, daemon, start_target, service, tmp_path
+):
+    target = start_target(service, "crowded", malloc=True)
+    target.reached()
+    browser.open(f"{daemon.url}#tab=sites&search=Cache::fill&since=nonsense")
+    browser.shows("[role=alert]", "is not a time")
+    browser.shows(".sites", "Cache<int>::fill")
+    assert [text.split()[0] for text in browser.texts(".sites code")] == [
+        "Cache<int>::fill",
+        "Cache<char>::fill",
+    ]
+    browser.click("header button", "Freeze")
+    figures = browser.shows("#figures")
+    target.proceed()
+    target.reached()
+    browser.click(".sites a")
+    browser.shows("dialog[open]", "AllocCount")
+    browser.press(Keys.ESCAPE)
+    assert browser.shows("#figures") == figures
+    assert "forget_session" not in repr(capture.decode(saved_file(browser, "capture"), ""))
+    assert re.fullmatch(rb"[^\n]*Cache::fill 5000\n", saved_file(browser, "folded"))
+
+    browser.open(f"{daemon.url}#tab=tasks&measure=peak")
+    browser.click("#panel a[href$='task=parse']")
+    browser.shows("#panel .toolbar", "1 site")
+    assert re.fullmatch(rb"[^\n]*Cache::fill 1000\n", saved_file(browser, "folded"))
+    assert b"peak_space" in gzip.decompress(saved_file(browser, "pb.gz"))
+    (page := tmp_path / "saved.html").write_bytes(saved_file(browser, "html"))
+    browser.open(page.as_uri())
+    assert "Only task parse" in browser.shows("#panel .toolbar", "1 site")
+
+    target.finish()
+    browser.open(f"{daemon.url}#tab=records")
+    browser.click(".more", "20 of 42")
+    eventually(lambda: len(browser.texts("#panel h3")) == 42)
+    browser.click("#panel .site", "Cache<int>")
+    browser.shows("dialog[open] .stack", "crowded")
+    browser.press(Keys.ESCAPE)
+    browser.click(".tabs a", "Counters")
+    browser.click(".more", "20 of 25")
+    assert "1e-7" in browser.shows("#panel", "latency24")
+    browser.click(".tabs a", "Anomalies")
+    browser.shows("#panel", "forgotten")
+
+
+def test_it_takes_a_token_in_the_url_and_says_when_the_daemon_stalls(
+    browser, start_daemon, start_target, service, tmp_path
+):
+    (tmp_path / "token").write_text(token := "0123456789abcdef0123456789abcdef")
+    (tmp_path / "token").chmod(0o600)
+    daemon = start_daemon(f"--token-file={tmp_path / 'token'}")
+    start_target(service, "small", malloc=True).reached()
+    browser.open(daemon.url.replace("://", f"://any:{token}@"))
+    browser.shows("#figures")
+    daemon.process.send_signal(signal.SIGSTOP)
+    try:
+        browser.shows(".status", "Stale")
+    finally:
+        daemon.process.send_signal(signal.SIGCONT)
+    browser.shows(".status", "Live")
+    daemon.stop()
+
+
+def test_post_mortems_open_and_a_process_that_has_gone_is_not_replaced(
+    browser, start_daemon, start_target, service, product, tmp_path
+):
+    daemon = start_daemon(state := f"--state-dir={tmp_path / 'state'}")
+    start_target(service, "crowded", malloc=True).finish()
+    killed = start_target(service, "small", malloc=True)
+    killed.reached()
+    saved = one(daemon.processes(), running=False)
+    daemon.kill()
+    killed.process.kill()
+    killed_at = time.time()
+    time.sleep(3)  # a shorter absence of the daemon does not count as one
+    daemon = start_daemon(state)
+    unseen = one(daemon.processes(), pid=killed.process.pid)
+    assert datetime.fromisoformat(unseen["last_seen_at"]).timestamp() <= killed_at
+    assert "last seen" in product("status").stdout
+    browser.open(f"{daemon.url}#process=1-0&program={saved['program']}")
+    browser.shows("main", "has gone")
+    browser.click("nav a", "saved")
+    browser.shows(".box", "forget_session")
+    browser.click("nav a", "ended")
+    browser.shows(".title", "last seen")
+    assert "forget_session" in product("report", f"--process={saved['id']}").stdout
+    daemon.stop()
+
+
+def test_estimates_never_exceed_what_was_allocated(daemon, start_target, service):
+    for _ in range(24):
+        start_target(service, "small", malloc=True, sample_bytes="4K").finish()
+    sampled = [process for process in daemon.processes() if process["sites"]]
+    assert sampled
+    for process in sampled:
+        (heap,) = process["heaps"]
+        assert heap["live_bytes"] == sum(site["live_bytes"] for site in process["sites"])
+        assert 0 < heap["live_bytes"] <= heap["peak_bytes"] <= heap["allocated_bytes"]
+        assert heap["live_blocks"] <= heap["allocations"]

@@ -22,8 +22,7 @@ from collector.base.text import age, counted, fit, printable
 from collector.client import loading
 from collector.commands.top import columns
 from collector.commands.top.columns import Row
-from collector.commands.top.feed import Feed, ProcessSites
-from collector.model import Report
+from collector.commands.top.feed import Feed, Overview, ProcessSites
 from collector.views.caveats import caveats, memory_outside
 from collector.views.text import status
 
@@ -32,6 +31,7 @@ Result = TypeVar("Result")
 # A large process is fetched less often, so that watching it does not keep the daemon busy.
 _PAUSE_PER_WORK = 2
 _TYPING_SECONDS = 0.15  # a search of many sites is too slow to repeat at every letter
+_STALE_SECONDS = 3  # a daemon that takes this long to list its processes has stalled
 _WIDE = 110
 _DOMAIN_WIDTH = 12
 _NOBODY = (
@@ -78,8 +78,9 @@ class Top(App[None]):
     AUTO_FOCUS = "#sites"
     CSS = """
     #source { height: auto; padding: 0 1; background: $primary; color: $text; }
-    #source.stale { background: $error; }
-    #processes { height: auto; max-height: 20%; min-height: 2; }
+    .stale #source { background: $error; }
+    .stale Table, .stale #frames { text-opacity: 55%; }
+    #processes { height: auto; max-height: 25%; min-height: 2; }
     #caveats { height: auto; max-height: 3; padding: 0 1; color: $text-warning; }
     #sites { height: 2fr; }
     #stack { height: 1fr; min-height: 4; padding: 0 1; }
@@ -99,7 +100,8 @@ class Top(App[None]):
             ("ctrl+c", "interrupt", ""),
             ("s", "next_order", "Sort"),
             *((each.key, f"order({index})", "") for index, each in enumerate(columns.COLUMNS)),
-            ("n", "next_process", "Next process"),
+            ("n", "next_process", "Next"),
+            ("w", "toggle_workers", "Workers"),
             ("slash", "search", "Search"),
             ("z", "reset_growth", "Zero growth"),
             ("space", "freeze", "Freeze"),
@@ -107,7 +109,7 @@ class Top(App[None]):
         )
     ]
 
-    def __init__(self, feed: Feed, overview: Report, interval: float) -> None:
+    def __init__(self, feed: Feed, overview: Overview, interval: float) -> None:
         super().__init__()
         self.animation_level = "none"  # an animation would be slow over SSH
         self._feed, self._overview, self._interval = feed, overview, interval
@@ -115,7 +117,8 @@ class Top(App[None]):
         self._sites: ProcessSites | None = None
         self._rows: dict[Hashable, Row] = {}
         self._order, self._search = columns.LIVE, ""
-        self._is_frozen = False
+        self._is_frozen = self._lists_all_workers = self._has_stalled = False
+        self._stack_slot: Hashable | None = None  # of the site whose stack is shown
         self._troubles: dict[asyncio.Event, str] = {}  # each refreshing loop's error
         self._sites_wanted = asyncio.Event()
         self._process_table, self._site_table = Table("processes"), Table("sites")
@@ -143,13 +146,22 @@ class Top(App[None]):
         self.call_after_refresh(self._show_processes)
         self.call_after_refresh(self._show_sites)
 
+    def _on_stall(self) -> None:
+        self._has_stalled = True
+        self._show_source()
+
     async def _refresh_processes(self) -> None:
-        overview = await _in_background(self._feed.overview)
+        watchdog = self.set_timer(_STALE_SECONDS, self._on_stall)
+        try:
+            overview = await _in_background(self._feed.overview)
+        finally:
+            watchdog.stop()
+            self._has_stalled = False
         if not self._is_frozen:
             self._overview = overview
             self._show_processes()
             self._on_process_chosen()
-            if not overview.processes:
+            if not overview.entries:
                 self._show_caveats()
 
     async def _refresh_sites(self) -> None:
@@ -180,32 +192,37 @@ class Top(App[None]):
 
     def _show_source(self) -> None:
         layout = "%H:%M:%S" if self._feed.is_live else "%Y-%m-%d %H:%M:%S"
-        moment = time.strftime(layout, time.localtime(self._overview.taken_at))
-        running = sum(process.running for process in self._overview.processes)
-        ended = len(self._overview.processes) - running
+        report = self._overview.report
+        moment = time.strftime(layout, time.localtime(report.taken_at))
+        running = sum(process.running for process in report.processes)
+        ended = len(report.processes) - running
         line = f"{fit(self._feed.title, 32)}  {moment}  {running} running, {ended} ended"
-        if hidden := self._overview.hidden_processes:
-            line += f", {hidden} of other users hidden"
-        for trouble in self._troubles.values():
-            line = f"STALE since {moment}: {printable(trouble)}"
-        banner = self.query_one("#source", Static)
-        banner.set_class(bool(self._troubles), "stale")
-        banner.update(Text(line + "  FROZEN" * self._is_frozen))
+        if report.hidden_processes:
+            line += f", {report.hidden_processes} of other users hidden"
+        if unobserved := sum(report.unobserved_processes):
+            line += f", {unobserved} not observed (`status` says why)"
+        troubles = ["the daemon does not answer"] * self._has_stalled + [*self._troubles.values()]
+        if troubles:
+            line = f"STALE since {moment}: {printable(troubles[-1])}"
+        self.screen.set_class(bool(troubles), "stale")
+        self.query_one("#source", Static).update(Text(line + "  FROZEN" * self._is_frozen))
 
     def _show_processes(self) -> None:
         # A narrow screen leaves out the blocks, to make room for the notes.
         spare = "BLOCKS" if self.size.width < _WIDE else None
 
-        def cells(texts: list[str]) -> list[Text]:
+        def cells(texts: list[str], style: str = "") -> list[Text]:
             return [
-                Text(text, justify="left" if side == "<" else "right")
+                Text(text, style, justify="left" if side == "<" else "right")
                 for text, side, name in zip(texts, status.ALIGNMENTS, status.HEADINGS, strict=True)
                 if name != spare
             ]
 
-        now, table = self._overview.taken_at, self._process_table
+        table = self._process_table
         rows: dict[Hashable, list[Text]] = {
-            process.id: cells(status.row(process, now)) for process in self._overview.processes
+            entry.id: cells(entry.cells, "bold red" * entry.differs)
+            for entry in self._overview.entries
+            if self._lists_all_workers or not entry.is_plain_worker or entry.id == table.chosen
         }
         table.refill(cells(["PID", *map(str.title, status.HEADINGS[1:])]), rows, table.chosen)
         self._show_source()
@@ -220,9 +237,10 @@ class Top(App[None]):
 
     def _show_caveats(self) -> None:
         if self._sites:
-            processes = [self._sites.process]
-            text = " ".join([*caveats(processes), memory_outside(processes) or ""])
-        elif self._overview.processes:
+            processes = self._sites.workers
+            notes = *caveats(processes), *columns.findings(self._sites), memory_outside(processes)
+            text = " ".join(filter(None, notes))
+        elif self._overview.entries:
             text = "Reading its sites..."
         else:
             text = printable(self._feed.mismatch or "") or _NOBODY
@@ -242,7 +260,8 @@ class Top(App[None]):
 
         def cells(row: Row) -> list[Text]:
             domain = [Text(fit(row.site.domain, _DOMAIN_WIDTH))] * has_domains
-            name = Text.assemble(("leak? " * row.is_suspect, "bold red"), fit(row.name, 120))
+            mark = "lost! " if row.site.lost_bytes else "leak? " if row.suspect else ""
+            name = Text.assemble((mark, "bold red"), fit(row.name, 120))
             return [*(each.cell(sites, row) for each in shown), *domain, name]
 
         headings = [Text(c.title + " ▼" * (c is self._order), justify="right") for c in shown]
@@ -255,6 +274,7 @@ class Top(App[None]):
 
     def _title_of(self, sites: ProcessSites, found: int) -> str:
         title = f"{fit(sites.process.program, 24)}: {counted(found, 'site')}"
+        title += f" in {len(sites.workers)} processes" * (len(sites.workers) > 1)
         title += f" with '{printable(self._search)}'" * bool(self._search)
         title += f", the top {columns.MOST_ROWS}" * (found > columns.MOST_ROWS)
         if sites.growth_seconds is not None:
@@ -266,6 +286,9 @@ class Top(App[None]):
         row = self._rows.get(self._site_table.chosen)
         text = columns.details(self._sites, row) if self._sites and row else Text()
         self.query_one("#frames", Static).update(text)
+        if self._stack_slot != self._site_table.chosen:
+            self._stack_slot = self._site_table.chosen
+            self.query_one("#stack").scroll_home(animate=False)
         is_zoomed = self.screen.has_class("zoomed")
         hint = "Esc goes back" if is_zoomed else "Enter enlarges it"
         self.query_one("#stack").border_title = f"Stack ({hint})"
@@ -274,6 +297,8 @@ class Top(App[None]):
     def _on_process_chosen(self) -> None:
         if self._process_id != self._process_table.chosen:
             self._process_id, self._sites = self._process_table.chosen, None
+            # The new sites are of this moment, so the screen would no longer show a single one.
+            self._is_frozen = False
             self._show_sites()
             self._sites_wanted.set()
 
@@ -317,6 +342,10 @@ class Top(App[None]):
     def action_next_process(self) -> None:
         table = self._process_table
         table.move_cursor(row=(table.cursor_row + 1) % max(1, table.row_count))
+
+    def action_toggle_workers(self) -> None:
+        self._lists_all_workers = not self._lists_all_workers
+        self._show_processes()
 
     def action_search(self) -> None:
         self.screen.remove_class("zoomed").add_class("searching")

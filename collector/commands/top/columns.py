@@ -1,16 +1,21 @@
 """The table of sites: its columns, its order, and the text below it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from rich.text import Text
 
 from collector.analysis.grouping import largest
+from collector.analysis.search import name_matches, site_matches
+from collector.analysis.stacks import is_library_helper
+from collector.analysis.trends import Suspect
 from collector.arrays import Array, np
 from collector.base.text import counted, fit, printable, signed_size, size
 from collector.commands.top.feed import ProcessSites
+from collector.model import Process
 from collector.sites import Site
 from collector.views import frames
+from collector.views.text.suspects import sentences
 
 MOST_ROWS = 200
 _UNKNOWN = "-"
@@ -22,7 +27,7 @@ class Row(NamedTuple):
     site: Site
     name: str
     growth: int | None
-    is_suspect: bool
+    suspect: tuple[Suspect, Process] | None  # with the process that has it
 
 
 class Column(NamedTuple):
@@ -37,8 +42,10 @@ class Column(NamedTuple):
         return row.growth if self.figure == "growth" else getattr(row.site.figures, self.figure)
 
     def values(self, sites: ProcessSites) -> Array:
-        is_growth = self.figure == "growth"
-        return sites.growth.bytes if is_growth else sites.process.sites.column(self.figure)
+        """What the sites are sorted by. Unknown growth comes after any that is known."""
+        if self.figure != "growth":
+            return sites.process.sites.column(self.figure)
+        return np.where(sites.growth.is_known, sites.growth.bytes, np.iinfo(np.int64).min)
 
     def cell(self, sites: ProcessSites, row: Row) -> Text:
         if (value := self._value(sites, row)) is None:
@@ -63,19 +70,11 @@ COLUMNS = (LIVE, GROWTH, PEAK, BLOCKS, ALLOCATIONS)
 def matching(sites: ProcessSites, search: str) -> Array:
     """The rows of the sites that have the text in any frame, or in their domain or task."""
     table = sites.process.sites
-    if not (search := search.strip().casefold()):
+    if not (search := search.strip()):
         return np.arange(len(table))
 
-    def has_text(location_id: int) -> bool:
-        return any(
-            search in f"{frame.title}\n{frame.file or ''}:{frame.line or ''}".casefold()
-            for frame in sites.tree.stacks.frames_at(location_id)
-        )
-
-    is_found = sites.tree.innermost(table.stored("stack"), has_text) > 0
-    for column, names in (("domain", table.domains), ("task", table.tasks)):
-        in_names = np.array([search in (name or "").casefold() for name in names], bool)
-        is_found |= in_names[table.stored(column)]
+    is_found = site_matches(table, sites.tree, search)
+    is_found |= name_matches(table, "domain", table.domains, search)
     return np.flatnonzero(is_found)
 
 
@@ -89,7 +88,7 @@ def top_rows(sites: ProcessSites, rows: Array, column: Column) -> list[Row]:
     shown = rows[np.lexsort((~live[rows], ~values[rows]))][:MOST_ROWS].tolist()
     name_of = sites.tree.stacks.site_name
     return [
-        Row(site, name_of(site.stack) or "...", sites.growth.at(row), row in sites.suspect_rows)
+        Row(site, name_of(site.stack) or "...", sites.growth.at(row), sites.suspects.get(row))
         for row, site in zip(shown, sites.process.sites.rows(shown), strict=True)
     ]
 
@@ -101,14 +100,32 @@ def details(sites: ProcessSites, row: Row) -> Text:
         f"ever allocated: {about}{size(figures.allocated_bytes)}"
         f" in {counted(figures.allocations, 'block')}",
         f"domain {fit(domain, 60) or '(unnamed)'}",
-        *([f"task {fit(task, 60)}"] if task is not None else []),
+        *([f"task {printable(task)}"] if task is not None else []),
     ]
     if figures.unverified_blocks:
         facts.append(f"{about}{size(figures.unverified_bytes)} unverified")
+    if row.site.lost_bytes:
+        facts.insert(0, f"{about}{size(row.site.lost_bytes)} lost")
     text = Text(", ".join(facts), "dim")
     for frame in frames.telling_frames(sites.tree.stacks.frames(stack)):
-        text.append(f"\n{frames.title(frame)}", "not dim bold")
+        # The whole name tells a template's instances apart. A helper's could fill the screen.
+        title = frames.title(frame) if is_library_helper(frame) else printable(frame.title)
+        text.append(f"\n{title}", "not dim bold")
         text.append(f"  {printable(frames.place(frame))}", "not dim")
     if not stack:
         text.append("\n(other: no stack was recorded)")
+    if row.suspect:
+        suspect, worker = row.suspect
+        where = f" in pid {worker.visible_pid or worker.pid}" * (len(sites.workers) > 1)
+        text.append(f"\nLeak suspect{where}. {' '.join(sentences(suspect))}", "not dim red")
     return text
+
+
+def findings(sites: ProcessSites) -> Iterator[str]:
+    """Sentences on what a scan found, and on how small a leak would have been named."""
+    if scan := sites.process.scan:
+        about = "~" * scan.is_estimate
+        lost = f"{about}{size(scan.lost_bytes)} lost" if scan.lost_blocks else "no lost block"
+        yield f"The latest scan found {lost}."
+    if not sites.suspects and sites.smallest_visible_leak is not None:
+        yield f"No suspect; a leak under {size(sites.smallest_visible_leak)} would not show."

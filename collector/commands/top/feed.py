@@ -4,27 +4,40 @@ from typing import NamedTuple
 
 from collector.analysis.call_tree import CallTree
 from collector.analysis.selection import Selection
-from collector.analysis.trends import Growth, Trends
+from collector.analysis.trends import Growth, Suspect, Trends
+from collector.analysis.whole_program import (
+    WholeProgram,
+    processes_with_id,
+    program_in,
+    smallest_visible_leak,
+)
 from collector.arrays import np
 from collector.base.errors import UserError
 from collector.base.times import AFTER_WARM_UP, Since
 from collector.client import loading
+from collector.commands.top import listing
 from collector.model import Process, Report
 from collector.sites import Sites
-from collector.views.text.status import in_order
 
 # In a younger process, growth is mostly its start-up, so it counts from when it is first shown.
 _TELLING_HISTORY_SECONDS = 60
 
 
+class Overview(NamedTuple):
+    report: Report  # without sites
+    entries: list[listing.Entry]
+
+
 class ProcessSites(NamedTuple):
-    """One process's sites, with what `top` adds to them."""
+    """The sites of one process, or the summed sites of a program's, with what `top` adds."""
 
     process: Process
+    workers: list[Process]  # the processes that were added up
     tree: CallTree
     growth: Growth  # unknown until a second look, and after a gap
     growth_seconds: float | None  # how long ago the baseline was taken
-    suspect_rows: set[int]
+    suspects: dict[int, tuple[Suspect, Process]]  # by row, each with the worker that has it
+    smallest_visible_leak: int | None
 
 
 class _Baseline(NamedTuple):
@@ -32,14 +45,22 @@ class _Baseline(NamedTuple):
 
     taken_at: float
     sites: Sites  # only the column of live bytes
-    continuity: object
+    latest: Process  # the latest snapshot, without its sites
 
 
-def _continuity(process: Process) -> object:
-    """A value that changes at a gap, and when another daemon starts the process's history anew."""
-    if process.complete:
-        return None
-    return process.lost_events, process.incomplete_reasons, [p.seconds for p in process.history[:1]]
+def _has_gap_between(earlier: Process, later: Process) -> bool:
+    """Whether events were lost between two snapshots, or a new daemon began counting anew."""
+    if later.complete:
+        return False
+    # A new daemon's history starts at another time. An empty history that gains its first point is
+    # still the same one.
+    start_before, start_now = ([point.seconds for point in p.history[:1]] for p in (earlier, later))
+    return (
+        bool(start_before and start_before != start_now)
+        or later.events < earlier.events
+        or later.lost_events != earlier.lost_events
+        or later.incomplete_reasons != earlier.incomplete_reasons
+    )
 
 
 class Feed:
@@ -72,40 +93,59 @@ class Feed:
             self.mismatch = str(error) if report.processes else None
             return self._selection.apply(report)
 
-    def overview(self) -> Report:
-        report = self._capture or self._selected(loading.load_brief(self._url()))
+    def overview(self) -> Overview:
+        report = self._capture or self._selected(
+            loading.load_brief(self._url(), with_post_mortems=True)
+        )
         known = {process.id for process in report.processes}
         for id_ in set(self._baselines) - known:
             self._baselines.pop(id_, None)
-        return report._replace(processes=tuple(in_order(report)))
+        return Overview(report, listing.entries(report))
 
     def reset_growth(self) -> None:
         self._baselines, self._is_zeroed = {}, True
 
     def sites(self, id_: str) -> ProcessSites | None:
-        """One process's sites, or None if the daemon no longer knows the process."""
-        wanted = Selection(process=id_, domain=self._selection.domain)
+        """The sites of a process or a program, or None if the daemon no longer knows it."""
+        program = program_in(id_)
+        wanted = Selection(program, id_ if program is None else None, self._selection.domain)
         report = wanted.apply(self._capture or loading.ask(self._url(), wanted.query()))
-        if not report.processes:
+        if not (workers := processes_with_id(report.processes, id_)):
             return None
-        process = report.processes[0]
-        trends = Trends(process, self._since)
-        growth, seconds = self._growth_while_shown(process, report.taken_at)
+        whole, trends = WholeProgram(workers), [Trends(each, self._since) for each in workers]
+        growths = [
+            self._growth(*pair, report.taken_at) for pair in zip(workers, trends, strict=True)
+        ]
+        return ProcessSites(
+            whole.process,
+            workers,
+            CallTree(whole.process),
+            whole.growth([growth for growth, _ in growths]),
+            max((seconds for _, seconds in growths if seconds is not None), default=None),
+            {row: pairs[0] for row, pairs in whole.suspects(trends).items()},
+            smallest_visible_leak(trends),
+        )
+
+    def _growth(self, process: Process, trends: Trends, now: float) -> tuple[Growth, float | None]:
+        while_shown = self._growth_while_shown(process, now)
         has_history = self._since != AFTER_WARM_UP or process.seconds >= _TELLING_HISTORY_SECONDS
         if has_history and not self._is_zeroed and trends.baseline_seconds is not None:
-            growth, seconds = trends.growth(), process.seconds - trends.baseline_seconds
-        suspects = {suspect.row for suspect in trends.suspects()}
-        return ProcessSites(process, CallTree(process), growth, seconds, suspects)
+            return trends.growth(), process.seconds - trends.baseline_seconds
+        return while_shown
 
     def _growth_while_shown(self, process: Process, now: float) -> tuple[Growth, float | None]:
         sites = process.sites
         if not process.running or not self.is_live:
             return Growth.unknown(len(sites)), None
         baseline = self._baselines.get(process.id)
-        if not baseline or baseline.continuity != _continuity(process):
+        latest = process._replace(
+            sites=Sites(), frames=b"", locations=(), history=process.history[:1]
+        )
+        if not baseline or _has_gap_between(baseline.latest, process):
             live = Sites(sites.slots, {"live_bytes": sites.columns.get("live_bytes", b"")})
-            self._baselines[process.id] = _Baseline(now, live, _continuity(process))
+            self._baselines[process.id] = _Baseline(now, live, latest)
             return Growth.unknown(len(sites)), None
+        self._baselines[process.id] = baseline._replace(latest=latest)
         then = baseline.sites.with_slots(sites.stored("slot")).column("live_bytes")
         is_known = sites.stored("unverified_blocks") == 0
         grown = (sites.column("live_bytes") - then).view(np.int64)

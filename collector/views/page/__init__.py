@@ -5,18 +5,22 @@ import functools
 import hashlib
 import html
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from importlib import resources
 
 from collector.analysis.ranking import groups_by_interest
 from collector.analysis.trends import Trends
+from collector.analysis.whole_program import WholeProgram, with_workers
 from collector.base.times import AFTER_WARM_UP, Since
-from collector.model import Process, Report
+from collector.model import Report
 from collector.views.chunks import in_chunks
 from collector.views.json_report import Object
 from collector.views.page import data
 
-_SCRIPTS = ("dom", "format", "profile", "chart", "flame", "sites", "panels", "layout", "app")
+_SCRIPTS = (
+    *("dom", "format", "profile", "chart", "flame", "sites", "findings", "panels", "programs"),
+    *("layout", "daemon", "app"),
+)
 _WINDOWS = ("5m", "15m", "1h", "6h", "24h")
 _ENCODED_AT_ONCE = 3 << 16  # a multiple of 3, so that base64 pads only the last piece
 _DETAILED_PROCESSES = 100
@@ -88,26 +92,31 @@ def _island(name: str, value: object) -> Iterator[bytes]:
     yield b"</script>\n"
 
 
-def _saved_details(process: Process, since: Since) -> Object:
+def _saved_details(whole: WholeProgram, since: Since) -> Object:
+    process = whole.process
     shorter = {
         n: Since.parse(n) for n in _WINDOWS if (Since.parse(n).seconds or 0) < process.seconds
     }
-    rows = data.leading_rows(process, Trends(process, since), _DETAILED_SITES)
-    sites = {site.slot: data.site_details(process, site) for site in process.sites.rows(rows)}
-    return data.Parts(data.details(process, {"": since, **shorter}), site_details=sites)
+    growth = whole.growth([Trends(worker, since).growth() for worker in whole.workers])
+    sites = data.site_details(whole, data.leading_rows(process, growth, _DETAILED_SITES))
+    return data.Parts(data.details(whole, {"": since, **shorter}), site_details=sites)
 
 
-def with_report(report: Report, since: Since = AFTER_WARM_UP) -> Iterator[bytes]:
+def with_report(
+    report: Report, since: Since = AFTER_WARM_UP, view: Mapping[str, str] | None = None
+) -> Iterator[bytes]:
+    """`view` has the parameters of the URL with which the page opens, unless its URL has any."""
     before, after = _halves()
     yield before
-    yield from _island(
-        "overview", data.overview(report) | {"has_own_window": since != AFTER_WARM_UP}
-    )
+    choices = {"has_own_window": since != AFTER_WARM_UP, "view": view or {}}
+    yield from _island("overview", data.overview(report) | choices)
+    for number, workers in enumerate(with_workers(report.processes).values()):
+        yield from _island(f"program-{number}", _saved_details(WholeProgram(workers), since))
     ranked = [
         process for group in groups_by_interest(report) for process in reversed(group.processes)
     ]
     detailed = {id(process) for process in ranked[:_DETAILED_PROCESSES]}
     for number, process in enumerate(report.processes):
         if id(process) in detailed:
-            yield from _island(f"process-{number}", _saved_details(process, since))
+            yield from _island(f"process-{number}", _saved_details(WholeProgram([process]), since))
     yield after

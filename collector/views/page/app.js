@@ -6,8 +6,10 @@
 // so that a view can be shared and the Back button works.
 
 const POLL_MS = 1500;
-// After a poll, the page pauses for at least this many times as long as the poll took.
+// After a poll, the page pauses for at least this many times as long as the poll took, so that
+// watching a large process does not keep the daemon busy.
 const PAUSE_PER_POLL_TIME = 4;
+const LONGEST_PAUSE_MS = 10000;
 // The pixels that a card's padding and border take from its width (.card in style.css).
 const CARD_INSET = 34;
 
@@ -21,25 +23,27 @@ let view = {};
 let profile = null;
 // The details of the open site: undefined while they load, and null if there are none.
 let siteDetails;
-// Why the latest request to the daemon failed, as a message for the user.
-let daemonProblem = null;
+// Says what the page had to change about the view that was asked for, until the next change.
+let viewNotice = null;
 // Whether the user has stopped the updates with the Freeze button.
 let isFrozen = false;
 let pollTimer;
-// Each refresh takes a number, so that a slow reply cannot replace a newer one.
-let latestRefresh = 0;
+// Cancels the refresh that is under way, so that a slow reply cannot replace a newer one.
+let refreshing = new AbortController();
+let previousPollMs = 0;
 
 // The URL fragment for the present view with some parameters changed. Null removes a parameter. So
-// does "", except for the domain, whose name may be empty.
+// does "", except for the domain and the task, whose names may be empty.
 function addressOf(changes) {
   const kept = Object.entries({ ...view, ...changes }).filter(
-    ([key, value]) => value != null && (value !== "" || key === "domain"),
+    ([key, value]) => value != null && (value !== "" || key === "domain" || key === "task"),
   );
   return `#${new URLSearchParams(kept)}`;
 }
 
 // Changes the view. With `replaces`, the change adds no step for the Back button.
 function changeView(changes, { replaces = false } = {}) {
+  viewNotice = null;
   history[replaces ? "replaceState" : "pushState"](null, "", addressOf(changes));
   followAddress();
 }
@@ -51,35 +55,26 @@ function followAddress() {
   const changed = ["process", "since", "site"].filter((key) => view[key] !== before[key]);
   if (changed.length) siteDetails = undefined;
   render();
+  if (view.zoom !== before.zoom || view.tab !== before.tab) scrollToZoomedBox();
   if (changed.length) refresh();
-}
-
-// The process to show, which is the one that the URL names. If that has gone, as after a restart,
-// it is another process of the same program. If the URL names none, it is the running process that
-// has grown most.
-function chosenProcess() {
-  const all = overview?.processes ?? [],
-    wanted = all.find((process) => process.id === view.process);
-  const some =
-    view.program != null
-      ? all.filter((process) => process.program === view.program)
-      : view.process
-        ? []
-        : all;
-  const weight = (p) => (p.running ? p.growth_bytes : p.live_bytes) ?? 0;
-  return wanted ?? [...some].sort((a, b) => b.running - a.running || weight(b) - weight(a))[0];
 }
 
 // What every panel needs: the process, and the chosen domain, growth window and search text. It is
 // null while the process's details have not been loaded.
 function contextOf(chosen) {
   if (!profile || profile.process.id !== chosen?.id) return null;
-  const { process } = profile,
-    heaps = [...process.heaps].sort((a, b) => b.live_bytes - a.live_bytes);
+  const { process } = profile;
+  const heaps = [...process.heaps].sort(
+    (a, b) => b.live_bytes - a.live_bytes || b.peak_bytes - a.peak_bytes,
+  );
+  const heap = heaps.find(({ domain }) => domain === view.domain) ?? heaps[0];
+  // A process that freed everything before it ended would open on an empty graph.
+  const usualMeasure = process.running || heap?.live_bytes ? "live" : "allocated";
   return {
     profile,
     process,
-    domain: (heaps.find((heap) => heap.domain === view.domain) ?? heaps[0])?.domain,
+    domain: heap?.domain,
+    measure: MEASURES.some(([key]) => key === view.measure) ? view.measure : usualMeasure,
     growthWindow:
       new Map(Object.entries(process.windows)).get(view.since ?? "") ??
       Object.values(process.windows)[0],
@@ -108,40 +103,78 @@ function render() {
   if (dialog.hasChildNodes() !== dialog.open) dialog.open ? dialog.close() : dialog.showModal();
 }
 
-async function fetchFromDaemon(route, query = {}) {
-  const reply = await fetch(`page/${route}?${new URLSearchParams(query)}`);
-  if (!reply.ok) throw new Error((await reply.text()).slice(0, 200));
-  return reply.json();
-}
-
 function loadSaved() {
   const chosen = chosenProcess();
   if (profile?.process.id !== chosen?.id) {
-    const process = embeddedJson(`process-${overview.processes.indexOf(chosen)}`);
+    const process =
+      embeddedJson(`program-${overview.programs.indexOf(chosen)}`) ??
+      embeddedJson(`process-${overview.processes.indexOf(chosen)}`);
     profile = process && new Profile(process);
   }
   siteDetails = profile?.process.site_details[Number(view.site)] ?? null;
 }
 
-async function loadLive(isCurrent) {
-  const listed = await fetchFromDaemon("processes");
-  if (!isCurrent()) return;
-  overview = listed;
+// Loads the chosen process and its open site. With `moment`, they come from that earlier snapshot.
+async function loadDetails({ id }, moment, signal) {
+  const since = view.since ?? "",
+    shown = profile?.process;
+  const isLoaded = moment && shown.id === id && since in shown.windows;
+  const process = isLoaded
+    ? shown
+    : await fetchFromDaemon("process", { id, since, moment, shown: shown?.moment }, signal);
+  const site =
+    process &&
+    view.site &&
+    (await fetchFromDaemon("site", { id, slot: view.site, moment: process.moment }, signal));
+  signal.throwIfAborted();
+  siteDetails = site;
+  if (isLoaded || (moment && !process)) return process;
+  profile = process && new Profile(process);
+  if (shown?.id !== id) {
+    render();
+    scrollToZoomedBox();
+  }
+  return process;
+}
+
+async function loadLive(signal) {
+  overview = await fetchFromDaemon("processes", {}, signal);
   const chosen = chosenProcess();
   if (!chosen) return;
   // Put the process into the URL, so that the page does not jump to another one at the next poll.
-  if (view.process !== chosen.id)
-    return changeView(
-      { process: chosen.id, program: chosen.program, site: null },
-      { replaces: true },
-    );
-  const [process, site] = await Promise.all([
-    fetchFromDaemon("process", { id: chosen.id, since: view.since ?? "" }),
-    view.site && fetchFromDaemon("site", { id: chosen.id, slot: view.site }),
-  ]);
-  if (!isCurrent()) return;
-  profile = process && new Profile(process);
-  siteDetails = site;
+  if (!view.process) {
+    view = { ...view, process: chosen.id, program: chosen.program };
+    history.replaceState(null, "", addressOf({}));
+  }
+  if (!profile) render();
+  await loadDetails(chosen, null, signal);
+}
+
+// A frozen page asks the daemon to keep the moment that it shows, and loads only from that.
+async function loadFrozen(isPoll, signal) {
+  const moment = profile?.process.moment,
+    chosen = chosenProcess();
+  if (moment) await fetchFromDaemon("freeze", { moment }, signal);
+  if (isPoll || !chosen || (moment && (await loadDetails(chosen, moment, signal)))) return;
+  isFrozen = false;
+  viewNotice = "The updates have resumed, because the frozen figures were of another process.";
+  await loadLive(signal);
+}
+
+// Shows why a refresh failed. Returns whether it is worth trying again at once.
+function noteFailure(error) {
+  if (error.status === 400 && view.since) {
+    viewNotice = `${error.message}. Growth is shown since the warm-up.`;
+    view = { ...view, since: null };
+    history.replaceState(null, "", addressOf({}));
+    return true;
+  }
+  if (error.status === 410 && isFrozen) {
+    siteDetails ??= null;
+    daemonProblem =
+      "The daemon no longer has the frozen moment. Press Resume to load or save anything more.";
+  } else daemonProblem = error instanceof Refusal ? error.message : NO_ANSWER;
+  return false;
 }
 
 // Loads the figures and draws them. On a live page, it also schedules the next poll.
@@ -149,31 +182,30 @@ async function refresh({ isPoll = false } = {}) {
   if (!isLive) {
     loadSaved();
     render();
+    scrollToZoomedBox();
     return;
   }
   clearTimeout(pollTimer);
-  const number = ++latestRefresh,
-    isCurrent = () => number === latestRefresh,
+  refreshing.abort();
+  refreshing = new AbortController();
+  const { signal } = refreshing,
     began = performance.now();
-  if (!isPoll || !(isFrozen || document.hidden)) {
+  let pollMs = 0;
+  if (!isPoll || isFrozen || !document.hidden) {
     try {
-      await loadLive(isCurrent);
+      await (isFrozen ? loadFrozen(isPoll, signal) : loadLive(signal));
       daemonProblem = null;
+      pollMs = performance.now() - began;
     } catch (error) {
-      daemonProblem =
-        error instanceof TypeError
-          ? "The daemon does not answer. These are its last figures; the page keeps trying."
-          : `The daemon says: ${error.message.trim()}`;
+      if (!signal.aborted && noteFailure(error)) return refresh();
     }
-    if (!isCurrent()) return;
+    if (signal.aborted) return;
     render();
   }
-  // A large process takes the daemon longer to describe, and so is polled less often.
-  pollTimer = setTimeout(
-    refresh,
-    Math.max(POLL_MS, PAUSE_PER_POLL_TIME * (performance.now() - began)),
-    { isPoll: true },
-  );
+  // It takes two slow polls in a row to lengthen the pause, because one may have been a stall.
+  const pause = Math.min(LONGEST_PAUSE_MS, PAUSE_PER_POLL_TIME * Math.min(pollMs, previousPollMs));
+  previousPollMs = pollMs;
+  pollTimer = setTimeout(refresh, Math.max(POLL_MS, pause), { isPoll: true });
 }
 
 function isDark() {
@@ -208,7 +240,7 @@ function onKey(event) {
   } else if (event.key === "Escape" && !isTyping) {
     event.preventDefault();
     if (menu) menu.open = false;
-    else if (view.site) changeView({ site: null });
+    else if (view.site || view.part) closeDialog();
     else if (view.zoom) zoomTo(zoomPath().slice(0, -1));
   }
 }
@@ -218,7 +250,11 @@ if (savedTheme) document.documentElement.dataset.theme = savedTheme;
 addEventListener("keydown", onKey);
 addEventListener("hashchange", followAddress);
 addEventListener("resize", render);
-addEventListener("close", () => view.site && changeView({ site: null }), true);
+addEventListener("close", () => (view.site || view.part) && closeDialog(), true);
+addEventListener("visibilitychange", () => isLive && !document.hidden && refresh());
+// A page from the Save menu opens on the view from which it was saved.
+if (!isLive && !location.hash && Object.keys(overview.view).length)
+  history.replaceState(null, "", addressOf(overview.view));
 view = Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
 render();
 refresh();

@@ -1,20 +1,33 @@
 """The data that the dashboard's script is given. It is not a public format."""
 
-from collections.abc import Mapping
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 
 from collector.analysis.grouping import largest
 from collector.analysis.selection import hidden_note
-from collector.analysis.stacks import Stacks, is_library_helper, short_function
-from collector.analysis.trends import Growth, Trends, held_at
+from collector.analysis.stacks import Frame, Stacks, is_library_helper, short_function
+from collector.analysis.trends import Growth, Suspect, Trends, held_at
+from collector.analysis.whole_program import (
+    WholeProgram,
+    odd_workers,
+    smallest_visible_leak,
+    total_growth,
+    totals,
+    with_workers,
+)
 from collector.arrays import Array, np
 from collector.base.times import Since
 from collector.model import SPAN_BOUNDS, Process, Report
-from collector.sites import LIFETIME_BOUNDS, SIZE_BOUNDS, Site, Sites, narrowed
+from collector.sites import LIFETIME_BOUNDS, SIZE_BOUNDS, Sites, narrowed
 from collector.views import json_report
 from collector.views.caveats import caveats
 from collector.views.json_report import Object
+from collector.views.text.suspects import sentences
+from collector.views.unobserved import unobserved_notes
 
-_RECORDS, _PARTS_PER_RECORD, _SUSPECTS = 32, 5, 5
+# A function's name up to its parameters, if it has template arguments.
+_TEMPLATE_INSTANCE = re.compile(r"(?:\(anonymous namespace\)|[^(])*>(?:::[^(]*)?")
 _SITE_COLUMNS = (
     *("stack", "domain", "task", "live_blocks", "live_bytes", "unverified_bytes", "peak_bytes"),
     *("allocations", "allocated_bytes", "mean_birth_ms", "first_birth_ms", "lost_bytes"),
@@ -25,8 +38,8 @@ class Parts(dict[str, object]):
     """An object that is sent one value at a time. A value may be bytes, which go as base64."""
 
 
-def _listed(process: Process) -> Object:
-    growth = Trends(process).heap_growth()
+def _listed(process: Process, growth: Mapping[str, int | None]) -> Object:
+    """What the list on the left shows of a process, or of a program's totals."""
     largest = max(process.heaps, key=lambda heap: heap.figures.live_bytes, default=None)
     return {
         "id": process.id,
@@ -35,41 +48,68 @@ def _listed(process: Process) -> Object:
         "running": process.running,
         "seconds": process.seconds,
         "started_at": process.started_at,
+        "ended_at": process.last_seen_at or process.ended_at,
+        "is_end_unseen": process.last_seen_at is not None,
+        "is_post_mortem": process.post_mortem_bytes is not None,
         "estimated": bool(process.sample_bytes),
         "complete": process.complete,
-        "live_bytes": largest.figures.live_bytes if largest else None,
+        "live_bytes": largest.figures.live_bytes if largest else process.post_mortem_bytes,
         "growth_bytes": growth[largest.domain] if largest else None,
     }
 
 
+def _listed_workers(
+    trends: Sequence[tuple[Process, Trends]], odd: Mapping[str, str]
+) -> list[Object]:
+    return [_listed(p, each.heap_growth()) | {"oddity": odd.get(p.id)} for p, each in trends]
+
+
 def overview(report: Report) -> Object:
+    programs, odd = [], {}
+    for workers in with_workers(report.processes).values():
+        listed = _listed(totals(workers), total_growth(map(Trends, workers)))
+        programs.append(listed | {"worker_count": len(workers)})
+        odd |= odd_workers(workers)
+    notes = [*unobserved_notes(report.unobserved_processes), hidden_note(report)]
     return {
         "taken_at": report.taken_at,
         "omitted_processes": report.omitted_processes,
-        "hidden_processes": report.hidden_processes,
-        "hidden_note": hidden_note(report),
-        "processes": list(map(_listed, report.processes)),
+        "notes": list(filter(None, notes)),
+        "programs": programs,
+        "processes": _listed_workers([(p, Trends(p)) for p in report.processes], odd),
         "bounds": {"size": SIZE_BOUNDS, "lifetime": LIFETIME_BOUNDS, "span": SPAN_BOUNDS},
     }
 
 
+def _short_name(frame: Frame) -> str:
+    return short_function(frame.title) if frame.function else frame.title
+
+
+def _instance_name(frame: Frame) -> str:
+    """The function's name with its template arguments, and without its parameters."""
+    found = _TEMPLATE_INSTANCE.match(frame.title)
+    is_whole = found and found[0].count("<") == found[0].count(">")
+    return found[0] if found and is_whole else frame.title
+
+
 def _locations(process: Process, stacks: Stacks) -> list[Object]:
+    """A function is shown by its short name, unless several instances of a template share that."""
+    frames_by_location = list(map(stacks.frames_at, range(len(process.locations))))
+    instances = defaultdict(set)
+    for frames in frames_by_location:
+        for frame in frames:
+            if "<" in frame.title and not is_library_helper(frame):
+                instances[_short_name(frame)].add(_instance_name(frame))
+
+    def fields(frame: Frame) -> tuple[object, ...]:
+        short = _short_name(frame)
+        name = _instance_name(frame) if len(instances.get(short, ())) > 1 else short
+        place = frame.file, frame.line, frame.module
+        return name, frame.title, *place, is_library_helper(frame), short if name != short else ""
+
     return [
-        {
-            "is_entry_point": stacks.is_entry_point(id_),
-            "frames": [
-                (
-                    short_function(f.title) if f.function else f.title,
-                    f.title,
-                    f.file,
-                    f.line,
-                    f.module,
-                    is_library_helper(f),
-                )
-                for f in stacks.frames_at(id_)
-            ],
-        }
-        for id_ in range(len(process.locations))
+        {"is_entry_point": stacks.is_entry_point(id_), "frames": list(map(fields, frames))}
+        for id_, frames in enumerate(frames_by_location)
     ]
 
 
@@ -87,36 +127,54 @@ def _growth_column(growth: Growth) -> bytes:
     return narrowed((doubled + (growth.bytes >= 0)) * growth.is_known)
 
 
-def _window(trends: Trends) -> Parts:
+def _suspect(row: int, in_workers: list[tuple[Suspect, Process]]) -> Object:
+    """A site that is a suspect in several workers is described as in the likeliest of them."""
+    suspect = in_workers[0][0]
+    return {
+        "row": row,
+        "grown_bytes": suspect.grown_bytes,
+        "seconds": suspect.seconds,
+        "bytes_per_hour": suspect.bytes_per_hour,
+        "evidence": sentences(suspect),
+        "workers": [{"id": w.id, "pid": w.visible_pid or w.pid} for _, w in in_workers],
+    }
+
+
+def _window(whole: WholeProgram, trends: Sequence[Trends]) -> Parts:
+    """What depends on the time from which growth is measured. `trends` has each worker's."""
+    baselines = [
+        worker.started_at - whole.process.started_at + each.baseline_seconds
+        for worker, each in zip(whole.workers, trends, strict=True)
+        if each.baseline_seconds is not None
+    ]
+    pairs = list(zip(whole.workers, trends, strict=True))
     return Parts(
-        baseline_seconds=trends.baseline_seconds,
-        heaps=list(trends.heap_growth().items()),
-        growth=_growth_column(trends.growth()),
-        suspects=[suspect._asdict() for suspect in trends.suspects()[:_SUSPECTS]],
+        baseline_seconds=min(baselines, default=None),
+        heaps=list(total_growth(trends).items()),
+        growth=_growth_column(whole.growth([each.growth() for each in trends])),
+        suspects=[_suspect(*item) for item in whole.suspects(trends).items()],
+        smallest_visible_leak=smallest_visible_leak(trends),
+        workers=_listed_workers(pairs, odd_workers(whole.workers)),
     )
 
 
 def _records(process: Process) -> list[Object]:
-    return [
-        record._asdict()
-        | {
-            "heaps": list(record.by_domain().items()),
-            "parts": [part._asdict() for part in record.parts[:_PARTS_PER_RECORD]],
-        }
-        for record in process.records[-_RECORDS:]
-    ]
+    """A record's parts go as rows of [domain, stack, blocks, bytes, task]."""
+    return [r._asdict() | {"heaps": list(r.by_domain().items())} for r in process.records]
 
 
-def details(process: Process, windows: Mapping[str, Since]) -> Parts:
-    """All that the page shows of one process. `windows` are the times to count growth from."""
-    stacks = Stacks(process)
-    trends = {name: Trends(process, since) for name, since in windows.items()}
-    fields = json_report.process_fields(process, stacks, next(iter(trends.values())))
+def details(whole: WholeProgram, windows: Mapping[str, Since]) -> Parts:
+    """All that the page shows of a process or program. `windows` are the times to count growth from."""
+    process, stacks = whole.process, Stacks(whole.process)
+    trends = {name: [Trends(w, since) for w in whole.workers] for name, since in windows.items()}
+    first = next(iter(trends.values()))
+    own = first[0] if len(first) == 1 else Trends(process._replace(history=(), sites=Sites()))
     return Parts(
-        fields
-        | _listed(process)
+        json_report.process_fields(process, stacks, own)
+        | _listed(process, total_growth(first))
         | {
-            "caveats": list(caveats([process])),
+            "worker_count": len(whole.workers),
+            "caveats": list(caveats(list(whole.workers))),
             "has_peak_shares": not process.has_partial_history,
             # These go as text, because JavaScript's numbers are exact only up to 2^53.
             "counter_values": [f"{counter.value:,}" for counter in process.counters],
@@ -125,18 +183,37 @@ def details(process: Process, windows: Mapping[str, Since]) -> Parts:
             "locations": _locations(process, stacks),
             "is_reading_symbols": any(location.symbols is None for location in process.locations),
             "sites": _sites(process.sites),
-            "windows": Parts({name: _window(found) for name, found in trends.items()}),
+            "windows": Parts({name: _window(whole, found) for name, found in trends.items()}),
         }
     )
 
 
-def site_details(process: Process, site: Site) -> Object:
-    history = [(round(point.seconds, 3), held_at(point, site.slot)) for point in process.history]
-    return json_report.site_fields(site, process) | {"history": history}
+def _shares(whole: WholeProgram, rows: Array) -> dict[int, list[Object]]:
+    """For each of a program's summed sites, what each worker holds of it."""
+    shares: dict[int, list[Object]] = {row: [] for row in rows.tolist()}
+    for worker, summed in zip(whole.workers, whole.rows, strict=True):
+        own = np.flatnonzero(np.isin(summed, rows))
+        for row, site in zip(summed[own].tolist(), worker.sites.rows(own), strict=True):
+            held = {"slot": site.slot, "live_bytes": site.figures.live_bytes}
+            shares[row].append({"id": worker.id, "pid": worker.visible_pid or worker.pid} | held)
+    return shares
 
 
-def leading_rows(process: Process, trends: Trends, most: int) -> Array:
+def site_details(whole: WholeProgram, rows: Array) -> dict[int, Object]:
+    """By slot, what a site's dialog shows beyond the columns of the table."""
+    process = whole.process
+    if len(whole.workers) > 1:
+        slots = process.sites.stored("slot")
+        return {int(slots[row]): {"shares": each} for row, each in _shares(whole, rows).items()}
+    return {
+        site.slot: json_report.site_fields(site, process)
+        | {"history": [(round(p.seconds, 3), held_at(p, site.slot)) for p in process.history]}
+        for site in process.sites.rows(rows)
+    }
+
+
+def leading_rows(process: Process, growth: Growth, most: int) -> Array:
     """The rows of the sites that are among the largest by any measure."""
     figures = ("live_bytes", "peak_bytes", "allocations", "allocated_bytes", "lost_bytes")
-    columns = (*map(process.sites.column, figures), trends.growth().bytes)
+    columns = (*map(process.sites.column, figures), growth.bytes)
     return np.unique(np.concatenate([largest(column, most) for column in columns]))

@@ -132,3 +132,20 @@ function table(headings, rows) {
     ),
   );
 }
+
+// How many items of each long list are shown, by the list's name, once the user has asked for more.
+const shownCounts = new Map();
+
+// Returns the first items of a list, and a button that shows more if some are left out.
+function firstFew(name, items, atFirst) {
+  const count = shownCounts.get(name) ?? atFirst;
+  const onclick = () => {
+    shownCounts.set(name, Math.max(3 * count, 50));
+    render();
+  };
+  const text = `Show more (${formatCount(count)} of ${formatCount(items.length)} shown)`;
+  return [
+    items.slice(0, count),
+    items.length > count && h("button.plain.more", { type: "button", onclick }, text),
+  ];
+}

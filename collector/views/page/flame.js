@@ -7,6 +7,7 @@
 const FLAME_ROW_PIXELS = 22;
 const NARROWEST_PIXELS = 3;
 const MOST_BOXES = 4000;
+const PIXELS_PER_LETTER = 7;
 const MEASURES = [
   ["live", "Live"],
   ["peak", "At peak"],
@@ -133,6 +134,12 @@ function zoomTo(path) {
   changeView({ zoom: path.length ? JSON.stringify(path) : null });
 }
 
+// In a deep stack, the callers of the zoomed box can fill the graph's frame and push it out of sight.
+function scrollToZoomedBox() {
+  const box = document.querySelector(".box[tabindex='0']");
+  if (box) box.closest(".flame-scroller").scrollTop = box.offsetTop - 4 * FLAME_ROW_PIXELS;
+}
+
 // A hue between red and yellow that depends only on the name, so that a function keeps its colour.
 function hue(name) {
   return (
@@ -168,7 +175,7 @@ function flameCaption(flame, box, process, format) {
     "p.caption",
     { "aria-live": "off" },
     h("code", frame?.title ?? box.name),
-    h("span.place", frame ? sourcePlace(frame) : ""),
+    h("span.place", placeText(frame ? sourcePlace(frame) : "")),
     h(
       "b",
       `${markEstimate(process, format(box.value))} (${formatPercent(box.value / flame.root.value)})`,
@@ -216,6 +223,7 @@ function flameBoxes(flame, placed, width, search) {
       `button.box.${look}`,
       {
         type: "button",
+        title: box.frame?.title,
         tabindex: entry === zoomed ? 0 : -1,
         "aria-label": printable(`${box.name}, ${formatBytes(box.value)}`),
         style: `left:${100 * entry.left}%;width:${100 * entry.width}%;top:${FLAME_ROW_PIXELS * entry.depth}px;--hue:${hue(box.name)}`,
@@ -226,7 +234,7 @@ function flameBoxes(flame, placed, width, search) {
         onpointermove: () => point(box),
         onfocusin: () => point(box),
       },
-      entry.width * width > 24 ? box.name : "",
+      entry.width * width > 24 ? shortened(box.name, Math.floor((entry.width * width) / PIXELS_PER_LETTER)) : "",
     );
   });
   return h(
@@ -242,9 +250,8 @@ function flameBoxes(flame, placed, width, search) {
 }
 
 function flamePanel(context, width) {
-  const { profile, process, domain, growthWindow, search } = context,
+  const { profile, process, domain, measure, growthWindow, search } = context,
     { sites } = profile;
-  const measure = MEASURES.some(([key]) => key === view.measure) ? view.measure : "live";
   const values = {
     live: sites.live_bytes,
     peak: process.has_peak_shares ? sites.peak_bytes : [],
@@ -253,8 +260,8 @@ function flamePanel(context, width) {
   }[measure];
   const flame = profile.memo(
     "flame",
-    [domain, measure, view.since].join("\n"),
-    () => new Flame(profile, profile.rowsIn(domain), values),
+    JSON.stringify([domain, measure, view.since, view.task]),
+    () => new Flame(profile, profile.rowsWith(domain, "", view.task), values),
   );
   const format = measure === "growth" ? formatSignedBytes : formatBytes,
     path = zoomPath();
@@ -276,6 +283,7 @@ function flamePanel(context, width) {
       ),
     ),
     searchBox(),
+    taskFilter(),
     h(
       "button.plain",
       { type: "button", disabled: !path.length, onclick: () => zoomTo([]) },
@@ -285,7 +293,7 @@ function flamePanel(context, width) {
   if (!flame.root.value) return [toolbar, emptyFlameNotice(measure, context)];
   const matched =
     search &&
-    profile.rowsWith(domain, search).reduce((sum, row) => sum + Math.max(0, values[row] ?? 0), 0);
+    profile.rowsWith(domain, search, view.task).reduce((sum, row) => sum + Math.max(0, values[row] ?? 0), 0);
   return [
     toolbar,
     flameCaption(flame, flame.trail(pointedPath ?? path).at(-1), process, format),

@@ -15,7 +15,10 @@ function formatSignedBytes(number) {
 }
 
 function formatCount(number) {
-  return number == null ? UNKNOWN : number.toLocaleString("en-US", { maximumFractionDigits: 6 });
+  if (number == null) return UNKNOWN;
+  const isTiny = number !== 0 && Math.abs(number) < 1e-4;
+  if (isTiny) return Number(number.toPrecision(12)).toExponential();
+  return number.toLocaleString("en-US", Number.isInteger(number) ? {} : { maximumSignificantDigits: 12 });
 }
 
 // A number with its noun, such as "1 block" or "2,000 blocks".
@@ -57,4 +60,14 @@ function markEstimate(process, text) {
 
 function displayName(text) {
   return text || "(unnamed)";
+}
+
+// Shortens a function's name to about `most` characters. The end of a qualified name tells more
+// than its namespaces, so those go first. A name that is still too long loses its middle.
+function shortened(name, most) {
+  if (name.length <= most) return name;
+  const lastPart = name.split("::").at(-1);
+  if (lastPart.length < most) return `…${name.slice(1 - most)}`;
+  const head = Math.floor((most - 1) / 2);
+  return `${lastPart.slice(0, head)}…${lastPart.slice(head + 1 - most)}`;
 }

@@ -1,5 +1,4 @@
-// The parts of the page around the tabs' panels: the top bar, the list of processes, the heading
-// and the main figures.
+// The parts of the page around the tabs' panels: the top bar, the heading and the main figures.
 
 const UNTRACKED_EXPLANATION =
   "Resident, but in no tracked block: code, stacks, fragmentation, raw mmap, other allocators";
@@ -10,7 +9,6 @@ const WINDOWS = [
   ["6h", "6 hours"],
   ["24h", "24 hours"],
 ];
-const LISTED_PER_PROGRAM = 12;
 // Each tab is [key in the URL, title, function that builds its panel], and may have a fourth item,
 // a function that gives the number in its badge.
 const TABS = [
@@ -23,6 +21,8 @@ const TABS = [
   ["records", "Records", recordsPanel, (p) => p.records.length],
   ["anomalies", "Anomalies", anomaliesPanel, (p) => anomalyCounts(p).length],
 ];
+
+const SITE_TABS = ["flame", "sites", "tasks"];
 
 // A link that applies `changes` to the view. It has a real address, so that it can be opened in a
 // new tab. `current` marks it as the selected one, and `scroll` brings the panel into sight.
@@ -52,30 +52,27 @@ function searchBox() {
 }
 
 // The Save menu. A page that was saved as a file has no daemon to download from.
-function saveMenu(process) {
+function saveMenu({ process, domain, measure }) {
   if (!isLive) return null;
-  const query = new URLSearchParams({
-    process: process.id,
-    ...(view.since && { since: view.since }),
-  });
-  const stem = `${process.program.replace(/[^\w.-]/g, "_")}-${process.pid}`;
+  const query = { ...view, id: process.id, process: process.id, moment: process.moment, domain, measure };
+  const stem = `${process.program.replace(/[^\w.-]/g, "_")}-${isProgram(process) ? "all" : process.pid}`;
   const files = [
-    [`api/v1/capture?${query}`, "capture", "Capture", "everything, for report, diff and top"],
-    [`api/v1/report?format=html&${query}`, "html", "This page", "as one file"],
-    [`api/v1/report?${query}`, "json", "JSON", "every figure"],
-    [`debug/pprof/heap?${query}`, "pb.gz", "pprof", "for go tool pprof"],
-    [`api/v1/report?format=folded&${query}`, "folded", "Folded stacks", "for other flame graphs"],
+    ["capture", "capture", "Capture", "everything, for report, diff and top"],
+    ["html", "html", "This page", "as one file"],
+    ["json", "json", "JSON", "every figure of these sites"],
+    ["pprof", "pb.gz", "pprof", "this view, for go tool pprof"],
+    ["folded", "folded", "Folded stacks", "this view, for other flame graphs"],
   ];
   return h(
     "details.menu",
     h("summary.primary", "Save"),
     h(
       "div",
-      files.map(([href, extension, name, purpose]) =>
+      files.map(([format, extension, name, purpose]) =>
         h(
           "a",
           {
-            href,
+            href: daemonUrl("save", { ...query, format }),
             download: `${stem}.${extension}`,
             onclick: (_, a) => {
               a.closest("details").open = false;
@@ -89,11 +86,12 @@ function saveMenu(process) {
   );
 }
 
-function topBar(process) {
-  const time = overview ? formatTime(overview.taken_at, { withDay: !isLive }) : "";
+function topBar(context) {
+  const takenAt = context?.process.taken_at ?? overview?.taken_at;
+  const time = takenAt ? formatTime(takenAt, { withDay: !isLive }) : "";
   const [kind, text] = !isLive
     ? ["saved", `Saved ${time}`]
-    : daemonProblem
+    : daemonProblem && !isFrozen
       ? ["stale", time ? `Stale since ${time}` : "No answer"]
       : isFrozen
         ? ["saved", `Frozen at ${time}`]
@@ -107,79 +105,10 @@ function topBar(process) {
       button(isFrozen ? "Resume" : "Freeze", () => {
         isFrozen = !isFrozen;
         render();
-        refresh();
+        refresh({ isPoll: isFrozen });
       }),
     button(isDark() ? "Light" : "Dark", switchTheme),
-    process && saveMenu(process),
-  );
-}
-
-// The changes to the view that select a process, and clear what belonged to the previous one.
-function changesToSelect(process) {
-  return { process: process.id, program: process.program, domain: null, zoom: null, site: null };
-}
-
-function processList(chosen) {
-  const programs = new Map();
-  for (const process of [...overview.processes].sort(
-    (a, b) => b.running - a.running || b.started_at - a.started_at,
-  )) {
-    if (!programs.has(process.program)) programs.set(process.program, []);
-    programs.get(process.program).push(process);
-  }
-  const ordered = [...programs].sort(
-    ([a, [p]], [b, [q]]) => q.running - p.running || a.localeCompare(b),
-  );
-  const entry = (process) =>
-    link(
-      "a.process",
-      { ...changesToSelect(process), current: process === chosen },
-      h(process.running ? "i.dot.on" : "i.dot", { title: process.running ? "running" : "ended" }),
-      h(
-        "span",
-        process.pid,
-        !process.complete && h("span.warning", { title: "Its figures are incomplete" }, " !"),
-      ),
-      h("span.number", markEstimate(process, formatBytes(process.live_bytes))),
-      h(
-        process.running && process.growth_bytes > 0 ? "span.number.rising" : "span.number.quiet",
-        process.running ? markEstimate(process, formatSignedBytes(process.growth_bytes)) : "ended",
-      ),
-    );
-  const group = ([program, processes]) => {
-    const listed = processes.filter(
-      (process, i) => i < LISTED_PER_PROGRAM || process.running || process === chosen,
-    );
-    return [
-      h("h2", { title: program }, displayName(program)),
-      listed.map(entry),
-      listed.length < processes.length &&
-        h("p.hint", `and ${formatCount(processes.length - listed.length)} that ended earlier`),
-    ];
-  };
-  const label = (p) => [
-    p.id,
-    `${p.program} · ${p.pid} · ${p.running ? markEstimate(p, formatBytes(p.live_bytes)) : "ended"}`,
-  ];
-  return h(
-    "nav",
-    { "aria-label": "Processes" },
-    h(
-      "div.wide-only",
-      ordered.map(group),
-      overview.omitted_processes > 0 &&
-        h("p.hint", `${formatCount(overview.omitted_processes)} older ones are no longer kept.`),
-    ),
-    h(
-      "div.narrow-only",
-      dropDown(
-        "Process",
-        ordered.flatMap(([, processes]) => processes.map(label)),
-        chosen?.id,
-        (id) =>
-          changeView(changesToSelect(overview.processes.find((process) => process.id === id))),
-      ),
-    ),
+    context && saveMenu(context),
   );
 }
 
@@ -203,6 +132,15 @@ function windowOptions(process) {
   return options;
 }
 
+// Which process this is, and for how long it has run.
+function identityText(process) {
+  const age = formatDuration(process.seconds);
+  if (isProgram(process)) return `${process.worker_count} processes added up · up ${age}`;
+  if (process.running) return `pid ${process.pid} · up ${age}`;
+  const unseen = process.is_end_unseen ? "; it ended while no daemon was watching" : "";
+  return `pid ${process.pid} · ${endOf(process)}, after ${age}${unseen}`;
+}
+
 function heading({ process, domain }) {
   const chip = (text, kind = "") => h(`span.chip.${kind}`, text);
   return h(
@@ -210,10 +148,7 @@ function heading({ process, domain }) {
     h(
       "div.title",
       h("h1", displayName(process.program)),
-      h(
-        "span.quiet",
-        `pid ${process.pid} · ${process.running ? "up" : "ended after"} ${formatDuration(process.seconds)}`,
-      ),
+      h("span.quiet", identityText(process)),
       chip(
         process.estimated
           ? `sampled at ${formatBytes(process.sample_bytes).replace(".0", "")}`
@@ -268,12 +203,12 @@ function figureTiles({ process, domain, growthWindow }) {
     tile(
       "Peak",
       markEstimate(process, formatBytes(heap?.peak_bytes)),
-      heap ? countWithNoun(heap.allocations, "allocation") : "",
+      isProgram(process) ? "of the largest process" : heap ? countWithNoun(heap.allocations, "allocation") : "",
     ),
     tile(
       "Resident (RSS)",
       formatBytes(resident),
-      process.running || resident == null ? "the whole process" : "when last seen",
+      isProgram(process) ? "shared pages count in each" : process.running || resident == null ? "the whole process" : "when last seen",
     ),
     tile(
       "Untracked",
@@ -286,16 +221,18 @@ function figureTiles({ process, domain, growthWindow }) {
 
 function tabs(context, width) {
   const { heaps, spans } = context.process;
-  const tabNamed = (name) => TABS.find(([key]) => key === name);
+  // Only sites are added up over a program's workers. The other tabs are in each worker's view.
+  const offered = TABS.filter(([key]) => !isProgram(context.process) || SITE_TABS.includes(key));
+  const tabNamed = (name) => offered.find(([key]) => key === name);
   const firstWithContent = heaps.length ? "flame" : spans.length ? "spans" : "counters";
-  const [chosen, , panel] = tabNamed(view.tab) ?? tabNamed(firstWithContent);
-  const needsHeap = ["flame", "sites", "tasks"].includes(chosen) && !heaps.length;
+  const [chosen, , panel] = tabNamed(view.tab) ?? tabNamed(firstWithContent) ?? offered[0];
+  const needsHeap = SITE_TABS.includes(chosen) && !heaps.length;
   return h(
     "section.card",
     { id: "panel" },
     h(
       "div.tabs",
-      TABS.map(([key, text, , number]) =>
+      offered.map(([key, text, , number]) =>
         link(
           "a",
           { tab: key, current: key === chosen },
@@ -328,6 +265,7 @@ function processView(context, width) {
     figureTiles(context),
     lostCard(context),
     suspectsCard(context),
+    workersCard(context),
     h(
       "section.card",
       { id: "memory" },
@@ -365,7 +303,7 @@ function noProcessNotice() {
 // until its details have loaded.
 function wholePage(chosen, context, width) {
   const missing = !chosen
-    ? emptyNotice("That process is no longer known", "Choose another.")
+    ? goneNotice()
     : isLive
       ? h("p.quiet", "Loading…")
       : emptyNotice(
@@ -378,18 +316,18 @@ function wholePage(chosen, context, width) {
   return h(
     "div",
     { id: "app" },
-    topBar(chosen),
+    topBar(context),
     siteDialog(context),
     h(
       "div.columns",
       hasProcesses ? processList(chosen) : h("span"),
       h(
-        "main",
-        h("div", { role: "alert" }, daemonProblem && h("p.caveat", daemonProblem)),
-        overview?.hidden_processes > 0 && h("p.caveat", `${overview.hidden_note}.`),
+        daemonProblem && !isFrozen ? "main.stale" : "main",
+        h("div", { role: "alert" }, [daemonProblem, viewNotice].map((text) => text && h("p.caveat", text))),
+        h("div", overview?.notes.map((note) => h("p.caveat", `${note}.`))),
         !overview
           ? null
-          : !hasProcesses
+          : !hasProcesses && !view.process
             ? noProcessNotice()
             : context
               ? processView(context, width)

@@ -1,6 +1,10 @@
 // The tabs that are plain tables: tasks, spans, counters, modules, records and anomalies.
 
-const MOST_ROWS = 500;
+const ROWS_AT_FIRST = 500;
+const RECORDS_AT_FIRST = 20;
+const PARTS_AT_FIRST = 5;
+const HISTOGRAMS_AT_FIRST = 20;
+const BINS_AT_FIRST = 64;
 const ANOMALIES = {
   untracked_free: "Frees of a block not seen allocated (as after a fork or a pause)",
   mismatched_free: "Frees through another domain than the block's",
@@ -17,18 +21,11 @@ const ANOMALIES = {
 // search in, and `cells` gives the contents of its row.
 function searchableTable(search, headings, items, texts, cells) {
   const found = items.filter((item) => texts(item).join("\n").toLowerCase().includes(search));
+  const [shown, more] = firstFew(headings.join(), found, ROWS_AT_FIRST);
   return [
-    h(
-      "div.toolbar",
-      searchBox(),
-      h(
-        "span.quiet",
-        found.length > MOST_ROWS
-          ? `The first ${MOST_ROWS} of ${formatCount(found.length)}`
-          : countWithNoun(found.length, "row"),
-      ),
-    ),
-    table(headings, found.slice(0, MOST_ROWS).map(cells)),
+    h("div.toolbar", searchBox(), h("span.quiet", countWithNoun(found.length, "row"))),
+    table(headings, shown.map(cells)),
+    more,
   ];
 }
 
@@ -70,7 +67,7 @@ function tasksPanel({ profile, process, domain, growthWindow, search }) {
     ([task, [live, grown, peak, allocations, allocated]]) => [
       task == null
         ? h("span.quiet", "(outside any task)")
-        : link("a", { tab: "sites", search: task }, displayName(task)),
+        : link("a", { tab: "sites", task, search: null }, displayName(task)),
       meter(live / most),
       ...[
         formatBytes(live),
@@ -120,7 +117,7 @@ function spansPanel({ process, search }) {
         ];
   return searchableTable(
     search,
-    ["Name", "Kind", "Domain", ">Count", ">Total", ">Mean", ">Median", ">99%", ">Longest", ">Open"],
+    ["Name", "Kind", "Domain", ">Count", ">Total", ">Mean", ">Median", ">99%", ">Longest", ">Open", ">Never ended"],
     spans,
     (span) => [span.name, span.kind, span.domain],
     (span) => [
@@ -130,6 +127,7 @@ function spansPanel({ process, search }) {
       formatCount(span.count),
       ...times(span),
       formatCount(span.open),
+      formatCount(span.unfinished),
     ],
   );
 }
@@ -141,6 +139,11 @@ function countersPanel({ process, search }) {
     ...counter,
     text: process.counter_values[i],
   }));
+  const [histograms, more] = firstFew(
+    "histograms",
+    process.histograms.filter(({ domain, name }) => `${domain}/${name}`.toLowerCase().includes(search)),
+    HISTOGRAMS_AT_FIRST,
+  );
   const notes = (c) =>
     [
       ...Object.entries(c.context).map((pair) => pair.join(": ")),
@@ -162,15 +165,18 @@ function countersPanel({ process, search }) {
         notes(c),
       ],
     ),
-    process.histograms
-      .slice(0, 20)
-      .map(({ domain, name, submissions, bins }) => [
-        h(
-          "h3",
-          `Histogram ${domain}/${name} (${countWithNoun(submissions, "submission")}${bins.length > 64 ? "; its first 64 bins" : ""})`,
-        ),
-        bars(bins.slice(0, 64).map((bin) => [formatCount(bin.x), bin.y])),
-      ]),
+    histograms.map(programHistogram),
+    more,
+  ];
+}
+
+// A histogram that the program has submitted through ITT.
+function programHistogram({ domain, name, submissions, bins }) {
+  const [shown, more] = firstFew(`bins ${domain}/${name}`, bins, BINS_AT_FIRST);
+  return [
+    h("h3", `Histogram ${domain}/${name} (${countWithNoun(submissions, "submission")})`),
+    bars(shown.map((bin) => [formatCount(bin.x), bin.y])),
+    more,
   ];
 }
 
@@ -200,32 +206,63 @@ function recordsPanel({ profile, process }) {
       h("code", "__itt_heap_record"),
       ". The suspects above need none.",
     );
-  const amount = (blocks, size) =>
-    `${markEstimate(process, formatBytes(size))} in ${countWithNoun(blocks, "block")}`;
-  return [...process.records].reverse().map((record) => [
-    h(
-      "h3",
-      `${record.kind === "leaks" ? "Leaks" : "Growth"} at ${formatDuration(record.seconds)}, since ${record.baseline_seconds ? formatDuration(record.baseline_seconds) : "the start"}`,
-    ),
+  const made = Object.values(process.records_made).reduce((sum, count) => sum + count, 0);
+  const [shown, more] = firstFew("records", [...process.records].reverse(), RECORDS_AT_FIRST);
+  return [
+    made > process.records.length &&
+      h("p.hint", `The program asked for ${formatCount(made)} records. The latest ${process.records.length} are kept.`),
+    shown.map((record) => recordSection(profile, record)),
+    more,
+  ];
+}
+
+function unfreedAmount(process, blocks, size) {
+  return `${markEstimate(process, formatBytes(size))} in ${countWithNoun(blocks, "block")}`;
+}
+
+// A record is known in the URL by its kind and time, which stay the same as older records go.
+function recordKey(record) {
+  return `${record.kind}@${record.seconds}`;
+}
+
+function recordSection(profile, record) {
+  const { process } = profile,
+    key = recordKey(record);
+  const [parts, more] = firstFew(key, record.parts, PARTS_AT_FIRST);
+  const baseline = record.baseline_seconds ? formatDuration(record.baseline_seconds) : "the start";
+  const sums = record.heaps.map(
+    ([domain, amount]) => `${unfreedAmount(process, ...amount)} unfreed in ${displayName(domain)}`,
+  );
+  return [
+    h("h3", `${record.kind === "leaks" ? "Leaks" : "Growth"} at ${formatDuration(record.seconds)}, since ${baseline}`),
     !record.complete &&
       h("p.caveat", "Incomplete: some allocations or frees since its baseline were not seen."),
-    h(
-      "p",
-      record.heaps
-        .map(([domain, sums]) => `${amount(...sums)} unfreed in ${displayName(domain)}`)
-        .join("; ") || (record.complete ? "Nothing unfreed." : ""),
-    ),
-    record.parts.length > 0 &&
+    h("p", sums.join("; ") || (record.complete ? "Nothing unfreed." : "")),
+    parts.length > 0 &&
       table(
-        ["Largest sites", "Place", "Domain", ">Unfreed"],
-        record.parts.map((part) => [
-          h("code", siteName(profile, part.stack)),
-          profile.namingFrames(part.stack).map(sourcePlace).join(" ‹ "),
-          displayName(part.domain),
-          amount(part.blocks, part.bytes),
+        ["Site", "Domain", ">Unfreed"],
+        parts.map(([domain, stack, blocks, size, task], index) => [
+          stackLink(profile, stack, task, { part: `${key}/${index}` }),
+          displayName(domain),
+          unfreedAmount(process, blocks, size),
         ]),
       ),
-  ]);
+    more,
+  ];
+}
+
+// The dialog's stack and contents for the part of a record that the URL names, or null.
+function recordPartSheet({ process }) {
+  const [key, index] = (view.part ?? "").split("/");
+  const part = process.records.find((record) => recordKey(record) === key)?.parts[Number(index)];
+  if (!part) return null;
+  const [domain, stack, blocks, size, task] = part;
+  const facts = [
+    ["Unfreed", unfreedAmount(process, blocks, size)],
+    ["Domain", displayName(domain)],
+    ["Task", task ?? UNKNOWN],
+  ];
+  return { stack, facts };
 }
 
 function anomalyCounts(process) {
@@ -241,6 +278,7 @@ function anomaliesPanel({ process }) {
     : "";
   if (!anomalyCounts(process).length)
     return emptyNotice("No anomalies were seen", sampled || "Every free and every end fitted.");
+  const unfinished = process.spans.filter((span) => span.unfinished);
   const asFrame = (f) => ({
     ...f,
     name: f.function ?? `${f.module}+${f.offset}`,
@@ -252,6 +290,13 @@ function anomaliesPanel({ process }) {
       anomalyCounts(process).map(([kind, number]) => [ANOMALIES[kind], formatCount(number)]),
     ),
     h("p.hint", sampled),
+    unfinished.length > 0 && [
+      h("h3", ANOMALIES.unfinished),
+      table(
+        ["Name", "Kind", "Domain", ">Count"],
+        unfinished.map((span) => [displayName(span.name), span.kind, span.domain, formatCount(span.unfinished)]),
+      ),
+    ],
     process.anomaly_examples.map(({ kind, domain, frames }) => [
       h("h3", `${ANOMALIES[kind]}: one in ${displayName(domain)}`),
       stackList(frames.map(asFrame)),

@@ -71,8 +71,9 @@ class Profile {
     this.tree = new Uint32Array(fromBase64(process.tree));
     this.nodeCount = Math.max(1, this.tree.length / 2);
     this.locations = process.locations.map(({ frames }) =>
-      frames.map(([name, title, file, line, module, isHelper]) => ({
+      frames.map(([name, title, file, line, module, isHelper, plainName]) => ({
         name,
+        plainName: plainName || name, // without the arguments of a template
         title,
         file,
         line,
@@ -152,13 +153,14 @@ class Profile {
     });
   }
 
-  // The rows of the sites in a domain whose stack or task matches the search text.
-  rowsWith(domain, search) {
-    if (!search) return this.rowsIn(domain);
+  // The rows of the sites in a domain whose stack or task matches the search text. If `task` is
+  // given, only the sites of exactly that task count.
+  rowsWith(domain, search, task) {
+    const { tasks } = this.sites;
+    const rows = task == null ? this.rowsIn(domain) : this.rowsIn(domain).filter((row) => tasks[row] === task);
+    if (!search) return rows;
     const nodes = this.nodesWith(search);
-    return this.rowsIn(domain).filter(
-      (row) => nodes[this.stacks[row]] || this.sites.tasks[row]?.toLowerCase().includes(search),
-    );
+    return rows.filter((row) => nodes[this.stacks[row]] || tasks[row]?.toLowerCase().includes(search));
   }
 
   // A site's age in seconds, from a column of birth times. It is null if the site has no live
@@ -169,8 +171,9 @@ class Profile {
   }
 }
 
+// analysis/search.py searches the same texts, for `top` and for the files of the Save menu.
 function frameHas(frame, search) {
-  return `${frame.title}\n${frame.file ?? ""}:${frame.line ?? ""}\n${frame.module ?? ""}`
+  return `${frame.plainName}\n${frame.title}\n${frame.file ?? ""}:${frame.line ?? ""}\n${frame.module ?? ""}`
     .toLowerCase()
     .includes(search);
 }
@@ -181,6 +184,14 @@ function sourcePlace(frame) {
   return frame.file.split("/").pop() + (frame.line ? `:${frame.line}` : "");
 }
 
+// A place as an element that can wrap, but never within or before its line number.
+function placeText(place) {
+  const [, start, end] = place.match(/^(.*?)(.{0,12}:\d+)?$/su);
+  return [start, end && h("span.unbroken", end)];
+}
+
+// The program's own functions get their whole names. Those of library helpers can fill a screen, so
+// they are shown only in a tooltip.
 function stackList(frames) {
   if (!frames.length) return h("p.quiet", "No stack was recorded.");
   return h(
@@ -188,8 +199,8 @@ function stackList(frames) {
     frames.map((frame) =>
       h(
         frame.isHelper ? "li.quiet" : "li",
-        h("code", { title: frame.title }, frame.name),
-        h("span.place", { title: frame.file }, sourcePlace(frame)),
+        h("code", { title: frame.title }, frame.isHelper ? frame.name : (frame.title ?? frame.name)),
+        h("span.place", { title: frame.file }, placeText(sourcePlace(frame))),
       ),
     ),
   );

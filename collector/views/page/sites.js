@@ -1,7 +1,6 @@
-// The table of allocation sites, the card of leak suspects, and the dialog with one site's details.
+// The table of allocation sites, and the dialog with one site's details.
 
-const SITES_PER_STEP = 50;
-let sitesShown = SITES_PER_STEP;
+const SITES_AT_FIRST = 50;
 
 // The table's columns. Each is [key in the URL, heading, function from a row to its value, function
 // that formats the value].
@@ -11,6 +10,7 @@ function siteColumns({ profile, process, growthWindow }) {
   const columns = [
     ["live", "Live", fromColumn(sites.live_bytes), formatBytes],
     ["unverified", "Unverified", fromColumn(sites.unverified_bytes), formatBytes],
+    ["lost", "Lost", fromColumn(sites.lost_bytes), formatBytes],
     ["growth", "Growth", fromColumn(growthWindow.growth), formatSignedBytes],
     ["blocks", "Blocks", fromColumn(sites.live_blocks), formatCount],
     ["age", "Mean age", (row) => profile.age(sites.mean_birth_ms, row), formatDuration],
@@ -26,7 +26,7 @@ function siteColumns({ profile, process, growthWindow }) {
     ],
   ];
   const hasUnverified = process.heaps.some((heap) => heap.unverified_bytes);
-  return columns.filter(([key]) => key !== "unverified" || hasUnverified);
+  return columns.filter(([key]) => (key !== "unverified" || hasUnverified) && (key !== "lost" || process.scan));
 }
 
 function siteName(profile, stack) {
@@ -38,18 +38,29 @@ function siteName(profile, stack) {
   );
 }
 
-function siteLink(profile, row) {
-  const stack = profile.stacks[row],
-    task = profile.sites.tasks[row];
-  const places = [...new Set(profile.namingFrames(stack).map(sourcePlace))]
-    .filter(Boolean)
-    .join(" ‹ ");
+// A link with a stack's name and places. `changes` open the dialog that has the whole stack.
+function stackLink(profile, stack, task, changes) {
+  const places = [...new Set(profile.namingFrames(stack).map(sourcePlace))].filter(Boolean);
   return link(
     "a.site",
-    { site: profile.sites.slots[row] },
+    changes,
     h("code", siteName(profile, stack)),
-    h("span.place", places, task != null && ` · task ${displayName(task)}`),
+    h(
+      "span.place",
+      places.map((place, i) => [i > 0 && " ‹ ", placeText(place)]),
+      task != null && ` · task ${displayName(task)}`,
+    ),
   );
+}
+
+function siteLink(profile, row) {
+  const { tasks, slots } = profile.sites;
+  return stackLink(profile, profile.stacks[row], tasks[row], { site: slots[row] });
+}
+
+// Shows the one task to which the sites are narrowed, if any. A click shows all tasks again.
+function taskFilter() {
+  return view.task != null && link("a.chip", { task: null }, `Only task ${displayName(view.task)} ✕`);
 }
 
 function sitesPanel(context) {
@@ -58,12 +69,13 @@ function sitesPanel(context) {
   const isRising = view.sort?.endsWith("-rising");
   const [order, , value] =
     columns.find(([key]) => key === view.sort?.replace("-rising", "")) ?? columns[0];
-  const rows = profile.memo("sorted", [domain, search, view.sort, view.since].join("\n"), () => {
+  const rows = profile.memo("sorted", JSON.stringify([domain, search, view.task, view.sort, view.since]), () => {
     const keys = Float64Array.from(profile.stacks, (_, row) =>
       value(row) == null ? Infinity : isRising ? value(row) : -value(row),
     );
-    return [...profile.rowsWith(domain, search)].sort((a, b) => keys[a] - keys[b] || a - b);
+    return [...profile.rowsWith(domain, search, view.task)].sort((a, b) => keys[a] - keys[b] || a - b);
   });
+  const [shown, more] = firstFew("sites", rows, SITES_AT_FIRST);
   const suspects = new Set(growthWindow.suspects.map((suspect) => suspect.row));
   const heading = ([key, text]) =>
     h(
@@ -79,7 +91,7 @@ function sitesPanel(context) {
       ),
     );
   return [
-    h("div.toolbar", searchBox(), h("span.quiet", countWithNoun(rows.length, "site"))),
+    h("div.toolbar", searchBox(), taskFilter(), h("span.quiet", countWithNoun(rows.length, "site"))),
     !rows.length
       ? emptyNotice(
           "No site",
@@ -92,7 +104,7 @@ function sitesPanel(context) {
             h("thead", h("tr", h("th", { scope: "col" }, "Site"), columns.map(heading))),
             h(
               "tbody",
-              rows.slice(0, sitesShown).map((row) =>
+              shown.map((row) =>
                 h(
                   suspects.has(row) ? "tr.suspect" : "tr",
                   h("td", siteLink(profile, row)),
@@ -107,117 +119,8 @@ function sitesPanel(context) {
             ),
           ),
         ),
-    rows.length > sitesShown &&
-      h(
-        "button.plain",
-        {
-          type: "button",
-          onclick: () => {
-            sitesShown *= 3;
-            render();
-          },
-        },
-        "Show more",
-      ),
+    more,
   ];
-}
-
-function suspectsCard({ profile, process, growthWindow }) {
-  const { sites } = profile;
-  const inFlame = (row) => ({
-    tab: "flame",
-    measure: "growth",
-    domain: sites.domains[row],
-    zoom: JSON.stringify(
-      profile
-        .frames(profile.stacks[row])
-        .map((frame) => frame.name)
-        .reverse(),
-    ),
-  });
-  const entry = ({ row, grown_bytes: grown, seconds }) =>
-    h(
-      "li",
-      siteLink(profile, row),
-      h(
-        "div.evidence",
-        h(
-          "b.rising",
-          `${markEstimate(process, formatSignedBytes(grown))} in ${formatDuration(seconds)}`,
-        ),
-        h(
-          "span.quiet",
-          `${markEstimate(process, formatBytes((3600 * grown) / seconds))} an hour · mean age ${formatDuration(profile.age(sites.mean_birth_ms, row))} · ${displayName(sites.domains[row])}`,
-        ),
-      ),
-      link("a.plain", { ...inFlame(row), scroll: true }, "In flame graph"),
-    );
-  const none =
-    growthWindow.baseline_seconds == null || process.history.length < 6
-      ? "Too little history to tell."
-      : !process.complete
-        ? "None among the blocks that were seen, and the figures are incomplete."
-        : "No site keeps growing. That does not rule out growth in untracked memory.";
-  return h(
-    growthWindow.suspects.length ? "section.card.alarm" : "section.card",
-    { id: "suspects" },
-    h("h2", "Leak suspects"),
-    growthWindow.suspects.length
-      ? h("ol.suspects", growthWindow.suspects.map(entry))
-      : h("p.quiet", none),
-  );
-}
-
-const LOST_ROWS_SHOWN = 5;
-
-// The rows of the sites to which a scan has charged the most bytes.
-function lostRows({ lost_bytes: lost }) {
-  const rows = [];
-  for (let row = 0; row < lost.length; row++) if (lost[row]) rows.push(row);
-  return rows.sort((a, b) => lost[b] - lost[a]).slice(0, LOST_ROWS_SHOWN);
-}
-
-// What the latest scan has found. A process that has not been scanned has no such card.
-function lostCard({ profile, process }) {
-  const { scan } = process;
-  if (!scan) return null;
-  const about = scan.is_estimate ? "~" : "",
-    rows = lostRows(profile.sites);
-  const amount = scan.lost_blocks
-    ? `${about}${formatBytes(scan.lost_bytes)} in ${about}${countWithNoun(scan.lost_blocks, "block")} that no pointer reaches`
-    : "no lost block";
-  const siteEntry = (row) =>
-    h(
-      "li",
-      siteLink(profile, row),
-      h(
-        "div.evidence",
-        h("b.rising", `${markEstimate(process, formatBytes(profile.sites.lost_bytes[row]))} lost`),
-      ),
-    );
-  const sizeRow = ({ size, blocks, type }) => [
-    type ? h("code", displayName(type)) : UNKNOWN,
-    formatCount(size),
-    about + formatCount(blocks),
-    about + formatBytes(size * blocks),
-  ];
-  return h(
-    scan.lost_blocks ? "section.card.alarm" : "section.card",
-    { id: "lost" },
-    h("h2", "Lost blocks"),
-    h(
-      "p",
-      `The scan of ${formatTime(Date.parse(scan.taken_at) / 1000, { withDay: true })} found ${amount}.`,
-      scan.method === "unreferenced" && " With this allocator, that is a lower bound.",
-    ),
-    rows.length > 0 && h("ol.suspects", rows.map(siteEntry)),
-    scan.sizes.length > 0 &&
-      table(
-        ["Class", ">Block size", ">Blocks", ">Lost"],
-        scan.sizes.slice(0, LOST_ROWS_SHOWN).map(sizeRow),
-      ),
-    scan.notes.map((note) => h("p.hint", displayName(note))),
-  );
 }
 
 // A grid of [name, value] pairs.
@@ -228,13 +131,28 @@ function factList(pairs) {
   );
 }
 
+// What each worker holds of a program's summed site. A link opens the site in that worker.
+function workerShares(shares, process) {
+  const ordered = [...shares].sort((a, b) => b.live_bytes - a.live_bytes);
+  const row = ({ id, pid, slot, live_bytes: live }) => [
+    link("a", { process: id, site: slot }, `pid ${pid}`),
+    meter(live / ordered[0].live_bytes),
+    markEstimate(process, formatBytes(live)),
+  ];
+  return [
+    h("h3", "By worker (open one for its history, sizes and lifetimes)"),
+    table(["Process", "", ">Live"], ordered.map(row)),
+  ];
+}
+
 function siteStatistics(details, process) {
   if (details === undefined) return h("p.quiet", "Loading…");
   if (!details)
     return h(
       "p.quiet",
-      "This file has sizes and lifetimes only of the largest sites. The JSON report has all.",
+      isLive ? "Its sizes and lifetimes could not be loaded." : "This file has sizes and lifetimes only of the largest sites. The JSON report has all.",
     );
+  if (details.shares) return workerShares(details.shares, process);
   const estimated = process.estimated ? " (estimated)" : "";
   return [
     details.history.length > 1 && [
@@ -250,46 +168,56 @@ function siteStatistics(details, process) {
   ];
 }
 
-// The dialog for the site that the URL names. Without one it is empty, and render() closes it.
-function siteDialog(context) {
-  const row = context?.profile.sites.slots.indexOf(Number(view.site ?? NaN)) ?? -1;
-  const close = () => changeView({ site: null });
-  const dialog = (...content) =>
-    h(
-      "dialog",
-      {
-        id: "site",
-        "aria-label": "Site",
-        onclick: (event) => event.target.id === "site" && close(),
-      },
-      content,
-    );
-  if (row < 0) return dialog();
+function closeDialog() {
+  changeView({ site: null, part: null });
+}
+
+// The dialog's stack and contents for the site that the URL names, or null if there is none.
+function siteSheet(context) {
   const { profile, process } = context,
     { sites } = profile;
-  return dialog(
-    h(
-      "div.sheet",
+  const row = view.site ? sites.slots.indexOf(Number(view.site)) : -1;
+  if (row < 0) return null;
+  const oldest = formatDuration(profile.age(sites.first_birth_ms, row));
+  const amounts = [
+    ...siteColumns(context).map(([, name, valueAt, format]) => [name, format(valueAt(row))]),
+    ...(isProgram(process) ? [] : [["Oldest block", oldest]]),
+  ];
+  return {
+    stack: profile.stacks[row],
+    facts: [
+      ...amounts.map(([name, text]) => [name, markEstimate(process, text)]),
+      ["Domain", displayName(sites.domains[row])],
+      ["Task", sites.tasks[row] ?? UNKNOWN],
+    ],
+    isCut: siteDetails?.truncated,
+    rest: siteStatistics(siteDetails, process),
+  };
+}
+
+// The dialog for the site, or the part of a record, that the URL names. Without one it is empty,
+// and render() closes it.
+function siteDialog(context) {
+  const sheet = context && (siteSheet(context) ?? recordPartSheet(context));
+  return h(
+    "dialog",
+    {
+      id: "site",
+      "aria-label": "Site",
+      onclick: (event) => event.target.id === "site" && closeDialog(),
+    },
+    sheet &&
       h(
-        "div.heading",
-        h("h2", h("code", siteName(profile, profile.stacks[row]))),
-        h("button.plain", { type: "button", onclick: close }, "Close"),
+        "div.sheet",
+        h(
+          "div.heading",
+          h("h2", h("code", siteName(context.profile, sheet.stack))),
+          h("button.plain", { type: "button", onclick: closeDialog }, "Close"),
+        ),
+        factList(sheet.facts),
+        h("h3", sheet.isCut ? "Stack (its outer frames are cut)" : "Stack"),
+        stackList(context.profile.frames(sheet.stack)),
+        sheet.rest,
       ),
-      factList([
-        ...siteColumns(context).map(([, name, valueAt, format]) => [
-          name,
-          markEstimate(process, format(valueAt(row))),
-        ]),
-        [
-          "Oldest block",
-          markEstimate(process, formatDuration(profile.age(sites.first_birth_ms, row))),
-        ],
-        ["Domain", displayName(sites.domains[row])],
-        ["Task", sites.tasks[row] ?? UNKNOWN],
-      ]),
-      h("h3", siteDetails?.truncated ? "Stack (its outer frames are cut)" : "Stack"),
-      stackList(profile.frames(profile.stacks[row])),
-      siteStatistics(siteDetails, process),
-    ),
   );
 }

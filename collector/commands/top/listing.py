@@ -1,0 +1,54 @@
+"""The rows of the table at the top: each program's totals, its workers, and the ended processes."""
+
+from typing import NamedTuple
+
+from collector.analysis.whole_program import odd_workers, totals, with_workers
+from collector.base.text import size
+from collector.model import Process, Report
+from collector.views.text import status
+
+# The table is drawn anew at each refresh, which would be slow with every post-mortem in it.
+_MOST_POST_MORTEMS = 100
+_PID, _LIVE, _NOTES = map(status.HEADINGS.index, ("PID", "LIVE", "NOTES"))
+
+
+class Entry(NamedTuple):
+    id: str
+    cells: list[str]  # by status.HEADINGS
+    is_plain_worker: bool = False  # it is in its program's totals, and does not differ
+    differs: bool = False
+
+
+def _worker(process: Process, now: float, oddity: str | None) -> Entry:
+    cells = status.row(process, now)
+    if oddity:
+        cells[_PID] = f"! {cells[_PID]}"
+        cells[_NOTES] = "; ".join(filter(None, (oddity, cells[_NOTES])))
+    return Entry(process.id, cells, is_plain_worker=not oddity, differs=bool(oddity))
+
+
+def _program(workers: list[Process], now: float) -> list[Entry]:
+    total, odd = totals(workers), odd_workers(workers)
+    cells = status.row(total, now)
+    cells[_PID] = f"all {len(workers)}"
+    in_order = sorted(workers, key=lambda worker: worker.id not in odd)
+    return [Entry(total.id, cells), *(_worker(each, now, odd.get(each.id)) for each in in_order)]
+
+
+def _post_mortem(process: Process, now: float) -> Entry:
+    cells = status.row(process, now)
+    cells[_LIVE] = "~" * bool(process.sample_bytes) + size(process.post_mortem_bytes or 0)
+    cells[_NOTES] = "saved post-mortem"
+    return Entry(process.id, cells)
+
+
+def entries(report: Report) -> list[Entry]:
+    processes, now = status.in_order(report), report.taken_at
+    programs, listed = with_workers(processes), []
+    for process in processes:
+        if process.running and (workers := programs.get(process.program)):
+            listed += _program(workers, now) if process is workers[0] else []
+        elif process.post_mortem_bytes is None:
+            listed.append(Entry(process.id, status.row(process, now)))
+    saved = [process for process in processes if process.post_mortem_bytes is not None]
+    return listed + [_post_mortem(process, now) for process in saved[:_MOST_POST_MORTEMS]]

@@ -1,0 +1,55 @@
+"""The files of the dashboard's Save menu, each made to hold the view that is on the screen."""
+
+from collections.abc import Iterator, Mapping
+
+from collector.analysis.call_tree import CallTree
+from collector.analysis.search import site_matches
+from collector.analysis.selection import Selection
+from collector.arrays import np
+from collector.base.times import Since
+from collector.model import Process, Report
+from collector.storage import capture
+from collector.views import folded, json_report, page, pprof
+
+FORMAT_NAMES = ("capture", "html", "json", "pprof", "folded")
+# The parameters of the page's URL that a saved page opens with.
+_VIEW = (
+    "process",
+    "program",
+    "domain",
+    "measure",
+    "search",
+    "task",
+    "tab",
+    "sort",
+    "zoom",
+    "resident",
+)
+
+
+def _with_shown_sites(process: Process, view: Mapping[str, str]) -> Process:
+    sites, is_shown = process.sites, np.ones(len(process.sites), bool)
+    if search := view.get("search", "").strip():
+        is_shown &= site_matches(sites, CallTree(process), search)
+    if "task" in view:
+        is_shown &= np.array([task == view["task"] for task in sites.tasks])[sites.stored("task")]
+    return (
+        process if is_shown.all() else process._replace(sites=sites.take(np.flatnonzero(is_shown)))
+    )
+
+
+def render(name: str, report: Report, since: Since, view: Mapping[str, str]) -> Iterator[bytes]:
+    """A capture and a page have all the figures, because other views can be chosen in them."""
+    if name == "capture":
+        yield from capture.chunks(report)
+        return
+    if name == "html":
+        yield from page.with_report(report, since, {key: view[key] for key in _VIEW if key in view})
+        return
+    processes = Selection(domain=view.get("domain")).apply(report).processes
+    report = report._replace(processes=tuple(_with_shown_sites(p, view) for p in processes))
+    if name == "json":
+        yield from json_report.render(report, since)
+    else:
+        write = pprof.render if name == "pprof" else folded.render
+        yield from write(report, view.get("measure", "live"), since)

@@ -1,0 +1,165 @@
+// The list of programs and their processes, and the card that compares a program's workers.
+//
+// A program with several running processes has an entry of its own in `overview.programs`, with
+// their totals. It is chosen and shown like a process.
+
+const LISTED_PER_PROGRAM = 12;
+const PROGRAM_ID_PREFIX = "program:";
+
+function isProgram(entry) {
+  return entry.worker_count > 1;
+}
+
+// The changes to the view that select a process, and clear what belonged to the previous one.
+function changesToSelect({ id, program }) {
+  return { process: id, program, domain: null, zoom: null, site: null, task: null, part: null };
+}
+
+// The entry of the list that the URL names, or undefined if that has gone. If the URL names none,
+// it is the running program that has grown most.
+function chosenProcess() {
+  const { programs = [], processes = [] } = overview ?? {};
+  const withWorkers = new Set(programs.map(({ program }) => program));
+  const tops = [...programs, ...processes.filter((p) => !p.running || !withWorkers.has(p.program))];
+  if (view.process)
+    return (
+      processes.find(({ id }) => id === view.process) ??
+      tops.find((p) => p.running && PROGRAM_ID_PREFIX + p.program === view.process)
+    );
+  const weight = (p) => (p.running ? p.growth_bytes : p.live_bytes) ?? 0;
+  return tops
+    .filter(({ program }) => view.program == null || program === view.program)
+    .sort(
+      (a, b) =>
+        b.running - a.running || a.is_post_mortem - b.is_post_mortem || weight(b) - weight(a),
+    )[0];
+}
+
+function endOf(process) {
+  const time = formatTime(process.ended_at, { withDay: true });
+  return process.is_end_unseen ? `last seen ${time}` : `ended ${time}`;
+}
+
+function oddityChip({ oddity }) {
+  return oddity && h("span.chip.alarm", oddity);
+}
+
+function listEntry(entry, chosen) {
+  const state = entry.running ? "running" : endOf(entry);
+  const growth = markEstimate(entry, formatSignedBytes(entry.growth_bytes));
+  return link(
+    isProgram(entry) ? "a.process.total" : "a.process",
+    { ...changesToSelect(entry), current: entry.id === chosen?.id },
+    h(entry.running ? "i.dot.on" : "i.dot", { title: state }),
+    h(
+      "span",
+      isProgram(entry) ? `All ${entry.worker_count}` : entry.pid || UNKNOWN,
+      !entry.complete && h("span.warning", { title: "Its figures are incomplete" }, " !"),
+    ),
+    h("span.number", markEstimate(entry, formatBytes(entry.live_bytes))),
+    h(
+      entry.running && entry.growth_bytes > 0 ? "span.number.rising" : "span.number.quiet",
+      { title: state },
+      entry.running ? growth : entry.is_post_mortem ? "saved" : "ended",
+    ),
+    oddityChip(entry),
+  );
+}
+
+// [name, entries] for each program: its totals, the workers that differ, the other running
+// processes, and then the ended ones, latest first.
+function entriesByProgram() {
+  const ordered = [...overview.programs, ...overview.processes].sort(
+    (a, b) =>
+      b.running - a.running ||
+      isProgram(b) - isProgram(a) ||
+      Boolean(b.oddity) - Boolean(a.oddity) ||
+      (a.running ? a.started_at - b.started_at : b.ended_at - a.ended_at),
+  );
+  return [...Map.groupBy(ordered, ({ program }) => program)].sort(
+    ([a, [p]], [b, [q]]) => q.running - p.running || a.localeCompare(b),
+  );
+}
+
+function processList(chosen) {
+  const programs = entriesByProgram();
+  const group = ([program, entries]) => {
+    const [listed, more] = firstFew(`program ${program}`, entries, LISTED_PER_PROGRAM);
+    if (chosen?.program === program && !listed.includes(chosen)) listed.push(chosen);
+    return [h("h2", displayName(program)), listed.map((entry) => listEntry(entry, chosen)), more];
+  };
+  const label = (p) => [
+    p.id,
+    [
+      p.program,
+      isProgram(p) ? `all ${p.worker_count}` : p.pid,
+      p.running ? markEstimate(p, formatBytes(p.live_bytes)) : endOf(p),
+      ...(p.oddity ? [p.oddity] : []),
+    ].join(" · "),
+  ];
+  const all = programs.flatMap(([, entries]) => entries);
+  return h(
+    "nav",
+    { "aria-label": "Processes" },
+    h(
+      "div.wide-only",
+      programs.map(group),
+      overview.omitted_processes > 0 &&
+        h("p.hint", `${formatCount(overview.omitted_processes)} older ones have left the daemon's memory.`),
+    ),
+    h(
+      "div.narrow-only",
+      dropDown("Process", [...(chosen ? [] : [["", ""]]), ...all.map(label)], chosen?.id, (id) =>
+        changeView(changesToSelect(all.find((entry) => entry.id === id))),
+      ),
+    ),
+  );
+}
+
+// The card of a program's view with a row for each worker. Those that differ come first.
+function workersCard({ process, growthWindow }) {
+  if (!isProgram(process)) return null;
+  const suspected = new Set(growthWindow.suspects.flatMap((s) => s.workers.map(({ id }) => id)));
+  const workers = [...growthWindow.workers].sort(
+    (a, b) =>
+      Boolean(b.oddity) - Boolean(a.oddity) ||
+      suspected.has(b.id) - suspected.has(a.id) ||
+      a.started_at - b.started_at,
+  );
+  const largest = Math.max(...workers.map((worker) => worker.live_bytes));
+  const [shown, more] = firstFew("workers", workers, 4);
+  const row = (worker) => [
+    [
+      link("a", changesToSelect(worker), `pid ${worker.pid}`),
+      oddityChip(worker),
+      suspected.has(worker.id) && oddityChip({ oddity: "has a suspect" }),
+    ],
+    meter(worker.live_bytes / largest),
+    markEstimate(worker, formatBytes(worker.live_bytes)),
+    markEstimate(worker, formatSignedBytes(worker.growth_bytes)),
+    formatDuration(worker.seconds),
+  ];
+  return h(
+    "section.card",
+    { id: "workers" },
+    h("h2", "Workers"),
+    table(["Process", "", ">Live", ">Growth", ">Up"], shown.map(row)),
+    more,
+  );
+}
+
+// Takes the place of a process that the URL names and the daemon does not know.
+function goneNotice() {
+  const others = entriesByProgram().find(([program]) => program === view.program)?.[1];
+  const isOneProcess = view.process && !view.process.startsWith(PROGRAM_ID_PREFIX);
+  return h(
+    "section.card",
+    emptyNotice(
+      isOneProcess
+        ? `The process ${view.process} has gone`
+        : "No process of that program is running",
+      isOneProcess && (isLive ? "The daemon has no figures of it. " : "It is not in this file. "),
+      others && link("a", changesToSelect(others[0]), `Open ${displayName(view.program)}'s latest figures`),
+    ),
+  );
+}
