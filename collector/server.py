@@ -248,11 +248,25 @@ class Daemon:
         omitted, unobserved = self._tracker.omitted_processes, self._health.unobserved()
         return Report(time.time(), processes, omitted, unobserved_processes=unobserved)
 
-    async def brief_report(self) -> Report:
-        """A report without sites and stacks, which is small and waits for no symbol."""
+    def post_mortem_outlines(self) -> list[Process]:
+        """An outline of each post-mortem in the state directory. It can wait for the disk."""
+        return self._exits.outlines() if self._exits else []
+
+    async def post_mortem(self, id_: str) -> list[Process]:
+        """The process with this id from the state directory, if it is there."""
+        return await asyncio.to_thread(self._exits.load, id_) if self._exits else []
+
+    async def brief_report(self, *, with_post_mortems: bool = False) -> Report:
+        """A report without sites and stacks, which is small and waits for no symbol.
+
+        `with_post_mortems` adds outlines of the ended processes that are now only on disk.
+        """
 
         def take(tracker: Tracker) -> Report:
             processes = [*tracker.ended, *tracker.running(SiteDetail.NONE)]
+            if with_post_mortems:
+                known = {process.id for process in processes}
+                processes += (p for p in self.post_mortem_outlines() if p.id not in known)
             processes.sort(key=lambda process: process.started_at)
             brief = tuple(
                 process._replace(
@@ -278,10 +292,11 @@ class Daemon:
         await self.naming.look_up(await self._when_up_to_date(self._tracker.with_new_locations))
 
     async def report(self, only: str | None = None) -> Report:
-        """Every process, with symbols. If `only` is a running process's id, that one alone."""
+        """Every process, with symbols. If `only` is a process's id, that one alone."""
 
         def take() -> Report:
             named = [t.snapshot(SiteDetail.ALL) for t in self._tracker.targets if t.id == only]
+            named = named or [process for process in self._tracker.ended if process.id == only]
             processes = named or [*self._tracker.ended, *self._tracker.running(SiteDetail.ALL)]
             processes.sort(key=lambda process: process.started_at)
             return self._report_of(tuple(processes))

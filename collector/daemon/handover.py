@@ -33,7 +33,10 @@ def _as_vanished(process: Process) -> Process:
     """
     reasons = tuple(dict.fromkeys((*process.incomplete_reasons, "daemon_restarted")))
     return without_certainty(process)._replace(
-        ended_at=time.time(), resident_bytes=None, incomplete_reasons=reasons
+        ended_at=time.time(),
+        last_seen_at=process.started_at + process.seconds,
+        resident_bytes=None,
+        incomplete_reasons=reasons,
     )
 
 
@@ -59,6 +62,7 @@ def resume(state: StateFile, tracker: Tracker, programs: Programs, symbolizer: S
         symbolizer.learn(process)
         if process.id in engines:
             targets[process.id].history.points = list(process.history)
+            targets[process.id].seen_at_age = process.seconds
             targets[process.id].suspicion.findings = process.findings or ()
             if engines[process.id].restore(ledger):
                 restored.add(process.id)

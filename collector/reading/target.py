@@ -22,6 +22,9 @@ from collector.ring import Segment, SegmentError
 from collector.sites import Sites
 
 _NO_ROWS = SiteRows.of(b"")
+# A daemon looks at each process about once a second. After a longer silence, the time at which it
+# finds one gone says nothing about when that ended.
+_UNWATCHED_SECONDS = 3
 
 
 class Target:
@@ -41,6 +44,7 @@ class Target:
         self.scan: Scan | None = None
         self.lost_sites: Sequence[LostSite] = ()
         self._last_resident_bytes: int | None = None
+        self.seen_at_age = 0.0  # its age in seconds when a daemon last saw it running
 
     def damage(self) -> str | None:
         """What is wrong with the segment, if it can no longer be read."""
@@ -75,6 +79,8 @@ class Target:
             self._table_damage = str(error)
             spans = {id_: span._replace(location=None) for id_, span in self._last.spans.items()}
             return self._last._replace(spans=spans)
+        if segment.header.sample_bytes and estimates.exceeds(rows, tables.heaps):
+            rows = SiteRows.of(estimates.packed_within(rows, tables.heaps))
         self._last = SegmentView(segment, tables, spans, rows)
         return SegmentView(
             segment, tables, spans, rows, locations, site_records, frames, sampled_sites
@@ -97,6 +103,14 @@ class Target:
         exit_stamp = self._last.tables.header.exit_stamp
         exited_at = self._started_at + self.segment.seconds_at(exit_stamp)
         return min(exited_at, time.time()) if exit_stamp else time.time()
+
+    def _with_unseen_end(self, process: Process) -> Process:
+        """Marks an ended process for which only the time of its last sign of life is known."""
+        last_event = self.segment.seconds_at(self.segment.engine.reader.newest_stamp())
+        age = max(self.seen_at_age, last_event)
+        if process.exited is not False or process.seconds - age < _UNWATCHED_SECONDS:
+            return process
+        return process._replace(last_seen_at=self._started_at + age, seconds=age)
 
     def _ledger(self, detail: SiteDetail, running: bool) -> Ledger:
         engine = self.segment.engine
@@ -121,6 +135,8 @@ class Target:
         ledger = self._ledger(detail, running)
         view = self._read(detail)
         process = self._process(ledger, view, running=running)
+        if not running:
+            process = self._with_unseen_end(process)
         if detail == SiteDetail.LIVE:
             process = process._replace(sites=view.live_sites())
         elif detail == SiteDetail.ALL:
@@ -198,7 +214,13 @@ class Target:
 
     def _packed_rows(self) -> bytes:
         try:
-            return self.segment.engine.reader.site_rows()
+            packed = self.segment.engine.reader.site_rows()
+            rows, is_sampled = SiteRows.of(packed), self.segment.header.sample_bytes
+            # Tallies only grow, so they need reading again only if the last ones are exceeded.
+            if is_sampled and estimates.exceeds(rows, self._last.tables.heaps):
+                self._read(SiteDetail.NONE)
+                return estimates.packed_within(rows, self._last.tables.heaps)
+            return packed
         except ValueError:  # the segment was truncated, which the next read of its tables reports
             return b""
 
@@ -214,6 +236,8 @@ class Target:
     def survey(self, most_sites: int) -> None:
         """Measures the resident memory, and adds a point to the history if one is due."""
         resident = self.measure_resident_bytes()
+        if self.segment.is_alive():
+            self.seen_at_age = self._age()
         if self.history.is_due() and not self._is_unwatched():
             self.segment.engine.reader.tidy()
             age, rows = self._age(), self._packed_rows()

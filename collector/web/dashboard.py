@@ -38,6 +38,18 @@ def since_in(request: web.Request) -> Since:
         raise web.HTTPBadRequest(text=f"since: {error}\n") from error
 
 
+async def allowed_post_mortem(daemon: Daemon, id_: str) -> list[Process]:
+    """The process with this id from the state directory, if the client may see it."""
+    outlines = await asyncio.to_thread(daemon.post_mortem_outlines)
+    if not any(process.id == id_ and may_see(process) for process in outlines):
+        return []
+    try:
+        return list(filter(may_see, await daemon.post_mortem(id_)))
+    except UserError as error:
+        say(str(error))
+        raise web.HTTPInternalServerError(text="its post-mortem cannot be read\n") from error
+
+
 def _reply(body: bytes) -> web.Response:
     return web.Response(body=body, headers=_HEADERS)
 
@@ -68,17 +80,8 @@ class Dashboard:
             *(naming.with_symbols(p, _SYMBOL_WAIT_SECONDS) for p in visible)
         )
         if not found:
-            named = await self._post_mortem(id_)
+            named = await allowed_post_mortem(self._daemon, id_)
         return as_allowed(Report(taken_at, tuple(map(with_function_names, named))))
-
-    async def _post_mortem(self, id_: str) -> list[Process]:
-        if not any(map(may_see, processes_with_id(self._daemon.post_mortem_outlines(), id_))):
-            return []
-        try:
-            return list(filter(may_see, await self._daemon.post_mortem(id_)))
-        except UserError as error:
-            say(str(error))
-            raise web.HTTPInternalServerError(text="its post-mortem cannot be read\n") from error
 
     def _kept(self, request: web.Request, *, freeze: bool = False) -> Report:
         """The part of the request's moment that its `id` names."""

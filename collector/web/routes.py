@@ -19,7 +19,7 @@ from collector.settings.configuration import SERVICE_FILE
 from collector.views import page
 from collector.views.formats import FORMATS, GROUPINGS, MEASURES, Choices
 from collector.views.text import summary
-from collector.web.dashboard import Dashboard, since_in
+from collector.web.dashboard import Dashboard, allowed_post_mortem, since_in
 from collector.web.replies import Replies
 from collector.web.viewers import as_allowed, current_visit
 
@@ -95,7 +95,11 @@ class _Routes:
             with_post_mortems = "post_mortems" in request.query
             return as_allowed(await self._daemon.brief_report(with_post_mortems=with_post_mortems))
         if (program := request.query.get("last_exit")) is None:
-            return as_allowed(await self._daemon.report(request.query.get("process")))
+            report = as_allowed(await self._daemon.report(id_ := request.query.get("process")))
+            if not id_ or any(process.id == id_ for process in report.processes):
+                return report
+            saved = await allowed_post_mortem(self._daemon, id_)
+            return as_allowed(report._replace(processes=tuple(saved))) if saved else report
         try:
             return await self._last_exit(program)
         except UserError as error:

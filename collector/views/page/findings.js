@@ -50,7 +50,11 @@ function suspectsCard(context) {
         "p.explanation",
         isProgram(process) && [
           `In ${workers.length} of ${process.worker_count} processes, most clearly in `,
-          link("a", changesToSelect({ ...workers[0], program: process.program }), `pid ${workers[0].pid}`),
+          link(
+            "a",
+            changesToSelect({ ...workers[0], program: process.program }),
+            `pid ${workers[0].pid}`,
+          ),
           ". ",
         ],
         evidence.join(" "),
@@ -80,7 +84,11 @@ function lostCard({ profile, process }) {
   const { scan } = process;
   if (!scan) return null;
   const about = scan.is_estimate ? "~" : "";
-  const [rows, moreRows] = firstFew("lost sites", profile.memo("lost", "", () => lostRows(profile.sites)), FINDINGS_AT_FIRST);
+  const [rows, moreRows] = firstFew(
+    "lost sites",
+    profile.memo("lost", "", () => lostRows(profile.sites)),
+    FINDINGS_AT_FIRST,
+  );
   const [sizes, moreSizes] = firstFew("lost sizes", scan.sizes, FINDINGS_AT_FIRST);
   const amount = scan.lost_blocks
     ? `${about}${formatBytes(scan.lost_bytes)} in ${about}${countWithNoun(scan.lost_blocks, "block")} that no pointer reaches`
@@ -112,12 +120,8 @@ function lostCard({ profile, process }) {
     rows.length > 0 && h("ol.suspects", rows.map(siteEntry)),
     moreRows,
     scan.sizes.length > 0 &&
-      table(
-        ["Class", ">Block size", ">Blocks", ">Lost"],
-        sizes.map(sizeRow),
-      ),
+      table(["Class", ">Block size", ">Blocks", ">Lost"], sizes.map(sizeRow)),
     moreSizes,
     scan.notes.map((note) => h("p.hint", displayName(note))),
   );
 }
-

@@ -234,7 +234,9 @@ function flameBoxes(flame, placed, width, search) {
         onpointermove: () => point(box),
         onfocusin: () => point(box),
       },
-      entry.width * width > 24 ? shortened(box.name, Math.floor((entry.width * width) / PIXELS_PER_LETTER)) : "",
+      entry.width * width > 24
+        ? shortened(box.name, Math.floor((entry.width * width) / PIXELS_PER_LETTER))
+        : "",
     );
   });
   return h(
@@ -293,7 +295,9 @@ function flamePanel(context, width) {
   if (!flame.root.value) return [toolbar, emptyFlameNotice(measure, context)];
   const matched =
     search &&
-    profile.rowsWith(domain, search, view.task).reduce((sum, row) => sum + Math.max(0, values[row] ?? 0), 0);
+    profile
+      .rowsWith(domain, search, view.task)
+      .reduce((sum, row) => sum + Math.max(0, values[row] ?? 0), 0);
   return [
     toolbar,
     flameCaption(flame, flame.trail(pointedPath ?? path).at(-1), process, format),

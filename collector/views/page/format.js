@@ -18,7 +18,10 @@ function formatCount(number) {
   if (number == null) return UNKNOWN;
   const isTiny = number !== 0 && Math.abs(number) < 1e-4;
   if (isTiny) return Number(number.toPrecision(12)).toExponential();
-  return number.toLocaleString("en-US", Number.isInteger(number) ? {} : { maximumSignificantDigits: 12 });
+  return number.toLocaleString(
+    "en-US",
+    Number.isInteger(number) ? {} : { maximumSignificantDigits: 12 },
+  );
 }
 
 // A number with its noun, such as "1 block" or "2,000 blocks".

@@ -54,7 +54,14 @@ function searchBox() {
 // The Save menu. A page that was saved as a file has no daemon to download from.
 function saveMenu({ process, domain, measure }) {
   if (!isLive) return null;
-  const query = { ...view, id: process.id, process: process.id, moment: process.moment, domain, measure };
+  const query = {
+    ...view,
+    id: process.id,
+    process: process.id,
+    moment: process.moment,
+    domain,
+    measure,
+  };
   const stem = `${process.program.replace(/[^\w.-]/g, "_")}-${isProgram(process) ? "all" : process.pid}`;
   const files = [
     ["capture", "capture", "Capture", "everything, for report, diff and top"],
@@ -203,12 +210,20 @@ function figureTiles({ process, domain, growthWindow }) {
     tile(
       "Peak",
       markEstimate(process, formatBytes(heap?.peak_bytes)),
-      isProgram(process) ? "of the largest process" : heap ? countWithNoun(heap.allocations, "allocation") : "",
+      isProgram(process)
+        ? "of the largest process"
+        : heap
+          ? countWithNoun(heap.allocations, "allocation")
+          : "",
     ),
     tile(
       "Resident (RSS)",
       formatBytes(resident),
-      isProgram(process) ? "shared pages count in each" : process.running || resident == null ? "the whole process" : "when last seen",
+      isProgram(process)
+        ? "shared pages count in each"
+        : process.running || resident == null
+          ? "the whole process"
+          : "when last seen",
     ),
     tile(
       "Untracked",
@@ -323,8 +338,15 @@ function wholePage(chosen, context, width) {
       hasProcesses ? processList(chosen) : h("span"),
       h(
         daemonProblem && !isFrozen ? "main.stale" : "main",
-        h("div", { role: "alert" }, [daemonProblem, viewNotice].map((text) => text && h("p.caveat", text))),
-        h("div", overview?.notes.map((note) => h("p.caveat", `${note}.`))),
+        h(
+          "div",
+          { role: "alert" },
+          [daemonProblem, viewNotice].map((text) => text && h("p.caveat", text)),
+        ),
+        h(
+          "div",
+          overview?.notes.map((note) => h("p.caveat", `${note}.`)),
+        ),
         !overview
           ? null
           : !hasProcesses && !view.process

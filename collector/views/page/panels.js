@@ -117,7 +117,19 @@ function spansPanel({ process, search }) {
         ];
   return searchableTable(
     search,
-    ["Name", "Kind", "Domain", ">Count", ">Total", ">Mean", ">Median", ">99%", ">Longest", ">Open", ">Never ended"],
+    [
+      "Name",
+      "Kind",
+      "Domain",
+      ">Count",
+      ">Total",
+      ">Mean",
+      ">Median",
+      ">99%",
+      ">Longest",
+      ">Open",
+      ">Never ended",
+    ],
     spans,
     (span) => [span.name, span.kind, span.domain],
     (span) => [
@@ -141,7 +153,9 @@ function countersPanel({ process, search }) {
   }));
   const [histograms, more] = firstFew(
     "histograms",
-    process.histograms.filter(({ domain, name }) => `${domain}/${name}`.toLowerCase().includes(search)),
+    process.histograms.filter(({ domain, name }) =>
+      `${domain}/${name}`.toLowerCase().includes(search),
+    ),
     HISTOGRAMS_AT_FIRST,
   );
   const notes = (c) =>
@@ -210,7 +224,10 @@ function recordsPanel({ profile, process }) {
   const [shown, more] = firstFew("records", [...process.records].reverse(), RECORDS_AT_FIRST);
   return [
     made > process.records.length &&
-      h("p.hint", `The program asked for ${formatCount(made)} records. The latest ${process.records.length} are kept.`),
+      h(
+        "p.hint",
+        `The program asked for ${formatCount(made)} records. The latest ${process.records.length} are kept.`,
+      ),
     shown.map((record) => recordSection(profile, record)),
     more,
   ];
@@ -234,7 +251,10 @@ function recordSection(profile, record) {
     ([domain, amount]) => `${unfreedAmount(process, ...amount)} unfreed in ${displayName(domain)}`,
   );
   return [
-    h("h3", `${record.kind === "leaks" ? "Leaks" : "Growth"} at ${formatDuration(record.seconds)}, since ${baseline}`),
+    h(
+      "h3",
+      `${record.kind === "leaks" ? "Leaks" : "Growth"} at ${formatDuration(record.seconds)}, since ${baseline}`,
+    ),
     !record.complete &&
       h("p.caveat", "Incomplete: some allocations or frees since its baseline were not seen."),
     h("p", sums.join("; ") || (record.complete ? "Nothing unfreed." : "")),
@@ -294,7 +314,12 @@ function anomaliesPanel({ process }) {
       h("h3", ANOMALIES.unfinished),
       table(
         ["Name", "Kind", "Domain", ">Count"],
-        unfinished.map((span) => [displayName(span.name), span.kind, span.domain, formatCount(span.unfinished)]),
+        unfinished.map((span) => [
+          displayName(span.name),
+          span.kind,
+          span.domain,
+          formatCount(span.unfinished),
+        ]),
       ),
     ],
     process.anomaly_examples.map(({ kind, domain, frames }) => [

@@ -157,10 +157,13 @@ class Profile {
   // given, only the sites of exactly that task count.
   rowsWith(domain, search, task) {
     const { tasks } = this.sites;
-    const rows = task == null ? this.rowsIn(domain) : this.rowsIn(domain).filter((row) => tasks[row] === task);
+    const rows =
+      task == null ? this.rowsIn(domain) : this.rowsIn(domain).filter((row) => tasks[row] === task);
     if (!search) return rows;
     const nodes = this.nodesWith(search);
-    return rows.filter((row) => nodes[this.stacks[row]] || tasks[row]?.toLowerCase().includes(search));
+    return rows.filter(
+      (row) => nodes[this.stacks[row]] || tasks[row]?.toLowerCase().includes(search),
+    );
   }
 
   // A site's age in seconds, from a column of birth times. It is null if the site has no live
@@ -199,7 +202,11 @@ function stackList(frames) {
     frames.map((frame) =>
       h(
         frame.isHelper ? "li.quiet" : "li",
-        h("code", { title: frame.title }, frame.isHelper ? frame.name : (frame.title ?? frame.name)),
+        h(
+          "code",
+          { title: frame.title },
+          frame.isHelper ? frame.name : (frame.title ?? frame.name),
+        ),
         h("span.place", { title: frame.file }, placeText(sourcePlace(frame))),
       ),
     ),

@@ -105,7 +105,10 @@ function processList(chosen) {
       "div.wide-only",
       programs.map(group),
       overview.omitted_processes > 0 &&
-        h("p.hint", `${formatCount(overview.omitted_processes)} older ones have left the daemon's memory.`),
+        h(
+          "p.hint",
+          `${formatCount(overview.omitted_processes)} older ones have left the daemon's memory.`,
+        ),
     ),
     h(
       "div.narrow-only",
@@ -159,7 +162,8 @@ function goneNotice() {
         ? `The process ${view.process} has gone`
         : "No process of that program is running",
       isOneProcess && (isLive ? "The daemon has no figures of it. " : "It is not in this file. "),
-      others && link("a", changesToSelect(others[0]), `Open ${displayName(view.program)}'s latest figures`),
+      others &&
+        link("a", changesToSelect(others[0]), `Open ${displayName(view.program)}'s latest figures`),
     ),
   );
 }

@@ -26,7 +26,9 @@ function siteColumns({ profile, process, growthWindow }) {
     ],
   ];
   const hasUnverified = process.heaps.some((heap) => heap.unverified_bytes);
-  return columns.filter(([key]) => (key !== "unverified" || hasUnverified) && (key !== "lost" || process.scan));
+  return columns.filter(
+    ([key]) => (key !== "unverified" || hasUnverified) && (key !== "lost" || process.scan),
+  );
 }
 
 function siteName(profile, stack) {
@@ -60,7 +62,9 @@ function siteLink(profile, row) {
 
 // Shows the one task to which the sites are narrowed, if any. A click shows all tasks again.
 function taskFilter() {
-  return view.task != null && link("a.chip", { task: null }, `Only task ${displayName(view.task)} ✕`);
+  return (
+    view.task != null && link("a.chip", { task: null }, `Only task ${displayName(view.task)} ✕`)
+  );
 }
 
 function sitesPanel(context) {
@@ -69,12 +73,18 @@ function sitesPanel(context) {
   const isRising = view.sort?.endsWith("-rising");
   const [order, , value] =
     columns.find(([key]) => key === view.sort?.replace("-rising", "")) ?? columns[0];
-  const rows = profile.memo("sorted", JSON.stringify([domain, search, view.task, view.sort, view.since]), () => {
-    const keys = Float64Array.from(profile.stacks, (_, row) =>
-      value(row) == null ? Infinity : isRising ? value(row) : -value(row),
-    );
-    return [...profile.rowsWith(domain, search, view.task)].sort((a, b) => keys[a] - keys[b] || a - b);
-  });
+  const rows = profile.memo(
+    "sorted",
+    JSON.stringify([domain, search, view.task, view.sort, view.since]),
+    () => {
+      const keys = Float64Array.from(profile.stacks, (_, row) =>
+        value(row) == null ? Infinity : isRising ? value(row) : -value(row),
+      );
+      return [...profile.rowsWith(domain, search, view.task)].sort(
+        (a, b) => keys[a] - keys[b] || a - b,
+      );
+    },
+  );
   const [shown, more] = firstFew("sites", rows, SITES_AT_FIRST);
   const suspects = new Set(growthWindow.suspects.map((suspect) => suspect.row));
   const heading = ([key, text]) =>
@@ -91,7 +101,12 @@ function sitesPanel(context) {
       ),
     );
   return [
-    h("div.toolbar", searchBox(), taskFilter(), h("span.quiet", countWithNoun(rows.length, "site"))),
+    h(
+      "div.toolbar",
+      searchBox(),
+      taskFilter(),
+      h("span.quiet", countWithNoun(rows.length, "site")),
+    ),
     !rows.length
       ? emptyNotice(
           "No site",
@@ -150,7 +165,9 @@ function siteStatistics(details, process) {
   if (!details)
     return h(
       "p.quiet",
-      isLive ? "Its sizes and lifetimes could not be loaded." : "This file has sizes and lifetimes only of the largest sites. The JSON report has all.",
+      isLive
+        ? "Its sizes and lifetimes could not be loaded."
+        : "This file has sizes and lifetimes only of the largest sites. The JSON report has all.",
     );
   if (details.shares) return workerShares(details.shares, process);
   const estimated = process.estimated ? " (estimated)" : "";
