@@ -33,6 +33,7 @@ __all__ = ["Growth", "Suspect", "Trends", "by_slot", "held_at"]
 
 # Stands for the process's start, when it held nothing.
 _START = Point(0.0, None, (), ())
+_LATE_HISTORY_SECONDS = 5  # a daemon that is running takes its first point sooner than this
 
 
 class Suspect(NamedTuple):
@@ -89,7 +90,11 @@ class Trends:
         # the process's start cannot serve as a baseline.
         began_unseen = {"daemon_restarted", "events_lost"} & set(process.incomplete_reasons)
         has_gap = points[0].follows_gap if points else has_new_gap(process)
-        if not (began_unseen or has_gap):
+        # If the history begins late, as after a daemon was killed, the start may be the nearest
+        # point to the warm-up's end. Growth from there would be the whole heap.
+        first_seen = points[0].seconds if points else process.seconds * process.running
+        hides_warm_up = since == AFTER_WARM_UP and first_seen > _LATE_HISTORY_SECONDS
+        if not (began_unseen or has_gap or hides_warm_up):
             self._points = [_START, *points]
         wanted = since.age_of(process.started_at, process.seconds)
         self._baseline = min(self._points, key=lambda p: abs(p.seconds - wanted), default=None)

@@ -61,7 +61,8 @@ def _far_above(values: dict[str, int], margin: float) -> list[str]:
 
 def odd_workers(workers: Sequence[Process]) -> dict[str, str]:
     """By id, the workers that hold or gain far more than the others, each with which it is."""
-    trends, odd = {worker.id: Trends(worker) for worker in workers}, {}
+    trends = {worker.id: Trends(worker) for worker in workers}
+    odd: dict[str, str] = {}
     # A worker whose growth counts from its start is too young to be compared.
     growth = {id_: each.heap_growth() for id_, each in trends.items() if each.baseline_seconds}
     for domain in Group(list(workers)).domains():
@@ -215,7 +216,7 @@ def _distinct_slots(keys: Array) -> Array:
 
 
 class WholeProgram:
-    """`process` has the workers' totals and their summed sites. A single worker is used as it is."""
+    """`process` has the workers' totals and their summed sites. One worker stands for itself."""
 
     def __init__(self, workers: Sequence[Process]) -> None:
         self.workers, self.process = workers, workers[0]

@@ -79,7 +79,7 @@ class Moments:
         return key
 
     def get(self, key: str, *, freeze: bool = False) -> Report | None:
-        """The report with this key, if it is still kept. `freeze` makes it the last to be dropped."""
+        """The report with this key, if it is still kept. With `freeze`, it is dropped last."""
         if not (moment := self._own(key)):
             return None
         moment.is_frozen |= freeze

@@ -85,7 +85,8 @@ def test_top_counts_growth_anew_after_a_gap_and_names_what_it_could_select(
 ):
     daemon = start_daemon()
     program = build("commands/releases.c", "-DRELEASE=1", name="app1")
-    start_target(program, "3", malloc=True, variables={"ITT_COLLECTOR_PROGRAM": "other"}).reached()
+    other = build("commands/releases.c", "-DRELEASE=1", name="other")
+    start_target(other, "3", malloc=True).reached()
     terminal.start("--program=app1")
     terminal.shows("no program is named app1; there are: other")
     target = start_target(program, "3", malloc=True)

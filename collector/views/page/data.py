@@ -65,7 +65,8 @@ def _listed_workers(
 
 
 def overview(report: Report) -> Object:
-    programs, odd = [], {}
+    programs = []
+    odd: dict[str, str] = {}
     for workers in with_workers(report.processes).values():
         listed = _listed(totals(workers), total_growth(map(Trends, workers)))
         programs.append(listed | {"worker_count": len(workers)})
@@ -164,7 +165,7 @@ def _records(process: Process) -> list[Object]:
 
 
 def details(whole: WholeProgram, windows: Mapping[str, Since]) -> Parts:
-    """All that the page shows of a process or program. `windows` are the times to count growth from."""
+    """All that the page shows of a process or program. Growth counts from each of `windows`."""
     process, stacks = whole.process, Stacks(whole.process)
     trends = {name: [Trends(w, since) for w in whole.workers] for name, since in windows.items()}
     first = next(iter(trends.values()))
