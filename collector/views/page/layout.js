@@ -314,19 +314,23 @@ function noProcessNotice() {
   );
 }
 
+// What fills the main column.
+function mainContent(chosen, context, width) {
+  if (!overview) return null;
+  if (context) return processView(context, width);
+  if (!chosen) return overview.processes.length || view.process ? goneNotice() : noProcessNotice();
+  if (isLive) return h("p.quiet", "Loading…");
+  return emptyNotice(
+    "This file has no details of that process",
+    "Save them with ",
+    h("code", `itt-collector report --format html --process ${chosen.pid}`),
+    ".",
+  );
+}
+
 // Builds the page. `chosen` is the selected entry of the list of processes, and `context` is null
 // until its details have loaded.
 function wholePage(chosen, context, width) {
-  const missing = !chosen
-    ? goneNotice()
-    : isLive
-      ? h("p.quiet", "Loading…")
-      : emptyNotice(
-          "This file has no details of that process",
-          "Save them with ",
-          h("code", `itt-collector report --format html --process ${chosen.pid}`),
-          ".",
-        );
   const hasProcesses = overview?.processes.length > 0;
   return h(
     "div",
@@ -347,13 +351,7 @@ function wholePage(chosen, context, width) {
           "div",
           overview?.notes.map((note) => h("p.caveat", `${note}.`)),
         ),
-        !overview
-          ? null
-          : !hasProcesses && !view.process
-            ? noProcessNotice()
-            : context
-              ? processView(context, width)
-              : missing,
+        mainContent(chosen, context, width),
       ),
     ),
   );
