@@ -224,7 +224,7 @@ def test_it_opens_on_a_programs_total_and_marks_the_odd_worker(
         assert re.search(r"3\.9 MiB.*\s400\s", browser.shows(".sites tr", "fill_cache"), re.S)
         assert browser.texts("nav .chip") == ["holds more"]
         browser.click(".sites a", "fill_cache")
-        assert browser.shows("dialog[open]", "By worker").count("1000.0 KiB") == 4
+        assert browser.shows("dialog[open] table", "pid").count("1000.0 KiB") == 4
         browser.press(Keys.ESCAPE)
         browser.click("#workers a")
         browser.shows(".title", f"pid {odd['pid']} ")

@@ -58,7 +58,8 @@ function saveMenu({ process, domain, measure }) {
     ...view,
     id: process.id,
     process: process.id,
-    moment: process.moment,
+    // The moments of a live page are soon dropped, and its links must outlast them.
+    moment: isFrozen ? process.moment : null,
     domain,
     measure,
   };
