@@ -120,6 +120,11 @@ def test_no_route_shows_another_users_process(start_as, daemon):
         for routes in (["process?"], [f"site?slot={MAX_HEAPS + n}&" for n in range(4)]):
             bodies = {get_as(FIRST, daemon, f"/page/{r}id={process['id']}")[2] for r in routes}
             assert (bodies == {b"null"}) == (process is not own)
+        status = get_as(FIRST, daemon, f"/page/save?format=folded&id={process['id']}")[0]
+        assert status == (200 if process is own else 404)
+    assert get_as(FIRST, daemon, "/page/process?id=program:private-db")[2] == b"null"
+    moment = json.loads(daemon.get(f"/page/process?id={others[1]['id']}"))["moment"]
+    assert get_as(FIRST, daemon, f"/page/process?id={others[1]['id']}&moment={moment}")[0] == 410
     for query in (f"process={others[1]['id']}", "program=private-db", "last_exit=private-job"):
         assert json.loads(get_as(FIRST, daemon, f"/api/v1/report?{query}")[2])["processes"] == []
         assert get_as(FIRST, daemon, f"/debug/pprof/heap?{query}")[0] == 404

@@ -49,7 +49,9 @@ function suspectsCard(context) {
       h(
         "p.explanation",
         isProgram(process) && [
-          `In ${workers.length} of ${process.worker_count} processes, most clearly in `,
+          workers.length > 1
+            ? `In ${workers.length} of ${process.worker_count} processes, most clearly in `
+            : "Only in ",
           link(
             "a",
             changesToSelect({ ...workers[0], program: process.program }),
