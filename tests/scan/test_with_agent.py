@@ -74,6 +74,7 @@ def test_samples_give_estimates(start, scan, tmp_path, allocator, method):
     # jemalloc's own records point to the first block of each slab, which hides a quarter of these.
     least = 13e6 if allocator else 17e6
     assert least < lost_under(process, "lose_many")[1] < 23e6
+    assert lost_under(process, "lose_many")[1] <= process["scan"]["lost_bytes"]
     assert lost_under(process, "make_list") == (0, 0, 0)
     if not allocator:
         assert process["scan"]["lost_bytes"] == 20_000_000

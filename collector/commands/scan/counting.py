@@ -151,6 +151,21 @@ def _by_site(columns: _Columns, marks: Marks, is_sampled: bool) -> list[LostSite
     return list(map(LostSite, distinct.tolist(), *sums))
 
 
+def _within_total(sites: list[LostSite], scan: Scan) -> list[LostSite]:
+    """Scales the sites' estimates down if by chance they add up to more than the whole."""
+    block_share = min(1, scan.lost_blocks / (sum(site.lost_blocks for site in sites) or 1))
+    byte_share = min(1, scan.lost_bytes / (sum(site.lost_bytes for site in sites) or 1))
+    return [
+        LostSite(
+            slot,
+            max(1, int(count * block_share)),
+            int(lost * byte_share),
+            int(indirect * byte_share),
+        )
+        for slot, count, lost, indirect in sites
+    ]
+
+
 def count(
     found: Unreached, recorded: Recorded | None, process: Process, rules: list[Suppression]
 ) -> tuple[Scan, list[LostSite]]:
@@ -188,4 +203,5 @@ def count(
         is_estimate=is_estimate,
         notes=tuple(notes),
     )
-    return scan, _by_site(columns, marks, is_sampled)
+    sites = _by_site(columns, marks, is_sampled)
+    return scan, _within_total(sites, scan) if is_sampled else sites
