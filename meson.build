@@ -51,6 +51,7 @@ agent = shared_module(
   'collector/agent/exit/guide.c',
   'collector/agent/exit/hold.c',
   'collector/agent/exit/late_signals.c',
+  'collector/agent/exit/launches.c',
   'collector/agent/exit/page_set.c',
   'collector/agent/exit/stale_pointers.c',
   'collector/agent/heap/accesses.c',

@@ -476,6 +476,8 @@ struct scan_guide {
     /* The list of ancestors is complete only if `ancestry_pid` is the process's own PID. */
     uint64_t ancestry_pid, ancestor_count;
     struct ancestor ancestors[MAX_ANCESTORS];
+    /* The pages that the program took with sbrk. They can lie in the middle of the heap. */
+    _Atomic(struct page_bitmap *) sbrk_pages;
     /* Not 0 once the program has called malloc_usable_size, and may use more than it asked for. */
     _Atomic uint64_t asks_usable_sizes;
 };

@@ -309,5 +309,6 @@ class ScanGuide(Structure):
         ("ancestry_pid", c_uint64),
         ("ancestor_count", c_uint64),
         ("ancestors", Ancestor * MAX_ANCESTORS),
+        ("sbrk_pages", c_uint64),
         ("asks_usable_sizes", c_uint64),
     )

@@ -118,6 +118,7 @@ class Namespace:
         if not is_valid_name(name):
             raise UserError(f"{VARIABLE} must be {NAME_RULE}, not {name[:80]!r}", USAGE_ERROR)
         self.name = name
+        self.launches_file = f"{name}.launches"  # only `check` makes it
         self._segment = re.compile(rf"{re.escape(name)}\.([0-9]+-[0-9a-f]+)\.(?:seg|new)")
         self._run_prefix = name[: MAX_NAMESPACE - len(".run-") - _RUN_DIGITS] + ".run-"
         self._lock_path = SHM_FOLDER / f"{name}.daemon"
@@ -149,6 +150,7 @@ class Namespace:
         return [name for name in names if name.removeprefix(prefix).isdecimal()]
 
     def remove_segments(self) -> None:
+        remove(self.launches_file)
         for file_name in (*self.segment_files(), *self.unobserved_files()):
             remove(file_name)
 

@@ -29,6 +29,7 @@ class OwnMemory(NamedTuple):
     agent: Ranges
     heaps: Ranges  # where the allocator cuts its blocks from, and most of its records
     allocator_data: Ranges  # the variables of the allocator's library, unless that is glibc
+    from_sbrk: Ranges  # the program's own memory, which `heaps` may include
 
 
 def read_guide(memory: ProcessMemory, address: int) -> ScanGuide:
@@ -56,13 +57,17 @@ def find(image: Image, guide: ScanGuide) -> OwnMemory:
     agent = Ranges.of([library, *_page_runs(image.memory, guide.agent_pages)])
     # Even beside another allocator, some library may call glibc's directly.
     heaps = glibc.own_memory(image)
+    from_sbrk = Ranges.of(_page_runs(image.memory, guide.sbrk_pages))
     files = (m.file_name for m in image.mappings if m.start == guide.allocator_start)
     if not any(map(ALLOCATOR_LIBRARY.match, files)):
-        return OwnMemory(agent, heaps, Ranges.of())
+        return OwnMemory(agent, heaps, Ranges.of(), from_sbrk)
     heaps |= Ranges.of(_page_runs(image.memory, guide.allocator_pages))
     from_brk = extent(m for m in image.mappings if m.path == "[heap]")
     return OwnMemory(
-        agent, heaps | from_brk, Ranges.of([(guide.allocator_start, guide.allocator_end)])
+        agent,
+        heaps | from_brk,
+        Ranges.of([(guide.allocator_start, guide.allocator_end)]),
+        from_sbrk,
     )
 
 

@@ -32,6 +32,7 @@ LOST = {
     "inherited": 11,
     "orphan": 12,
     "quick": 14,
+    "own_break": 16,
 }
 
 

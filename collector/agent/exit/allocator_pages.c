@@ -90,3 +90,16 @@ HOOK(int, munmap, (void *start, size_t size)) {
     note((struct mapping_call){0, start, size});
     return NEXT(munmap) ? NEXT(munmap)(start, size) : (int)syscall(SYS_munmap, start, size);
 }
+
+void *__sbrk(intptr_t increment);
+
+/* What the program takes with sbrk lies among the allocator's memory, but must be searched. */
+HOOK(void *, sbrk, (intptr_t increment)) {
+    char *start = NEXT(sbrk) ? NEXT(sbrk)(increment) : __sbrk(increment);
+    uintptr_t caller = (uintptr_t)__builtin_return_address(0);
+    bool is_allocators = caller >= scan_guide.allocator_start && caller < scan_guide.allocator_end;
+    size_t offset = (uintptr_t)start % BITMAP_PAGE_BYTES;
+    if (start != (void *)-1 && increment > 0 && !is_allocators)
+        page_set_add(&scan_guide.sbrk_pages, start - offset, offset + (size_t)increment);
+    return start;
+}

@@ -29,6 +29,18 @@
     X(exit)                                                                                        \
     X(_exit)                                                                                       \
     X(_Exit)                                                                                       \
+    X(sbrk)                                                                                        \
+    X(execve)                                                                                      \
+    X(execvpe)                                                                                     \
+    X(execv)                                                                                       \
+    X(execvp)                                                                                      \
+    X(execl)                                                                                       \
+    X(execle)                                                                                      \
+    X(execlp)                                                                                      \
+    X(posix_spawn)                                                                                 \
+    X(posix_spawnp)                                                                                \
+    X(system)                                                                                      \
+    X(popen)                                                                                       \
     X(dlopen)                                                                                      \
     X(dlmopen)                                                                                     \
     X(dlclose)

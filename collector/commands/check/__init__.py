@@ -15,7 +15,7 @@ from collector.analysis.suppressions import Suppression, UserRules
 from collector.base.errors import USAGE_ERROR, UserError, say
 from collector.base.output import check_writable, write_file, write_stderr
 from collector.base.progress import Progress
-from collector.commands.check import accepting, files, wording
+from collector.commands.check import accepting, files, launches, wording
 from collector.commands.check.assessment import assess
 from collector.commands.check.subjects import Subjects
 from collector.commands.check.verdict import Kind, Limit, Outcome, Verdict
@@ -54,10 +54,14 @@ def _run(outcome: Outcome, rules: list[Suppression], options: argparse.Namespace
     # Only a limit on leaks and a capture have any use for the lost blocks.
     needs_scans = outcome.has_limit(Kind.LEAKED) or options.output
     is_scanned = subjects.may_include if needs_scans else None
-    with launched(options, variables={ANNOUNCE: "1"}, is_scanned=is_scanned) as launch:
+    with launched(
+        options, variables={ANNOUNCE: "1"}, is_scanned=is_scanned, before_start=launches.prepare
+    ) as launch:
         daemon = private_daemon(launch.space, options)
         watcher = Watcher(daemon, options.warmup, takes_readings=outcome.has_limit(Kind.GROWTH))
         collected = collect(launch, daemon, watcher.watching, options.linger)
+        unwatched = filter(subjects.may_be_hidden_by, launches.without_agent(launch.space))
+        outcome.doubts += map(launches.doubt_about, unwatched)
     child, name = launch.child, options.command[0]
     outcome.command_status = child.wait()
     if number := child.killed_by():

@@ -38,6 +38,14 @@ class Subjects:
         is_loader = posixpath.basename(executable).startswith("ld-")
         return bool(self._programs) or is_loader or (is_candidate and not _is_wrapper(executable))
 
+    def may_be_hidden_by(self, path: str) -> bool:
+        """Whether it matters that this program ran unseen. A wrapper may have run any other."""
+        if _is_wrapper(path):
+            return True
+        if self._programs:
+            return posixpath.basename(path) in self._programs
+        return self.may_include(path)
+
     def among(self, processes: list[Process]) -> list[Process]:
         """The user's own programs, or else the system's programs that the command line names."""
         if self._programs:

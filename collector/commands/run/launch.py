@@ -52,6 +52,7 @@ def launched(
     url: str | None = None,
     variables: Mapping[str, str] | None = None,
     is_scanned: Callable[[str], bool] | None = None,
+    before_start: Callable[[Namespace], None] = lambda _: None,
 ) -> Iterator[Launch]:
     """`is_scanned` picks, by their executable's path, the processes to scan when they exit."""
     space = Namespace.from_environment().private()
@@ -66,5 +67,6 @@ def launched(
         if url:
             say(f"serving {url}")
         environment = {**_environment(space, options), **(variables or {})}
+        before_start(space)
         child = Child(options.command, environment | (exit_scan.variables() if is_scanned else {}))
         yield Launch(child, space, control, ExitScanner(space, is_scanned) if is_scanned else None)

@@ -143,6 +143,15 @@ static void quick(NO_ARGUMENTS) {
     quick_exit(0);
 }
 
+/* The program's own piece of the heap's mapping lies between two of the allocator's. */
+static void own_break(NO_ARGUMENTS) {
+    kept[0] = make(62);
+    void **own = sbrk(1 << 16);
+    own[4096] = make(63);
+    for (int i = 1; i < 20; i++) kept[i] = make(100000);
+    lose(16);
+}
+
 static void *hold_and_block(void *unused) {
     void *block = make(70);
     kept_by_thread = make(71);
@@ -329,11 +338,11 @@ static void keep_and_wait(NO_ARGUMENTS) {
     checkpoint("kept");
 }
 
-SCENARIOS(SCENARIO(shapes), SCENARIO(quick), SCENARIO(parent_and_child), SCENARIO(neighbours),
-          SCENARIO(hiding_places), SCENARIO(reused_addresses), SCENARIO(returned_frame),
-          SCENARIO(live_frame), SCENARIO(destructors), SCENARIO(immediate_exit),
-          SCENARIO(running_threads), SCENARIO(exit_in_thread), SCENARIO(main_thread_ends_first),
-          SCENARIO(joined_threads), SCENARIO(inherited), SCENARIO(orphan),
-          SCENARIO(unannounced_fork), SCENARIO(unjoined_threads), SCENARIO(change_user),
-          SCENARIO(undumpable), SCENARIO(keep_and_wait), SCENARIO(exit_in_vfork_child),
-          SCENARIO(late_crash), SCENARIO(late_signal))
+SCENARIOS(SCENARIO(shapes), SCENARIO(own_break), SCENARIO(quick), SCENARIO(parent_and_child),
+          SCENARIO(neighbours), SCENARIO(hiding_places), SCENARIO(reused_addresses),
+          SCENARIO(returned_frame), SCENARIO(live_frame), SCENARIO(destructors),
+          SCENARIO(immediate_exit), SCENARIO(running_threads), SCENARIO(exit_in_thread),
+          SCENARIO(main_thread_ends_first), SCENARIO(joined_threads), SCENARIO(inherited),
+          SCENARIO(orphan), SCENARIO(unannounced_fork), SCENARIO(unjoined_threads),
+          SCENARIO(change_user), SCENARIO(undumpable), SCENARIO(keep_and_wait),
+          SCENARIO(exit_in_vfork_child), SCENARIO(late_crash), SCENARIO(late_signal))
