@@ -150,7 +150,7 @@ def scan(
         unlisted = own.heaps
         doubt = "it has blocks that were not recorded, and they cannot be told from free memory"
 
-    not_roots = own.agent | own.allocator_data | (own.heaps - unlisted)
+    not_roots = own.agent | own.allocator_data | (own.heaps - (unlisted | own.from_sbrk))
     stacks = thread_stacks.find(image, not_roots)
     chosen = roots.choose(image, not_roots, stacks)
     searched = widen(blocks)
