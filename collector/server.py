@@ -53,8 +53,9 @@ _DISCOVERY_SECONDS = 0.02
 # process starts. At the slower pace also come resident memory, histories and old captures.
 _ROUND_SECONDS, _QUIET_ROUND_SECONDS = 0.25, 1.0
 _SCRAPE_SYMBOL_WAIT_SECONDS = 1.0
-# A scrape spends about this long on leak suspects. Other processes keep their earlier ones.
-_SCRAPE_JUDGING_SECONDS = 0.05
+# A scrape spends about this long on leak suspects. The processes that do not fit keep their earlier
+# ones, and are judged in the next survey, which may spend longer.
+_SCRAPE_JUDGING_SECONDS, _SURVEY_JUDGING_SECONDS = 0.025, 0.5
 _GIL_TURN_SECONDS = 0.001
 # A thread that makes no progress for this long fails /healthz and systemd's watchdog. The pump
 # never waits for anything, while one snapshot of a huge process can take many seconds.
@@ -80,6 +81,7 @@ class Daemon:
         self._programs = Programs()
         self._exits = exits
         self.expects_scrapes = False
+        self._was_scraped = False  # since the last survey
         self._has_news = asyncio.Event()
         self.budget = budget
         names = self._tracker.names
@@ -132,6 +134,9 @@ class Daemon:
             target.survey(sites_per_history(self.budget.history_bytes, len(targets)))
             if self.expects_scrapes:
                 self.naming.prepare_for_scrape(target)
+        if self._was_scraped:
+            self._was_scraped = False
+            judge_those_due(targets, _SURVEY_JUDGING_SECONDS)
         self._health.watch_shm()
         if self.expects_scrapes:  # `run` and `check` say this at their end instead
             self._health.log_unobserved()
@@ -336,7 +341,9 @@ class Daemon:
 
     async def series(self) -> Series:
         def measure() -> Series:
-            judge_those_due(self._tracker.targets, _SCRAPE_JUDGING_SECONDS)
+            limit, targets = _SCRAPE_JUDGING_SECONDS, self._tracker.targets
+            judge_those_due((t for t in targets if t.suspicion.cost_seconds < limit), limit)
+            self._was_scraped = True
             taken = list(map(self.naming.holdings, self._tracker.targets))
             running = [process for process, _ in taken]
             series = self._programs.series(running, {process.id: held for process, held in taken})

@@ -18,6 +18,7 @@ class Suspicion:
         self._engine = engine
         self.findings: tuple[Finding, ...] = ()
         self.due_at = 0.0  # when a scrape may next spend time on this process
+        self.cost_seconds = 0.0  # the CPU time that the last judgement took
         self._judged_until: float | None = None  # the time of the last point that was judged
 
     def judge(self, process: Process) -> None:
@@ -33,7 +34,8 @@ class Suspicion:
         except ValueError:  # the segment was truncated, which the next read of its tables reports
             self.findings = ()
         self._judged_until = points[-1].seconds
-        rest = REST_PER_WORK * (time.thread_time() - began)
+        self.cost_seconds = time.thread_time() - began
+        rest = REST_PER_WORK * self.cost_seconds
         self.due_at = time.monotonic() + max(_SHORTEST_REST_SECONDS, rest)
 
     def trusted(self, process: Process) -> tuple[Finding, ...]:

@@ -4,7 +4,7 @@ Each site is a set of blocks with times of birth and death. The real History rec
 real rule judges them; only the engine is replaced. Sizes are in *units* of one sample interval. A
 sampled site has a random number of blocks of one unit each, and an exact one has smaller blocks.
 
-The rule was tuned on seeds below 2,000. To print its rates on others, run this in tests/:
+The rule was tuned on seeds below 3,000. To print its rates on others, run this in tests/:
 
     python -m support.simulator FIRST_SEED COUNT
 """

@@ -9,6 +9,7 @@ The thresholds were tuned with the simulator in tests/suspects/. Measure again a
 
 import itertools
 import math
+import operator
 import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -83,6 +84,8 @@ class SiteJudge:
         self._timeline, self._levels, self._ages = timeline, levels, ages
         self._sample_bytes, self._was_named = sample_bytes, was_named
         self._survivors = list(itertools.accumulate(ages.bytes_by_period))
+        # At each point, the bytes that the site held then and has freed since.
+        self._since_freed = list(map(operator.sub, levels, self._survivors[::PERIODS_PER_POINT]))
         # Survivors arrive in units of a sample, or of a block if that is larger.
         self._unit = max(sample_bytes, ages.bytes / max(1, ages.blocks), 1)
         self._doubt = 0 if was_named else math.log(rivals)
@@ -133,11 +136,8 @@ class SiteJudge:
 
     def _has_kept_all(self, clock: Clock, start: float, gain: float) -> bool:
         """Whether the level has risen with the survivors, so that no block of the stretch died."""
-        levels = Curve(clock.readings, self._levels).between(start, clock.now)
-        survivors = Curve(clock.readings, self._survivors[::PERIODS_PER_POINT])
-        pairs = zip(levels, survivors.between(start, clock.now), strict=True)
-        since_freed = [level - surviving for level, surviving in pairs]
-        return bool(levels) and max(since_freed) - min(since_freed) <= gain / 20
+        freed = Curve(clock.readings, self._since_freed).between(start, clock.now)
+        return bool(freed) and max(freed) - min(freed) <= gain / 20
 
     def _of_survivors(self, clock: Clock, start: float) -> Rise | None:
         """Tests whether blocks from every part of a stretch are still live."""
@@ -284,7 +284,9 @@ class SiteJudge:
         periods = [_Step(at, size) for at, size in born if size and warm_at < at <= settled_at]
         steps = periods[:1]
         for earlier, period in itertools.pairwise(periods):
-            if period.seconds - earlier.seconds < (periods[-1].seconds - period.seconds) / 12 + 1:
+            # One burst may fall into several periods, which are longer the older they are.
+            span, age = (periods[-1].seconds - since.seconds for since in (periods[0], period))
+            if period.seconds - earlier.seconds < max(age / 12 + 1, span / 64):
                 steps[-1] = steps[-1]._replace(size=steps[-1].size + period.size)
             else:
                 steps.append(period)
