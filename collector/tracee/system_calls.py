@@ -35,7 +35,7 @@ _PATIENCE_SECONDS = 60
 
 # The return address, then struct ucontext: flags, link, signal stack, registers and signal mask.
 _FRAME = struct.Struct("<Q QQ QI4xQ 18q 4H 32x Q 64x 8s")
-_FRAME_REGISTERS = (
+FRAME_REGISTERS = (
     *("r8", "r9", "r10", "r11", "r12", "r13", "r14", "r15", "rdi", "rsi", "rbp", "rbx", "rdx"),
     *("rax", "rcx", "rsp", "rip", "eflags"),
 )
@@ -153,7 +153,7 @@ class Caller:
     def _frame(self, saved: dict[str, int], mask: bytes, xsave_address: int) -> bytes:
         return _FRAME.pack(
             *(self._routines.return_from_signal, _FRAME_FLAGS, 0, 0, _INVALID_STACK_FLAGS, 0),
-            *(saved[name] for name in _FRAME_REGISTERS),
+            *(saved[name] for name in FRAME_REGISTERS),
             *(saved["cs"], 0, 0, saved["ss"], xsave_address, mask),
         )
 

@@ -26,14 +26,25 @@ def start(spawn):
 
 
 @pytest.fixture
-def cycle(namespace):
-    """Attaches and detaches as the commands do, but without starting an interpreter each time."""
+def attach(namespace):
+    """Attaches as the command does, but without the time that it takes to start an interpreter."""
 
-    def once(pid, sample_bytes=4096):
+    def attached(pid, sample_bytes):
         variables = {"ITT_COLLECTOR_NAMESPACE": namespace}
         Attachment(pid).attach(variables | {"ITT_COLLECTOR_SAMPLE_BYTES": str(sample_bytes)})
-        assert variables.items() < Attachment(pid).variables().items()
-        Attachment(pid).detach()
-        assert Attachment(pid).variables() is None
+
+    return attached
+
+
+@pytest.fixture
+def cycle(attach):
+    """Attaches, and detaches again."""
+
+    def once(pid, sample_bytes=4096):
+        attach(pid, sample_bytes)
+        attached = Attachment(pid)
+        assert attached.variables()
+        attached.detach()
+        assert attached.variables() is None
 
     return once

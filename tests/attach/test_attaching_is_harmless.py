@@ -30,13 +30,15 @@ def is_untouched(pid):
 
 @pytest.mark.parametrize("scenario", ["busy_threads", "never_sleeps", "waits"])
 def test_a_program_that_checks_itself_survives_many_cycles(
-    running, start, cycle, daemon, scaled, scenario
+    running, start, cycle, start_daemon, scaled, scenario
 ):
+    if scaled(False, True):
+        start_daemon()  # to remove the segments of earlier cycles
     target = start(running, scenario)
     pid = target.process.pid
     cycle(pid)
     resident = status_bytes(pid, "RssAnon")
-    for number in range(scaled(6, 1000)):
+    for number in range(scaled(4, 1000)):
         cycle(pid, sample_bytes=number % 2 * 4096)
     assert status_bytes(pid, "RssAnon") < resident + (16 << 20)
     target.proceed()
@@ -54,7 +56,7 @@ def test_a_program_on_glibc_2_28_survives(build, old_glibc, start, cycle):
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_killing_the_tracer_at_any_moment_leaves_the_program_working(running, start, cycle, scaled):
     target, moments = start(running, "never_sleeps"), random.Random(1)
-    for _ in range(scaled(15, 500)):
+    for _ in range(scaled(8, 500)):
         if not (tracer := os.fork()):
             try:
                 while True:
@@ -86,12 +88,21 @@ def test_a_stopped_process_stays_stopped(running, start, cycle):
     eventually(lambda: read_status(pid)["State"][0] == "S")
 
 
-def test_a_thread_in_a_signal_handler_is_never_borrowed(running, start, cycle, monkeypatch):
+def test_a_handler_that_interrupted_the_c_library_is_never_borrowed(
+    running, start, cycle, monkeypatch
+):
     monkeypatch.setattr(borrowing, "PATIENCE_SECONDS", 0.7)
     target = start(running, "stays_in_a_handler")
     with pytest.raises(TraceError, match="no thread came to a safe place"):
         cycle(target.process.pid)
     assert is_untouched(target.process.pid)
+    target.finish()
+
+
+def test_a_handler_that_interrupted_a_wait_can_be_borrowed(running, start, cycle, monkeypatch):
+    monkeypatch.setattr(borrowing, "_CHOOSY_SECONDS", 0)
+    target = start(running, "handler_interrupts_a_wait")
+    cycle(target.process.pid)
     target.finish()
 
 

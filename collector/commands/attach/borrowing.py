@@ -8,6 +8,7 @@ import os
 import random
 import struct
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from elftools.elf.elffile import ELFFile
@@ -30,6 +31,7 @@ _STOP_SECONDS, _PAUSE_SECONDS = 2, 0.001
 _MMAP, _MUNMAP, _MAP_FIXED = 9, 11, 0x10
 _STACK_BYTES = 256 << 10
 _CONTROL_BLOCK_BYTES = 1024
+_HURRIED_NICENESS = -15
 
 
 def _whole_pages(size: int) -> int:
@@ -80,6 +82,18 @@ def _run(caller: FunctionCaller, request: protocol.Request, image: bytes) -> pro
     if len(answer) < request_bytes:
         raise ProcessLookupError
     return protocol.Request.from_buffer_copy(answer)
+
+
+@contextlib.contextmanager
+def _hurried() -> Iterator[None]:
+    """On a busy machine, a stopped thread would also wait for our turns on the processor."""
+    usual = os.getpriority(os.PRIO_PROCESS, 0)
+    with contextlib.suppress(PermissionError):
+        os.setpriority(os.PRIO_PROCESS, 0, min(usual, _HURRIED_NICENESS))
+    try:
+        yield
+    finally:
+        os.setpriority(os.PRIO_PROCESS, 0, usual)
 
 
 def _is_sending(thread_id: int) -> bool:
@@ -169,7 +183,7 @@ class Borrower:
     ) -> protocol.Request | None:
         began = time.monotonic()
         try:
-            with threads.stop(self._pid, _STOP_SECONDS, thread_id) as stopped:
+            with _hurried(), threads.stop(self._pid, _STOP_SECONDS, thread_id) as stopped:
                 caller = self._caller(stopped.threads[0], least)
                 if caller and (not stopped.suspended or self._others_can_wait(stopped, least)):
                     return _run(caller, request, image)

@@ -46,7 +46,7 @@ class Runtime:
         self.memory = ProcessMemory(self.thread_id)
         self._exports = Exports(self.memory, self.mappings)
 
-    def _address(self, name: str) -> int:
+    def address(self, name: str) -> int:
         """0 if the C library has no such symbol. Others' wrappers of it are passed over."""
         found = self._exports.definitions(name)
         return next((at for module, at in found if _LIBC.fullmatch(module.file_name)), 0)
@@ -90,7 +90,7 @@ class Runtime:
         executable = Path(f"/proc/{self.thread_id}/exe").readlink().name.removesuffix(" (deleted)")
         if any(code.file_name == executable for code in self._code_defining("malloc")):
             raise TraceError(own_malloc_refusal())
-        if not self._address("dlopen"):
+        if not self.address("dlopen"):
             raise TraceError(f"its glibc is before 2.34 and it has no libdl; {RESTART_INSTEAD}")
 
     def routines(self) -> system_calls.Routines:
@@ -113,13 +113,13 @@ class Runtime:
         """A request with the addresses that every action needs."""
         load_lock, list_lock = self.loader_locks()
         # Both are thread-local, so only the distance between them means anything.
-        errno, message = self._address("errno"), self._address("__libc_dlerror_result")
+        errno, message = self.address("errno"), self.address("__libc_dlerror_result")
         return protocol.Request(
-            errno_location=self._address("__errno_location"),
-            dlopen=self._address("dlopen"),
-            dlerror=self._address("dlerror"),
-            try_lock=self._address("pthread_mutex_trylock"),
-            unlock=self._address("pthread_mutex_unlock"),
+            errno_location=self.address("__errno_location"),
+            dlopen=self.address("dlopen"),
+            dlerror=self.address("dlerror"),
+            try_lock=self.address("pthread_mutex_trylock"),
+            unlock=self.address("pthread_mutex_unlock"),
             load_lock=load_lock,
             list_lock=list_lock,
             dlerror_offset=message - errno if errno and message else 0,

@@ -57,7 +57,8 @@ def _heading(group: Group, taken_at: float) -> Lines:
     else:
         age = duration((first.last_seen_at or first.ended_at or taken_at) - first.started_at)
         ending = "ended after" if first.last_seen_at is None else "ended, last seen after"
-        state = f"pid {first.pid}, {'running for' if first.running else ending} {age}"
+        running = "watched for" if first.attached_at else "running for"
+        state = f"pid {first.pid}, {running if first.running else ending} {age}"
     resident = [process.resident_bytes for process in group.processes if process.resident_bytes]
     if len(resident) == len(group.processes):
         state += f", {size(sum(resident))} resident"

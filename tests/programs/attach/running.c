@@ -169,6 +169,13 @@ static void stays_in_a_handler(NO_ARGUMENTS) {
     raise(SIGUSR1);
 }
 
+/* The signal arrives while the thread waits, as it does in PostgreSQL's first process. */
+static void handler_interrupts_a_wait(NO_ARGUMENTS) {
+    signal(SIGALRM, wait_in_handler);
+    ualarm(50000, 0);
+    pause();
+}
+
 /* Installs a filter that answers memfd_create in the way that the argument names. */
 static void confined(char **arguments) {
     unsigned answer = strcmp(arguments[0], "kills") ? SECCOMP_RET_ERRNO | EPERM : SECCOMP_RET_KILL;
@@ -185,4 +192,5 @@ static void confined(char **arguments) {
 
 SCENARIOS(SCENARIO(leaks), SCENARIO(keeps_leaking), SCENARIO(frees_through_a_copy),
           SCENARIO(busy_threads), SCENARIO(never_sleeps), SCENARIO(waits),
-          SCENARIO(waits_for_a_line), SCENARIO(stays_in_a_handler), SCENARIO(confined))
+          SCENARIO(waits_for_a_line), SCENARIO(stays_in_a_handler),
+          SCENARIO(handler_interrupts_a_wait), SCENARIO(confined))
