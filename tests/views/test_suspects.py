@@ -13,6 +13,11 @@ both_modes = pytest.mark.parametrize("is_sampled", [False, True], ids=["exact", 
 UNITS_NEEDED = {"backlog": 500, "after_spike": 40, "bursts": 40}
 
 
+def seeds_of(scaled, quick_count, long_count):
+    first = scaled(TUNED_SEED, UNSEEN_SEED)
+    return range(first, first + scaled(quick_count, long_count))
+
+
 @both_modes
 @pytest.mark.parametrize("kind", simulator.LEAKS)
 def test_leaks_are_found(kind, is_sampled, scaled):
