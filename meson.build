@@ -85,6 +85,7 @@ agent = shared_module(
   'collector/agent/segment/shm_folder.c',
   'collector/agent/segment/unobserved.c',
   'collector/agent/shim/allocators.c',
+  'collector/agent/shim/fork.c',
   'collector/agent/shim/hooks.c',
   'collector/agent/shim/loader.c',
   'collector/agent/shim/malloc.c',

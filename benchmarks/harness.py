@@ -67,6 +67,13 @@ def running(*command: str, **options: Any) -> Iterator[subprocess.Popen[str]]:
             process.terminate()
 
 
+def reply_to_line(target: subprocess.Popen[str]) -> str:
+    assert target.stdin
+    assert target.stdout
+    print(file=target.stdin, flush=True)
+    return str(target.stdout.readline())
+
+
 @contextlib.contextmanager
 def daemon(scratch: Path) -> Iterator[Daemon]:
     serve = (COMMAND, "serve", "--listen", "0", "--state-dir", tempfile.mkdtemp(dir=scratch))

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import harness
-from harness import COMMAND, compiled, row, running
+from harness import COMMAND, compiled, reply_to_line, row, running
 
 ROUNDS, LOST_BLOCKS = 5, 1000
 
@@ -23,13 +23,6 @@ class Result(NamedTuple):
     reported_pause: float
     felt_pause: float  # by the target's own clock
     whole: float
-
-
-def reply_to_line(target: subprocess.Popen[str]) -> str:
-    assert target.stdin
-    assert target.stdout
-    print(file=target.stdin, flush=True)
-    return str(target.stdout.readline())
 
 
 def scan_once(target: subprocess.Popen[str]) -> Result:

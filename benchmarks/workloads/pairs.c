@@ -5,7 +5,8 @@
  * free must check whether its block is a sample, and a large heap has more samples to rule out.
  *
  * It prints the median nanoseconds of a direct pair, the median that the shim adds, and the number
- * of pairs that went through the shim. */
+ * of pairs that went through the shim. With a second argument, it measures once for each line of
+ * its input, so that the agent can be attached and detached in between. */
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -44,15 +45,22 @@ static double median(double *values) {
     return values[ROUNDS / 2];
 }
 
-int main(int count, char **arguments) {
-    static void *direct[WINDOW], *shimmed[WINDOW], *volatile held;
+__attribute__((noipa)) static void measure(void) {
+    static void *direct[WINDOW], *shimmed[WINDOW];
     static double bare[ROUNDS], added[ROUNDS];
-    if (count != 2) return 2;
-    for (long i = 0; i < atol(arguments[1]) * ((1 << 20) / HELD_BLOCK); i++) held = malloc(HELD_BLOCK);
     for (int round = 0; round < ROUNDS; round++) {
         bare[round] = burst(direct, __libc_malloc, __libc_free);
         added[round] = burst(shimmed, malloc, free) - bare[round];
     }
     printf("%.2f %.2f %d\n", median(bare), median(added), ROUNDS * BURST);
-    return held == direct;
+    fflush(stdout);
+}
+
+int main(int count, char **arguments) {
+    static void *volatile held __attribute__((used));
+    if (count < 2) return 2;
+    for (long i = 0; i < atol(arguments[1]) * ((1 << 20) / HELD_BLOCK); i++) held = malloc(HELD_BLOCK);
+    if (count == 2) measure();
+    for (char line[8]; count > 2 && fgets(line, sizeof line, stdin);) measure();
+    return 0;
 }

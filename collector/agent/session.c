@@ -55,7 +55,7 @@ static int first_pid;
 
 /* A child of a paused process starts paused. The daemon pauses a process by writing to its
  * segment, which the child will not have, so the word is copied here. */
-static void before_fork(void) {
+void session_before_fork(void) {
     struct session *session = session_enter(false);
     if (!session) return;
     store_relaxed(&starts_paused, load_relaxed(&session->segment.header->paused) != 0);
@@ -65,7 +65,7 @@ static void before_fork(void) {
 /* A child does not inherit the mappings of its parent's segment. But fork may be called by a
  * signal handler that interrupted a write to the segment, and the child then returns into that
  * write. So throw-away memory is mapped where the write may go. */
-static void in_forked_child(void) {
+void session_in_forked_child(void) {
     guard_after_fork();
     struct session *inherited = load_relaxed(&latest_session);
     if (!inherited) return;
@@ -151,7 +151,8 @@ void session_prepare(void) {
          * `status` is in place. */
         loader_prepare();
         store_relaxed(&starts_paused, settings.starts_paused);
-        pthread_atfork(before_fork, NULL, in_forked_child);
+        if (!attached_environment)
+            pthread_atfork(session_before_fork, NULL, session_in_forked_child);
         store_relaxed(&fast_state_blocks[0], wiped->first_fast_states);
         sample_filter = wiped->sample_filter;
         status = &wiped->status;
@@ -272,7 +273,7 @@ void session_release(void) {
     if (!session) return;
     store_relaxed(&latest_session, NULL);
     for (struct writer *writer = load_relaxed(&session->writers); writer; writer = writer->older)
-        if (writer->fast) writer->fast->writer = NULL;
+        if (writer->fast) writer->fast->writer = NULL, writer->fast->cell = NULL;
     segment_abandon(&session->segment);
     for (size_t i = 0; i < SAMPLE_FILTER_SIZE; i++)
         if (load_relaxed(&sample_filter[i])) store_relaxed(&sample_filter[i], 0);

@@ -42,6 +42,10 @@ SHARED _Atomic(struct session *) *session_slot;
  * it must come before there is a second thread, or with the loader's lock held. */
 void session_prepare(void);
 
+/* The fork handlers. session_prepare registers them, except under `attach`: see shim/fork.c. */
+void session_before_fork(void);
+void session_in_forked_child(void);
+
 /* Returns the process's session, which it makes if there is none. Returns NULL if that fails, or
  * if the process is detached. */
 struct session *session_start(void);

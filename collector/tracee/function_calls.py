@@ -55,7 +55,7 @@ class FunctionCaller(system_calls.Caller):
         vectors = kernel.get_register_set(thread_id, registers.X86_EXTENDED)
         mask = kernel.ptrace_get(Request.GETSIGMASK, thread_id, len(system_calls.ALL_SIGNALS))
         frame_at, xsave_at = stack.stop - _FRAME_DEPTH, stack.stop - _XSAVE_DEPTH
-        frame = self._frame(system_calls.about_to_restart(saved), mask, xsave_at)
+        frame = self._frame(system_calls.about_to_restart(saved, memory), mask, xsave_at)
         memory.write(frame_at, frame.ljust(xsave_at - frame_at, b"\0") + self._xsave_area)
 
         # After each of these steps, the thread can be left alone.

@@ -26,7 +26,10 @@ _CALL_AND_RETURN = bytes.fromhex("0f05 c3")  # syscall; ret
 _RETURN_FROM_SIGNAL = bytes.fromhex("48c7c00f000000 0f05")  # mov $15, %rax; syscall
 _SEARCH_BYTES = 64 << 10
 _ARGUMENTS = ("rdi", "rsi", "rdx", "r10", "r8", "r9")
-_EXIT_GROUP = 231
+_EXIT_GROUP, _RESTART_SYSCALL = 231, 219
+# `mov $N, %eax; syscall` for the calls that restart_syscall can continue: poll and the two sleeps.
+_CONTINUED_CALLS = {struct.pack("<BI2s", 0xB8, n, b"\x0f\x05"): n for n in (7, 35, 230)}
+_CONTINUED_CALL_BYTES = 7
 _RESTART_ALWAYS = -513
 RESTART_RESULTS = (-512, _RESTART_ALWAYS, registers.RESTART_UNLESS_HANDLED, -516)
 _SYSCALL_STOP = signal.SIGTRAP | 0x80
@@ -112,11 +115,17 @@ def xsave_area(thread_id: int) -> bytes | None:
     return bytes(area) if _XSAVE_SMALLEST < len(area) <= BORROWED_BYTES - _XSAVE_OFFSET else None
 
 
-def about_to_restart(saved: dict[str, int]) -> dict[str, int]:
+def about_to_restart(saved: dict[str, int], memory: ProcessMemory) -> dict[str, int]:
     """The kernel restarts an interrupted call on resuming a thread, but not after rt_sigreturn."""
-    if saved["orig_rax"] >= 0 and saved["rax"] in RESTART_RESULTS:
-        return saved | {"rax": saved["orig_rax"], "rip": saved["rip"] - 2}
-    return saved
+    number = saved["orig_rax"]
+    if number < 0 or saved["rax"] not in RESTART_RESULTS:
+        return saved
+    # After an earlier stop, a sleep goes on as restart_syscall, which rt_sigreturn makes fail with
+    # EINTR. So the original call is made again, if the code shows which one it was.
+    if number == _RESTART_SYSCALL:
+        code = memory.read(saved["rip"] - _CONTINUED_CALL_BYTES, _CONTINUED_CALL_BYTES)
+        number = _CONTINUED_CALLS.get(code, number)
+    return saved | {"rax": number, "rip": saved["rip"] - 2}
 
 
 class Outcome(NamedTuple):
@@ -167,7 +176,7 @@ class Caller:
         saved = registers.read_x86(thread_id)
         mask = kernel.ptrace_get(Request.GETSIGMASK, thread_id, len(ALL_SIGNALS))
         exit_frame = self._frame(self._set_up(saved, _EXIT_GROUP), ALL_SIGNALS, 0)
-        frame = self._frame(about_to_restart(saved), mask, self._stack + _XSAVE_OFFSET)
+        frame = self._frame(about_to_restart(saved, memory), mask, self._stack + _XSAVE_OFFSET)
         frames = exit_frame.ljust(_FRAME_OFFSET, b"\0") + frame
         borrowed = memory.read(self._stack, BORROWED_BYTES)
         memory.write(self._stack, frames.ljust(_XSAVE_OFFSET, b"\0") + self._xsave_area)

@@ -17,8 +17,10 @@ import pytest
 from collector.commands.attach import borrowing, confinement, protocol
 from collector.commands.attach.attachment import Attachment
 from collector.commands.install_service.sandbox import AGENT_SYSTEM_CALLS
+from collector.tracee import function_calls
 from collector.tracee.errors import TraceError
 from collector.tracee.status import read_status
+from support import postgresql
 from support.builder import REPOSITORY
 from support.outside import eventually, output_of, require
 from support.product import children, status_bytes
@@ -45,8 +47,31 @@ def test_a_program_that_checks_itself_survives_many_cycles(
     target.finish()
 
 
-def test_a_program_on_glibc_2_28_survives(build, old_glibc, start, cycle):
-    target = start(build("attach/running.c", "-lm", *old_glibc), "never_sleeps")
+def test_loading_the_agent_does_not_deadlock_with_a_change_of_user(running, start, cycle, scaled):
+    for _ in range(scaled(3, 100)):
+        target = start(running, "keeps_changing_its_user")
+        cycle(target.process.pid)
+        target.finish()
+
+
+def test_a_timed_wait_goes_on_when_its_thread_has_to_restore_itself(
+    running, start, cycle, monkeypatch
+):
+    target, run_until = start(running, "polls_with_a_timeout"), function_calls._run_until
+    cycle(target.process.pid)
+
+    def come_too_late(thread_id, is_done):
+        return run_until(thread_id, lambda: is_done() and not time.sleep(0.3))
+
+    monkeypatch.setattr(function_calls, "_run_until", come_too_late)
+    cycle(target.process.pid)
+    target.proceed()
+    target.finish()
+
+
+@pytest.mark.parametrize("scenario", ["never_sleeps", "holds_up_a_fork"])
+def test_a_program_on_glibc_2_28_survives(build, old_glibc, start, cycle, scenario):
+    target = start(build("attach/running.c", "-lm", *old_glibc), scenario)
     cycle(target.process.pid)
     cycle(target.process.pid)
     target.proceed()
@@ -129,7 +154,10 @@ def test_refusals_name_the_cause(build, running, start, start_target, product):
     preloaded = start_target(running, "keeps_leaking", malloc=True)
     preloaded.reached()
     plain = start(running, "keeps_leaking").process.pid
+    with_collector = build("attach/running.c", "-lm", "-Wl,-E,--defsym=GC_init=main")
+    collected = start(with_collector, "keeps_changing_its_user").process.pid
     for command, pid, cause in (
+        ("attach", collected, "garbage collector"),
         ("attach", static, "statically linked"),
         ("attach", preloaded.process.pid, "already has the agent"),
         ("detach", plain, "not attached"),
@@ -208,6 +236,15 @@ def test_nginx_answers_every_request(spawn, cycle, scaled, tmp_path):
     finally:
         server.terminate()
         assert server.wait(30) == 0
+
+
+@pytest.mark.slow
+def test_postgresql_commits_every_transaction(cycle, scaled, spawn):
+    with postgresql.under_load(spawn) as server:
+        processes = [server.pid, *children(server.pid)]
+        assert server.backend() in processes
+        for pid in processes * scaled(1, 30):
+            cycle(pid)
 
 
 def test_python_and_c_agree_on_the_request_and_on_system_calls():

@@ -1,7 +1,6 @@
 """Real services under load: `scan` finds no false leak in them, and finds a planted one."""
 
 import contextlib
-import glob
 import os
 import signal
 import socket
@@ -13,10 +12,10 @@ from pathlib import Path
 
 import pytest
 
+from support import postgresql
 from support.builder import PLUGIN, PROGRAMS
-from support.outside import eventually, missing, output_of, require, require_library
+from support.outside import eventually, require, require_library
 from support.product import children
-from support.users import FIRST, as_user
 
 pytestmark = pytest.mark.slow
 
@@ -44,11 +43,14 @@ class Trial:
             self.port = listener.getsockname()[1]
         self.started = []
 
-    def start(self, *command, preload=""):
-        variables = {
+    def variables(self, preload=""):
+        return {
             "LD_PRELOAD": f"{self.folder}/plant.so {preload}",
             "PLANT_LEAK": f"{self.folder}/trigger",
         }
+
+    def start(self, *command, preload=""):
+        variables = self.variables(preload)
         options = {"cwd": self.folder, "stdout": subprocess.DEVNULL, "process_group": 0}
         self.started.append(self._spawn(*map(str, command), variables=variables, **options))
         return self.started[-1].pid
@@ -97,7 +99,7 @@ def trial(build, spawn, scan, scaled):
         made = Trial(folder, spawn, scan, scaled(1, 100))
         yield made
         for process in made.started:
-            os.killpg(process.pid, signal.SIGQUIT if "postgres" in process.args[-1] else 9)
+            os.killpg(process.pid, signal.SIGKILL)
             process.wait()
 
 
@@ -134,19 +136,6 @@ def test_jvm(trial):
         trial.judge(pid)
 
 
-def test_postgresql(trial):
-    tools = Path(max(glob.glob("/usr/lib/postgresql/*/bin"), default="") or missing("PostgreSQL"))
-    user = () if os.geteuid() else (require("setpriv"), "--reuid=nobody", *as_user(FIRST)[2:])
-    output_of(*user, tools / "initdb", "--no-sync", "-U", "test", "data", cwd=trial.folder)
-    settings = ("-k", trial.folder, "-c", "listen_addresses=", "-c", "cluster_name=postgres")
-    pid = trial.start(*user, tools / "postgres", "-D", "data", "-F", *settings)
-    client = (tools / "pgbench", "-h", trial.folder, "-U", "test", "postgres")
-    eventually(lambda: subprocess.run([*client, "-i"], capture_output=True).returncode == 0)
-    trial.start(*client, "--time=3600", "--rate=200")
-
-    def backend():
-        titles = ((child, Path(f"/proc/{child}/cmdline").read_text()) for child in children(pid))
-        return next((child for child, title in titles if "UPDATE" in title or "END" in title), None)
-
-    trial.judge(eventually(backend))
-    assert trial.started[-1].poll() is None
+def test_postgresql(trial, spawn):
+    with postgresql.under_load(spawn, trial.variables()) as server:
+        trial.judge(server.backend())

@@ -12,7 +12,8 @@
 
 enum { MOST_VARIABLES = 8 };
 
-EXPORT struct attach_status itt_collector_attachment = {sizeof(struct attach_request), 0, 0, 0, ""};
+EXPORT struct attach_status itt_collector_attachment = {.request_bytes =
+                                                            sizeof(struct attach_request)};
 static struct attach_status *const status = &itt_collector_attachment;
 
 char *attached_environment[MOST_VARIABLES + 1];
@@ -35,8 +36,8 @@ static void adopt_variables(const struct attach_request *request) {
 
 static enum attach_result stop(void) {
     session_suspend();
-    status->is_started = false;
-    return patching_undo() ? RESULT_DONE : RESULT_CANNOT_PATCH;
+    status->is_started = status->is_recording = false;
+    return patching_undo() == PATCHING_FORBIDDEN ? RESULT_CANNOT_PATCH : RESULT_DONE;
 }
 
 /* Recording begins only once every hook is in place. Otherwise a block could be recorded, and then
@@ -53,14 +54,15 @@ static enum attach_result start(const struct attach_request *request) {
     shim_state = SHIM_RECORDING;
     /* Set first, for a child that another thread forks from here on. */
     status->is_started = true;
-    enum attach_result result = !patching_apply()       ? RESULT_CANNOT_PATCH
-                                : !session_start_anew() ? RESULT_NO_SEGMENT
-                                                        : RESULT_DONE;
-    if (result == RESULT_DONE)
-        loader_rescan(false);
-    else
+    enum patching_result patched = patching_apply();
+    if (patched == PATCHING_FORBIDDEN || !session_start_anew()) {
         stop();
-    return result;
+        return patched == PATCHING_FORBIDDEN ? RESULT_CANNOT_PATCH : RESULT_NO_SEGMENT;
+    }
+    status->is_recording = true;
+    if (patched == PATCHED_ALL_BUT_FROZEN) session_add_flags(SEGMENT_SHIM_BYPASSED);
+    loader_rescan(false);
+    return RESULT_DONE;
 }
 
 /* Before ACTION_START and ACTION_RELEASE, the command has made sure that no thread is still using

@@ -4,6 +4,7 @@
  * signals blocked. No loader is involved, so the code has no variables and links to nothing. It
  * does each request from start to finish by itself, so it does not matter if the command dies. */
 #include <dlfcn.h>
+#include <signal.h>
 #include <stdbool.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -11,10 +12,13 @@
 
 #include "request.h"
 
-enum { WAIT_FOR_COMMAND_NS = 20 * 1000 * 1000 };
+/* On a busy machine the command can be this late. */
+enum { WAIT_FOR_COMMAND_NS = 200 * 1000 * 1000 };
+/* With this signal, glibc has every thread follow a call such as setuid. */
+enum { SIGNAL_TO_CHANGE_IDS = 33 };
 
-static long call_kernel(long number, long a, long b, long c) {
-    register long d __asm__("r10") = 0;
+static long call_kernel(long number, long a, long b, long c, long fourth) {
+    register long d __asm__("r10") = fourth;
     __asm__ volatile("syscall"
                      : "+a"(number)
                      : "D"(a), "S"(b), "d"(c), "r"(d)
@@ -53,16 +57,16 @@ static void name_descriptor(struct attach_request *request, long file) {
 
 /* A process in a container has no copy of the library, so it gets one in a file in memory. */
 static bool open_image(struct attach_request *request) {
-    long file = call_kernel(SYS_memfd_create, (long)"attached_agent.so", MFD_CLOEXEC, 0);
+    long file = call_kernel(SYS_memfd_create, (long)"attached_agent.so", MFD_CLOEXEC, 0, 0);
     long size = (long)request->image_bytes;
-    bool is_open = file >= 0 && call_kernel(SYS_write, file, (long)request->image, size) == size;
+    bool is_open = file >= 0 && call_kernel(SYS_write, file, (long)request->image, size, 0) == size;
     if (is_open) {
         name_descriptor(request, file);
         is_open = open_library(request);
     } else {
         set_message(request, "it could not make a file in memory; it may be out of descriptors");
     }
-    if (file >= 0) call_kernel(SYS_close, file, 0, 0);
+    if (file >= 0) call_kernel(SYS_close, file, 0, 0, 0);
     return is_open;
 }
 
@@ -96,7 +100,12 @@ void bootstrap(struct attach_request *request) {
         request->dlerror_offset ? (void **)((char *)error + request->dlerror_offset) : &unknown;
     void *saved_pending = *pending;
     *pending = NULL;
+    /* A thread in setuid holds a lock that dlopen needs, until we too have handled its signal. The
+     * signal is blocked again before the command can cut its handler short. */
+    uint64_t signals = 1ull << (SIGNAL_TO_CHANGE_IDS - 1);
+    call_kernel(SYS_rt_sigprocmask, SIG_UNBLOCK, (long)&signals, 0, sizeof signals);
     request->result = act_unless_loader_is_busy(request);
+    call_kernel(SYS_rt_sigprocmask, SIG_BLOCK, (long)&signals, 0, sizeof signals);
     *pending = saved_pending;
     *error = saved_error;
 
@@ -104,6 +113,6 @@ void bootstrap(struct attach_request *request) {
     request->progress = PROGRESS_WAITING;
     /* An interrupted nanosleep would overwrite the kernel's note of how long the thread's own sleep
      * has left to run. ppoll keeps no such note. */
-    call_kernel(SYS_ppoll, 0, 0, (long)&(struct timespec){.tv_nsec = WAIT_FOR_COMMAND_NS});
+    call_kernel(SYS_ppoll, 0, 0, (long)&(struct timespec){.tv_nsec = WAIT_FOR_COMMAND_NS}, 0);
     request->progress = PROGRESS_LEFT;
 }

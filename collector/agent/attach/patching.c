@@ -23,7 +23,7 @@ static const enum hook_id standard_hooks[] = {
     HOOK_free,           HOOK_malloc,        HOOK_calloc,     HOOK_realloc,
     HOOK_reallocarray,   HOOK_memalign,      HOOK_valloc,     HOOK_pvalloc,
     HOOK_posix_memalign, HOOK_aligned_alloc, HOOK_free_sized, HOOK_free_aligned_sized,
-    HOOK_prctl,          HOOK_syscall,
+    HOOK_prctl,          HOOK_syscall,       HOOK_fork,
 };
 /* These are hooked only where the library of malloc defines them. */
 static const enum hook_id operator_hooks[] = {NEW_HOOKS(HOOK_ID) DELETE_HOOKS(HOOK_ID)};
@@ -112,21 +112,29 @@ static bool is_writable(uintptr_t *place) {
                FUTEX_OP(FUTEX_OP_ADD, 0, FUTEX_OP_CMP_LT, 0)) >= 0;
 }
 
-/* A writable word may be a variable that another thread is changing, and then it is left alone. */
-static bool replace(const struct dynamic_module *module, uintptr_t *place, uintptr_t old_value,
-                    uintptr_t new_value) {
-    if (!is_writable(place)) return dynamic_write(module, place, new_value);
-    __atomic_compare_exchange_n(place, &old_value, new_value, false, __ATOMIC_SEQ_CST,
-                                __ATOMIC_SEQ_CST);
-    return true;
-}
-
 /* One pass over all modules, which either applies the hooks or removes them. */
 struct pass {
-    bool applies, has_failed;
+    bool applies;
+    enum patching_result result;
     /* The range of the addresses that it replaces, which rules most bindings out cheaply. */
     uintptr_t lowest, highest;
 };
+
+/* A writable word may be a variable that another thread is changing, and then it is left alone. So
+ * is a word in a page that the program itself has made read-only, since it may be about to change
+ * that page's protection again. */
+static void replace(struct pass *pass, const struct dynamic_module *module, uintptr_t *place,
+                    uintptr_t old_value, uintptr_t new_value) {
+    enum patching_result result = PATCHED_ALL;
+    if (is_writable(place))
+        __atomic_compare_exchange_n(place, &old_value, new_value, false, __ATOMIC_SEQ_CST,
+                                    __ATOMIC_SEQ_CST);
+    else if (dynamic_was_left_writable(module, place))
+        result = PATCHED_ALL_BUT_FROZEN;
+    else if (!dynamic_write(module, place, new_value))
+        result = PATCHING_FORBIDDEN;
+    if (result > pass->result) pass->result = result;
+}
 
 static uintptr_t destination(const struct patched_function *function, bool is_hooked) {
     return (uintptr_t)(is_hooked ? hooks[function->id].replacement
@@ -139,8 +147,7 @@ static void patch_symbols(struct pass *pass) {
         /* The loader adds the module's bias to this value, modulo 2^64. */
         uintptr_t *value = &each->symbol->st_value;
         uintptr_t wanted = destination(each, pass->applies) - each->module.bias;
-        if (*value != wanted && !replace(&each->module, value, *value, wanted))
-            pass->has_failed = true;
+        if (*value != wanted) replace(pass, &each->module, value, *value, wanted);
     }
 }
 
@@ -155,8 +162,8 @@ static void patch_binding(const struct dynamic_module *module, const struct bind
             strcmp(binding->name, hooks[each->id].name) != 0)
             continue;
         bool is_inner = each->is_allocators_own && is_defined_in(each, module);
-        if (!is_inner && !replace(module, binding->slot, value, destination(each, pass->applies)))
-            pass->has_failed = true;
+        if (!is_inner)
+            replace(pass, module, binding->slot, value, destination(each, pass->applies));
     }
 }
 
@@ -167,12 +174,11 @@ static void bind_inner_call(const struct dynamic_module *module, const struct bi
     struct pass *pass = context;
     for (const struct patched_function *each = functions; each < functions + function_count; each++)
         if (binding->is_pending && each->is_allocators_own &&
-            strcmp(binding->name, hooks[each->id].name) == 0 &&
-            !replace(module, binding->slot, *binding->slot, destination(each, false)))
-            pass->has_failed = true;
+            strcmp(binding->name, hooks[each->id].name) == 0)
+            replace(pass, module, binding->slot, *binding->slot, destination(each, false));
 }
 
-static bool run_pass(bool applies) {
+static enum patching_result run_pass(bool applies) {
     struct pass pass = {.applies = applies, .lowest = UINTPTR_MAX};
     for (size_t i = 0; i < function_count; i++) {
         uintptr_t replaced = destination(&functions[i], !applies);
@@ -186,9 +192,9 @@ static bool run_pass(bool applies) {
     struct dynamic_module module;
     for (const struct link_map *entry = _r_debug.r_map; entry; entry = entry->l_next)
         if (read_module(entry, &module)) dynamic_each_binding(&module, patch_binding, &pass);
-    return !pass.has_failed;
+    return pass.result;
 }
 
-bool patching_apply(void) { return run_pass(true); }
+enum patching_result patching_apply(void) { return run_pass(true); }
 
-bool patching_undo(void) { return run_pass(false); }
+enum patching_result patching_undo(void) { return run_pass(false); }

@@ -9,6 +9,12 @@
  * executable defines malloc itself: its own calls then use no binding, and cannot be hooked. */
 bool patching_find_originals(void);
 
-/* Returns false if the system forbade a change. The others have been made all the same. */
-bool patching_apply(void);
-bool patching_undo(void);
+/* From best to worst. Whichever it is, all the other changes have been made. */
+enum patching_result {
+    PATCHED_ALL,
+    PATCHED_ALL_BUT_FROZEN, /* the program has made a page with a binding read-only */
+    PATCHING_FORBIDDEN,     /* the system forbade a change */
+};
+
+enum patching_result patching_apply(void);
+enum patching_result patching_undo(void);

@@ -58,7 +58,8 @@ struct attach_request {
 /* The agent exports this as itt_collector_attachment, where the commands read it. */
 struct attach_status {
     uint64_t request_bytes; /* tells an agent of another release apart */
-    uint64_t is_started;
+    /* A child that was forked in the middle of ACTION_START has only the first of these. */
+    uint64_t is_started, is_recording;
     /* Where each thread's `this_thread` has these two fields, from its thread pointer. */
     int64_t fast_state_offset, open_calls_offset;
     /* Those of the latest ACTION_START. A forked child has the same. */

@@ -149,6 +149,10 @@ static int protection_of(const struct dynamic_module *module, const void *place,
     return PROT_READ | (flags & PF_W ? PROT_WRITE : 0) | (flags & PF_X ? PROT_EXEC : 0);
 }
 
+bool dynamic_was_left_writable(const struct dynamic_module *module, const void *place) {
+    return protection_of(module, place, getauxval(AT_PAGESZ)) & PROT_WRITE;
+}
+
 bool dynamic_write(const struct dynamic_module *module, uintptr_t *place, uintptr_t value) {
     size_t page_size = getauxval(AT_PAGESZ);
     uintptr_t page = (uintptr_t)place / page_size * page_size;

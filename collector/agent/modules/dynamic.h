@@ -50,6 +50,9 @@ void dynamic_each_binding(const struct dynamic_module *module,
                                         const struct binding *binding, void *context),
                           void *context);
 
+/* Whether the loader left this place writable. The program may have changed that since. */
+bool dynamic_was_left_writable(const struct dynamic_module *module, const void *place);
+
 /* Stores a word in the module's memory. A read-only page is made writable for just that moment.
  * False, with nothing changed, if the system forbids that. */
 bool dynamic_write(const struct dynamic_module *module, uintptr_t *place, uintptr_t value);

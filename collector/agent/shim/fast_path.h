@@ -32,6 +32,14 @@ INLINE void outer_call_end(struct outer_call call) {
     if (call.cell) call.fast->cell = call.cell;
 }
 
+/* outer_call_end reopens a fast path that a detachment closed during the call. After an allocation,
+ * the change of `serial` sends the thread to heap.c, which closes it again. A free needs this. */
+INLINE void fast_close_if_detached_since(struct outer_call call) {
+    /* Keeps the read of `serial` after the reopening. It pairs with close_fast_paths. */
+    atomic_signal_fence(memory_order_seq_cst);
+    if (unlikely(call.mark != call.fast->serial)) call.fast->cell = NULL;
+}
+
 /* HEAP_HELD is set when the process may have been paused, which only heap.c can check. */
 INLINE bool fast_may_allocate(size_t size) {
     struct fast_state *fast = this_thread.fast;

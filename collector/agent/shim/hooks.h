@@ -73,8 +73,9 @@
     X(_ZdlPvSt11align_val_tRKSt9nothrow_t)                                                         \
     X(_ZdaPvSt11align_val_tRKSt9nothrow_t)
 
+/* fork is hooked only by `attach`, so its hook is not exported. */
 #define ALL_HOOKS(X)                                                                               \
-    LIBC_HOOKS(X) SIZED_FREE_HOOKS(X) NEW_HOOKS(X) DELETE_HOOKS(X) ALLOCATOR_HOOKS(X)
+    LIBC_HOOKS(X) X(fork) SIZED_FREE_HOOKS(X) NEW_HOOKS(X) DELETE_HOOKS(X) ALLOCATOR_HOOKS(X)
 
 #define HOOK_ID(name, ...) HOOK_##name,
 enum hook_id { ALL_HOOKS(HOOK_ID) HOOK_COUNT };

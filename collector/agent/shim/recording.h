@@ -54,6 +54,7 @@
         release;                                                                                   \
         if (!is_fast) heap_free_end(&malloc_heap);                                                 \
         outer_call_end(call);                                                                      \
+        if (is_fast) fast_close_if_detached_since(call);                                           \
     } while (0)
 
 SHARED struct cell_record discarded_tallies;

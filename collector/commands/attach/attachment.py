@@ -129,6 +129,11 @@ class Attachment:
         """The segment stays, so that the daemon goes on showing what was recorded."""
         self._request(Action.STOP)
 
+    def undo_if_unfinished(self) -> None:
+        """A child that was forked while its parent was being attached has hooks, but no session."""
+        if (found := self.runtime.status()) and found.is_started and not found.is_recording:
+            self.detach()
+
     def release(self) -> None:
         """After `detach`, frees the segment and the memory that the agent used with it."""
         self._wait_for_threads()

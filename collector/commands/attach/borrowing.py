@@ -6,6 +6,7 @@ import functools
 import mmap
 import os
 import random
+import socket
 import struct
 import time
 from collections.abc import Iterator
@@ -32,6 +33,8 @@ _MMAP, _MUNMAP, _MAP_FIXED = 9, 11, 0x10
 _STACK_BYTES = 256 << 10
 _CONTROL_BLOCK_BYTES = 1024
 _HURRIED_NICENESS = -15
+# For recvfrom and recvmsg, which argument has the flags.
+_FLAGS_OF_RECEIVING_CALLS = {45: 3, 47: 2}
 
 
 def _whole_pages(size: int) -> int:
@@ -96,9 +99,14 @@ def _hurried() -> Iterator[None]:
         os.setpriority(os.PRIO_PROCESS, 0, usual)
 
 
-def _is_sending(thread_id: int) -> bool:
+def _may_return_short(thread_id: int) -> bool:
+    """Whether a stop could end the thread's call with only a part of its data transferred."""
     with contextlib.suppress(OSError, ValueError):
-        return int(Path(f"/proc/{thread_id}/syscall").read_text().split()[0]) in SENDING_CALLS
+        words = Path(f"/proc/{thread_id}/syscall").read_text().split()
+        number, *arguments = (int(word, 0) for word in words)
+        if number in _FLAGS_OF_RECEIVING_CALLS:
+            return bool(arguments[_FLAGS_OF_RECEIVING_CALLS[number]] & socket.MSG_WAITALL)
+        return number in SENDING_CALLS
     return False
 
 
@@ -118,7 +126,8 @@ class Borrower:
     def check_confinement(self, *, is_trusted: bool) -> None:
         """Any thread may come to run the agent, so each one's filters count."""
         checked = set()
-        for thread_id in filter(confinement.is_filtered, status.thread_ids(self._pid)):
+        filtered = filter(confinement.is_filtered, status.thread_ids(self._pid))
+        for thread_id in sorted(filtered, key=_may_return_short):
             fields = status.read_status(thread_id)
             # Threads of one name with as many filters have installed the same ones.
             if (kind := (fields.get("Name"), fields.get("Seccomp_filters"))) not in checked:
@@ -196,12 +205,16 @@ class Borrower:
             self.longest_hold = max(self.longest_hold, time.monotonic() - began)
 
     def _candidates(self, *, is_choosy: bool) -> list[int]:
-        """Sleeping threads first, since their work is not held up. One in state D cannot stop."""
+        """Sleeping threads first, since their work is not held up. One in state D cannot stop.
+
+        The main thread is last. While that is traced, a signal that the process ignores is queued
+        all the same, and interrupts another thread's call.
+        """
         states = {thread_id: _state(thread_id) for thread_id in status.thread_ids(self._pid)}
         usable = [each for each, state in states.items() if state in "SRTt"]
         random.shuffle(usable)
-        usable.sort(key=lambda each: states[each] == "R")
-        return [each for each in usable if not (is_choosy and _is_sending(each))]
+        usable.sort(key=lambda each: (each == self._pid, states[each] == "R"))
+        return [each for each in usable if not (is_choosy and _may_return_short(each))]
 
     def run(self, request: protocol.Request, image: bytes = b"") -> protocol.Request:
         """Returns the request with its result filled in."""

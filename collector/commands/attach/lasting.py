@@ -57,6 +57,7 @@ def attach(options: argparse.Namespace) -> int:
         name = name_of(target.pid)
         if target.runtime.has_other_agent():
             raise TraceError("it already has the agent, from its start; see `itt-collector doctor`")
+        target.undo_if_unfinished()
         if present := target.variables():
             asked = [namespace.VARIABLE, *[SAMPLE_BYTES] * (options.sample_bytes is not None)]
             _check_same_attachment(target.pid, present, {each: variables[each] for each in asked})

@@ -42,6 +42,7 @@ class Status(ctypes.Structure):
     _fields_ = (
         ("request_bytes", c_uint64),
         ("is_started", c_uint64),
+        ("is_recording", c_uint64),
         ("fast_state_offset", c_int64),
         ("open_calls_offset", c_int64),
         ("variables", ctypes.c_ubyte * TEXT_BYTES),

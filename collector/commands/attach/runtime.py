@@ -21,6 +21,9 @@ _LIBC = re.compile(r"lib(c|pthread|dl|rt)(-[\d.]+)?\.so[\d.]*")
 # A pthread_mutex_t: its lock word, its owner, and its kind, of which 1 means recursive.
 _MUTEX = struct.Struct("<i4xi4xi20s")
 _LOADER_STATE_BYTES = 8192
+# Such a collector can suspend a thread inside malloc, and then wait for the borrowed thread, whose
+# signals are blocked while it waits for malloc.
+_SUSPENDING_COLLECTORS = ("GC_init", "mono_gc_collect")
 
 
 def living_thread(pid: int) -> int:
@@ -87,6 +90,12 @@ class Runtime:
             mapping.file_name.startswith("vgpreload") for mapping in self.mappings
         ):
             raise TraceError("it runs under a sanitizer or Valgrind; use a plain build")
+        collectors = map(self._exports.definitions, _SUSPENDING_COLLECTORS)
+        if any(collectors) and len(status.thread_ids(self.pid)) > 1:
+            raise TraceError(
+                "its garbage collector (Boehm's or Mono's) suspends threads by signals, which "
+                f"could deadlock with loading the agent; {RESTART_INSTEAD}"
+            )
         executable = Path(f"/proc/{self.thread_id}/exe").readlink().name.removesuffix(" (deleted)")
         if any(code.file_name == executable for code in self._code_defining("malloc")):
             raise TraceError(own_malloc_refusal())

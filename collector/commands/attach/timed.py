@@ -90,6 +90,7 @@ def watch(options: argparse.Namespace) -> int:
         target = Attachment(options.pid, trusts_seccomp=options.trust_seccomp)
         if target.runtime.has_other_agent():
             raise TraceError("it already has the agent, from its start; try `itt-collector report`")
+        target.undo_if_unfinished()
         if target.variables():
             raise TraceError(
                 f"it is already attached; run `itt-collector detach {target.pid}` first"

@@ -11,6 +11,7 @@
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/epoll.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
@@ -55,6 +56,13 @@ static void leaks(char **arguments) {
     }
 }
 
+static void leaks_before_and_after(NO_ARGUMENTS) {
+    for (int i = 0; i < BLOCKS; i++) allocate_early();
+    checkpoint("started");
+    for (int i = 0; i < BLOCKS; i++) leak_later();
+    checkpoint("leaked");
+}
+
 static void keeps_leaking(NO_ARGUMENTS) {
     CHECK(write(1, "started\n", 8) == 8);
     for (;; usleep(5000)) leak_later();
@@ -65,6 +73,15 @@ static void frees_through_a_copy(NO_ARGUMENTS) {
     void (*volatile release)(void *) = free;
     checkpoint("started");
     for (int i = 0; i < BLOCKS; i++) release(allocate_early());
+    checkpoint("freed");
+}
+
+/* The loader has bound the table's pointer, and the program then makes its page read-only. */
+static void freezes_a_table(NO_ARGUMENTS) {
+    static _Alignas(4096) void (*volatile table[512])(void *) = {free};
+    CHECK(mprotect((void *)table, sizeof table, PROT_READ) == 0);
+    checkpoint("started");
+    table[0](allocate_early());
     checkpoint("freed");
 }
 
@@ -123,6 +140,55 @@ static void busy_threads(NO_ARGUMENTS) {
     checkpoint("started");
     is_over = true;
     for (long i = 0; i < 4; i++) pthread_join(threads[i], NULL);
+}
+
+static void *change_user(void *unused) {
+    while (!is_over) CHECK(seteuid(geteuid()) == 0), usleep(300);
+    return unused;
+}
+
+static void *idle(void *unused) {
+    while (!is_over) usleep(100000);
+    return unused;
+}
+
+/* glibc makes each thread follow a change of the user, and holds a lock until all have. */
+static void keeps_changing_its_user(NO_ARGUMENTS) {
+    pthread_t threads[6];
+    for (int i = 0; i < 6; i++)
+        CHECK(pthread_create(&threads[i], NULL, i ? idle : change_user, NULL) == 0);
+    checkpoint("started");
+    is_over = true;
+    for (int i = 0; i < 6; i++) pthread_join(threads[i], NULL);
+}
+
+static pthread_mutex_t taken_before_fork = PTHREAD_MUTEX_INITIALIZER;
+
+static void take_mutex(void) {
+    CHECK(write(1, "started\n", 8) == 8);
+    pthread_mutex_lock(&taken_before_fork);
+}
+
+static void *fork_once(void *unused) {
+    if (!fork()) _exit(0);
+    return unused;
+}
+
+/* The one thread that can be borrowed holds a mutex for which a fork handler is waiting. */
+static void holds_up_a_fork(NO_ARGUMENTS) {
+    pthread_t thread;
+    pthread_mutex_lock(&taken_before_fork);
+    pthread_atfork(take_mutex, NULL, NULL);
+    CHECK(pthread_create(&thread, NULL, fork_once, NULL) == 0);
+    CHECK(poll(&(struct pollfd){0, POLLIN, 0}, 1, -1) == 1);
+    pthread_mutex_unlock(&taken_before_fork);
+    pthread_join(thread, NULL);
+}
+
+/* After a stop, the kernel continues a poll with a timeout as another system call. */
+static void polls_with_a_timeout(NO_ARGUMENTS) {
+    CHECK(write(1, "started\n", 8) == 8);
+    CHECK(poll(&(struct pollfd){0, POLLIN, 0}, 1, 600000) == 1);
 }
 
 static void on_timer(int number) {
@@ -190,7 +256,9 @@ static void confined(char **arguments) {
     checkpoint("started");
 }
 
-SCENARIOS(SCENARIO(leaks), SCENARIO(keeps_leaking), SCENARIO(frees_through_a_copy),
-          SCENARIO(busy_threads), SCENARIO(never_sleeps), SCENARIO(waits),
+SCENARIOS(SCENARIO(leaks), SCENARIO(leaks_before_and_after), SCENARIO(keeps_leaking),
+          SCENARIO(frees_through_a_copy), SCENARIO(freezes_a_table), SCENARIO(busy_threads),
+          SCENARIO(keeps_changing_its_user), SCENARIO(holds_up_a_fork),
+          SCENARIO(polls_with_a_timeout), SCENARIO(never_sleeps), SCENARIO(waits),
           SCENARIO(waits_for_a_line), SCENARIO(stays_in_a_handler),
           SCENARIO(handler_interrupts_a_wait), SCENARIO(confined))
