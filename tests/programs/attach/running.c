@@ -143,7 +143,10 @@ static void busy_threads(NO_ARGUMENTS) {
 }
 
 static void *change_user(void *unused) {
-    while (!is_over) CHECK(seteuid(geteuid()) == 0), usleep(300);
+    while (!is_over) {
+        CHECK(seteuid(geteuid()) == 0);
+        usleep(300);
+    }
     return unused;
 }
 
