@@ -269,6 +269,7 @@ void session_suspend(void) {
 }
 
 void session_release(void) {
+    unobserved_release();
     struct session *session = atomic_exchange(&status->own, NULL);
     if (!session) return;
     store_relaxed(&latest_session, NULL);
@@ -282,6 +283,7 @@ void session_release(void) {
 
 bool session_start_anew(void) {
     if (status == &before_preparation || atomic_load(&is_stopped) || !settings_read()) return false;
+    unobserved_prepare();
     first_pid = (int)sys(getpid);
     store_relaxed(&starts_paused, false);
     store_relaxed(&status->failed, false);

@@ -153,6 +153,7 @@ def totals(workers: Sequence[Process]) -> Process:
         incomplete_reasons=tuple(reasons),
         lost_events=sum(worker.lost_events for worker in workers),
         has_partial_history=any(worker.has_partial_history for worker in workers),
+        attached_at=min(filter(None, (worker.attached_at for worker in workers)), default=None),
         resident_bytes=sum(worker.resident_bytes or 0 for worker in workers) or None,
         heaps=tuple(_total_heap(id_, domain) for id_, domain in enumerate(domains)),
         history=_total_history(workers, domains),

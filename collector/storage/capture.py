@@ -46,7 +46,7 @@ def check_values(report: Report) -> None:
     dates = [report.taken_at]
     for process in report.processes:
         process.sites.check()
-        dates += [process.started_at, process.ended_at or 0]
+        dates += [process.started_at, process.ended_at or 0, process.attached_at or 0]
         for heap in process.heaps:
             if min(len(heap.anomaly_stacks), len(heap.figures.anomalies)) < len(ANOMALY_KINDS):
                 raise ValueError("a heap's anomalies are incomplete")

@@ -211,6 +211,7 @@ def process_fields(process: Process, stacks: Stacks, trends: Trends) -> Object:
         "program": process.program,
         "user_id": process.user_id,
         "started_at": _date(process.started_at),
+        "attached_at": _date(process.attached_at),
         "ended_at": _date(process.last_seen_at or process.ended_at),
         "last_seen_at": _date(process.last_seen_at),
         "running": process.running,

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from collector.commands.attach.attachment import Attachment
+from collector.tracee.maps import PAGE_BYTES, read_mappings
 from support.builder import PLUGIN
 from support.outside import eventually, require, require_library, require_namespaces
 from support.product import COMMAND, children, leaked_under, one, segments, sites_in
@@ -50,12 +51,17 @@ def test_later_blocks_are_counted_in_the_program_a_new_library_and_a_new_child(
     pid = target.process.pid
 
     def protections():
-        lines = Path(f"/proc/{pid}/maps").read_text().splitlines()
-        return [line for line in lines if re.search("/running$|/libc.so", line)]
+        """By page, since a mapping stays split where its protection was changed for a moment."""
+        return {
+            page: mapping.permissions
+            for mapping in read_mappings(pid)
+            if mapping.file_name in ("running", "libc.so.6")
+            for page in range(mapping.start, mapping.end, PAGE_BYTES)
+        }
 
     before = protections()
     attach(pid, 0)
-    assert protections() == before
+    assert protections() == before != {}
     target.proceed()
     assert target.reached() == "leaked"
     (parent,), (child,) = (is_recorded(daemon, each) for each in (pid, *children(pid)))

@@ -48,6 +48,7 @@ static struct unobserved_counts *map_counts(long file, long user) {
 }
 
 void unobserved_prepare(void) {
+    if (load_relaxed(&counts)) return;
     long user = sys(geteuid);
     if (user < 0) return;
     char stem[32], path[SHM_PATH_SIZE];
@@ -60,8 +61,13 @@ void unobserved_prepare(void) {
     sys(close, file);
 }
 
+void unobserved_release(void) {
+    struct unobserved_counts *mapped = atomic_exchange(&counts, NULL);
+    if (mapped) sys(munmap, mapped, settings.page_size);
+}
+
 void unobserved_count(enum unobserved_cause cause) {
-    if (!load_relaxed(&counts)) unobserved_prepare();
+    unobserved_prepare();
     struct unobserved_counts *mapped = load_relaxed(&counts);
     if (mapped) add_relaxed(&mapped->processes[cause], 1);
 }

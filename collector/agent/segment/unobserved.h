@@ -11,4 +11,8 @@
 /* Maps the file of counts, and creates it if this is its user's first process. */
 void unobserved_prepare(void);
 
+/* Unmaps the file, since the next attachment may be in another namespace. No other thread may be
+ * inside the agent. */
+void unobserved_release(void);
+
 void unobserved_count(enum unobserved_cause cause);
