@@ -269,7 +269,8 @@ void session_suspend(void) {
 }
 
 void session_release(void) {
-    unobserved_release();
+    /* A thread that finds the agent stopped may still add to the counts. */
+    if (!atomic_load(&is_stopped)) unobserved_release();
     struct session *session = atomic_exchange(&status->own, NULL);
     if (!session) return;
     store_relaxed(&latest_session, NULL);

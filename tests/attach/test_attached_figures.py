@@ -66,7 +66,7 @@ def test_later_blocks_are_counted_in_the_program_a_new_library_and_a_new_child(
     assert target.reached() == "leaked"
     (parent,), (child,) = (is_recorded(daemon, each) for each in (pid, *children(pid)))
     assert (parent["complete"], bool(parent["attached_at"])) == (True, True)
-    own = [site for site in parent["sites"] if site["frames"][0]["module"].endswith("/running")]
+    own = [site for site in parent["sites"] if site["frames"][0]["module"].endswith("running")]
     assert sum(site["live_bytes"] for site in own) == BLOCKS * BLOCK_BYTES
     assert leaked_under(parent, "leak_in_plugin") == BLOCK_BYTES
     assert one(parent["sites"], allocations=BLOCKS, live_blocks=0)  # strdup, in the C library
