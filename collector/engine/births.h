@@ -21,6 +21,12 @@ static inline void births_add(struct births *births, uint64_t stamp, uint64_t by
     births->byte_stamps += (double)bytes * (double)stamp;
 }
 
+static inline void births_merge(struct births *births, const struct births *more) {
+    if (more->first_stamp) births_add(births, more->first_stamp, 0);
+    births->bytes += more->bytes;
+    births->byte_stamps += more->byte_stamps;
+}
+
 /* The mean time of birth, weighted by bytes, and the earliest one. */
 static inline void births_in_ms(const struct births *births, uint64_t origin, uint64_t ms_per_tick,
                                 uint64_t *mean_ms, uint64_t *first_ms) {

@@ -70,7 +70,7 @@ static void add_totals(struct scan *scan, uint32_t site, uint8_t heap, _Atomic u
     if (!load_relaxed(&totals[SAMPLED_BLOCKS])) return;
     uint32_t slot = site_slot(site, heap);
     bool has_samples = slot < scan->slots && scan->by_slot[slot].id;
-    if (!has_samples && !sites_admit_empty(scan->merge->ledger, slot)) site = 0;
+    if (!has_samples && !sites_admit_row(scan->merge->ledger, slot)) site = 0;
     struct sampled_site *entry = entry_for(scan, site, heap);
     for (int i = 0; entry && i < SAMPLED_TOTALS; i++)
         entry->allocated[i] += load_relaxed(&totals[i]);
@@ -97,13 +97,60 @@ static void add_up(void *argument) {
     }
 }
 
+static uint64_t held_bytes(const struct sampled_site *site) {
+    return site->live[SAMPLED_BYTES] + site->unverified[SAMPLED_BYTES];
+}
+
+/* Whether the site holds samples, although the allowance has no room for it. */
+static bool is_extra(const struct scan *scan, uint32_t slot) {
+    return held_bytes(&scan->by_slot[slot]) && !sites_admit_row(scan->merge->ledger, slot);
+}
+
+static int largest_first(const void *one, const void *other) {
+    uint64_t a = *(const uint64_t *)one, b = *(const uint64_t *)other;
+    return (a < b) - (a > b);
+}
+
+static void move_to_other(struct scan *scan, struct sampled_site *site) {
+    struct sampled_site *other = &scan->by_slot[site_slot(0, (uint8_t)site->heap)];
+    other->heap = site->heap;
+    for (int i = 0; i < SAMPLED_TOTALS; i++) {
+        other->live[i] += site->live[i];
+        other->unverified[i] += site->unverified[i];
+        other->allocated[i] += site->allocated[i];
+    }
+    births_merge(&other->births, &site->births);
+    *site = (struct sampled_site){0};
+}
+
+/* The largest of the extra sites keep their rows, so that a leak has a stack even in a daemon that
+ * is short of memory. Rows for all of them would take a report past the limit. */
+static bool limit_extra_sites(struct scan *scan) {
+    enum { MOST_EXTRA_SITES = 4096 };
+    if (scan->slots <= MOST_EXTRA_SITES) return true;
+    uint64_t *sizes = malloc(scan->slots * sizeof *sizes);
+    if (!sizes) return false;
+    size_t count = 0;
+    for (uint32_t slot = 0; slot < scan->slots; slot++)
+        if (is_extra(scan, slot)) sizes[count++] = held_bytes(&scan->by_slot[slot]);
+    if (count > MOST_EXTRA_SITES) {
+        qsort(sizes, count, sizeof *sizes, largest_first);
+        for (uint32_t slot = 0; slot < scan->slots; slot++)
+            if (held_bytes(&scan->by_slot[slot]) <= sizes[MOST_EXTRA_SITES] && is_extra(scan, slot))
+                move_to_other(scan, &scan->by_slot[slot]);
+    }
+    free(sizes);
+    return true;
+}
+
 bool scan_sample_ages(struct merge *merge, struct ages_query *query) {
     return guarded(add_up, &(struct scan){.merge = merge, .ages = query});
 }
 
 bool scan_samples(struct merge *merge, bool with_totals, struct array *sites) {
     struct scan scan = {.merge = merge, .with_totals = with_totals};
-    bool whole = merge->segment && guarded(add_up, &scan) && !scan.out_of_memory;
+    bool whole =
+        merge->segment && guarded(add_up, &scan) && !scan.out_of_memory && limit_extra_sites(&scan);
     size_t count = 0;
     for (size_t slot = 0; slot < scan.slots; slot++) {
         struct sampled_site *site = &scan.by_slot[slot];

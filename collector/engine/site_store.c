@@ -198,7 +198,7 @@ bool sites_is_pinned(const struct site *site) {
     return ((const struct open_site *)site)->is_pinned;
 }
 
-bool sites_admit_empty(struct ledger *ledger, uint32_t slot) {
+bool sites_admit_row(struct ledger *ledger, uint32_t slot) {
     struct site_store *store = &ledger->sites;
     if (slot < MAX_HEAPS || (slot < store->end && store->entries[slot])) return true;
     if (slot < SITE_SLOTS && !is_half_used() && extend_to(store, slot) &&

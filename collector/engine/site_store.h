@@ -40,9 +40,9 @@ struct site *sites_open(struct ledger *ledger, uint32_t slot);
 void sites_pin(struct site *site);
 bool sites_is_pinned(const struct site *site);
 
-/* Whether a site that holds nothing may have a row of its own in a report. A sampled process's
- * segment has such sites even when none of their events arrived. */
-bool sites_admit_empty(struct ledger *ledger, uint32_t slot);
+/* Whether the allowance has room for a site's row in a report. A sampled process's segment has
+ * sites that the ledger lacks, because none of their events arrived. */
+bool sites_admit_row(struct ledger *ledger, uint32_t slot);
 
 /* Packs the sites that hold nothing, if there are enough open ones for that to matter. */
 void sites_tidy(struct ledger *ledger);

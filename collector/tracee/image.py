@@ -11,6 +11,7 @@ from collector.tracee.errors import TraceError
 from collector.tracee.kernel_words import KernelWords
 from collector.tracee.maps import Mapping
 from collector.tracee.memory import Memory, ProcessMemory
+from collector.tracee.pagemap import written_pages
 from collector.tracee.ranges import Words
 from collector.tracee.registers import Thread
 from collector.tracee.threads import StoppedProcess
@@ -52,7 +53,7 @@ def image_of_waiting(
     pid = threads[0].id
     with explaining_failures(pid):
         mappings = maps.read_detailed_mappings(pid)
-        pages = maps.written_pages(pid, itertools.filterfalse(is_skipped, worth_reading(mappings)))
+        pages = written_pages(pid, itertools.filterfalse(is_skipped, worth_reading(mappings)))
         memory = Memory(*ProcessMemory(pid).sources(pages, mappings))
         return Image(pid, threads, mappings, memory, KernelWords(pid).read())
 

@@ -26,6 +26,7 @@ from collector.tracee.image import Image, explaining_failures, worth_reading
 from collector.tracee.kernel_words import KernelWords
 from collector.tracee.maps import PAGE_BYTES, Mapping
 from collector.tracee.memory import PIECE_BYTES, CopiedPages, Memory, ProcessMemory, Source
+from collector.tracee.pagemap import written_pages
 from collector.tracee.ranges import WORD_BYTES, Ranges, Words
 from collector.tracee.registers import Thread
 from collector.tracee.system_calls import Routines
@@ -243,7 +244,7 @@ class _Imaging:
             for each in lacking
             if each.may_hold_pointers and self._plan.is_wanted(each) and each[:3] not in unused
         ]
-        pages = maps.written_pages(self._pid, wanted, self._checkpoint)
+        pages = written_pages(self._pid, wanted, self._checkpoint)
         if not self._has_room_for(pages.total):
             raise TraceError(f"there is no room to copy {text.size(pages.total)} of its memory")
         return maps.extent(lacking), self._copy(pages, self._earlier)
@@ -253,7 +254,7 @@ class _Imaging:
         wiped = maps.extent(mapping for mapping in inherited if "wf" in mapping.flags)
         if len(wiped - lacking):
             raise TraceError("its mappings changed while it was being stopped; try again")
-        pages = maps.written_pages(child, self._wanted(inherited)) - lacking
+        pages = written_pages(child, self._wanted(inherited)) - lacking
         from_child = _after(_end_if_asked, ProcessMemory(child).read_slowly_into)
         return Memory((pages, from_child), (copied.pages, copied.read_into))
 
@@ -269,7 +270,7 @@ class _Imaging:
                 memory = self._memory_of_child(child.pid, lacking, copied)
             else:
                 mappings = maps.read_detailed_mappings(self._pid)
-                pages = maps.written_pages(self._pid, self._wanted(mappings), self._checkpoint)
+                pages = written_pages(self._pid, self._wanted(mappings), self._checkpoint)
                 if self._has_room_for(pages.total):
                     memory = Memory((pages, self._copy(pages, mappings).read_into))
                 else:

@@ -1,14 +1,12 @@
-"""What /proc says about a process's address space: its mappings, and the pages it has written."""
+"""What /proc says about a process's mappings."""
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
-from collector.tracee.ranges import WORD_BYTES, Ranges
+from collector.tracee.ranges import Ranges
 
 PAGE_BYTES = os.sysconf("SC_PAGESIZE")
 
@@ -19,10 +17,6 @@ _FLAGS = re.compile(rb"\nVmFlags:(.*)")
 # Reading a device's memory can have side effects.
 _DEVICE_FLAGS = frozenset(("io", "pf"))
 _END_OF_USER_SPACE = 1 << 63
-
-# The bits of an entry in /proc/PID/pagemap.
-_PRESENT, _SWAPPED, _FILE_OR_SHARED, _GUARD = (np.uint64(1 << bit) for bit in (63, 62, 61, 58))
-_ENTRIES_PER_READ = 1 << 17
 
 
 class Mapping(NamedTuple):
@@ -102,32 +96,3 @@ def read_mappings(pid: int) -> list[Mapping]:
 def read_detailed_mappings(pid: int) -> list[Mapping]:
     """Slower than `read_mappings`, because the kernel visits every page to count them."""
     return _parse(Path(f"/proc/{pid}/smaps").read_bytes())
-
-
-def written_pages(
-    pid: int, mappings: Iterable[Mapping], checkpoint: Callable[[], None] = lambda: None
-) -> Ranges:
-    """The pages of these mappings, present or swapped, in which the process may have written.
-
-    Only these are ever read. Reading any other page would make the kernel allocate it or fetch
-    it from a file, at the process's expense. `checkpoint` is called often, and may raise.
-    """
-    edges = [np.empty(0, np.int64)]
-    with open(f"/proc/{pid}/pagemap", "rb", buffering=0) as pagemap:
-        for mapping in mappings:
-            last = mapping.end // PAGE_BYTES
-            for first in range(mapping.start // PAGE_BYTES, last, _ENTRIES_PER_READ):
-                checkpoint()
-                size = min(_ENTRIES_PER_READ, last - first) * WORD_BYTES
-                entries = np.frombuffer(os.pread(pagemap.fileno(), size, first * WORD_BYTES), "u8")
-                if entries.nbytes < size:
-                    raise ProcessLookupError
-                unwanted = _GUARD if mapping.is_shared else _GUARD | _FILE_OR_SHARED
-                is_written = np.zeros(len(entries) + 2, bool)
-                is_written[1:-1] = (entries & (_PRESENT | _SWAPPED) != 0) & (
-                    entries & unwanted == 0
-                )
-                changes = np.flatnonzero(is_written[1:] != is_written[:-1])
-                edges.append((changes + first) * PAGE_BYTES)
-    bounds = np.concatenate(edges)
-    return Ranges(bounds[::2], bounds[1::2])

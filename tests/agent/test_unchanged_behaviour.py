@@ -64,7 +64,7 @@ def test_cpythons_own_tests(compare, scaled):
             case.get("name"): [part.tag for part in case if part.tag in verdicts] for case in cases
         }
 
-    results = compare(outcomes, "python")
+    results = compare(outcomes, "test$")
     passed = sum(not verdict for verdict in results.values())
     print(
         f"{passed} of {len(results)} passed; failed everywhere:",

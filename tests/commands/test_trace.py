@@ -149,4 +149,4 @@ def test_a_signal_ends_the_wait_for_a_stalled_reader(spawn, spans, tmp_path):
     with pipe.open():
         assert run.stdout.readline() == "done\n"
         eventually(lambda: run.terminate() or run.poll() is not None)
-    assert "is cut short: a signal came" in run.stderr.read()
+    assert "is cut short: a signal interrupted" in run.stderr.read()

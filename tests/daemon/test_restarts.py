@@ -70,7 +70,9 @@ def test_a_clean_restart_continues_every_figure(
     (heap,) = process["heaps"]
     assert pick(process, "complete", "running") == (True, False)
     assert pick(heap, "allocations", "frees", "unverified_bytes") == (7000, 4000, 0)
-    assert heap["live_bytes"] == leaked_under(one(before[0], program="loads"), "kept")
+    # Not its live bytes then, which are scaled down if the estimates exceed the exact total.
+    kept = sites_in(one(before[0], program="loads"), "kept")
+    assert heap["live_bytes"] == sum(site["allocated_bytes"] for site in kept) > 0
     (dropped,) = sites_in(process, "dropped")
     assert sum(dropped["lifetime_histogram"]) == dropped["allocations"]
     assert not any(process["anomalies"].values())

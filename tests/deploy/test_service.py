@@ -196,7 +196,7 @@ def test_it_comes_back_after_a_kill_and_after_a_hang(machine):
         assert pick(api_holding(machine, 100_000), "id", "running") == (process["id"], True)
     log = [entry["MESSAGE"] for entry in machine.journal(SERVICE)]
     assert sum("Watchdog timeout" in line for line in log) >= 2
-    assert any("draining has stalled" in line for line in log)
+    assert any("the daemon has stalled" in line for line in log)
 
 
 def test_root_reads_a_guarded_service_and_bad_settings_do_not_stop_it(machine):

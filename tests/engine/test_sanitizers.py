@@ -142,6 +142,7 @@ def under_thread_sanitizer(build, sample_bytes, *flags):
     hooks = {*repository_files("collector/agent/shim/*.c")}
     hooks |= {*repository_files("collector/agent/exit/hold.c")}
     hooks |= {*repository_files("collector/agent/exit/allocator_pages.c")}
+    hooks |= {*repository_files("collector/agent/exit/launches.c")}
     agent = [str(path) for path in AGENT_SOURCES if path not in hooks]
     sources = (str(PROGRAMS / "hazards/ring_reader.c"), *agent, *map(str, ENGINE_SOURCES))
     checked = ("-O1", "-g1", "-fsanitize=thread", "-Dsyscall=one_mapping_syscall", *flags)

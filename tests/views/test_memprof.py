@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import struct
 
 import pytest
@@ -209,11 +210,7 @@ def test_compiled_accesses_are_null_where_they_are_not_known(product, instrument
         None,
         None,
     )
-    killed = ours(
-        product.run(
-            "timeout", "-sKILL", "--foreground", "0.9", program, *cpus, status=137
-        ).processes[-1]
-    )
+    killed = ours(product.run(program, *cpus, "kill", status=128 + signal.SIGKILL).process)
     assert (killed["growing"]["TotalAccessCount"], killed["leaked"]["TotalAccessCount"]) == (
         1500,
         None,
@@ -225,6 +222,8 @@ def test_the_library_is_a_whole_allocator(build, product):
     process = product.run(build("heap/mallocs.c", library), "every_function").process
     assert process["heaps"][0]["live_bytes"] == 1077
     assert process["heaps"][0]["failed_allocations"] == 4
+    # The agent must keep nothing for each page of the library's 16 TiB of counts.
+    assert (process["last_resident_bytes"] or 0) < 100 << 20
 
 
 ITT_ACCESSES = {
@@ -260,15 +259,10 @@ def test_sizes_stay_whole_until_they_are_exported(hazards, product):
     assert f"TotalSize: {2**32 + 4096}\n" in text
 
 
-def test_a_capture_without_statistics_is_refused(product):
-    done = product(
-        "report",
-        PROGRAMS.parent / "fixtures/version-1.capture",
-        "--format=memprof-raw",
-        "-o",
-        "out",
-    )
-    assert (done.returncode, list(product.folder.iterdir())) == (1, [])
+def test_a_capture_without_statistics_is_refused(product, mallocs):
+    product.run(mallocs, "leak_once", flags=["--sample-bytes=1G"])
+    done = product("report", "capture", "--format=memprof-raw", "-o", "out")
+    assert (done.returncode, (product.folder / "out").exists()) == (1, False)
     assert "no site has MemProf statistics" in done.stderr
 
 

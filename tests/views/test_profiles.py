@@ -160,6 +160,9 @@ def test_reports_are_filtered_alike_by_flags_and_by_queries(
         query = "&".join(flag[2:] for flag in flags)
         by_flags = json.loads(product("report", "--format=json", *flags).stdout)["processes"]
         by_query = json.loads(daemon.get(f"/api/v1/report?{query}"))["processes"]
+        # Growth depends on the time of the request.
+        for heap in (heap for process in by_flags + by_query for heap in process["heaps"]):
+            del heap["growth_bytes"]
         assert [p["heaps"] for p in by_flags] == [p["heaps"] for p in by_query]
         return by_flags
 

@@ -23,12 +23,16 @@ static struct mapping_call {
 } early_calls[MAX_EARLY_CALLS];
 static _Atomic size_t early_call_count;
 
+/* Noting a mapping takes 32 MiB for each TiB. One that is larger, as MemProf's table of counts is,
+ * stays a place in which a scan looks for pointers. */
+static const size_t largest_noted_bytes = (size_t)1 << 40;
+
 static void note(struct mapping_call call) {
     if (!scan_guide.allocator_end) {
         size_t index = add_relaxed(&early_call_count, 1);
         if (index < MAX_EARLY_CALLS) early_calls[index] = call;
     } else if (call.caller >= scan_guide.allocator_start &&
-               call.caller < scan_guide.allocator_end) {
+               call.caller < scan_guide.allocator_end && call.size <= largest_noted_bytes) {
         page_set_add(&scan_guide.allocator_pages, call.start, call.size);
     } else {
         page_set_remove(&scan_guide.allocator_pages, call.start, call.size);

@@ -1,7 +1,9 @@
-/* memprof_sites CPU CPU: allocates at sites whose sizes, lifetimes, CPUs and numbers of accesses
- * are known, for the tests of the MemProf fields. It makes no ITT calls. */
+/* memprof_sites CPU CPU [kill]: allocates at sites whose sizes, lifetimes, CPUs and numbers of
+ * accesses are known, for the tests of the MemProf fields. It makes no ITT calls. With a third
+ * argument, it is killed before its last frees. */
 #include <sched.h>
 
+#include <csignal>
 #include <cstdlib>
 #include <cstring>
 
@@ -31,7 +33,7 @@ static void touch(volatile char *block, int times) {
     while (times--) *block = 1;
 }
 
-int main(int, char **arguments) {
+int main(int count, char **arguments) {
     cpus[0] = atoi(arguments[1]), cpus[1] = atoi(arguments[2]);
     run_on(0);
     char *idle = cold(4096), *used = busy(4096), *blocks[4];
@@ -57,6 +59,7 @@ int main(int, char **arguments) {
         usleep(3000);
     }
     touch(used, 1000000);
+    if (count > 3) raise(SIGKILL);
     usleep(1000 * 1000);
     delete[] idle;
     delete[] used;

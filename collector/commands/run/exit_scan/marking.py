@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 from collector import layout
 from collector.arrays import np
@@ -22,7 +23,8 @@ from collector.reachability.marker import Blocks, Graph, Roots
 from collector.reachability.own_memory import OwnMemory
 from collector.reachability.thread_stacks import ThreadStack
 from collector.ring import Segment
-from collector.tracee.image import Image, image_of_waiting
+from collector.tracee.image import Image, explaining_failures, image_of_waiting
+from collector.tracee.maps import Mapping
 from collector.tracee.memory import ProcessMemory
 from collector.tracee.ranges import Ranges, Words, as_words
 from collector.tracee.registers import RED_ZONE_BYTES, Thread
@@ -30,6 +32,8 @@ from collector.tracee.registers import RED_ZONE_BYTES, Thread
 # Offsets in glibc's control block of a thread, on x86-64. They have not changed since glibc 2.5.
 _TLS_TABLE, _ROBUST_LIST, _THREAD_STATE = 0x8, 0x2E0, 0x308
 _IS_EXITING, _IS_JOINED_OR_FREED = 1 << 4, 1 << 5
+_ACCESS_COUNTS_BYTES = 1 << 44
+_START_OF_STACK_FIELD = 25  # of /proc/PID/stat, counted from the one after the name
 
 
 def _with_exiting_thread(pid: int, stopped: list[Thread], guide: ScanGuide) -> list[Thread]:
@@ -39,6 +43,30 @@ def _with_exiting_thread(pid: int, stopped: list[Thread], guide: ScanGuide) -> l
     # The agent's frames lie just below this address, where a red zone would otherwise be.
     stack_pointer = guide.stack_pointer + RED_ZONE_BYTES
     return [Thread(own_id, stack_pointer, 0, guide.thread_pointer, as_words()), *others]
+
+
+def _holds_access_counts(flags: int, mapping: Mapping) -> bool:
+    """Whether it is the table of memprof_runtime.c, which is huge and has no pointers."""
+    is_huge = mapping.end - mapping.start >= _ACCESS_COUNTS_BYTES
+    return bool(flags & layout.SEGMENT_COMPILED_ACCESSES) and is_huge and "dd" in mapping.flags
+
+
+def _frames_of_ended_main_thread(pid: int, image: Image) -> Ranges:
+    """The initial stack below the arguments and the environment, if no thread can be using it.
+
+    Other threads may go on using main's variables after it has called pthread_exit, so this is
+    empty unless the exiting thread is the last.
+    """
+    if len(image.threads) > 1 or image.pid == pid:
+        return Ranges.of()
+    with explaining_failures(image.pid):
+        fields = Path(f"/proc/{image.pid}/stat").read_bytes().rpartition(b")")[2].split()
+    top = int(fields[_START_OF_STACK_FIELD])
+    return Ranges.of(
+        (m.start, top)
+        for m in image.mappings
+        if m.path == "[stack]" and top in range(m.start, m.end)
+    )
 
 
 def _inherited_blocks(
@@ -132,7 +160,10 @@ def scan(
     guide = own_memory.read_guide(
         ProcessMemory(stopped[0].id if stopped else pid), header.scan_guide
     )
-    image = image_of_waiting(_with_exiting_thread(pid, stopped, guide), roots.is_segment)
+    image = image_of_waiting(
+        _with_exiting_thread(pid, stopped, guide),
+        lambda mapping: roots.is_segment(mapping) or _holds_access_counts(header.flags, mapping),
+    )
     blocks, own = (
         ledger_blocks.live_blocks(segment.engine, block_count),
         own_memory.find(image, guide),
@@ -152,7 +183,7 @@ def scan(
 
     not_roots = own.agent | own.allocator_data | (own.heaps - (unlisted | own.from_sbrk))
     stacks = thread_stacks.find(image, not_roots)
-    chosen = roots.choose(image, not_roots, stacks)
+    chosen = roots.choose(image, not_roots | _frames_of_ended_main_thread(pid, image), stacks)
     searched = widen(blocks)
     is_lost = Graph(searched, image.memory, chosen).classify().is_lost
     unjoined = _unjoined_threads(image, stacks, blocks)
