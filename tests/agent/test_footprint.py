@@ -48,7 +48,7 @@ def test_the_agents_growth_takes_no_locked_memory(footprint, daemon, start_targe
     target.reached()
     assert status_bytes(target.process.pid, "VmLck") <= locked
     assert status_bytes(target.process.pid, "VmSize") > locked + (8 << 20)
-    process = one(daemon.processes(), program="footprint")
+    process = one(daemon.processes(top=1), program="footprint")
     assert (process["complete"], process["overflows"]) == (True, {})
 
 
@@ -60,7 +60,7 @@ def test_the_agent_takes_an_eighth_of_a_limited_address_space(footprint, daemon,
     target.proceed()
     target.reached()
     assert status_bytes(target.process.pid, "VmSize") - before <= limit / 8
-    process = one(daemon.processes(), program="footprint")
+    process = one(daemon.processes(top=1), program="footprint")
     assert process["heaps"][0]["allocations"] == 1 << 17
     assert process["overflows"]["shared_memory"]
 
@@ -129,5 +129,5 @@ def test_run_waits_for_room_so_that_it_misses_no_process(footprint, spawn):
 def test_a_shm_without_a_size_has_room(footprint, start_daemon, start_target):
     daemon = start_daemon(inside=with_own_shm("size=0,nr_inodes=0"))
     start_target(*beside(daemon), footprint, "grows", "12", malloc=True).finish()
-    process = one(daemon.processes(), program="footprint")
+    process = one(daemon.processes(top=1), program="footprint")
     assert (process["complete"], process["overflows"]) == (True, {})

@@ -201,8 +201,9 @@ def test_frees_in_destructors_are_seen_while_threads_still_run(mallocs, product)
     assert pick(one(process["sites"], allocated_bytes=999), "frees", "live_bytes") == (1, 0)
 
 
-def test_lanes_of_ended_threads_are_reused(mallocs, daemon, start_target):
-    threads = 100_000  # enough that many of them look for ended threads at the same moment
+def test_lanes_of_ended_threads_are_reused(mallocs, daemon, start_target, scaled):
+    # Enough that many of them look for ended threads at the same moment.
+    threads = scaled(20_000, 100_000)
     target = start_target(mallocs, "short_threads", str(threads), malloc=True)
     target.reached()
     (process,) = daemon.processes()

@@ -61,8 +61,14 @@ def repository_copy(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="session", params=["checkout", "wheel", "sdist", "git"])
-def installed_command(request, tmp_path_factory):
+def pytest_generate_tests(metafunc):
+    """Each way to install compiles the whole package, so two of them are left to `make stress`."""
+    ways = ["sdist", "git"] if metafunc.config.getoption("stress") else ["checkout", "wheel"]
+    metafunc.parametrize("installed_command", ways, indirect=True, scope="session")
+
+
+@pytest.fixture(scope="session")
+def installed_command(request, tmp_path_factory, scaled):
     if request.param == "checkout":
         return COMMAND
     source = request.getfixturevalue("repository_copy")
@@ -71,9 +77,10 @@ def installed_command(request, tmp_path_factory):
     if request.param == "git":
         package = f"git+{source.as_uri()}"
     else:
-        build = (sys.executable, "-m", "build", f"--{request.param}", "--outdir", folder)
-        output_of(*build, source, cwd=folder)
-        (package,) = folder.glob("itt_collector-*")
+        # Without a flag, this makes the wheel from the sdist, and so shows that both are whole.
+        flags, pattern = (["--sdist"], "*.tar.gz") if request.param == "sdist" else ([], "*.whl")
+        output_of(sys.executable, "-m", "build", *flags, "--outdir", folder, source, cwd=folder)
+        (package,) = folder.glob(pattern)
     output_of(sys.executable, "-m", "venv", "--without-pip", folder / "venv")
     output_of(
         sys.executable,

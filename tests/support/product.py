@@ -149,8 +149,9 @@ class Daemon:
     def get(self, route):
         return fetch(self.url + route)
 
-    def processes(self):
-        return json.loads(self.get("/api/v1/report"))["processes"]
+    def processes(self, top=None):
+        """`top` limits the sites, which spares a test that has very many most of its time."""
+        return json.loads(self.get("/api/v1/report" + f"?top={top}" * bool(top)))["processes"]
 
     def metrics(self):
         """Values by metric and labels. Fails on a duplicate series."""
