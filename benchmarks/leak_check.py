@@ -28,7 +28,8 @@ def large_heap(scratch: Path) -> bool:
     rounds = [
         (
             seconds_to_find(f"({LOST_BYTES:,} bytes) leaked", *check),
-            seconds_to_find(f"{LOST_BYTES} byte(s) leaked", sanitized, blocks),
+            # A stale pointer can hide a few blocks from it, so its total is not always the same.
+            seconds_to_find("byte(s) leaked in", sanitized, blocks),
         )
         for _ in range(ROUNDS)
     ]

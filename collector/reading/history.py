@@ -60,7 +60,7 @@ def _thinned(points: Sequence[Point], allocations: int | None) -> list[Point]:
     for point, following in itertools.pairwise(points[1:]):
         has_gap |= point.follows_gap
         if are_far_apart(kept[-1], following):
-            kept.append(point._replace(follows_gap=has_gap))
+            kept.append(point._replace(follows_gap=True) if has_gap else point)
             has_gap = False
     return kept + [p._replace(follows_gap=p.follows_gap or has_gap) for p in points[1:][-1:]]
 
@@ -118,9 +118,7 @@ class History:
         """Makes a point. If no site has changed, it shares the arrays of the previous one."""
         checksum, self._checksum = self._checksum, zlib.crc32(packed_rows)
         if checksum == self._checksum:
-            return self.points[-1]._replace(
-                seconds=seconds, resident_bytes=resident, follows_gap=False
-            )
+            return self._like_the_last(seconds, resident)
         rows = SiteRows.of(packed_rows)
         heaps, live, unverified = (
             rows.heaps.tolist(),
@@ -151,9 +149,19 @@ class History:
             self.points = narrowed(self.points, most_sites)
         self._most_sites = most_sites
         point = self._point(seconds, resident, packed_rows)
-        self.points.append(point._replace(allocations=allocations))
+        self._append(point._replace(allocations=allocations), time.thread_time() - began)
+
+    def repeat(self, seconds: float, resident: int | None) -> None:
+        """Adds a point at which the sites hold what they held at the previous one."""
+        self._append(self._like_the_last(seconds, resident), 0)
+
+    def _like_the_last(self, seconds: float, resident: int | None) -> Point:
+        return self.points[-1]._replace(seconds=seconds, resident_bytes=resident, follows_gap=False)
+
+    def _append(self, point: Point, work_seconds: float) -> None:
+        self.points.append(point)
         self._added += 1
         if self._added % _THINNED_EVERY == 0:
             self.points = thinned(self.points)
-        usual = _YOUNG_INTERVAL_SECONDS if seconds < _YOUNG_SECONDS else _INTERVAL_SECONDS
-        self._due_at = time.monotonic() + max(usual, REST_PER_WORK * (time.thread_time() - began))
+        usual = _YOUNG_INTERVAL_SECONDS if point.seconds < _YOUNG_SECONDS else _INTERVAL_SECONDS
+        self._due_at = time.monotonic() + max(usual, REST_PER_WORK * work_seconds)

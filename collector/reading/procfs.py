@@ -39,9 +39,13 @@ def parent_of(pid: int) -> int | None:
     return None
 
 
-def resident_bytes(pid: int) -> int | None:
+def _resident_pages(thread: int) -> int:
     try:
-        with open(f"/proc/{live_thread(pid)}/statm", "rb", buffering=0) as file:
-            return int(file.read(256).split()[1]) * _PAGE_BYTES or None
+        with open(f"/proc/{thread}/statm", "rb", buffering=0) as file:
+            return int(file.read(256).split()[1])
     except (OSError, IndexError):
-        return None
+        return 0
+
+
+def resident_bytes(pid: int) -> int | None:
+    return (_resident_pages(pid) or _resident_pages(live_thread(pid))) * _PAGE_BYTES or None

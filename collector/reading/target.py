@@ -25,6 +25,8 @@ _NO_ROWS = SiteRows.of(b"")
 # A daemon looks at each process about once a second. After a longer silence, the time at which it
 # finds one gone says nothing about when that ended.
 _UNWATCHED_SECONDS = 3
+# An idle process's sites are still read now and then, since a gap changes them without any call.
+_IDLE_SURVEYS_PER_LOOK = 16
 
 
 class Target:
@@ -44,6 +46,8 @@ class Target:
         self.scan: Scan | None = None
         self.lost_sites: Sequence[LostSite] = ()
         self._last_resident_bytes: int | None = None
+        self._last_activity: object = None
+        self._idle_surveys = 0
         self.seen_at_age = 0.0  # its age in seconds when a daemon last saw it running
 
     def damage(self) -> str | None:
@@ -231,15 +235,31 @@ class Target:
         except (SegmentError, ValueError):  # the next read of its tables reports the damage
             return None
 
+    def _activity(self) -> object:
+        """A value that changes whenever the process calls an allocator, or its events are read."""
+        try:
+            tallies = tuple(map(self.segment.table_bytes, (Table.CELLS, Table.HEAPS)))
+        except (SegmentError, ValueError):
+            return object()
+        return hash(tallies), self.segment.engine.reader.newest_stamp()
+
     def _age(self) -> float:
         return self.segment.seconds_at(self.segment.engine.stamp_now())
 
     def survey(self, most_sites: int) -> None:
         """Measures the resident memory, and adds a point to the history if one is due."""
-        resident = self.measure_resident_bytes()
-        if self.segment.is_alive():
-            self.seen_at_age = self._age()
-        if self.history.is_due() and not self._is_unwatched():
+        resident, age = self.measure_resident_bytes(), self._age()
+        if resident or self.segment.is_alive():
+            self.seen_at_age = age
+        if not self.history.is_due() or self._is_unwatched():
+            return
+        activity = self._activity()
+        self._idle_surveys = self._idle_surveys + 1 if activity == self._last_activity else 0
+        self._last_activity = activity
+        # A tally can be seen before its event or sample, so one more full look follows a change.
+        if self._idle_surveys % _IDLE_SURVEYS_PER_LOOK > 1:
+            self.history.repeat(age, resident)
+        else:
             self.segment.engine.reader.tidy()
             age, rows = self._age(), self._packed_rows()
             self.history.add(age, resident, rows, most_sites, self._allocations())

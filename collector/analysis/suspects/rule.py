@@ -4,7 +4,7 @@ Two curves describe a site. Its *level* is what it held at each point of the his
 *survivors* at a time are the bytes that it had allocated by then and still holds now. A leak leaves
 survivors from every period, whereas a cache or a queue loses its old blocks.
 
-The thresholds were tuned with the simulator in tests/suspects/. Measure again after changing one.
+The thresholds were tuned with tests/support/simulator.py. Measure again after changing one.
 """
 
 import itertools
