@@ -9,7 +9,7 @@ from collector.arrays import np
 from collector.base.times import Since
 from collector.model import Process, Report
 from collector.storage import capture
-from collector.views import folded, json_report, page, pprof
+from collector.views import folded, json_report, page
 
 FORMAT_NAMES = ("capture", "html", "json", "pprof", "folded")
 # The parameters of the page's URL that a saved page opens with.
@@ -51,5 +51,8 @@ def render(name: str, report: Report, since: Since, view: Mapping[str, str]) -> 
     if name == "json":
         yield from json_report.render(report, since)
     else:
+        # Imported on first use, so that an idle daemon does not hold the protobuf library.
+        from collector.views import pprof
+
         write = pprof.render if name == "pprof" else folded.render
         yield from write(report, view.get("measure", "live"), since)
