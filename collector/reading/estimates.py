@@ -19,7 +19,14 @@ from collector.arrays import Array, np
 from collector.engine import SiteRows
 from collector.reading.site_columns import slots_of
 from collector.reading.tables import HeapTally
-from collector.sites import ANOMALY_COLUMNS, ANOMALY_KINDS, Figures, Sites
+from collector.sites import (
+    ANOMALY_COLUMNS,
+    ANOMALY_KINDS,
+    LIFETIME_COLUMNS,
+    SIZE_COLUMNS,
+    Figures,
+    Sites,
+)
 
 _HELD = ("live_blocks", "live_bytes", "unverified_blocks", "unverified_bytes")
 _BIRTHS = ("mean_birth_ms", "first_birth_ms")
@@ -85,11 +92,25 @@ def heap_figures(heap: int, tally: HeapTally, from_events: Figures, rows: SiteRo
         allocations=tally.allocations,
         allocated_bytes=tally.allocated_bytes,
         frees=tally.frees,
+        temporary_allocations=min(from_events.temporary_allocations, tally.frees),
         peak_bytes=max(min(tally.sampled_peak_bytes, tally.allocated_bytes), held["live_bytes"]),
         # Sampling does not see the blocks that an anomaly is about.
         anomalies=(0,) * len(ANOMALY_KINDS),
         **held,
     )
+
+
+def _scaled_breakdowns(from_events: Sites, factors: Array) -> dict[str, Array]:
+    """Each site's temporaries and histograms, multiplied by its factor."""
+    scaled = {}
+    for names in (("temporary_allocations",), SIZE_COLUMNS, LIFETIME_COLUMNS):
+        # Rounding the running total, and not each bucket, keeps a histogram's sum right.
+        total = scaled_total = np.zeros(len(factors), np.uint64)
+        for name in filter(from_events.columns.get, names):
+            total, before = total + from_events.column(name), scaled_total
+            scaled_total = np.rint(total * factors).astype(np.uint64)
+            scaled[name] = scaled_total - before
+    return scaled
 
 
 def sites(
@@ -116,6 +137,9 @@ def sites(
             figures[name][own] = figures[name][own].clip(max=getattr(tally, name))
         if (peak := int(figures["peak_bytes"][own].sum())) > tally.allocated_bytes:
             figures["peak_bytes"][own] = figures["peak_bytes"][own] * (tally.allocated_bytes / peak)
+    if (figures["allocations"] < columns["allocations"]).any():
+        factors = figures["allocations"] / columns["allocations"].clip(min=1)
+        figures |= _scaled_breakdowns(known, factors)
     held_blocks = figures["live_blocks"] + figures["unverified_blocks"]
     figures["frees"] = np.maximum(figures["allocations"], held_blocks) - held_blocks
     figures["domain"] = columns["heap"]

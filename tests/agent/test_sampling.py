@@ -256,6 +256,20 @@ def test_lifetimes_and_temporaries_are_estimated(loads, product):
     assert site["allocations"] == site["temporary_allocations"] == sum(site["lifetime_histogram"])
 
 
+def test_no_estimate_of_temporaries_is_above_the_exact_total(loads, daemon, start_target):
+    # About half of these processes draw more samples than their allocations account for.
+    for _ in range(16):
+        start_target(loads, "two_phases", "1", "100000", malloc=True, sample_bytes="64K").finish()
+    processes = daemon.processes()
+    assert len(processes) == 16
+    for process in processes:
+        (heap,) = process["heaps"]
+        assert heap["temporary_allocations"] <= heap["frees"]
+        for site in sites_in(process, "passing"):
+            assert site["temporary_allocations"] == site["allocations"] <= heap["allocations"]
+            assert sum(site["size_histogram"]) == site["allocations"]
+
+
 def test_the_variable_and_the_flag_read_sizes_alike(mallocs, daemon, start_target):
     texts = ["4096", "64k", " 2 MiB\r", "1.5M", "0.1k", "0.5", "1.000001 Gb", "0.0001T", "1G", "7B"]
     texts += ["0.0", "0000000000512KiB", "9G", "9999999999999T", "lots", "1.M", ".5M", "1iB", "-1"]
