@@ -21,5 +21,9 @@ enum { MAX_ERASED_BYTES = 4096 };
  * It may hold the allocator's link to the next block, or what its previous owner left in it. */
 INLINE void *erased(void *block, size_t size) {
     if (!settings.scanner_pid || !block) return block;
-    return memset(block, 0, size < MAX_ERASED_BYTES ? size : MAX_ERASED_BYTES);
+    size_t length = size < MAX_ERASED_BYTES ? size : MAX_ERASED_BYTES;
+    /* The empty statement hides the bound from the compiler. Knowing it, GCC would use a string
+     * instruction, which is several times slower than libc's memset on a small block. */
+    __asm__("" : "+r"(length));
+    return memset(block, 0, length);
 }
