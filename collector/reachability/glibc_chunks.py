@@ -211,6 +211,20 @@ def _only_choice(doubtful: list[Run], size: int) -> list[Run] | None:
     return list(fitting[0]) if len(fitting) == 1 else None
 
 
+def _pointed_at(memory: Memory, runs: list[Run]) -> list[Run]:
+    """Those mapped chunks whose block's exact address is stored somewhere. Reads all memory."""
+    blocks = as_words(run.tables[0][0, 0] for run in runs)
+    is_stored = np.zeros(len(runs), bool)
+    for _, words in memory.pieces(memory.pages):
+        is_stored |= np.isin(blocks, words[(words >= blocks.min()) & (words <= blocks.max())])
+    return list(itertools.compress(runs, is_stored))
+
+
+def _outside(runs: list[Run], taken: list[Run]) -> list[Run]:
+    is_taken = Ranges.of(run[:2] for run in taken).contains(as_words(run.start for run in runs))
+    return list(itertools.compress(runs, ~is_taken))
+
+
 def find_mapped_chunks(image: Image, parameters: Parameters, unclaimed: Ranges) -> list[Run] | None:
     """The large blocks that each have a mapping of their own, to which no arena points.
 
@@ -228,7 +242,11 @@ def find_mapped_chunks(image: Image, parameters: Parameters, unclaimed: Ranges) 
             if run.end <= min(limit, start + parameters.mapped_bytes):
                 candidates.append(run)
     certain = _anchored(image, candidates)
-    is_taken = Ranges.of(run[:2] for run in certain).contains(as_words(r.start for r in candidates))
-    doubtful = list(itertools.compress(candidates, ~is_taken))
+    doubtful = _outside(candidates, certain)
     chosen = _only_choice(doubtful, parameters.mapped_bytes - _size(certain))
+    if chosen is None and doubtful:
+        # Data that resembles a header, as a JVM's does, may have a real chunk's size by chance.
+        # The program keeps the address of a real block, unless it has lost that block.
+        certain += without_overlaps(_pointed_at(image.memory, doubtful))
+        chosen = _only_choice(_outside(doubtful, certain), parameters.mapped_bytes - _size(certain))
     return None if chosen is None else certain + chosen

@@ -228,8 +228,12 @@ def test_estimates_are_labelled_in_every_view(loads, daemon, spawn, product, sta
     assert all(figures["estimated"] for figures in (heap, *process["sites"]))
     assert set(process["anomalies"].values()) == {None}
     assert heap["live_bytes"] == pytest.approx(400e6, rel=0.25)
-    assert sum(heap["size_histogram"]) == heap["live_blocks"]
-    assert sum(site["peak_bytes"] for site in process["sites"]) == heap["peak_bytes"]
+    # Live figures above the exact totals are scaled down, and each site's share is then rounded.
+    rounding = len(process["sites"])
+    sampled_blocks = min(sum(heap["size_histogram"]), heap["allocations"])
+    assert heap["live_blocks"] == pytest.approx(sampled_blocks, abs=rounding)
+    shares_of_peak = sum(site["peak_bytes"] for site in process["sites"])
+    assert shares_of_peak == pytest.approx(heap["peak_bytes"], abs=rounding)
 
     assert daemon.metric("itt_heap_sample_interval_bytes", program="loads") == 524288
     assert (
