@@ -220,9 +220,15 @@ def _pointed_at(memory: Memory, runs: list[Run]) -> list[Run]:
     return list(itertools.compress(runs, is_stored))
 
 
-def _outside(runs: list[Run], taken: list[Run]) -> list[Run]:
-    is_taken = Ranges.of(run[:2] for run in taken).contains(as_words(run.start for run in runs))
-    return list(itertools.compress(runs, ~is_taken))
+def _likely_sets(image: Image, candidates: list[Run]) -> Iterator[list[Run]]:
+    """Guesses at which candidates are surely real, the cheapest guess first."""
+    yield (anchored := _anchored(image, candidates))
+    if candidates:
+        # Data that resembles a header, as a JVM's does, may by chance have a real chunk's size, or
+        # touch a mapping's edge. The program keeps a real block's address, unless it is lost.
+        pointed_at = _pointed_at(image.memory, candidates)
+        yield without_overlaps(anchored + pointed_at)
+        yield without_overlaps(pointed_at)
 
 
 def find_mapped_chunks(image: Image, parameters: Parameters, unclaimed: Ranges) -> list[Run] | None:
@@ -241,12 +247,11 @@ def find_mapped_chunks(image: Image, parameters: Parameters, unclaimed: Ranges) 
             limit = anonymous.ends[np.searchsorted(anonymous.ends, start, "right")]
             if run.end <= min(limit, start + parameters.mapped_bytes):
                 candidates.append(run)
-    certain = _anchored(image, candidates)
-    doubtful = _outside(candidates, certain)
-    chosen = _only_choice(doubtful, parameters.mapped_bytes - _size(certain))
-    if chosen is None and doubtful:
-        # Data that resembles a header, as a JVM's does, may have a real chunk's size by chance.
-        # The program keeps the address of a real block, unless it has lost that block.
-        certain += without_overlaps(_pointed_at(image.memory, doubtful))
-        chosen = _only_choice(_outside(doubtful, certain), parameters.mapped_bytes - _size(certain))
-    return None if chosen is None else certain + chosen
+    starts = as_words(run.start for run in candidates)
+    for certain in _likely_sets(image, candidates):
+        is_taken = Ranges.of(run[:2] for run in certain).contains(starts)
+        doubtful = list(itertools.compress(candidates, ~is_taken))
+        chosen = _only_choice(doubtful, parameters.mapped_bytes - _size(certain))
+        if chosen is not None:
+            return certain + chosen
+    return None

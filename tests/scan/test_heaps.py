@@ -34,6 +34,8 @@ def test_lists_and_cycles_have_one_leader_each(heaps, start_bare, scan, product)
         ("arenas", {5000: 9}),
         ("ended_threads", {5000: 4}),
         ("mapped_chunks", {2**20 - 16: 2}),
+        ("false_header_of_equal_size", {5000: 3}),
+        ("false_header_at_an_edge", {5000: 3}),
         ("own_break", {50008: 16}),
         ("blocked_break", {50008: 100}),
         ("main_thread_ends", {5000: 3}),

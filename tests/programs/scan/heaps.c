@@ -162,6 +162,23 @@ static void mapped_chunks(NO_ARGUMENTS) {
     ready();
 }
 
+enum { CHUNK_BYTES = 16 << 20, OWN_BYTES = 2 * CHUNK_BYTES };
+
+/* A mapped chunk between two mappings of the program's own, which the kernel merges with it. The
+ * program's data at `offset` in the lower one resembles the header of a chunk of `size` bytes. */
+static void hide_mapped_chunk(size_t offset, size_t size) {
+    CHECK(MAP(OWN_BYTES, MAP_PRIVATE) != MAP_FAILED);
+    kept = malloc(CHUNK_BYTES - 4096);
+    char *own = MAP(OWN_BYTES, MAP_PRIVATE);
+    *(volatile size_t *)(own + offset + 8) = size | 2;
+    lose_blocks(3, 5000);
+    ready();
+}
+
+static void false_header_of_equal_size(NO_ARGUMENTS) { hide_mapped_chunk(4096, CHUNK_BYTES); }
+
+static void false_header_at_an_edge(NO_ARGUMENTS) { hide_mapped_chunk(0, CHUNK_BYTES / 2); }
+
 /* The program moves the break itself, between glibc's own uses of it. */
 static void own_break(NO_ARGUMENTS) {
     for (int i = 0; i < 3; i++) {
@@ -281,4 +298,5 @@ SCENARIOS(SCENARIO(lists_and_cycles), SCENARIO(large), SCENARIO(busy_threads), S
           SCENARIO(arenas), SCENARIO(ended_threads), SCENARIO(mapped_chunks), SCENARIO(own_break),
           SCENARIO(blocked_break), SCENARIO(hidden_pointers), SCENARIO(damaged),
           SCENARIO(main_thread_ends), SCENARIO(forked_from_threads), SCENARIO(roomy_thread_cache),
-          SCENARIO(many_lost))
+          SCENARIO(many_lost), SCENARIO(false_header_of_equal_size),
+          SCENARIO(false_header_at_an_edge))
