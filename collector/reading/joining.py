@@ -72,7 +72,14 @@ class SegmentView(NamedTuple):
         )
 
     def heaps(self, ledger: Ledger) -> tuple[Heap, ...]:
-        return tuple(self._heap(id_, ledger) for id_ in sorted(self.tables.heaps | ledger.heaps))
+        """Threads that first use a domain at the same moment each add a record for it, and then
+        all use one of those. The spare records are left out."""
+        used = {id_ for id_, tally in self.tables.heaps.items() if any(tally[1:])}
+        used |= {id_ for id_, heap in ledger.heaps.items() if heap != EMPTY_HEAP}
+        unused = {self._domain(id_): id_ for id_ in self.tables.heaps | ledger.heaps}
+        for id_ in used:
+            unused.pop(self._domain(id_), None)
+        return tuple(self._heap(id_, ledger) for id_ in sorted(used | set(unused.values())))
 
     def all_sites(self, ledger: Ledger) -> Sites:
         if not (ledger.site_count or self.sampled_sites):

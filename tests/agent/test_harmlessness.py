@@ -132,6 +132,12 @@ def test_no_call_of_the_agent_is_a_cancellation_point(hazards, product):
     assert pool_of(child)["live_bytes"] == 64
 
 
+def test_a_domain_that_two_threads_first_use_together_is_listed_once(hazards, product):
+    heaps = product.run(hazards, "contested_domains", flags=["--no-malloc"]).process["heaps"]
+    listed = sorted((heap["domain"], heap["live_bytes"]) for heap in heaps)
+    assert listed == sorted((f"pool {number}", 128) for number in range(100))
+
+
 @BOTH_MODES
 def test_the_agent_never_calls_malloc(hazards, product, mode):
     processes = product.run(hazards, "from_an_allocator", flags=mode).processes

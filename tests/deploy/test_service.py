@@ -29,7 +29,10 @@ ExecStart=/bin/sh -c "cp /opt/api /tmp; mkfifo /run/api/in; \\
 # Stops the daemon's pump, which is the first thread that it starts, until the daemon dies.
 FREEZE_PUMP = """
 import ctypes, os, sys
-pump = sorted(map(int, os.listdir(f"/proc/{sys.argv[1]}/task")))[1]
+tasks = f"/proc/{sys.argv[1]}/task"
+# Some releases of uvloop make the kernel start a thread for io_uring first.
+own = [t for t in os.listdir(tasks) if not open(f"{tasks}/{t}/comm").read().startswith("iou-")]
+pump = sorted(map(int, own))[1]
 SEIZE, INTERRUPT, ANY_THREAD = 0x4206, 0x4207, 0x40000000
 for request in (SEIZE, INTERRUPT):
     assert ctypes.CDLL(None).ptrace(request, pump, None, None) == 0

@@ -245,6 +245,26 @@ static void nested_domains(NO_ARGUMENTS) {
     freed(pool, 0x100);
 }
 
+enum { CONTESTED_DOMAINS = 100 };
+
+static void *use_each_domain_in_step(void *number) {
+    static _Atomic int arrivals;
+    for (int i = 0; i < CONTESTED_DOMAINS; i++) {
+        char name[16];
+        snprintf(name, sizeof name, "pool %d", i);
+        __itt_heap_function heap = __itt_heap_function_create("get", name);
+        /* Spinning, because a barrier would wake the threads too far apart. */
+        for (arrivals++; arrivals < 2 * (i + 1);) continue;
+        allocated(heap, 0x1000 * ((uintptr_t)number + 1), 64);
+    }
+    return NULL;
+}
+
+static void contested_domains(NO_ARGUMENTS) {
+    shake_hands();
+    in_threads(2, use_each_domain_in_step);
+}
+
 static void huge_block(NO_ARGUMENTS) {
     shake_hands();
     allocated(pool, 0x1000, (1ULL << 32) + 4096);
@@ -254,4 +274,4 @@ SCENARIOS(SCENARIO(huge_block), SCENARIO(open_library), SCENARIO(after_other_lib
           SCENARIO(calls_fail), SCENARIO(other_calls_kill), SCENARIO(frozen_writers),
           SCENARIO(killed_writers), SCENARIO(cancelled_thread), SCENARIO(locked_memory),
           SCENARIO(silent_orphan), SCENARIO(from_an_allocator), SCENARIO(own_allocator),
-          SCENARIO(strange_frames), SCENARIO(nested_domains))
+          SCENARIO(strange_frames), SCENARIO(nested_domains), SCENARIO(contested_domains))
