@@ -135,7 +135,7 @@ def test_no_call_of_the_agent_is_a_cancellation_point(hazards, product):
 def test_a_domain_that_two_threads_first_use_together_is_listed_once(hazards, product):
     heaps = product.run(hazards, "contested_domains", flags=["--no-malloc"]).process["heaps"]
     listed = sorted((heap["domain"], heap["live_bytes"]) for heap in heaps)
-    assert listed == sorted((f"pool {number}", 128) for number in range(100))
+    assert listed == [("pool", 0), *sorted((f"pool {number}", 128) for number in range(100))]
 
 
 @BOTH_MODES

@@ -252,9 +252,9 @@ static void *use_each_domain_in_step(void *number) {
     for (int i = 0; i < CONTESTED_DOMAINS; i++) {
         char name[16];
         snprintf(name, sizeof name, "pool %d", i);
-        __itt_heap_function heap = __itt_heap_function_create("get", name);
         /* Spinning, because a barrier would wake the threads too far apart. */
         for (arrivals++; arrivals < 2 * (i + 1);) continue;
+        __itt_heap_function heap = __itt_heap_function_create("get", name);
         allocated(heap, 0x1000 * ((uintptr_t)number + 1), 64);
     }
     return NULL;
