@@ -214,9 +214,10 @@ def _only_choice(doubtful: list[Run], size: int) -> list[Run] | None:
 def _pointed_at(memory: Memory, runs: list[Run]) -> list[Run]:
     """Those mapped chunks whose block's exact address is stored somewhere. Reads all memory."""
     blocks = as_words(run.tables[0][0, 0] for run in runs)
+    lowest, highest = blocks.min(), blocks.max()
     is_stored = np.zeros(len(runs), bool)
     for _, words in memory.pieces(memory.pages):
-        is_stored |= np.isin(blocks, words[(words >= blocks.min()) & (words <= blocks.max())])
+        is_stored |= np.isin(blocks, words[(words >= lowest) & (words <= highest)])
     return list(itertools.compress(runs, is_stored))
 
 

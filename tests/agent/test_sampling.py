@@ -228,12 +228,18 @@ def test_estimates_are_labelled_in_every_view(loads, daemon, spawn, product, sta
     assert all(figures["estimated"] for figures in (heap, *process["sites"]))
     assert set(process["anomalies"].values()) == {None}
     assert heap["live_bytes"] == pytest.approx(400e6, rel=0.25)
-    # Live figures above the exact totals are scaled down, and each site's share is then rounded.
+    # Only figures above the exact totals are scaled down, which rounds each site's share.
     rounding = len(process["sites"])
-    sampled_blocks = min(sum(heap["size_histogram"]), heap["allocations"])
-    assert heap["live_blocks"] == pytest.approx(sampled_blocks, abs=rounding)
+    sampled_blocks = sum(heap["size_histogram"])
+    if sampled_blocks <= heap["allocations"]:
+        assert heap["live_blocks"] == sampled_blocks
+    else:
+        assert 0 <= heap["allocations"] - heap["live_blocks"] <= rounding
     shares_of_peak = sum(site["peak_bytes"] for site in process["sites"])
-    assert shares_of_peak == pytest.approx(heap["peak_bytes"], abs=rounding)
+    if heap["peak_bytes"] < heap["allocated_bytes"]:
+        assert shares_of_peak == heap["peak_bytes"]
+    else:
+        assert 0 <= heap["peak_bytes"] - shares_of_peak <= rounding
 
     assert daemon.metric("itt_heap_sample_interval_bytes", program="loads") == 524288
     assert (
@@ -269,9 +275,9 @@ def test_no_estimate_of_temporaries_is_above_the_exact_total(loads, daemon, star
     for process in processes:
         (heap,) = process["heaps"]
         assert heap["temporary_allocations"] <= heap["frees"]
-        for site in sites_in(process, "passing"):
-            assert site["temporary_allocations"] == site["allocations"] <= heap["allocations"]
-            assert sum(site["size_histogram"]) == site["allocations"]
+        (site,) = sites_in(process, "passing")
+        assert site["temporary_allocations"] == site["allocations"] <= heap["allocations"]
+        assert sum(site["size_histogram"]) == site["allocations"]
 
 
 def test_the_variable_and_the_flag_read_sizes_alike(mallocs, daemon, start_target):

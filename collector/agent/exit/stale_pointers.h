@@ -23,7 +23,7 @@ INLINE void *erased(void *block, size_t size) {
     if (!settings.scanner_pid || !block) return block;
     size_t length = size < MAX_ERASED_BYTES ? size : MAX_ERASED_BYTES;
     /* The empty statement hides the bound from the compiler. Knowing it, GCC would use a string
-     * instruction, which is several times slower than libc's memset on a small block. */
+     * instruction, which is slower than libc's memset on a small block. */
     __asm__("" : "+r"(length));
     return memset(block, 0, length);
 }
