@@ -224,6 +224,21 @@ class Point(NamedTuple):
     allocations: Count | None = None  # how many the process had made by then, in all its heaps
 
 
+class Waits(NamedTuple):
+    """Sums over a site's latest frees, in milliseconds. engine/waits.h says which frees count."""
+
+    frees: float = 0
+    # When the first and the last were made, since the process's start.
+    first_ms: float = 0
+    last_ms: float = 0
+    first_live_bytes: float = 0  # what the site held after the first
+    times: float = 0  # each counted from the first
+    waits: float = 0
+    squared_times: float = 0
+    squared_waits: float = 0
+    products: float = 0  # of each time and its wait
+
+
 class Ages(NamedTuple):
     """How old one site's live blocks are, and how long its freed ones lived, in seconds."""
 
@@ -236,9 +251,11 @@ class Ages(NamedTuple):
     # The live blocks by the period in which they were allocated. Empty if that is not known.
     bytes_by_period: Sequence[float] = ()
     mean_birth_by_period: Sequence[float] = ()
+    waits: Waits = Waits()
+    heap: int | None = None  # its id
 
 
-Evidence = Literal["survivors", "steps", "rising_level", "doubling"]
+Evidence = Literal["survivors", "steps", "rising_level", "doubling", "backlog"]
 
 
 class Finding(NamedTuple):

@@ -23,7 +23,7 @@ from collector.engine._native import (
     set_spool,
     spell_stacks,
 )
-from collector.model import Ages
+from collector.model import Ages, Waits
 from collector.sites import (
     ANOMALY_COLUMNS,
     ANOMALY_KINDS,
@@ -74,7 +74,7 @@ _HEAP = struct.Struct(f"{5 + len(ANOMALY_KINDS) + _FIGURE_WORDS}Q")
 _ACCOUNT = struct.Struct("12Q")
 _RECORD, _PART = struct.Struct("6Q"), struct.Struct("4Q")
 _SHARDS = 64
-_AGES_WORDS = 5  # of ages.h's `struct site_ages`, before its periods
+_AGES_WORDS = 15  # of ages.h's `struct site_ages`, before its periods
 _BLOCK = struct.Struct("8xQQI2xBx")  # size, stamp, slot below the CPU, heap
 _SLOT_MASK = (1 << 20) - 1
 # The slots below this are the heaps' `other` sites. Site n has the slot n past it.
@@ -208,7 +208,7 @@ def _records(packed: bytes) -> Iterator[LedgerRecord]:
 
 def _ages(words: list[float], now: float) -> Ages | None:
     """Decodes a `struct site_ages`. None if the site holds nothing that was born by `now`."""
-    blocks, size, first_birth, mean_lifetime, longest_lifetime = words[:_AGES_WORDS]
+    blocks, size, first_birth, mean_lifetime, longest_lifetime, heap, *waits = words[:_AGES_WORDS]
     sizes, byte_births = words[_AGES_WORDS::2], words[_AGES_WORDS + 1 :: 2]
     if not any(sizes):
         return None
@@ -223,6 +223,8 @@ def _ages(words: list[float], now: float) -> Ages | None:
         mean_birth_by_period=[
             total / (held or 1) / 1000 for total, held in zip(byte_births, sizes, strict=True)
         ],
+        waits=Waits(*waits),
+        heap=round(heap) if heap >= 0 else None,
     )
 
 

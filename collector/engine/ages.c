@@ -51,8 +51,10 @@ static void add_blocks(struct merge *merge, struct ages_query *query) {
 }
 
 static void add_lifetimes(struct site_ages *ages, const struct site *site) {
-    ages->mean_lifetime = ages->longest_lifetime = -1;
+    ages->mean_lifetime = ages->longest_lifetime = ages->heap = -1;
     if (!site) return;
+    ages->heap = (double)site->heap;
+    ages->waits = sites_waits(site);
     const struct profile *freed = &site->profile;
     ages->mean_lifetime = (double)freed->lifetime.total / (double)(freed->blocks ?: 1);
     ages->longest_lifetime = (double)freed->lifetime.greatest;

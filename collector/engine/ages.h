@@ -4,6 +4,7 @@
 
 #include "births.h"
 #include "merge.h"
+#include "waits.h"
 
 /* engine/__init__.py decodes these two as arrays of doubles. Times are in milliseconds, and births
  * are counted from the process's start. */
@@ -14,6 +15,8 @@ struct period {
 struct site_ages {
     double blocks, bytes, first_birth;
     double mean_lifetime, longest_lifetime; /* of its freed blocks; -1 if they are not known */
+    double heap;                            /* -1 if it is not known */
+    struct waits waits;
     struct period periods[];
 };
 

@@ -57,10 +57,11 @@ INLINE void count_free(struct ledger *ledger, struct lane_memory *lane, const st
         hold_live(heap, site, -1ULL, -block->size);
     else
         hold(ledger, block, -1ULL, -block->size);
-    profile_add(&site->profile,
-                life_of(ledger, block, is_plain ? 0 : end_accesses(ledger, block), event->stamp,
-                        event->cpu),
-                weight);
+    struct life life = life_of(ledger, block, is_plain ? 0 : end_accesses(ledger, block),
+                               event->stamp, event->cpu);
+    profile_add(&site->profile, life, weight);
+    if (unlikely(life.freed_ms >= life.allocated_ms + SHORTEST_WAIT_MS))
+        sites_add_wait(site, life.allocated_ms, life.freed_ms);
     ADD_TO_BOTH(frees, weight);
     ADD_TO_BOTH(lifetimes[bucket], weight);
     ADD_TO_BOTH(temporary_allocations, temporary * weight);

@@ -6,6 +6,7 @@ _Static_assert((int)SITE_WORDS <= (int)MOST_PACKED_WORDS, "a site must fit in a 
 
 struct open_site {
     struct site site;
+    struct waits waits;
     bool is_pinned;
 };
 
@@ -161,6 +162,7 @@ static struct site *try_to_open(struct site_store *store, uint32_t slot) {
         return NULL;
     }
     opened->is_pinned = false;
+    opened->waits = (struct waits){0};
     if (entry > BLANK) {
         unpack_words(&opened->site, SITE_WORDS, record_of(entry));
         store->packed_bytes -= packed_size(record_of(entry));
@@ -196,6 +198,14 @@ void sites_pin(struct site *site) { ((struct open_site *)site)->is_pinned = true
 
 bool sites_is_pinned(const struct site *site) {
     return ((const struct open_site *)site)->is_pinned;
+}
+
+void sites_add_wait(struct site *site, uint64_t allocated_ms, uint64_t freed_ms) {
+    waits_add(&((struct open_site *)site)->waits, allocated_ms, freed_ms, site->figures.live_bytes);
+}
+
+struct waits sites_waits(const struct site *site) {
+    return ((const struct open_site *)site)->waits;
 }
 
 bool sites_admit_row(struct ledger *ledger, uint32_t slot) {

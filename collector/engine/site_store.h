@@ -13,6 +13,7 @@
 
 #include "containers/packed_words.h"
 #include "ledger.h"
+#include "waits.h"
 
 enum { SITE_WORDS = sizeof(struct site) / sizeof(uint64_t) };
 
@@ -39,6 +40,10 @@ struct site *sites_open(struct ledger *ledger, uint32_t slot);
  * would then be packed while a block still refers to it. */
 void sites_pin(struct site *site);
 bool sites_is_pinned(const struct site *site);
+
+/* Only an open site has waits. They are neither packed nor saved. */
+void sites_add_wait(struct site *site, uint64_t allocated_ms, uint64_t freed_ms);
+struct waits sites_waits(const struct site *site);
 
 /* Whether the allowance has room for a site's row in a report. A sampled process's segment has
  * sites that the ledger lacks, because none of their events arrived. */

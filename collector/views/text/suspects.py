@@ -9,6 +9,7 @@ _EXPLANATIONS: dict[Evidence, str] = {
     "survivors": "Blocks from every part of that time are still live, and more keep coming.",
     "steps": "It grows in regular bursts, whose blocks stay.",
     "rising_level": "It frees blocks too, but what it holds rises along a straight line.",
+    "backlog": "It frees its oldest blocks, but each waits longer than the one before.",
     "doubling": "It is a buffer that keeps doubling.",
 }
 _NOTABLE_IDLE_SECONDS = 30
