@@ -14,6 +14,7 @@ from collector.base.errors import UserError, reason
 
 ITT_VARIABLE = "INTEL_LIBITTNOTIFY64"
 START_PAUSED = "ITT_COLLECTOR_START_PAUSED"
+NO_PYTHON = "ITT_COLLECTOR_NO_PYTHON"
 SAMPLE_BYTES = "ITT_COLLECTOR_SAMPLE_BYTES"
 # Under a lower limit on file sizes (ulimit -f), a process has no room for its segment.
 LEAST_FILE_SIZE_LIMIT = 300 << 10

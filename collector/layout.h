@@ -91,6 +91,13 @@ enum segment_flag {
     SEGMENT_STOPPED_BY_SECCOMP = 1 << 11,
     /* `attach` loaded the agent, so the process has blocks that are older than the segment. */
     SEGMENT_ATTACHED = 1 << 12,
+    /* The process runs Python. Its stacks have Python's frames, and (the next flag) the heap named
+     * "python" has pymalloc's objects. The other two say why one of those is missing. */
+    SEGMENT_PYTHON_FRAMES = 1 << 16,
+    SEGMENT_PYTHON_OBJECTS = 1 << 17,
+    SEGMENT_PYTHON_UNKNOWN_BUILD = 1 << 18,
+    SEGMENT_PYTHON_UNKNOWN_ALLOCATOR = 1 << 19,
+    SEGMENT_PYTHON_FLAGS = 15 << 16,
 };
 /* The two kinds of __itt_heap_record. ITT's masks have bit n for kind n. */
 enum record_kind { RECORD_LEAKS, RECORD_GROWTH, RECORD_KINDS };
@@ -183,6 +190,8 @@ struct segment_header {
     /* Two names from which the daemon names the program: the executable's base name, and the
      * arguments, each followed by ARGUMENT_END. The second is 0 if the user chose `program`. */
     uint32_t executable, command_line;
+    /* How often a line of Python got no location of its own, for lack of room. */
+    _Atomic uint64_t unnamed_python_lines;
 };
 
 /* Why a process that had events has no segment. */
@@ -284,9 +293,8 @@ struct name_record {
  * the heap's or counter's own record. A cell's `owner` is that record's id. */
 enum cell_kind { CELL_HEAP = 1, CELL_COUNTER, CELL_THREAD, CELL_CONTEXT, CELL_HISTOGRAM, CELL_BIN };
 enum heap_value { HEAP_ALLOCATIONS, HEAP_BYTES, HEAP_FREES, HEAP_FAILURES, HEAP_VALUES };
-/* One more value, in malloc's cells only. While it is not 0, the thread leaves the shim's fast
- * path to check whether it is paused. Whoever pauses a sampled process sets it in all these
- * cells. */
+/* One more value in a heap's cells. While it is not 0, the thread leaves that heap's fast path to
+ * check whether it is paused. Whoever pauses a sampled process sets it in all these cells. */
 enum { HEAP_HELD = HEAP_VALUES };
 /* A CELL_THREAD lists a named or ignored thread. Its `owner` is the thread's id. */
 enum thread_value { THREAD_NAME, THREAD_IGNORED };
@@ -405,9 +413,12 @@ struct module_record {
     uint32_t code_file_offset; /* where `code_start` lies in the file; 0 also if it is not known */
 };
 
+/* A place in native code, or else a line of Python, which has a `function`. */
 struct location_record {
     uint64_t address; /* inside the call instruction: the return address minus 1 */
     uint32_t module;
+    uint32_t line;           /* 0 if the instruction belongs to no line */
+    uint32_t function, file; /* names */
 };
 
 struct frame_record {

@@ -42,6 +42,8 @@ SEGMENT_SKIPPED_PAUSE, SEGMENT_SKIPPED_THREAD = 1 << 4, 1 << 5
 SEGMENT_DETACHED, SEGMENT_MAY_UNDO_DETACH, SEGMENT_COMPILED_ACCESSES = 1 << 6, 1 << 7, 1 << 8
 SEGMENT_BAD_SAMPLE_BYTES, SEGMENT_BAD_MAX_WAIT_MS = 1 << 9, 1 << 10
 SEGMENT_STOPPED_BY_SECCOMP, SEGMENT_ATTACHED = 1 << 11, 1 << 12
+SEGMENT_PYTHON_FRAMES, SEGMENT_PYTHON_OBJECTS = 1 << 16, 1 << 17
+SEGMENT_PYTHON_UNKNOWN_BUILD, SEGMENT_PYTHON_UNKNOWN_ALLOCATOR = 1 << 18, 1 << 19
 RECORD_LEAKS, RECORD_GROWTH, RECORD_KINDS = range(3)
 READER_GONE = 2
 HOLD_NONE, HOLD_BEGUN, HOLD_WAITING = range(3)
@@ -186,7 +188,8 @@ class SegmentHeader(Structure):
         ("exit_hold", c_uint32),
         ("executable", c_uint32),
         ("command_line", c_uint32),
-        ("_rest_of_last_line", c_uint64 * 4),
+        ("unnamed_python_lines", c_uint64),
+        ("_rest_of_last_line", c_uint64 * 3),
     )
 
 
@@ -266,7 +269,13 @@ class ModuleRecord(Structure):
 
 
 class LocationRecord(Structure):
-    _fields_ = (("address", c_uint64), ("module", c_uint32))
+    _fields_ = (
+        ("address", c_uint64),
+        ("module", c_uint32),
+        ("line", c_uint32),
+        ("function", c_uint32),
+        ("file", c_uint32),
+    )
 
 
 class FrameRecord(Structure):

@@ -24,6 +24,12 @@ RECORD_KINDS = ("leaks", "growth")
 REACHABILITY, UNREFERENCED = "reachability", "unreferenced"
 MOST_LOST_SIZES = 200
 
+# Python's frames and the `python` domain; its frames, while malloc has all its objects; its frames,
+# while its small objects go unseen; and neither.
+PYTHON_OBJECTS, PYTHON_FRAMES = "objects", "frames"
+PYTHON_UNKNOWN_ALLOCATOR, PYTHON_UNKNOWN_BUILD = "unknown_allocator", "unknown_build"
+PYTHON_DOMAIN = "python"
+
 LATEST_DATE = float(2**33)  # in the year 2242; a stored date past it is damage
 
 # The name under which everything is counted that a limit has kept from having its own.
@@ -366,6 +372,9 @@ class Process(NamedTuple):
     post_mortem_bytes: Count | None = None
     # When `attach` began to record it. Its older blocks are in no figure.
     attached_at: float | None = None
+    # What is recorded of its Python interpreter, as one of the four PYTHON_ values. None if no
+    # interpreter was seen, or if --no-python was given.
+    python: str | None = None
 
     def is_named(self, name: str) -> bool:
         """Whether a name that a user gave is this process's program, or its executable."""

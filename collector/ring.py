@@ -184,7 +184,7 @@ class Segment:
             layout.CellRecord.values.offset + 8 * layout.HEAP_HELD,
         )
         for id_, cell in enumerate(self.records(Table.CELLS, layout.CellRecord)):
-            if (cell.kind, cell.owner) == (layout.CELL_HEAP, layout.MALLOC_HEAP):
+            if cell.kind == layout.CELL_HEAP:
                 os.pwrite(self._descriptor, b"\1", cells.offset + id_ * cells.record_size + held)
 
     def current_header(self) -> SegmentHeader:

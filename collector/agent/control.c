@@ -9,6 +9,8 @@ enum { MOST_NAMED_THREADS = 4096 };
 static void hold_fast_path(struct writer *writer, bool held) {
     struct thread_heap *state = writer->heaps[MALLOC_HEAP];
     if (state && state->cell) store_relaxed(&state->cell->values[HEAP_HELD], held);
+    struct cell_record *python_cell = writer->fast->python_cell;
+    if (python_cell) store_relaxed(&python_cell->values[HEAP_HELD], held);
 }
 
 /* Returns the segment flag that says why the thread must skip allocations, or 0. */
@@ -44,8 +46,7 @@ static void hold_every_fast_path(struct session *session) {
     struct segment *segment = &session->segment;
     for (uint32_t id = 1; id < load_relaxed(&segment->tables[TABLE_CELLS].count); id++) {
         struct cell_record *cell = table_record(segment, TABLE_CELLS, id);
-        if (cell->kind == CELL_HEAP && cell->owner == MALLOC_HEAP)
-            store_relaxed(&cell->values[HEAP_HELD], true);
+        if (cell->kind == CELL_HEAP) store_relaxed(&cell->values[HEAP_HELD], true);
     }
 }
 

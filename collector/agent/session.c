@@ -275,7 +275,8 @@ void session_release(void) {
     if (!session) return;
     store_relaxed(&latest_session, NULL);
     for (struct writer *writer = load_relaxed(&session->writers); writer; writer = writer->older)
-        if (writer->fast) writer->fast->writer = NULL, writer->fast->cell = NULL;
+        if (writer->fast)
+            writer->fast->writer = NULL, writer->fast->cell = writer->fast->python_cell = NULL;
     segment_abandon(&session->segment);
     for (size_t i = 0; i < SAMPLE_FILTER_SIZE; i++)
         if (load_relaxed(&sample_filter[i])) store_relaxed(&sample_filter[i], 0);
@@ -288,7 +289,7 @@ bool session_start_anew(void) {
     first_pid = (int)sys(getpid);
     store_relaxed(&starts_paused, false);
     store_relaxed(&status->failed, false);
-    atomic_fetch_and(&lasting_flags, ~(uint32_t)SEGMENT_SHIM_BYPASSED);
+    atomic_fetch_and(&lasting_flags, ~(uint32_t)(SEGMENT_SHIM_BYPASSED | SEGMENT_PYTHON_FLAGS));
     atomic_store(&is_detached, false);
     bool has_session = session_enter(true);
     if (has_session) session_leave();
@@ -343,10 +344,10 @@ void session_add_flags(uint32_t flags) {
     session_leave();
 }
 
-uint32_t session_name(struct session *session, const char *text) {
+uint32_t session_name_up_to(struct session *session, const char *text, size_t limit) {
     uint64_t key = hash_text(0, text);
     uint32_t id = (uint32_t)index_find(&session->names, key);
-    if (!id && (id = segment_add_name(&session->segment, text, MAX_NAME)))
+    if (!id && (id = segment_add_name(&session->segment, text, limit)))
         index_add(&session->names, &session->arena, key, id);
     return id;
 }

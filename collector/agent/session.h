@@ -28,7 +28,7 @@ struct session {
     _Atomic uint32_t detachments, span_names, histogram_cells;
     struct site_cache site_cache;
     struct call_tree call_tree;
-    struct index sites, names, spans, described_cells;
+    struct index sites, names, python_lines, spans, described_cells;
     struct slots open_spans;
     _Atomic(struct counter_cell *) counter_cells[MAX_COUNTERS];
     struct sample_table samples;
@@ -72,6 +72,8 @@ struct fast_state {
      * shows whether that call made events of its own. */
     uint32_t serial;
     struct writer *writer;
+    /* The same as `cell`, for the `python` domain. */
+    struct cell_record *python_cell;
     /* The thread's cells of some u64 counters, by a hash of the counter. The first counter to
      * use a place keeps it. */
     struct cached_counter {
@@ -146,8 +148,12 @@ void session_map_ahead(struct session *session);
 void session_add_flags(uint32_t flags);
 
 /* Returns the id of a name in the segment, which is added only once however often it is asked
- * for. Returns 0 if the table is full. */
-uint32_t session_name(struct session *session, const char *text);
+ * for. It is cut to `limit` bytes. Returns 0 if the table is full. */
+uint32_t session_name_up_to(struct session *session, const char *text, size_t limit);
+
+static inline uint32_t session_name(struct session *session, const char *text) {
+    return session_name_up_to(session, text, MAX_NAME);
+}
 
 /* Remembers which record in the segment stands for an object in private memory, such as a heap
  * or a module. The object outlives a fork and the record does not, so the id is stored with its

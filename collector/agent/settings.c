@@ -148,6 +148,7 @@ bool settings_read(void) {
     settings.sample_bytes = read_sample_bytes();
     settings.portable = *(settings_variable("ITT_COLLECTOR_PORTABLE") ?: "") == '1';
     settings.starts_paused = *(settings_variable("ITT_COLLECTOR_START_PAUSED") ?: "") == '1';
+    settings.follows_python = *(settings_variable("ITT_COLLECTOR_NO_PYTHON") ?: "") != '1';
     /* A timeline must lose no event, so it is only made when the daemon is always waited for. */
     settings.traces =
         settings.max_wait_ns == WAIT_FOREVER && settings_variable("ITT_COLLECTOR_TRACE");

@@ -26,7 +26,8 @@ struct settings {
     /* Take every fallback, as on another processor with an old glibc and kernel. */
     bool portable;
     bool starts_paused;
-    bool traces; /* send spans through the lanes, for `run --trace` */
+    bool follows_python; /* record Python's frames and objects */
+    bool traces;         /* send spans through the lanes, for `run --trace` */
     /* Segment flags that name the variables with bad values. The agent may not write to the
      * target's stderr, so it leaves the complaining to the daemon. */
     uint32_t complaints;

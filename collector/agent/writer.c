@@ -140,6 +140,7 @@ struct writer *writer_enter_slowly(struct session *session) {
 static void close_fast_paths(struct fast_state *fast) {
     __atomic_fetch_add(&fast->serial, 1, __ATOMIC_SEQ_CST);
     __atomic_store_n(&fast->cell, NULL, __ATOMIC_SEQ_CST);
+    __atomic_store_n(&fast->python_cell, NULL, __ATOMIC_SEQ_CST);
     __atomic_fetch_add(&fast->serial, 1, __ATOMIC_SEQ_CST);
     for (size_t i = 0; i < LENGTH(fast->counters); i++)
         store_relaxed(&fast->counters[i].counter, NULL);

@@ -35,6 +35,7 @@ struct writer {
                             /* Its thread's id, or one of the special values in writer.c. */
     _Atomic int owner;
     struct writer *older;
+    struct python_scratch *python; /* made when the thread first runs Python */
     struct walker walker;
     struct call_path path; /* room for sites.c to work in, which would not fit on a small stack */
 };

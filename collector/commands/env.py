@@ -4,6 +4,7 @@ import argparse
 import os
 
 from collector.environment import (
+    NO_PYTHON,
     SAMPLE_BYTES,
     START_PAUSED,
     agent_variables,
@@ -25,6 +26,8 @@ def main(options: argparse.Namespace) -> int:
         variables[SAMPLE_BYTES] = str(USUAL_SAMPLE_BYTES)
     if options.paused:
         variables[START_PAUSED] = "1"
+    if options.no_python:
+        variables[NO_PYTHON] = "1"
     for name, value in variables.items():
         print(f"{name}={value}")
     return 0

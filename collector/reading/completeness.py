@@ -1,6 +1,6 @@
 """Works out what a process's figures lack, and why, from its segment's header and its ledger."""
 
-from collector import layout
+from collector import layout, model
 from collector.engine import EMPTY_HEAP, Ledger
 from collector.layout import SegmentHeader, Table
 from collector.sites import ANOMALY_KINDS
@@ -15,6 +15,17 @@ def collection(header: SegmentHeader) -> str:
     if header.flags & layout.SEGMENT_DETACHED:
         return "detached"
     return "paused" if header.paused else "on"
+
+
+def python_coverage(header: SegmentHeader) -> str | None:
+    """What is recorded of the process's Python interpreter; see `Process.python`."""
+    by_flag = {
+        layout.SEGMENT_PYTHON_OBJECTS: model.PYTHON_OBJECTS,
+        layout.SEGMENT_PYTHON_UNKNOWN_ALLOCATOR: model.PYTHON_UNKNOWN_ALLOCATOR,
+        layout.SEGMENT_PYTHON_FRAMES: model.PYTHON_FRAMES,
+        layout.SEGMENT_PYTHON_UNKNOWN_BUILD: model.PYTHON_UNKNOWN_BUILD,
+    }
+    return next((name for flag, name in by_flag.items() if header.flags & flag), None)
 
 
 def _shim_is_bypassed(header: SegmentHeader, ledger: Ledger) -> bool:
@@ -67,6 +78,7 @@ def overflows(header: SegmentHeader, ledger: Ledger) -> dict[str, int]:
         "thread_names": header.unnamed_threads,
         "histogram_bins": header.refused_bins,
         "seccomp": header.forbidden_calls,
+        "python_lines": header.unnamed_python_lines,
         "sample_bytes_variable": int(bool(header.flags & layout.SEGMENT_BAD_SAMPLE_BYTES)),
         "max_wait_variable": int(bool(header.flags & layout.SEGMENT_BAD_MAX_WAIT_MS)),
     }

@@ -10,7 +10,17 @@ from typing import NamedTuple
 
 from collector import layout
 from collector.layout import Table
-from collector.model import OTHER, Bin, Context, Counter, Histogram, Location, Module, Thread
+from collector.model import (
+    OTHER,
+    Bin,
+    Context,
+    Counter,
+    Histogram,
+    Location,
+    Module,
+    Symbol,
+    Thread,
+)
 from collector.ring import Segment, unpack
 
 _VALUE_FORMATS = {
@@ -242,6 +252,20 @@ def read_tables(segment: Segment) -> Tables:
     )
 
 
+def _location(
+    segment: Segment, record: layout.LocationRecord, positions: dict[int, int], tables: Tables
+) -> Location:
+    """`positions` gives each module's place in the process's list, by the id of its record."""
+    if record.function:
+        file = segment.name(record.file) if record.file else None
+        symbol = Symbol(segment.name(record.function), file, record.line or None)
+        return Location(None, None, (symbol,), "python")
+    if record.module not in positions:
+        return Location(None, None, (), "generated")
+    offset = (record.address - tables.biases[record.module]) % _WORD
+    return Location(positions[record.module], offset)
+
+
 class Locations:
     """Reads a segment's table of call addresses again and again, decoding only what is new."""
 
@@ -258,11 +282,7 @@ class Locations:
             self._packed, self._decoded = b"", ()
         positions = {id_: position for position, id_ in enumerate(module_ids)}
         self._decoded += tuple(
-            Location(
-                positions[record.module], (record.address - tables.biases[record.module]) % _WORD
-            )
-            if record.module in positions
-            else Location(None, None, (), "generated")
+            _location(segment, record, positions, tables)
             for record in unpack(packed[len(self._packed) :], layout.LocationRecord)
         )
         self._packed, self._module_ids = packed, module_ids

@@ -178,6 +178,7 @@ class Target:
             user_id=self.segment.owner,
             started_at=self._started_at,
             attached_at=self._started_at if header.flags & layout.SEGMENT_ATTACHED else None,
+            python=completeness.python_coverage(header),
             ended_at=None if running else self._ended_at(),
             sample_bytes=self.segment.header.sample_bytes,
             incomplete_reasons=completeness.incomplete_reasons(header, ledger, is_damaged),

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from collector import layout
 from collector.base.text import counted, fit, size
-from collector.model import OmittedSites, Process
+from collector.model import PYTHON_UNKNOWN_ALLOCATOR, PYTHON_UNKNOWN_BUILD, OmittedSites, Process
 
 _AFTER_A_GAP = "Unfreed bytes, peaks and sites may be too low; older blocks are only unverified."
 # The explanation of each of a process's `incomplete_reasons`.
@@ -55,6 +55,7 @@ _OVERFLOWS = {
     "thread_names": "threads were not listed",
     "spans": "spans with too many names, or without memory, are under 'other' or missing",
     "histogram_bins": "values of histograms were not kept",
+    "python_lines": "there were too many lines of Python, so later ones are named 'other'",
     "daemon_accesses": "the daemon had no memory to count accesses",
     "daemon_blocks": "the daemon had no memory for more blocks",
     "daemon_sites": "the daemon had no memory for more sites, which are under 'other'",
@@ -68,6 +69,17 @@ _BAD_VARIABLES = {
     "max_wait_variable": (
         "ITT_COLLECTOR_MAX_WAIT_MS must be a whole number of milliseconds. Its value was not, so "
         f"{layout.DEFAULT_MAX_WAIT_MS} was used."
+    ),
+}
+_PYTHON_GAPS = {
+    PYTHON_UNKNOWN_BUILD: (
+        "This build of Python is unknown, so stacks have only native frames, and small objects "
+        "may be in no domain. The known builds are CPython 3.10 to 3.14, apart from debug and "
+        "free-threaded ones."
+    ),
+    PYTHON_UNKNOWN_ALLOCATOR: (
+        "Python's small objects are in no domain, because its allocator is not plain pymalloc. "
+        "PYTHONMALLOC or another profiler can cause that."
     ),
 }
 _OUTSIDE = "code, stacks, fragmentation, raw mmap, other allocators"
@@ -114,6 +126,12 @@ def _attachment(processes: list[Process]) -> Iterator[str]:
         )
 
 
+def python_gaps(processes: list[Process]) -> Iterator[str]:
+    """Says what could not be recorded of a Python interpreter, if anything."""
+    found = {process.python for process in processes}
+    return (text for gap, text in _PYTHON_GAPS.items() if gap in found)
+
+
 def _limits(processes: list[Process]) -> Iterator[str]:
     overflows = sum((Counter(process.overflows) for process in processes), Counter())
     yield from (text for name, text in _BAD_VARIABLES.items() if overflows.pop(name, 0))
@@ -142,7 +160,8 @@ def _ending(processes: list[Process]) -> Iterator[str]:
 
 def caveats(processes: list[Process]) -> Iterator[str]:
     """Each warning that applies to any of these processes, the most serious first."""
-    for kind in (_incompleteness, _attachment, _sampling, omitted_sites, _limits, _pauses, _ending):
+    kinds = (_incompleteness, _attachment, python_gaps, _sampling, omitted_sites, _limits)
+    for kind in (*kinds, _pauses, _ending):
         yield from kind(processes)
 
 

@@ -219,6 +219,7 @@ def process_fields(process: Process, stacks: Stacks, trends: Trends) -> Object:
         "collection": process.collection,
         "was_paused": process.was_paused,
         "sample_bytes": process.sample_bytes,
+        "python": process.python,
         "complete": process.complete,
         "incomplete_reasons": process.incomplete_reasons,
         "lost_events": process.lost_events,

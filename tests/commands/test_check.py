@@ -345,8 +345,3 @@ def test_junit_has_a_failure_for_a_leak_and_an_error_for_no_verdict(check, gated
 def test_our_own_failure_is_not_taken_for_a_leak(product, gated):
     done = product("check", "--json=/dev/full", gated, "clean")
     assert (done.returncode, "No space left" in done.stderr) == (OUR_ERROR, True)
-
-
-def test_python_is_told_about_pymalloc(check):
-    done = check(sys.executable, "-S", "-c", "pass", variables={"PYTHONMALLOC": ""})
-    assert "set PYTHONMALLOC=malloc" in done.log

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "../modules/loader.h"
+#include "../python/interpreter.h"
 #include "../shim/shim.h"
 #include "patching.h"
 #include "request.h"
@@ -35,7 +36,10 @@ static void adopt_variables(const struct attach_request *request) {
 }
 
 static enum attach_result stop(void) {
+    /* A library with the interpreter may have been unloaded since the last scan. */
+    loader_rescan(false);
     session_suspend();
+    python_detach();
     status->is_started = status->is_recording = false;
     return patching_undo() == PATCHING_FORBIDDEN ? RESULT_CANNOT_PATCH : RESULT_DONE;
 }
@@ -62,6 +66,7 @@ static enum attach_result start(const struct attach_request *request) {
     status->is_recording = true;
     if (patched == PATCHED_ALL_BUT_FROZEN) session_add_flags(SEGMENT_SHIM_BYPASSED);
     loader_rescan(false);
+    python_attach();
     return RESULT_DONE;
 }
 

@@ -10,6 +10,7 @@
 #include <link.h>
 #include <sys/mman.h>
 
+#include "../python/arenas.h"
 #include "../shim/hooks.h"
 #include "guide.h"
 
@@ -75,8 +76,9 @@ INLINE void *map_and_note(void *hint, size_t size, int protection, int flags, in
     void *start = NEXT(mmap) ? NEXT(mmap)(hint, size, protection, flags, file, offset)
                              : (void *)syscall(SYS_mmap, hint, size, (long)protection, (long)flags,
                                                (long)file, offset);
-    if (start != MAP_FAILED)
-        note((struct mapping_call){(uintptr_t)__builtin_return_address(0), start, size});
+    if (start == MAP_FAILED) return start;
+    note((struct mapping_call){(uintptr_t)__builtin_return_address(0), start, size});
+    python_notice_mapping((uintptr_t)__builtin_return_address(0), start, size);
     return start;
 }
 

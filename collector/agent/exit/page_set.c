@@ -57,3 +57,10 @@ void page_set_remove(page_set *set, const void *start, size_t size) {
     for (struct page_bitmap *bitmap = load_acquire(set); bitmap; bitmap = bitmap->older)
         change_pages(bitmap, start, size, false);
 }
+
+bool page_set_holds(page_set *set, const void *address) {
+    uint64_t page = (uintptr_t)address / BITMAP_PAGE_BYTES, bit = page % BITMAP_PAGES;
+    /* Pairs with the exchange in find_or_add_bitmap. */
+    struct page_bitmap *bitmap = find_bitmap(load_acquire(set), page - bit);
+    return bitmap && load_relaxed(&bitmap->bits[bit / WORD_BITS]) >> bit % WORD_BITS & 1;
+}

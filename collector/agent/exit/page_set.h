@@ -13,3 +13,4 @@ typedef _Atomic(struct page_bitmap *) page_set;
 /* If there is no memory for a new bitmap, the pages are left out. */
 void page_set_add(page_set *set, const void *start, size_t size);
 void page_set_remove(page_set *set, const void *start, size_t size);
+bool page_set_holds(page_set *set, const void *address);

@@ -10,6 +10,7 @@
 #include "samples.h"
 
 struct heap malloc_heap = {.name = "malloc"};
+struct heap python_heap = {.name = "python"};
 static struct heap other_heap = {.name = "other"};
 
 COLD static uint32_t add_record(struct session *session, struct heap *heap) {
@@ -22,10 +23,23 @@ COLD static uint32_t add_record(struct session *session, struct heap *heap) {
     return id;
 }
 
-static void open_fast_path(struct writer *writer, const struct thread_heap *malloc_state) {
-    if (settings.sample_bytes) sample_table_include_null();
-    writer->fast->cell = settings.sample_bytes && malloc_state ? malloc_state->cell : NULL;
-    if (session_was_detached_meanwhile()) writer->fast->cell = NULL;
+/* The place of the cell through which the thread takes this heap's fast path, if it has one. */
+static struct cell_record **fast_cell_of(struct writer *writer, uint32_t heap) {
+    uint32_t python;
+    if (heap == MALLOC_HEAP) return &writer->fast->cell;
+    return record_recall(&python_heap.record, writer->session, &python) && python && heap == python
+               ? &writer->fast->python_cell
+               : NULL;
+}
+
+static void open_fast_path(struct writer *writer, uint32_t heap, struct cell_record *cell) {
+    struct cell_record **place = cell && settings.sample_bytes ? fast_cell_of(writer, heap) : NULL;
+    if (!place) return;
+    sample_table_include_null();
+    /* The process may be paused already. The thread's first allocation will find out. */
+    store_relaxed(&cell->values[HEAP_HELD], true);
+    *place = cell;
+    if (session_was_detached_meanwhile()) *place = NULL;
 }
 
 /* For a program that annotates calls in the heap "malloc" itself. The shim's calls inside an
@@ -38,19 +52,17 @@ static void close_fast_path(const struct heap_call *call) {
 COLD static struct thread_heap *add_state(struct writer *writer, uint32_t heap) {
     struct thread_heap *state = arena_take(&writer->session->arena, sizeof *state);
     if (state) state->cell = writer_add_cell(writer, CELL_HEAP, heap);
-    if (state && state->cell && heap == MALLOC_HEAP) {
-        /* The process may be paused already. The thread's first allocation will find out. */
-        store_relaxed(&state->cell->values[HEAP_HELD], true);
-        open_fast_path(writer, state);
-    }
+    if (state) open_fast_path(writer, heap, state->cell);
     return writer->heaps[heap] = state;
 }
 
 void heap_forget_calls(struct writer *writer) {
-    for (size_t heap = 0; heap < MAX_HEAPS; heap++)
-        if (writer->heaps[heap])
-            *writer->heaps[heap] = (struct thread_heap){.cell = writer->heaps[heap]->cell};
-    open_fast_path(writer, writer->heaps[MALLOC_HEAP]);
+    for (uint32_t heap = 0; heap < MAX_HEAPS; heap++) {
+        struct thread_heap *state = writer->heaps[heap];
+        if (!state) continue;
+        *state = (struct thread_heap){.cell = state->cell};
+        open_fast_path(writer, heap, state->cell);
+    }
 }
 
 /* Fills in `call`. Returns false if collection is off, and then there is nothing to leave. */
@@ -108,9 +120,11 @@ INLINE void allocate(const struct heap_call *call, uint32_t mark, const void *bl
                      const struct caller *caller) {
     struct thread_heap *state = call->state;
     /* A pause holds the thread's cell, even if it was over before this allocation. control_skips
-     * must then look, and release the cell. */
-    if (call->writer && state->cell && unlikely(load_relaxed(&state->cell->values[HEAP_HELD])))
+     * must then look, and hold the fast paths again if the pause goes on. */
+    if (call->writer && state->cell && unlikely(load_relaxed(&state->cell->values[HEAP_HELD]))) {
+        store_relaxed(&state->cell->values[HEAP_HELD], false);
         call->writer->is_held = true;
+    }
     if (control_skips(call->session, call->writer)) {
         if (state) state->being_freed = NULL;
         return;
@@ -162,9 +176,9 @@ void heap_allocated(struct heap *heap, uint32_t mark, const void *block, size_t 
     call_leave(&call);
 }
 
-void heap_freeing_malloc_block(const void *block) {
+void heap_freeing(struct heap *heap, const void *block) {
     struct heap_call call;
-    if (!call_enter(&call, &malloc_heap)) return;
+    if (!call_enter(&call, heap)) return;
     release(&call, EVENT_FREE, block, NULL);
     call_leave(&call);
 }
@@ -249,8 +263,8 @@ uint32_t heap_pop_mark(struct heap *heap) {
 }
 
 struct heap *heap_named(const char *name) {
-    struct heap *heap = &malloc_heap;
-    if (strcmp(name, malloc_heap.name) != 0) {
+    struct heap *heap = strcmp(name, python_heap.name) == 0 ? &python_heap : &malloc_heap;
+    if (strcmp(name, heap->name) != 0) {
         uint64_t key = hash_text(HANDLE_HEAP, name);
         if (!(heap = handle_find(key))) {
             struct heap draft = {.name = handle_text(name)};

@@ -19,7 +19,7 @@ struct heap {
     struct record_cache record;
 };
 
-SHARED struct heap malloc_heap;
+SHARED struct heap malloc_heap, python_heap;
 
 enum { REMEMBERED_MARKS = 8 };
 
@@ -71,12 +71,11 @@ uint32_t heap_pop_mark(struct heap *heap);
 void heap_allocated(struct heap *heap, uint32_t mark, const void *block, size_t size,
                     const struct caller *caller);
 
-/* Records a call of the shim's free. It needs no matching end, since free makes no nested call,
- * and it takes no stack. */
-void heap_freeing_malloc_block(const void *block);
+/* Records a free that makes no nested call, and so needs no matching end. It takes no stack. */
+void heap_freeing(struct heap *heap, const void *block);
 
-/* The same for a block whose address is known only to be one of these. No other live block may
- * start at any of them. */
+/* The same for a block of malloc whose address is known only to be one of these. No other live
+ * block may start at any of them. */
 void heap_freeing_one_of(const void *const *addresses, size_t count);
 
 /* Records a free that may make nested calls. `caller` may be NULL: a free's stack is only used

@@ -86,8 +86,7 @@ void dynamic_each_module(void (*visit)(const struct dynamic_module *module, void
 
 static bool exports_as(const struct dynamic_module *module, uint32_t index, const char *name) {
     const ElfW(Sym) *symbol = &module->symbols[index];
-    return symbol->st_shndx != SHN_UNDEF && ELF64_ST_TYPE(symbol->st_info) == STT_FUNC &&
-           strcmp(module->names + symbol->st_name, name) == 0;
+    return symbol->st_shndx != SHN_UNDEF && strcmp(module->names + symbol->st_name, name) == 0;
 }
 
 /* A GNU hash table is four counts, a Bloom filter, the buckets, and a hash for each exported
@@ -108,12 +107,24 @@ static ElfW(Sym) *find_by_gnu_hash(const struct dynamic_module *module, const ch
     return NULL;
 }
 
-ElfW(Sym) *dynamic_find_function(const struct dynamic_module *module, const char *name) {
+static ElfW(Sym) *find_symbol(const struct dynamic_module *module, const char *name) {
     if (module->gnu_hash) return find_by_gnu_hash(module, name);
     /* The older kind of table is rare. Its second word is the number of symbols. */
     for (uint32_t index = 1; module->old_hash && index < module->old_hash[1]; index++)
         if (exports_as(module, index, name)) return &module->symbols[index];
     return NULL;
+}
+
+static ElfW(Sym) *if_of_type(ElfW(Sym) *symbol, int type) {
+    return symbol && ELF64_ST_TYPE(symbol->st_info) == type ? symbol : NULL;
+}
+
+ElfW(Sym) *dynamic_find_function(const struct dynamic_module *module, const char *name) {
+    return if_of_type(find_symbol(module, name), STT_FUNC);
+}
+
+ElfW(Sym) *dynamic_find_variable(const struct dynamic_module *module, const char *name) {
+    return if_of_type(find_symbol(module, name), STT_OBJECT);
 }
 
 void dynamic_each_binding(const struct dynamic_module *module,
@@ -133,7 +144,9 @@ void dynamic_each_binding(const struct dynamic_module *module,
             /* A pending slot leads back into the module's own code, which then asks the loader. */
             bool is_pending = type == BINDS_CALL && dynamic_holds(module, (const void *)*slot) &&
                               *slot != module->bias + symbol->st_value;
-            visit(module, &(struct binding){slot, module->names + symbol->st_name, is_pending},
+            visit(module,
+                  &(struct binding){slot, module->names + symbol->st_name, is_pending,
+                                    type != BINDS_DATA},
                   context);
         }
     }

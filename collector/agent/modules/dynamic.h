@@ -36,6 +36,9 @@ bool dynamic_holds(const struct dynamic_module *module, const void *address);
 /* The symbol of the function that the module exports under this name, or NULL. */
 ElfW(Sym) *dynamic_find_function(const struct dynamic_module *module, const char *name);
 
+/* The same for a variable. */
+ElfW(Sym) *dynamic_find_variable(const struct dynamic_module *module, const char *name);
+
 /* A word in which the loader keeps a symbol's address for a module: an entry of its global offset
  * table (GOT), or a function pointer in its data. */
 struct binding {
@@ -43,6 +46,7 @@ struct binding {
     const char *name;
     /* With lazy binding, the loader fills in the slot only at the function's first call. */
     bool is_pending;
+    bool is_table_entry; /* it is in the GOT, and so holds the address with nothing added */
 };
 
 void dynamic_each_binding(const struct dynamic_module *module,

@@ -80,13 +80,17 @@ held:
 #endif
 }
 
-/* Counts a block that was just allocated. False, with nothing changed, if heap.c must do that. */
-INLINE bool fast_count_block(struct fast_state *fast, size_t size) {
-    struct cell_record *cell = fast->cell;
+/* Counts a new block in a cell. False, with nothing changed, if heap.c must do that. */
+INLINE bool fast_count_in(struct fast_state *fast, struct cell_record *cell, size_t size) {
     if (unlikely(!cell) || unlikely(!fast_count_down(fast, cell, size))) return false;
     cell_add(&cell->values[HEAP_ALLOCATIONS], 1);
     cell_add(&cell->values[HEAP_BYTES], size);
     return true;
+}
+
+/* The same for a block that malloc has just allocated. */
+INLINE bool fast_count_block(struct fast_state *fast, size_t size) {
+    return fast_count_in(fast, fast->cell, size);
 }
 
 /* The same at the end of an outer call, which may have failed or have had inner calls. */

@@ -14,17 +14,14 @@ INLINE uint32_t find_callee(struct call_tree *tree, uint32_t outer, uint32_t loc
     }
 }
 
-static uint32_t find_from(struct call_tree *tree, uint32_t outer, struct call_path *path,
-                          uint32_t found) {
+uint32_t call_tree_find(struct call_tree *tree, uint32_t outer, struct call_path *path,
+                        uint32_t found) {
     _Atomic uint32_t *link;
+    if (found) outer = path->frames[found - 1];
     while (found < path->length &&
            (outer = find_callee(tree, outer, path->locations[found], &link)))
         path->frames[found++] = outer;
     return found;
-}
-
-uint32_t call_tree_find(struct call_tree *tree, uint32_t outer, struct call_path *path) {
-    return find_from(tree, outer, path, 0);
 }
 
 static bool make_chunk_for(struct call_tree *tree, struct arena *arena, uint32_t frame) {
@@ -68,7 +65,7 @@ bool call_tree_add(struct call_tree *tree, struct segment *segment, struct arena
             if (atomic_compare_exchange_strong(link, &none, path->frames[found])) return true;
         }
         /* Another thread has just added the same callee. Our chain stays unused. */
-        found = find_from(tree, caller, path, found);
+        found = call_tree_find(tree, outer, path, found);
     }
     return true;
 }

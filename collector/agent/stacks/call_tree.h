@@ -40,8 +40,9 @@ struct call_path {
 };
 
 /* Follows the path's locations down from the frame `outer`, and fills in the frames that exist.
- * Returns how many do. */
-uint32_t call_tree_find(struct call_tree *tree, uint32_t outer, struct call_path *path);
+ * Returns how many do. The first `found` are filled in already. */
+uint32_t call_tree_find(struct call_tree *tree, uint32_t outer, struct call_path *path,
+                        uint32_t found);
 
 /* Adds the rest of a path of which call_tree_find found `found` frames. False if there is no room.
  */

@@ -25,7 +25,8 @@ struct known_stack *known_stacks_add(struct known_stacks *known, uint64_t key,
     const struct level *level = &walker->levels[walker->depth];
     uint32_t size = HEADING_WORDS + level->word_count + level->unloadable_count;
     if (!walker->is_reusable || !walker->depth || (level->needs_fp && !level->fp)) return NULL;
-    if (known->used + size > KNOWN_WORDS) {
+    /* One more word is left for known_stacks_mark_python. */
+    if (known->used + size >= KNOWN_WORDS) {
         known_stacks_clear(known);
         return NULL;
     }
@@ -55,4 +56,10 @@ struct known_stack *known_stacks_add(struct known_stacks *known, uint64_t key,
     /* The latest stack may be an outdated entry that this one replaces. */
     known->latest_start = 0;
     return stack;
+}
+
+void known_stacks_mark_python(struct known_stacks *known, struct known_stack *stack,
+                              uint64_t native_hash) {
+    stack->site = KNOWN_PYTHON_STACK;
+    known->pool[known->used++] = native_hash;
 }

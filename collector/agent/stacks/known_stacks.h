@@ -21,6 +21,10 @@
 
 enum { KNOWN_SLOT_BITS = 11, KNOWN_WORDS = 14 << 10, MOST_KNOWN_HOPS = 12, PLACE_BITS = 16 };
 
+/* In place of an entry's site: the stack has Python's frames, which decide the site too. It is
+ * negative as a signed number, so one test tells a site from both this and 0. */
+#define KNOWN_PYTHON_STACK UINT32_MAX
+
 struct known_stack {
     uint64_t key;
     uintptr_t fp; /* 0 if the walk did not depend on the frame pointer */
@@ -28,7 +32,8 @@ struct known_stack {
     uint16_t word_count, unloadable_count;
     /* First the stack words. Each has its value in the high bits, and its distance in words from
      * the stack pointer in the low PLACE_BITS. Then `unloadable_count` pointers to the unwind rules
-     * of those frames whose modules dlclose could unload. */
+     * of those frames whose modules dlclose could unload. Then, for a
+     * KNOWN_PYTHON_STACK, the hash of its native frames. */
     uint64_t words[];
 };
 
@@ -52,6 +57,14 @@ void known_stacks_clear(struct known_stacks *known);
  * stack's end, or a word's value or place needs more bits than an entry has for it. */
 struct known_stack *known_stacks_add(struct known_stacks *known, uint64_t key,
                                      const struct walker *walker);
+
+/* Marks the entry that was just added as a KNOWN_PYTHON_STACK. */
+void known_stacks_mark_python(struct known_stacks *known, struct known_stack *stack,
+                              uint64_t native_hash);
+
+INLINE uint64_t known_native_hash(const struct known_stack *stack) {
+    return stack->words[stack->word_count + stack->unloadable_count];
+}
 
 INLINE uint16_t *known_slot(struct known_stacks *known, uint64_t key) {
     return &known->slots[key >> (64 - KNOWN_SLOT_BITS)];

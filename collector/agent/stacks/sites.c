@@ -1,5 +1,7 @@
 #include "sites.h"
 
+#include "../python/frames.h"
+
 /* A thread gets its known stacks only after this many walks, since they take 116 KiB. */
 enum { WALKS_OF_A_BUSY_THREAD = 256 };
 
@@ -14,19 +16,16 @@ static const struct {
 uint32_t location_of(struct session *session, struct rule *rule) {
     uint32_t id;
     if (likely(record_recall(&rule->location, session, &id))) return id;
+    if (rule->module) python_examine(rule->module);
     uint32_t module = rule->module ? module_record_id(session, rule->module) : 0;
     struct location_record *record;
     if (!(id = table_append(&session->segment, TABLE_LOCATIONS, 1, (void **)&record))) return 0;
-    *record = (struct location_record){rule->return_address - 1, module};
+    *record = (struct location_record){.address = rule->return_address - 1, .module = module};
     record_remember(&rule->location, session, &id);
     return id;
 }
 
-/* Lists the locations of the walked frames from `first` inwards, without the agent's own.
- *
- * This is where the frames of an interpreted language belong: in place of the native frame that
- * evaluates them. The two caches in front of the call tree assume that native frames decide the
- * site, so such frames must also become part of site_scope. */
+/* Lists the locations of the walked frames from `first` inwards, without the agent's own. */
 static bool list_locations(struct session *session, const struct level *first,
                            const struct level *innermost, struct call_path *path) {
     path->length = 0;
@@ -49,7 +48,7 @@ static bool find_frame(struct writer *writer, uint32_t depth, bool may_add, uint
     *frame = is_whole ? outer->frame : 0;
 
     if (!list_locations(session, outer + 1, innermost, path)) return false;
-    uint32_t found = call_tree_find(&session->call_tree, *frame, path);
+    uint32_t found = call_tree_find(&session->call_tree, *frame, path, 0);
     if (found < path->length && !(may_add && call_tree_add(&session->call_tree, &session->segment,
                                                            &session->arena, *frame, path, found)))
         return false;
@@ -58,6 +57,28 @@ static bool find_frame(struct writer *writer, uint32_t depth, bool may_add, uint
         if (!level->rule->is_agent) *frame = *next++;
         if (is_whole) level->frame = *frame;
     }
+    return true;
+}
+
+/* The same for a stack with Python's frames. It leaves its path in `joined`, and the next such
+ * stack need not look up the outer frames that it shares with this one. */
+static bool find_joined_frame(struct writer *writer, struct joined_stack *joined, uint32_t depth,
+                              bool may_add, uint32_t *frame) {
+    struct session *session = writer->session;
+    struct call_path *path = &joined->path;
+    uint32_t shared = 0, previous_length = path->length;
+    while (shared < depth && shared < previous_length &&
+           path->locations[shared] == joined->locations[depth - 1 - shared])
+        shared++;
+    for (uint32_t i = shared; i < depth; i++) path->locations[i] = joined->locations[depth - 1 - i];
+    path->length = depth;
+    uint32_t found = call_tree_find(&session->call_tree, 0, path, shared);
+    if (found < depth && !(may_add && call_tree_add(&session->call_tree, &session->segment,
+                                                    &session->arena, 0, path, found))) {
+        path->length = found;
+        return false;
+    }
+    *frame = depth ? path->frames[depth - 1] : 0;
     return true;
 }
 
@@ -85,13 +106,22 @@ static uint32_t add_site_record(struct writer *writer, uint32_t heap, const stru
     return id;
 }
 
-/* The site of the innermost `depth` frames of the stack just walked, or 0. */
+/* The stack for which a site is wanted. It is the one just walked. */
+struct wanted_stack {
+    struct joined_stack *joined; /* NULL unless it has Python's frames */
+    uint32_t depth;
+    bool is_too_deep;
+};
+
+/* The site of the stack's innermost `depth` frames, or 0. */
 static uint32_t site_of_depth(struct writer *writer, uint32_t heap, const struct caller *caller,
-                              uint32_t depth, bool may_add) {
+                              const struct wanted_stack *stack, uint32_t depth, bool may_add) {
     struct session *session = writer->session;
     uint32_t frame, id;
-    if (!find_frame(writer, depth, may_add, &frame)) return 0;
-    bool is_cut = depth == MAX_STACK_DEPTH || (depth && depth < writer->walker.depth);
+    if (!(stack->joined ? find_joined_frame(writer, stack->joined, depth, may_add, &frame)
+                        : find_frame(writer, depth, may_add, &frame)))
+        return 0;
+    bool is_cut = depth && (stack->is_too_deep || depth < stack->depth);
     /* Nearly all sites of a large program are of this one kind, so the tree has room for it. */
     if (heap == MALLOC_HEAP && !writer->task && !is_cut) {
         _Atomic uint32_t *place = &call_tree_node(&session->call_tree, frame)->site;
@@ -104,7 +134,8 @@ static uint32_t site_of_depth(struct writer *writer, uint32_t heap, const struct
     uint64_t key = hash_word(hash_word(0, (uint64_t)frame << 1 | is_cut), site_scope(writer, heap));
     if ((id = (uint32_t)index_find(&session->sites, key)) || !may_add) return id;
     if (!(id = add_site_record(writer, heap, caller, frame, is_cut ? SITE_TRUNCATED : 0))) return 0;
-    if (depth == MAX_STACK_DEPTH) add_relaxed(&session->segment.header->cut_stacks, 1);
+    if (stack->is_too_deep && depth == stack->depth)
+        add_relaxed(&session->segment.header->cut_stacks, 1);
     return (uint32_t)index_add(&session->sites, &session->arena, key, id);
 }
 
@@ -115,20 +146,53 @@ static bool has_room(struct session *session, enum table_id id, uint32_t free_pa
 
 /* The site with the longest part of the stack just walked that exists or may be added. */
 static uint32_t site_from_call_tree(struct writer *writer, uint32_t heap,
-                                    const struct caller *caller) {
+                                    const struct caller *caller, struct joined_stack *joined) {
     struct session *session = writer->session;
+    const struct wanted_stack stack = {joined, joined ? joined->depth : writer->walker.depth,
+                                       writer->walker.depth == MAX_STACK_DEPTH ||
+                                           (joined && joined->is_too_deep)};
     for (size_t i = 0; i < LENGTH(stack_depths); i++) {
         uint32_t depth = stack_depths[i].depth, free_parts = stack_depths[i].free_parts;
         bool has_sites = has_room(session, TABLE_SITES, free_parts);
         bool may_add = has_sites && has_room(session, TABLE_FRAMES, free_parts);
-        if (depth > writer->walker.depth) depth = writer->walker.depth;
-        uint32_t id = site_of_depth(writer, heap, caller, depth, may_add);
+        if (depth > stack.depth) depth = stack.depth;
+        uint32_t id = site_of_depth(writer, heap, caller, &stack, depth, may_add);
         if (id) return id;
         if (may_add) break; /* then it is memory that has run out */
         if (i == 0) table_refuse(&session->segment, has_sites ? TABLE_FRAMES : TABLE_SITES);
     }
     /* The last records are for sites with no stack, so that memory by task stays right. */
-    return writer->task ? site_of_depth(writer, heap, caller, 0, true) : 0;
+    return writer->task ? site_of_depth(writer, heap, caller, &stack, 0, true) : 0;
+}
+
+/* `is_walked` says whether the walker has the native stack, whose hash is `native_hash`. */
+static uint32_t site_of_python_stack(struct writer *writer, uint32_t heap,
+                                     const struct caller *caller,
+                                     const struct interpreter *interpreter, uint64_t native_hash,
+                                     bool is_walked) {
+    struct session *session = writer->session;
+    struct python_thread thread = {.interpreter = interpreter};
+    uint64_t python_hash = python_hash_frames(&thread, &writer->walker, caller->registers.sp);
+    uint64_t key = hash_word(hash_word(native_hash, site_scope(writer, heap)), python_hash);
+    uint32_t site = site_cache_find(&session->site_cache, key);
+    if (likely(site)) return site;
+    if (!is_walked) unwind(&writer->walker, &writer->modules, &caller->registers);
+    struct joined_stack *joined = python_join(writer, &thread);
+    if (joined && (site = site_from_call_tree(writer, heap, caller, joined)))
+        site_cache_add(&session->site_cache, &session->arena, key, site);
+    return site;
+}
+
+uint32_t site_of_known_python_stack(struct writer *writer, uint32_t heap,
+                                    const struct caller *caller, uint64_t known_key) {
+    const struct interpreter *interpreter = python_interpreter();
+    if (unlikely(!interpreter)) return site_by_walking(writer, heap, caller, known_key);
+    return site_of_python_stack(writer, heap, caller, interpreter,
+                                known_native_hash(writer->known_stacks->latest), false);
+}
+
+INLINE bool has_python(const struct interpreter *interpreter, const struct walker *walker) {
+    return unlikely(interpreter) && python_is_on_stack(interpreter, walker);
 }
 
 uint32_t site_by_walking(struct writer *writer, uint32_t heap, const struct caller *caller,
@@ -144,9 +208,15 @@ uint32_t site_by_walking(struct writer *writer, uint32_t heap, const struct call
     else if (!settings.sample_bytes && ++writer->walks == WALKS_OF_A_BUSY_THREAD)
         writer->known_stacks = known_stacks_create(&session->arena);
 
-    uint32_t site = site_cache_find(&session->site_cache, key);
-    if (!site && (site = site_from_call_tree(writer, heap, caller)))
-        site_cache_add(&session->site_cache, &session->arena, key, site);
-    if (known) known->site = site;
-    return site;
+    const struct interpreter *interpreter = python_interpreter();
+    if (!has_python(interpreter, &writer->walker)) {
+        uint32_t site = site_cache_find(&session->site_cache, key);
+        if (!site && (site = site_from_call_tree(writer, heap, caller, NULL)))
+            site_cache_add(&session->site_cache, &session->arena, key, site);
+        if (known) known->site = site;
+        /* An interpreter is found while the first stack that has it is added to the call tree. */
+        if (!has_python(interpreter = python_interpreter(), &writer->walker)) return site;
+    }
+    if (known) known_stacks_mark_python(writer->known_stacks, known, stack->hash);
+    return site_of_python_stack(writer, heap, caller, interpreter, stack->hash, true);
 }

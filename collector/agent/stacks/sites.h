@@ -6,7 +6,10 @@
  *
  * 1. The thread's known stacks, which need no walk of the stack (known_stacks.h).
  * 2. After a walk (unwind.h), the process's cache of sites (site_cache.h).
- * 3. The call tree, to which a new stack is also added (call_tree.h). */
+ * 3. The call tree, to which a new stack is also added (call_tree.h).
+ *
+ * A stack that runs Python code has the interpreter's frames too (python/frames.h). Step 1 then
+ * gives only the hash of its native frames, and step 2 looks for both kinds together. */
 #pragma once
 
 #include "../writer.h"
@@ -20,6 +23,10 @@ uint32_t location_of(struct session *session, struct rule *rule);
 uint32_t site_by_walking(struct writer *writer, uint32_t heap, const struct caller *caller,
                          uint64_t known_key);
 
+/* Steps 2 and 3 for the latest of the thread's known stacks, which is a KNOWN_PYTHON_STACK. */
+uint32_t site_of_known_python_stack(struct writer *writer, uint32_t heap,
+                                    const struct caller *caller, uint64_t known_key);
+
 /* All that tells sites apart beside their stacks, in one word. */
 INLINE uint64_t site_scope(const struct writer *writer, uint32_t heap) {
     return (uint64_t)writer->task << 32 | heap;
@@ -31,5 +38,6 @@ INLINE uint32_t site_of(struct writer *writer, uint32_t heap, const struct calle
     struct known_stacks *known = writer->known_stacks;
     uint32_t site =
         known ? known_stacks_find(known, &caller->registers, site_scope(writer, heap), &key) : 0;
-    return likely(site) ? site : site_by_walking(writer, heap, caller, key);
+    if (likely((int32_t)site > 0)) return site;
+    return (site ? site_of_known_python_stack : site_by_walking)(writer, heap, caller, key);
 }

@@ -9,7 +9,7 @@ from collector import layout, namespace
 from collector.base.errors import UserError, say
 from collector.base.text import counted, fit
 from collector.commands.attach.attachment import Attachment, attached_with, descendants, explained
-from collector.environment import SAMPLE_BYTES
+from collector.environment import NO_PYTHON, SAMPLE_BYTES
 from collector.tracee import status
 from collector.tracee.errors import TraceError
 
@@ -22,6 +22,7 @@ def new_variables(space: namespace.Namespace, options: argparse.Namespace) -> di
     return {
         namespace.VARIABLE: space.name,
         SAMPLE_BYTES: str(interval),
+        NO_PYTHON: str(int(options.no_python)),
         _TOKEN: os.urandom(8).hex(),
     }
 
@@ -60,6 +61,7 @@ def attach(options: argparse.Namespace) -> int:
         target.undo_if_unfinished()
         if present := target.variables():
             asked = [namespace.VARIABLE, *[SAMPLE_BYTES] * (options.sample_bytes is not None)]
+            asked += [NO_PYTHON] * options.no_python
             _check_same_attachment(target.pid, present, {each: variables[each] for each in asked})
             say(f"{name} is already attached")
             return 0

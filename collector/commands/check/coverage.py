@@ -9,6 +9,7 @@ from collector.commands.check.endings import Ending
 from collector.commands.run import diagnosis
 from collector.model import Process
 from collector.namespace import SHM_FOLDER, is_shm_full
+from collector.views.caveats import python_gaps
 
 # The gaps that a program asked for itself. They get a note; any other gap rules out a pass.
 _DELIBERATE = {
@@ -110,6 +111,23 @@ def _untracked(judged: list[Process]) -> Iterator[str]:
         )
 
 
+def _about_python(judged: list[Process], command: list[str]) -> Iterator[str]:
+    yield from python_gaps(judged)
+    left_out = [
+        p for p in judged if not p.python and any(_PYTHON.search(m.path) for m in p.modules)
+    ]
+    allocators = re.findall(r"PYTHONMALLOC=(\w+)", " ".join(command))
+    if left_out and not (allocators or [os.environ.get("PYTHONMALLOC", "")])[-1].startswith(
+        "malloc"
+    ):
+        yield "Python's objects of up to 512 bytes were not recorded, so they are not checked."
+    if left_out or any(process.python for process in judged):
+        yield (
+            "Python's objects that pile up stay reachable, so they are not lost. --max-growth, "
+            "with --warmup, is the limit that finds them."
+        )
+
+
 def notes(everyone: list[Process], judged: list[Process], command: list[str]) -> Iterator[str]:
     """What was left unchecked, though that does not change the verdict."""
     for reason, text in _DELIBERATE.items():
@@ -120,16 +138,4 @@ def notes(everyone: list[Process], judged: list[Process], command: list[str]) ->
         count = counted(len(others), "process", "processes")
         yield f"Not checked: {count} of {_names(others)}. --program picks the programs to check."
     yield from _untracked(judged)
-    allocator = re.findall(r"PYTHONMALLOC=(\w+)", " ".join(command)) or [
-        os.environ.get("PYTHONMALLOC", "")
-    ]
-    if any(_PYTHON.search(module.path) for process in judged for module in process.modules):
-        if not allocator[-1].startswith("malloc"):
-            yield (
-                "Python's pymalloc keeps objects of up to 512 bytes out of malloc, so they are not "
-                "checked. To see them, set PYTHONMALLOC=malloc."
-            )
-        yield (
-            "Python's garbage collector keeps its objects reachable, so those that pile up are not "
-            "lost. To find them, use --warmup and --max-growth."
-        )
+    yield from _about_python(judged, command)

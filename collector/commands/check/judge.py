@@ -20,7 +20,7 @@ from collector.commands.check.verdict import Culprit, Kind, Limit, Outcome
 from collector.commands.check.warmup import DomainStack, Measurements
 from collector.commands.run.exit_scan import findings
 from collector.commands.run.exit_scan.results import ExitScan, Failure, Result
-from collector.model import Process
+from collector.model import PYTHON_DOMAIN, PYTHON_OBJECTS, Process
 
 # The stack of a thread is memory that glibc maps, and not a block of malloc.
 THREAD_STACK_DOMAIN = "mmap"
@@ -64,6 +64,9 @@ class _Case:
         self.unfreed = {
             key: held for key, held in self.all_unfreed.items() if not self.rule_for(key)
         }
+        # Python frees an object when its count of references says so, and keeps freed ones for
+        # reuse. So neither being unfreed nor lacking a pointer proves that one is lost.
+        self.never_lost = PYTHON_DOMAIN if self.process.python == PYTHON_OBJECTS else None
         self.is_all_warmup = subject.lifetime <= warmup
         # The unfreed blocks that the warm-up does not excuse.
         self.counted = self.unfreed
@@ -151,7 +154,8 @@ class Judge:
         of_malloc = measures.in_domain(case.counted, self._scanned_domain)
         # An annotated domain's blocks may be held by an index, or lie on a device. So no scan can
         # tell whether they are lost, and all that are unfreed count.
-        annotated = {key: held for key, held in case.counted.items() if key not in of_malloc}
+        built_in = (self._scanned_domain, case.never_lost)
+        annotated = {key: held for key, held in case.counted.items() if key[0] not in built_in}
         self._count(limit, case, annotated, _NO_EXIT.get(ending))
         if isinstance(scan, ExitScan):
             self._count_lost(limit, case, scan, of_malloc)
@@ -184,6 +188,8 @@ class Judge:
         for key, amount in case.all_unfreed.items():
             if is_scanned and key[0] == SCANNED_DOMAIN:
                 continue  # only the lost ones matter, which `_count_lost` notes
+            if self._counts_only_lost and key[0] == case.never_lost:
+                continue
             if rule := case.rule_for(key):
                 self._note_suppressed(rule, key[0], amount)
             else:

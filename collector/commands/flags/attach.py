@@ -9,6 +9,7 @@ from collector.commands.flags import detach, shared
 def add(parser: argparse.ArgumentParser) -> None:
     detach.add(parser)
     shared.add_sample_bytes(parser, "512K")
+    shared.add_no_python(parser)
     parser.add_argument(
         "--for",
         dest="duration",

@@ -74,6 +74,7 @@ def add(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--no-malloc", action="store_true", help="check only the heaps that have ITT annotations"
     )
+    shared.add_no_python(parser)
     parser.add_argument(
         "--linger",
         metavar="SECONDS",

@@ -12,6 +12,7 @@ def add(parser: argparse.ArgumentParser) -> None:
     usual = values.size_as_typed(USUAL_SAMPLE_BYTES)
     shared.add_sample_bytes(parser, f"{usual} with --malloc, otherwise 0")
     shared.add_paused(parser)
+    shared.add_no_python(parser)
     parser.add_argument(
         "--memprof-library",
         action="store_true",

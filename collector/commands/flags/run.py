@@ -19,6 +19,7 @@ def add(parser: argparse.ArgumentParser) -> None:
     shared.add_paused(parser)
     shared.add_max_memory(parser, "half")
     parser.add_argument("--no-malloc", action="store_true", help="record ITT calls only")
+    shared.add_no_python(parser)
     parser.add_argument(
         "--listen", metavar="ADDR", type=values.address, help="serve HTTP while CMD runs"
     )

@@ -32,6 +32,12 @@ def add_paused(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_no_python(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--no-python", action="store_true", help="leave out Python's frames and small objects"
+    )
+
+
 def add_debug_dir(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--debug-dir",

@@ -15,7 +15,13 @@ from collector.base.sockets import listen_for_control, name_of
 from collector.commands.run import exit_scan
 from collector.commands.run.child import Child
 from collector.commands.run.exit_scan import ExitScanner
-from collector.environment import START_PAUSED, agent_variables, callers_environment, without_agent
+from collector.environment import (
+    NO_PYTHON,
+    START_PAUSED,
+    agent_variables,
+    callers_environment,
+    without_agent,
+)
 from collector.namespace import Namespace, remove_abandoned_runs
 
 # Makes every program create its segment at its start, and not at its first event. Only `check`
@@ -43,6 +49,7 @@ def _environment(space: Namespace, options: argparse.Namespace) -> dict[str, str
             "ITT_COLLECTOR_SAMPLE_BYTES": str(options.sample_bytes or 0),
         }
         | ({START_PAUSED: "1"} if options.paused else {})
+        | ({NO_PYTHON: "1"} if options.no_python else {})
     )
 
 

@@ -1,0 +1,78 @@
+/* Turns a place in a code object into a location: a function, a file and a line.
+ *
+ * An address does not identify a code object, because a program that compiles code as it runs gets
+ * the same addresses again and again. So each code object is given an identity, a hash of its
+ * names and its table of lines. A cache leads from the address to that identity, and the agent
+ * wraps the destructor of code objects to empty their entries. */
+#pragma once
+
+#include "interpreter.h"
+#include "lines.h"
+
+enum { CODE_CACHE_BITS = 13, CODE_CACHE_WAYS = 2 };
+
+/* A key and a value that threads may overwrite without a lock. The key is stored XORed with the
+ * value, so the halves of two different pairs match no key. */
+struct checked_pair {
+    _Atomic uint64_t check, value;
+};
+
+INLINE bool pair_find(const struct checked_pair *pair, uint64_t key, uint64_t *value) {
+    /* Pairs with the store in pair_store: a record that the value refers to is filled in. */
+    *value = load_acquire(&pair->value);
+    return (load_relaxed(&pair->check) ^ *value) == key;
+}
+
+SHARED struct checked_pair (*code_cache)[CODE_CACHE_WAYS];
+
+/* Maps the caches. False if there is no memory. */
+bool code_prepare(void);
+
+/* The wrapper of the destructor. */
+void code_destroy(void *code);
+void code_start_watching(const struct interpreter *interpreter);
+void code_stop_watching(const struct interpreter *interpreter);
+
+INLINE _Atomic(void (*)(void *)) *code_destructor_of(const struct interpreter *interpreter) {
+    return (void *)(interpreter->code_type + TYPE_DESTRUCTOR);
+}
+
+/* Call this before code_identity. An interpreter that was unloaded and loaded again has its own
+ * destructor back. */
+INLINE void code_keep_watching(const struct interpreter *interpreter) {
+    /* Pairs with the exchange in code_start_watching: the cache has been emptied. */
+    if (unlikely(load_acquire(code_destructor_of(interpreter)) != code_destroy))
+        code_start_watching(interpreter);
+}
+
+INLINE size_t code_cache_index(const void *code) {
+    return (uintptr_t)code / 64 % (1 << CODE_CACHE_BITS);
+}
+
+uint64_t code_identity_slowly(const struct interpreter *interpreter, const char *code);
+
+/* The identity of a code object that the calling thread is running. 0 if it is no code object. */
+INLINE uint64_t code_identity(const struct interpreter *interpreter, const char *code) {
+    uint64_t identity;
+    return likely(pair_find(code_cache[code_cache_index(code)], (uintptr_t)code, &identity))
+               ? identity
+               : code_identity_slowly(interpreter, code);
+}
+
+/* A place in a code object. */
+struct code_place {
+    const char *code;
+    uint64_t identity;
+    int32_t instruction; /* an index; negative before the first */
+};
+
+/* Room to work in, which would not fit on a small stack. */
+struct code_scratch {
+    char text[MAX_PATH + 8];
+    struct line_cursor lines;
+};
+
+/* The id of the segment's record for the place's line, which is added if it is new. 0 if the table
+ * is full. */
+uint32_t code_location(const struct interpreter *interpreter, struct session *session,
+                       const struct code_place *place, struct code_scratch *scratch);

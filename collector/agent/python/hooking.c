@@ -1,0 +1,97 @@
+#include "hooking.h"
+
+#include "arenas.h"
+#include "objects.h"
+
+enum { RAW_DOMAIN, MEMORY_DOMAIN, OBJECT_DOMAIN, DOMAINS, MOST_WRAPPERS = 4 };
+
+/* One of the three allocators. */
+struct chain {
+    struct python_allocator outermost; /* a copy */
+    /* The one that wraps no other. NULL if a wrapper is not Python's own. */
+    struct python_allocator *innermost;
+};
+
+static bool is_interpreters(const struct interpreter *interpreter, const void *address) {
+    return module_holds(interpreter->module, (uintptr_t)address, sizeof(struct python_allocator));
+}
+
+/* A wrapper's context points to its copy. That of the debug checks has a letter before it. */
+static void follow(const struct interpreter *interpreter, int domain, struct chain *chain) {
+    interpreter->get_allocator(domain, &chain->outermost);
+    struct python_allocator *at = &chain->outermost;
+    for (int i = 0; i < MOST_WRAPPERS && is_interpreters(interpreter, at->malloc) &&
+                    is_interpreters(interpreter, at->context);
+         i++) {
+        uintptr_t *words = at->context;
+        at = (struct python_allocator *)(words + (*words == (uintptr_t)"rmo"[domain]));
+    }
+    bool is_known = is_interpreters(interpreter, at->malloc) || at->free == recording_hooks.free;
+    chain->innermost = is_known && !at->context ? at : NULL;
+}
+
+/* Other threads may be allocating. Each function is one word, and works with any of the others. */
+static void replace(const struct interpreter *interpreter, int domain, struct chain *chain,
+                    const struct python_allocator *allocator) {
+    struct python_allocator *place = chain->innermost;
+    if (place == &chain->outermost) return interpreter->set_allocator(domain, allocator);
+    __atomic_store_n(&place->free, allocator->free, __ATOMIC_RELAXED);
+    __atomic_store_n(&place->realloc, allocator->realloc, __ATOMIC_RELAXED);
+    __atomic_store_n(&place->calloc, allocator->calloc, __ATOMIC_RELAXED);
+    __atomic_store_n(&place->malloc, allocator->malloc, __ATOMIC_RELAXED);
+}
+
+static bool is_hooked(const struct interpreter *interpreter, const struct chain *chain) {
+    return chain->innermost && !is_interpreters(interpreter, chain->innermost->malloc);
+}
+
+/* The interpreter into which the hooks were put, until they are taken out. */
+static const struct module *hooked_module;
+
+enum outcome { NOT_NEEDED, UNKNOWN_ALLOCATOR, HOOKED_BEFORE, HOOKED_NOW };
+
+static enum outcome try_to_hook(const struct interpreter *interpreter, bool is_late) {
+    struct chain chains[DOMAINS];
+    for (int domain = 0; domain < DOMAINS; domain++) follow(interpreter, domain, &chains[domain]);
+    const struct python_allocator *raw = chains[RAW_DOMAIN].innermost,
+                                  *memory = chains[MEMORY_DOMAIN].innermost,
+                                  *object = chains[OBJECT_DOMAIN].innermost;
+    if (is_hooked(interpreter, &chains[MEMORY_DOMAIN]) ||
+        is_hooked(interpreter, &chains[OBJECT_DOMAIN]))
+        return HOOKED_BEFORE;
+    /* Another tool has wrapped an allocator. If the hooks were there first, it calls them. */
+    if (!raw || !memory || !object)
+        return hooked_module == interpreter->module ? HOOKED_BEFORE : UNKNOWN_ALLOCATOR;
+    /* With PYTHONMALLOC=malloc, the shim sees every object. */
+    if (object->malloc == raw->malloc) return NOT_NEEDED;
+    /* mimalloc, Python's other choice, has separate functions for the two. */
+    if (object->malloc != memory->malloc || !arenas_hook(interpreter)) return UNKNOWN_ALLOCATOR;
+    pymalloc = *object;
+    hooked_module = interpreter->module;
+    /* Pairs with other threads' loads of the hooks' addresses, as in arenas_hook. */
+    store_load_fence();
+    for (int domain = MEMORY_DOMAIN; domain < DOMAINS; domain++)
+        replace(interpreter, domain, &chains[domain],
+                settings.sample_bytes && !is_late ? &counting_hooks : &recording_hooks);
+    return HOOKED_NOW;
+}
+
+bool pymalloc_hook(const struct interpreter *interpreter, bool is_late) {
+    enum outcome outcome = try_to_hook(interpreter, is_late);
+    if (outcome != NOT_NEEDED)
+        session_add_flags(outcome == UNKNOWN_ALLOCATOR ? SEGMENT_PYTHON_UNKNOWN_ALLOCATOR
+                                                       : SEGMENT_PYTHON_OBJECTS);
+    return outcome == HOOKED_NOW;
+}
+
+void pymalloc_unhook(const struct interpreter *interpreter) {
+    struct chain chains[DOMAINS];
+    for (int domain = MEMORY_DOMAIN; domain < DOMAINS; domain++) {
+        follow(interpreter, domain, &chains[domain]);
+        if (!is_hooked(interpreter, &chains[domain])) return;
+    }
+    for (int domain = MEMORY_DOMAIN; domain < DOMAINS; domain++)
+        replace(interpreter, domain, &chains[domain], &pymalloc);
+    arenas_unhook(interpreter);
+    hooked_module = NULL;
+}

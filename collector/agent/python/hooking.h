@@ -1,0 +1,16 @@
+/* Finds pymalloc among Python's allocators, and puts the hooks directly in front of it.
+ *
+ * Python has three allocators: a raw one, and two that are usually pymalloc. Each may be wrapped by
+ * Python's debug checks and by tracemalloc, which keep a copy of the allocator that they wrap. The
+ * hooks go into the innermost copy. They then see the sizes that pymalloc sees, and they stay when
+ * tracemalloc stops. */
+#pragma once
+
+#include "interpreter.h"
+
+/* Hooks pymalloc, if that is the interpreter's allocator and is not hooked yet. Returns whether it
+ * did. `is_late` says that pymalloc may have arenas already. */
+bool pymalloc_hook(const struct interpreter *interpreter, bool is_late);
+
+/* Removes the hooks. If another tool has wrapped them, they stay, and only pass their calls on. */
+void pymalloc_unhook(const struct interpreter *interpreter);

@@ -1,0 +1,126 @@
+#include "interpreter.h"
+
+#include <string.h>
+
+#include "../modules/dynamic.h"
+#include "code.h"
+#include "hooking.h"
+
+enum { EXAMINED_BITS = 6 };
+
+_Atomic(const struct interpreter *) known_interpreter;
+
+static struct arena arena = {.limit = 1 << 20};
+/* Some of the modules that are known to be no interpreter, by a hash of each. */
+static _Atomic(const struct module *) examined[1 << EXAMINED_BITS];
+
+static bool read_symbols(const struct module *module, struct dynamic_module *symbols) {
+    const ElfW(Ehdr) *file = (const void *)module->start;
+    return module->source == SOURCE_LOADER && module_holds(module, module->start, sizeof *file) &&
+           memcmp(file->e_ident, ELFMAG, SELFMAG) == 0 &&
+           module_holds(module, module->start + file->e_phoff,
+                        file->e_phnum * sizeof(ElfW(Phdr))) &&
+           dynamic_read_module(symbols, module->bias, (const void *)(module->start + file->e_phoff),
+                               file->e_phnum);
+}
+
+static void *function_of(const struct dynamic_module *symbols, const char *name) {
+    const ElfW(Sym) *symbol = dynamic_find_function(symbols, name);
+    return symbol ? (void *)(symbols->bias + symbol->st_value) : NULL;
+}
+
+struct variable_search {
+    const char *name;
+    char *address;
+};
+
+static void note_binding(const struct dynamic_module *symbols UNUSED, const struct binding *binding,
+                         void *context) {
+    struct variable_search *search = context;
+    if (binding->is_table_entry && strcmp(binding->name, search->name) == 0)
+        search->address = (char *)*binding->slot;
+}
+
+/* An executable that uses a library's variable may get a copy of it, which the library then uses
+ * too. So the library's own binding comes before its symbol. */
+static char *variable_of(const struct dynamic_module *symbols, const char *name) {
+    const ElfW(Sym) *symbol = dynamic_find_variable(symbols, name);
+    if (!symbol) return NULL;
+    struct variable_search search = {name, (char *)(symbols->bias + symbol->st_value)};
+    dynamic_each_binding(symbols, note_binding, &search);
+    return search.address;
+}
+
+/* The minor version of a final release or a release candidate of Python 3, or else 0. */
+static unsigned minor_version(const struct dynamic_module *symbols) {
+    enum { RELEASE_CANDIDATE = 0xc };
+    const char *number = variable_of(symbols, "Py_Version");
+    if (!number) {
+        const char *(*version_text)(void) = function_of(symbols, "Py_GetVersion");
+        return version_text && strncmp(version_text(), "3.10.", strlen("3.10.")) == 0 ? 10 : 0;
+    }
+    unsigned long version = FIELD(unsigned long, number, 0);
+    return version >> 24 == 3 && (version >> 4 & 0xf) >= RELEASE_CANDIDATE ? version >> 16 & 0xff
+                                                                           : 0;
+}
+
+/* Fills in `found`. Returns false if the build is unknown. */
+static bool recognise(const struct dynamic_module *symbols, struct interpreter *found) {
+    const struct python_build *build = python_build_of(minor_version(symbols));
+    bool is_debug_build = function_of(symbols, "_Py_NegativeRefcount");
+    if (!build || is_debug_build) return false;
+    found->build = *build;
+    found->code_type = variable_of(symbols, "PyCode_Type");
+    return python_build_matches(build, found->code_type, variable_of(symbols, "_PyRuntime")) &&
+           (found->is_initialized = function_of(symbols, "Py_IsInitialized")) &&
+           (found->this_threads_state = function_of(symbols, "PyGILState_GetThisThreadState")) &&
+           (found->get_allocator = function_of(symbols, "PyMem_GetAllocator")) &&
+           (found->set_allocator = function_of(symbols, "PyMem_SetAllocator")) &&
+           (found->get_arena_allocator = function_of(symbols, "PyObject_GetArenaAllocator")) &&
+           (found->set_arena_allocator = function_of(symbols, "PyObject_SetArenaAllocator"));
+}
+
+/* Several threads may get here at once. Each describes the interpreter, and the first one wins. */
+static void adopt(const struct module *module, const struct dynamic_module *symbols) {
+    const struct interpreter *earlier = python_interpreter();
+    if (earlier && earlier->module == module) return;
+    struct interpreter draft = {.module = module};
+    /* Only one interpreter is followed at a time. */
+    if ((earlier && load_relaxed(&earlier->module->loaded)) || !recognise(symbols, &draft))
+        return session_add_flags(SEGMENT_PYTHON_UNKNOWN_BUILD);
+    struct interpreter *found = arena_take(&arena, sizeof *found);
+    if (!found || !code_prepare()) return;
+    *found = draft;
+    session_add_flags(SEGMENT_PYTHON_FRAMES);
+    atomic_compare_exchange_strong(&known_interpreter, &earlier, found);
+}
+
+void python_examine(const struct module *module) {
+    _Atomic(const struct module *) *place =
+        &examined[hash_word(0, (uintptr_t)module) >> (64 - EXAMINED_BITS)];
+
+    if (!settings.follows_python || load_relaxed(place) == module) return;
+    struct dynamic_module symbols;
+    if (read_symbols(module, &symbols) &&
+        (function_of(&symbols, "Py_GetVersion") || function_of(&symbols, "PyPy_GetVersion"))) {
+        int saved = errno;
+        adopt(module, &symbols);
+        errno = saved;
+    } else {
+        store_relaxed(place, module);
+    }
+}
+
+void python_attach(void) {
+    for (const struct module *module = modules_newest(); module; module = module->older)
+        if (load_relaxed(&module->loaded)) python_examine(module);
+    const struct interpreter *interpreter = python_interpreter();
+    if (interpreter && load_relaxed(&interpreter->module->loaded)) pymalloc_hook(interpreter, true);
+}
+
+void python_detach(void) {
+    const struct interpreter *interpreter = atomic_exchange(&known_interpreter, NULL);
+    if (!interpreter || !load_relaxed(&interpreter->module->loaded)) return;
+    pymalloc_unhook(interpreter);
+    code_stop_watching(interpreter);
+}
