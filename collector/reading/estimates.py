@@ -16,7 +16,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from collector.arrays import Array, np
-from collector.engine import SiteRows
+from collector.engine import FIRST_SITE_SLOT, SiteRows
 from collector.reading.site_columns import slots_of
 from collector.reading.tables import HeapTally
 from collector.sites import (
@@ -47,6 +47,21 @@ def rows_in(sampled: bytes) -> SiteRows:
     slots = slots_of(columns["id"][holds], columns["heap"][holds])
     figures = (columns[name][holds] for name in ("heap", *_HELD))
     return SiteRows.of(np.column_stack([slots, *figures]).tobytes())
+
+
+def never_freed(sampled: bytes) -> set[int]:
+    """The slots of the sites that hold nearly all that they ever allocated. It needs no NumPy.
+
+    A few samples may have been taken between the readings of the two figures.
+    """
+    words = memoryview(sampled).cast("Q")
+    names = "id", "live_bytes", "allocated_bytes"
+    columns = (words[_WORDS.index(name) :: _RECORD_WORDS] for name in names)
+    return {
+        FIRST_SITE_SLOT + id_
+        for id_, live, allocated in zip(*columns, strict=True)
+        if id_ and live >= 0.98 * allocated
+    }
 
 
 def _scaled_down(rows: SiteRows, tallies: Mapping[int, HeapTally]) -> list[list[int]] | None:

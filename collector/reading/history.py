@@ -163,5 +163,6 @@ class History:
         self._added += 1
         if self._added % _THINNED_EVERY == 0:
             self.points = thinned(self.points)
-        usual = _YOUNG_INTERVAL_SECONDS if point.seconds < _YOUNG_SECONDS else _INTERVAL_SECONDS
+        is_young = point.seconds - self.points[0].seconds < _YOUNG_SECONDS
+        usual = _YOUNG_INTERVAL_SECONDS if is_young else _INTERVAL_SECONDS
         self._due_at = time.monotonic() + max(usual, REST_PER_WORK * work_seconds)
