@@ -26,6 +26,10 @@ def pytest_configure(config):
     # The tests start Python thousands of times. Without cached bytecode, each start would compile
     # every module again.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    # Many distributions name a debuginfod server for every shell. Neither the product nor the tools
+    # that it is compared with may ask one.
+    for name in [name for name in os.environ if name.startswith("DEBUGINFOD_")]:
+        del os.environ[name]
 
 
 def pytest_collection_modifyitems(config, items):

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from elftools.common.exceptions import ELFError
 from elftools.common.utils import struct_parse
 from elftools.elf.elffile import ELFFile
+from elftools.elf.notes import iter_notes
 from elftools.elf.sections import Section
 
 # Elf64_Sym: the name's offset, type and binding, the section, the address and the size.
@@ -51,6 +52,13 @@ class Elf(ELFFile):
         if n >= len(self._plain_sections):
             raise ELFError(f"there is no section {n}")
         return self._plain_sections[n]
+
+    def build_id(self) -> str | None:
+        """In hex. Sections come first, since a debug file's segments may point at nothing."""
+        notes = [(s["sh_offset"], s["sh_size"]) for s in self.iter_sections("SHT_NOTE")]
+        notes = notes or [(s["p_offset"], s["p_filesz"]) for s in self.iter_segments("PT_NOTE")]
+        found = (note for offset, size in notes for note in iter_notes(self, offset, size))
+        return next((note["n_desc"] for note in found if note["n_type"] == "NT_GNU_BUILD_ID"), None)
 
     def defined_symbols(self, *table_types: str) -> Iterator[ElfSymbol]:
         """The symbols that a 64-bit file defines, in the order of its tables.

@@ -6,7 +6,7 @@ import pwd
 from pathlib import Path
 
 
-def _home() -> str:
+def home_folder() -> str:
     home = os.environ.get("HOME", "")
     with contextlib.suppress(OSError, KeyError):
         # Under `sudo -E`, HOME is still the caller's, where root must not make folders.
@@ -20,7 +20,7 @@ def default_state_folder(namespace: str) -> Path | None:
     # The XDG specification says to ignore a relative path.
     base = Path(os.environ.get("XDG_STATE_HOME", ""))
     if not base.is_absolute():
-        base = Path(_home(), ".local/state")
+        base = Path(home_folder(), ".local/state")
     # "." and ".." are valid namespaces, but not names that a folder can have.
     name = namespace if namespace.strip(".") else namespace.replace(".", "%2E")
     return base / "itt-collector" / name if base.is_absolute() else None

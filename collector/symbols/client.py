@@ -3,15 +3,19 @@
 import itertools
 import math
 import os
+import posixpath
 import sys
 import time
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from collector.base.errors import Level, say
+from collector.base.text import fit
 from collector.base.threads import live_thread
 from collector.model import Location, Module, Process, Symbol
+from collector.symbols.debuginfod import Debuginfod
 from collector.symbols.request import LOOK_AGAIN_SECONDS, Quality, Request
 from collector.symbols.worker_process import WorkerDiedError, WorkerProcess
 
@@ -20,6 +24,8 @@ _MOST_FILES = 2048
 # cannot tell which (the OOM killer can be either), so the file is tried again after each of these
 # waits in turn, and then repeatedly after the last.
 _RETRY_SECONDS = (0, 1, 4, 15, 60, 300, 3600)
+# How long a report waits for debuginfod. A daemon's next report has what comes later.
+_DAEMON_WAIT_SECONDS, _COMMAND_WAIT_SECONDS = 2, 5
 
 # The first fields of a Request, which identify the file.
 FileKey = tuple[bytes, str | None, int, int, int, int | None]
@@ -34,6 +40,27 @@ class _KnownFile:
     retry_at: float = 0
     # Offsets that have no symbols only because of those failures.
     unanswered: set[int] = field(default_factory=set)
+    awaited: str | None = None  # the build id of a debug file that is being downloaded for it
+
+    def improvable(self) -> set[int]:
+        """The offsets of which another file could tell more."""
+        if self.quality == Quality.LINES:
+            return set()
+        return {
+            offset
+            for offset, symbols in self.symbols.items()
+            if not (symbols and all(map(all, symbols)) and self.quality == Quality.SOME_LINES)
+        }
+
+
+class _Reply(NamedTuple):
+    quality: int
+    answers: list[tuple[Symbol, ...]]
+    missing_build_id: str | None
+
+
+def _detail(symbols: tuple[Symbol, ...] | None) -> int:
+    return -1 if symbols is None else sum(bool(part) for symbol in symbols for part in symbol)
 
 
 def _key(module: Module, user: int | None) -> FileKey:
@@ -71,6 +98,13 @@ class Symbolizer:
         self._closed = False
         self._next_retry_at = math.inf
         self.on_reading: Callable[[str], None] = lambda _path: None
+        self._debuginfod = Debuginfod(os.environ)
+        self._has_download_ended = False
+        self._debuginfod.on_end = self._note_download_end
+        self.is_for_one_report = False  # a command's, which has no later chance to get names
+
+    def _note_download_end(self) -> None:
+        self._has_download_ended = True
 
     def start(self) -> None:
         """Starts a worker unless one is running. It does not wait for the worker to be ready."""
@@ -82,22 +116,21 @@ class Symbolizer:
         if self._closed:  # another thread closed us meanwhile, and saw only the old worker
             self._worker.stop()
 
-    def _ask(
-        self, known: _KnownFile, request: Request
-    ) -> tuple[int, list[tuple[Symbol, ...]]] | None:
-        """The file's quality and each offset's symbols. None if the file cannot be read now."""
+    def _ask(self, known: _KnownFile, request: Request) -> _Reply | None:
+        """None if the file cannot be read now."""
         while time.monotonic() >= known.retry_at:
             self.start()
             if self._closed or not self._worker:
                 break
             try:
-                quality, answers = self._worker.ask(request)
+                quality, answers, missing = self._worker.ask(request)
             except (WorkerDiedError, TimeoutError) as error:
                 self._worker.stop()
                 self._postpone(known, request, has_hung=isinstance(error, TimeoutError))
             else:
                 known.failures = 0
-                return quality, [tuple(itertools.starmap(_symbol, answer)) for answer in answers]
+                symbols = [tuple(itertools.starmap(_symbol, answer)) for answer in answers]
+                return _Reply(quality, symbols, missing)
         self._next_retry_at = min(self._next_retry_at, known.retry_at)
         return None
 
@@ -120,57 +153,75 @@ class Symbolizer:
             self._files.popitem(last=False)
         return known
 
+    def _wanted(self, known: _KnownFile, offsets: set[int], look_again: bool) -> list[int]:
+        wanted = offsets.difference(known.symbols) | known.unanswered
+        if known.awaited and not self._debuginfod.is_coming(known.awaited):
+            known.awaited = None
+            wanted |= known.improvable()
+        elif look_again and time.monotonic() - known.looked_at > LOOK_AGAIN_SECONDS:
+            wanted |= offsets & known.improvable()
+        return sorted(wanted)
+
     def _fetch_file(
         self, module: Module, process: Process, offsets: set[int], look_again: bool
-    ) -> None:
-        key = _key(module, process.user_id)
+    ) -> _KnownFile:
+        key, downloads = _key(module, process.user_id), self._debuginfod
         known = self._known(key)
-        outdated = time.monotonic() - known.looked_at > LOOK_AGAIN_SECONDS
-        if not (look_again and outdated and known.quality < Quality.LINES):
-            offsets = offsets.difference(known.symbols)
-        if not (wanted := sorted(offsets | known.unanswered)):
-            return
+        if not (wanted := self._wanted(known, offsets, look_again)):
+            return known
         self.on_reading(module.path)
-        thread = live_thread(process.visible_pid or process.pid)
-        reply = self._ask(
-            known, Request(*key, module.first_offset, thread, self._debug_folders, wanted)
-        )
-        if not reply:
+        thread, arrivals = live_thread(process.visible_pid or process.pid), downloads.arrivals
+        where = self._debug_folders, downloads.folders, arrivals
+        if not (
+            reply := self._ask(known, Request(*key, module.first_offset, thread, *where, wanted))
+        ):
             # Until the retry, these are shown by module and offset.
             known.unanswered.update(offsets.difference(known.symbols))
             known.symbols.update(dict.fromkeys(known.unanswered, ()))
-            return
-        quality, answers = reply
-        is_better = quality > known.quality
-        earlier = known.symbols.keys() - wanted if is_better else set()
-        for offset, answer in zip(wanted, answers, strict=True):
-            if is_better or not known.symbols.get(offset):
+            return known
+        # The others came from a worse file than the one that has now been found.
+        earlier = known.improvable().difference(wanted) if reply.quality > known.quality else set()
+        for offset, answer in zip(wanted, reply.answers, strict=True):
+            if _detail(answer) >= _detail(known.symbols.get(offset)):
                 known.symbols[offset] = answer
-        known.quality, known.looked_at = max(known.quality, quality), time.monotonic()
-        known.unanswered = set()
-        if earlier:
-            # They came from a worse file than the one that has now been found.
-            for offset in earlier:
-                del known.symbols[offset]
-            self._fetch_file(module, process, earlier, look_again=False)
+        if reply.quality >= min(known.quality, Quality.SOME_LINES):
+            known.quality = reply.quality
+        known.looked_at, known.unanswered = time.monotonic(), earlier
+        # A file may also have come while the worker was searching. It is then read next.
+        missing, has_come = reply.missing_build_id, downloads.arrivals > arrivals
+        if missing and (downloads.want(missing, module.path) or has_come):
+            known.awaited = missing
+            if not downloads.is_coming(missing):
+                self._note_download_end()
+        return self._fetch_file(module, process, set(), look_again=False) if earlier else known
 
     def fetch(self, process: Process, *, look_again: bool = False) -> None:
-        """With `look_again`, also searches for debug files for the modules that had none."""
-        for module, offsets in _offsets_by_module(process):
-            self._fetch_file(module, process, offsets, look_again)
+        """With `look_again`, also searches for debug files for the modules that lack some, and
+        waits briefly for those that are being downloaded."""
+        modules = list(_offsets_by_module(process))
+        seconds: float = _DAEMON_WAIT_SECONDS
+        if self.is_for_one_report:
+            seconds = self._debuginfod.chosen_seconds or _COMMAND_WAIT_SECONDS
+        # A debug file that has come may need a second one, which it shares with others.
+        for is_last in (False, False, True):
+            files = [self._fetch_file(m, process, offsets, look_again) for m, offsets in modules]
+            awaited = [known.awaited for known in files if known.awaited]
+            if is_last or not (look_again and awaited):
+                return
+            self._debuginfod.wait(awaited, seconds)
 
     def is_retry_due(self) -> bool:
-        """Whether a file on which the worker died may now be tried again."""
-        return time.monotonic() >= self._next_retry_at
+        """Whether a download has ended, or a file on which the worker died may be tried again."""
+        return self._has_download_ended or time.monotonic() >= self._next_retry_at
 
     def begin_retries(self) -> None:
         """Call it before fetching every process that awaits a retry. That sets the next time."""
-        self._next_retry_at = math.inf
+        self._next_retry_at, self._has_download_ended = math.inf, False
 
     def awaits_retry(self, process: Process) -> bool:
-        """Whether one of the process's files failed, and has yet to be read."""
+        """Whether one of the process's files has yet to be read again, or to be downloaded."""
         files = (self._files.get(_key(module, process.user_id)) for module in process.modules)
-        return any(known and known.unanswered for known in files)
+        return any(known and (known.unanswered or known.awaited) for known in files)
 
     def learn(self, process: Process) -> None:
         """Caches the symbols that an earlier daemon found, since their files may be gone by now."""
@@ -196,7 +247,15 @@ class Symbolizer:
         return process._replace(locations=tuple(map(named, process.locations)))
 
     def close(self) -> None:
-        """Ends the worker. Any thread may call it, and a `fetch` under way then returns at once."""
+        """Ends the worker and the downloads. Any thread may call it, and `fetch` then returns."""
+        late = dict.fromkeys(map(posixpath.basename, self._debuginfod.unfinished()))
+        if late and self.is_for_one_report and not self._closed:
+            say(
+                f"debuginfod was too slow with the debug files of {fit(', '.join(late), 120)}; "
+                "set DEBUGINFOD_MAXTIME to the seconds that a report may wait",
+                Level.WARNING,
+            )
         self._closed = True
+        self._debuginfod.close()
         if worker := self._worker:
             worker.stop()

@@ -1,4 +1,4 @@
-"""Limits what the symbol worker can do.
+"""Limits what the symbol worker and the downloads of debug files can do.
 
 Any user can make the worker parse a file, by running it under the agent. So the worker gives up
 its privileges first, and a bug in a parser gains that user nothing.
@@ -52,7 +52,7 @@ def lower_priority() -> None:
         Path("/proc/self/oom_score_adj").write_text("1000")
 
 
-def confine() -> None:
+def confine(*, may_write: bool = False) -> None:
     """Drops all privilege. Import everything first: our own files may be unreadable afterwards."""
     if os.geteuid() == 0:
         # A container may lack that user, or the right to become it.
@@ -64,5 +64,7 @@ def confine() -> None:
         _call_with_capabilities("capset")  # this empties the ambient set too
     for option, value in ((_PR_SET_NO_NEW_PRIVS, 1), (_PR_SET_DUMPABLE, 0)):
         _libc.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
-    for limit in (resource.RLIMIT_FSIZE, resource.RLIMIT_NPROC, resource.RLIMIT_CORE):
+    for limit in (resource.RLIMIT_NPROC, resource.RLIMIT_CORE):
         resource.setrlimit(limit, (0, 0))
+    if not may_write:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))

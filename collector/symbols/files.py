@@ -7,9 +7,7 @@ modification time. Otherwise a binary that was upgraded on disk would give wrong
 import contextlib
 import mmap
 import os
-from collections.abc import Iterator
-from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
 from elftools.common.exceptions import ELFError
 from symbolic._lowlevel import ffi
@@ -19,18 +17,9 @@ from symbolic.exceptions import SymbolicError
 from collector.base.elf import Elf
 from collector.symbols.opener import Opener
 from collector.symbols.placement import place_of_range
-from collector.symbols.request import Quality, Request
-from collector.symbols.table import SymbolTable
-
-SYSTEM_DEBUG_FOLDER = "/usr/lib/debug"
-
-
-class SymbolFile(NamedTuple):
-    quality: Quality
-    table: SymbolTable | None
-
-
-NO_FILE = SymbolFile(Quality.NONE, None)
+from collector.symbols.places import Places
+from collector.symbols.request import Request
+from collector.symbols.table import SymbolTable, read_table
 
 
 def _is_unchanged(file: BinaryIO, request: Request) -> bool:
@@ -38,7 +27,9 @@ def _is_unchanged(file: BinaryIO, request: Request) -> bool:
     return (status.st_size, status.st_mtime_ns) == (request.file_size, request.file_mtime_ns)
 
 
-def _better_file(file: BinaryIO, request: Request, best: SymbolFile) -> SymbolFile | None:
+def _better_table(
+    file: BinaryIO, request: Request, best: SymbolTable | None, places: Places
+) -> SymbolTable | None:
     """The parsed file, if it belongs to the module and tells more than `best`."""
     if not request.build_id and not _is_unchanged(file, request):
         return None
@@ -46,36 +37,9 @@ def _better_file(file: BinaryIO, request: Request, best: SymbolFile) -> SymbolFi
     # It does not copy the bytes, so `image` must outlive the archive.
     image = ffi.from_buffer("uint8_t[]", mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ))
     for contents in Archive.from_bytes(image).iter_objects():
-        quality = Quality.LINES if "debug" in contents.features else Quality.FUNCTIONS
-        if contents.code_id == request.build_id and quality > best.quality:
-            return SymbolFile(quality, SymbolTable(file, contents))
+        if contents.code_id == request.build_id and (not best or "debug" in contents.features):
+            return read_table(file, contents, places)
     return None
-
-
-def _real_path_and_debug_link(path: Path, open_binary: Opener) -> tuple[Path, str | None]:
-    with contextlib.suppress(OSError, ValueError, ELFError), open_binary(path) as file:
-        path = Path(f"/proc/self/fd/{file.fileno()}").readlink()
-        if section := Elf(file).get_section_by_name(".gnu_debuglink"):
-            return path, os.fsdecode(section.data().partition(b"\0")[0])
-    return Path(os.path.realpath(path)) if "\0" not in str(path) else Path(), None
-
-
-def _candidates(request: Request, open_binary: Opener) -> Iterator[Path]:
-    path = Path(os.fsdecode(request.path))
-    process = Path(f"/proc/{request.pid}")
-    folders = [Path(folder) for folder in (*request.debug_folders, SYSTEM_DEBUG_FOLDER)]
-    # The process's root reaches a file in a container, and its exe one that was deleted.
-    yield from (path, process / "root" / str(path).lstrip("/"), process / "exe")
-    if not request.build_id:
-        return
-    by_build_id = Path(".build-id", request.build_id[:2], f"{request.build_id[2:]}.debug")
-    for folder in (*folders, process / "root" / SYSTEM_DEBUG_FOLDER.lstrip("/")):
-        yield folder / by_build_id
-    path, debug_link = _real_path_and_debug_link(path, open_binary)
-    for name in filter(None, (f"{path.name}.debug", debug_link)):
-        yield from (path.parent / name, path.parent / ".debug" / name)
-        for folder in folders:
-            yield from (folder / name, folder / str(path.parent).lstrip("/") / name)
 
 
 def placed(request: Request, open_binary: Opener) -> Request:
@@ -83,7 +47,7 @@ def placed(request: Request, open_binary: Opener) -> Request:
 
     If the range's file cannot be found, the result matches no file.
     """
-    for path in _candidates(request, open_binary):
+    for path in Places(request, open_binary).module_and_debug_files():
         with (
             contextlib.suppress(OSError, ValueError, ELFError, StopIteration),
             open_binary(path) as file,
@@ -100,13 +64,18 @@ def placed(request: Request, open_binary: Opener) -> Request:
     return request._replace(file_size=-1)
 
 
-def best_file(request: Request, best: SymbolFile, open_binary: Opener) -> SymbolFile:
-    """Searches for a file that tells more than `best`, which an earlier search found."""
-    candidates = _candidates(request, open_binary)
-    while best.quality < Quality.LINES and (path := next(candidates, None)):
+def best_table(
+    request: Request, best: SymbolTable | None, open_binary: Opener
+) -> SymbolTable | None:
+    """Searches for files that tell more than `best`, which an earlier search found."""
+    places = Places(request, open_binary)
+    candidates = places.module_and_debug_files()
+    while not (best and best.has_dwarf) and (path := next(candidates, None)):
         with (
             contextlib.suppress(OSError, ValueError, SymbolicError, ELFError),
             open_binary(path) as file,
         ):
-            best = _better_file(file, request, best) or best
+            best = _better_table(file, request, best, places) or best
+    if best:
+        best.search(places)
     return best

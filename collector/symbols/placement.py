@@ -9,7 +9,6 @@ import os
 from typing import NamedTuple
 
 from elftools.elf.constants import P_FLAGS
-from elftools.elf.segments import NoteSegment
 
 from collector.base.elf import Elf
 
@@ -20,12 +19,6 @@ class Place(NamedTuple):
     start: int  # the link-time address of the range's first byte
     first_offset: int  # the link-time address of the file's first loaded byte
     build_id: str | None
-
-
-def _build_id(elf: Elf) -> str | None:
-    segments = (segment for segment in elf.iter_segments() if isinstance(segment, NoteSegment))
-    notes = (note for segment in segments for note in segment.iter_notes())
-    return next((note["n_desc"] for note in notes if note["n_type"] == "NT_GNU_BUILD_ID"), None)
 
 
 def _down(address: int) -> int:
@@ -55,4 +48,4 @@ def place_of_range(elf: Elf, length: int) -> Place:
     found = starts.get(length, starts.get(length + 1))
     if found is None and length + 1 < end - first:
         raise ValueError("the range is not the whole image, nor its code")
-    return Place(_down(first) if found is None else found, first, _build_id(elf))
+    return Place(_down(first) if found is None else found, first, elf.build_id())

@@ -1,10 +1,13 @@
-"""The messages between the daemon and the symbol worker."""
+"""The messages between the daemon and the processes that fetch and read debug files for it."""
 
 from enum import IntEnum
+from pathlib import Path
 from typing import NamedTuple
 
 # How often to search again for a module's debug file, which may be installed while a process runs.
 LOOK_AGAIN_SECONDS = 5
+# The exit status of a download whose server does not have the file.
+NOT_ON_SERVER = 3
 
 
 class Quality(IntEnum):
@@ -12,14 +15,15 @@ class Quality(IntEnum):
 
     NONE = 0
     FUNCTIONS = 1  # it has a symbol table
-    LINES = 2  # it has DWARF
+    SOME_LINES = 2  # it has DWARF, but a file with more of that is missing
+    LINES = 3
 
 
 class Request(NamedTuple):
     """Asks for the symbols at some offsets in one module.
 
-    The reply is a Quality and, for each offset, a list of (function, file, line), with inlined
-    calls first.
+    The reply has three parts: a Quality; for each offset, a list of (function, file, line), with
+    inlined calls first; and the build id of a debug file that would tell more, or None.
     """
 
     path: bytes
@@ -34,4 +38,11 @@ class Request(NamedTuple):
     first_offset: int  # the link-time address of the module's first loaded byte
     pid: int  # a thread of the target, through whose folder in /proc its files can be reached
     debug_folders: list[str]
+    caches: list[str]  # folders of downloaded debug files
+    arrivals: int  # how many files have come to those, so that a new one is looked for at once
     offsets: list[int]
+
+
+def cached_path(cache: Path, build_id: str) -> Path:
+    """Where a downloaded debug file is kept. elfutils lays its cache out in the same way."""
+    return cache / build_id / "debuginfo"

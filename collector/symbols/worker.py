@@ -3,6 +3,7 @@ daemon. It reads requests from stdin and writes replies to stdout, until stdin c
 
 import ctypes
 import io
+import select
 import sys
 import time
 from collections import OrderedDict
@@ -11,17 +12,19 @@ from typing import NamedTuple
 import msgpack
 
 from collector.symbols.confinement import confine, die_with, is_privileged, lower_priority
-from collector.symbols.files import NO_FILE, SymbolFile, best_file, placed
+from collector.symbols.files import best_table, placed
 from collector.symbols.opener import Opener, fork_opener, open_binary
-from collector.symbols.request import LOOK_AGAIN_SECONDS, Request
+from collector.symbols.request import LOOK_AGAIN_SECONDS, Quality, Request
+from collector.symbols.table import SymbolTable
 
 _MOST_FILES = 64
+_IDLE_SECONDS = 10
 
 
 class _Parsed(NamedTuple):
-    file: SymbolFile
-    # The path and process for which we last searched for a better file, and when.
-    searched_for: tuple[bytes, int] | None
+    table: SymbolTable | None
+    # The path, process and number of downloads for which we last searched for files, and when.
+    searched_for: tuple[bytes, int, int] | None
     searched_at: float
 
 
@@ -32,18 +35,38 @@ class _Files:
         self._opener = opener
         self._parsed: OrderedDict[object, _Parsed] = OrderedDict()
 
-    def best_for(self, request: Request) -> SymbolFile:
+    def _search(self, request: Request, table: SymbolTable | None) -> SymbolTable | None:
+        if table and table.is_overwritten:
+            return best_table(request, None, self._opener) or table
+        return best_table(request, table, self._opener)
+
+    def best_for(self, request: Request) -> SymbolTable | None:
         identity = request.build_id or (request.path, request.file_size, request.file_mtime_ns)
-        key, asker = (request.user, identity), (request.path, request.pid)
-        parsed = self._parsed.pop(key, _Parsed(NO_FILE, None, 0))
+        key, asker = (request.user, identity), (request.path, request.pid, request.arrivals)
+        table, searched_for, searched_at = self._parsed.pop(key, _Parsed(None, None, 0))
+        if table:
+            table.check_files()
         # A starting process brings new addresses several times a second, and a search is slow.
-        is_recent = time.monotonic() - parsed.searched_at < LOOK_AGAIN_SECONDS
-        if not (parsed.file.table and parsed.searched_for == asker and is_recent):
-            parsed = _Parsed(best_file(request, parsed.file, self._opener), asker, time.monotonic())
-        self._parsed[key] = parsed
+        is_recent = time.monotonic() - searched_at < LOOK_AGAIN_SECONDS
+        if not (table and searched_for == asker and is_recent) or table.is_overwritten:
+            table, searched_at = self._search(request, table), time.monotonic()
+        self._parsed[key] = _Parsed(table, asker, searched_at)
         if len(self._parsed) > _MOST_FILES:
             self._parsed.popitem(last=False)
-        return parsed.file
+        return table
+
+    def release(self) -> None:
+        for parsed in self._parsed.values():
+            if parsed.table:
+                parsed.table.release()
+
+
+def _reply(request: Request, table: SymbolTable | None) -> tuple[object, ...]:
+    if not table:
+        return int(Quality.NONE), [[]] * len(request.offsets), request.build_id
+    answers = [table.look_up(offset, request.first_offset) for offset in request.offsets]
+    missing = table.missing_build_id if table.has_dwarf else request.build_id
+    return int(table.quality), answers, missing
 
 
 def main() -> None:
@@ -56,15 +79,13 @@ def main() -> None:
         request = Request(*fields)
         if request.span:
             request = placed(request, opener)
-        quality, table = files.best_for(request)
-        answers = [
-            table.look_up(offset, request.first_offset) if table else []
-            for offset in request.offsets
-        ]
-        sys.stdout.buffer.write(msgpack.packb((int(quality), answers)))
+        sys.stdout.buffer.write(msgpack.packb(_reply(request, files.best_for(request))))
         sys.stdout.buffer.flush()
         # Parsing frees most of the memory that it takes. Give that back to the system.
         libc.malloc_trim(0)
+        if not select.select([0], [], [], _IDLE_SECONDS)[0]:
+            files.release()
+            libc.malloc_trim(0)
 
 
 if __name__ == "__main__":

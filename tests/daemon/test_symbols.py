@@ -8,6 +8,7 @@ import pytest
 from collector.analysis.stacks import short_function
 from collector.symbols.names import source_name
 from support.builder import PROGRAMS
+from support.debug_files import split_debug
 from support.outside import eventually, output_of, require
 from support.product import functions, one, pick
 
@@ -20,14 +21,6 @@ LEAK_LINE = 1 + next(
 
 def leaking_frame(process):
     return one(process["sites"], allocated_bytes=777)["frames"][0]
-
-
-def split_debug(program, folder):
-    """Returns a stripped copy and its debug file."""
-    stripped, debug = folder / "stripped", folder / "symbols"
-    output_of(require("objcopy"), "--only-keep-debug", program, debug)
-    output_of("objcopy", "--strip-all", program, stripped)
-    return stripped, debug
 
 
 def install_by_build_id(debug, build_id, folder):

@@ -87,7 +87,9 @@ async def _linger(
 
 def private_daemon(space: namespace.Namespace, options: argparse.Namespace) -> Daemon:
     budget = share_out(options.max_memory or usual_memory(share_of_machine=0.5), RETENTION)
-    return Daemon(space, budget, options.debug_dir, names=UnqualifiedNames())
+    daemon = Daemon(space, budget, options.debug_dir, names=UnqualifiedNames())
+    daemon.symbolizer.is_for_one_report = True
+    return daemon
 
 
 async def _collect(
