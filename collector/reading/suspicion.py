@@ -8,6 +8,7 @@ import time
 from collector.analysis import suspects
 from collector.engine import Engine
 from collector.model import Finding, Process
+from collector.reading.estimates import never_freed
 from collector.reading.history import REST_PER_WORK
 
 _SHORTEST_REST_SECONDS = 2
@@ -28,9 +29,11 @@ class Suspicion:
         if not points or (points[-1].seconds == self._judged_until and process.running):
             return
         began = time.thread_time()
-        named = {found.slot for found in self.trusted(process)}
+        named = self.trusted(process)
         try:
-            self.findings = suspects.find(process, self._engine.ages, named)
+            is_late = suspects.unseen_points(process, points)
+            keepers = never_freed(self._engine.reader.sampled_sites()) if is_late else ()
+            self.findings = suspects.find(process, self._engine.ages, named, keepers)
         except ValueError:  # the segment was truncated, which the next read of its tables reports
             self.findings = ()
         self._judged_until = points[-1].seconds

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from collector.analysis import suspects
-from collector.model import Ages, Process
+from collector.model import Ages, Process, Waits
 from collector.reading.history import History
 from collector.sites import Sites
 
@@ -25,6 +25,7 @@ UNIT = 512 << 10
 MINUTE, HOUR, DAY, WEEK = 60, 3600, 86400, 7 * 86400
 NEVER = np.inf
 _BLOCKS_PER_EXACT_UNIT = 8
+_SHORTEST_WAIT_MS = 64  # as in engine/waits.h
 _FIELDS = dict.fromkeys(Process._fields[: -len(Process._field_defaults)], ())
 _BLANK = Process(**_FIELDS)._replace(sites=Sites())
 
@@ -96,6 +97,18 @@ class World:
         births = self.times(units / (1 - served))
         return self.blocks(births, births * (1 / served - 1))
 
+    def uneven_backlog(self, units):
+        """A backlog of 500 messages to a unit, which come and are served at random times."""
+        served, steps = self.random.uniform(0.5, 0.95), 2000
+        per_step = 500 * units / (1 - served) / steps
+        arrived = np.cumsum(self.random.poisson(per_step, steps))
+        capacity = np.cumsum(self.random.poisson(per_step * served, steps))
+        left = capacity + np.minimum.accumulate(arrived - capacity).clip(max=0)
+        messages = self.times(arrived[-1] / 500) / self.seconds * arrived[-1]
+        times = np.arange(1, steps + 1) / steps * self.seconds
+        births = np.interp(messages, arrived, times)
+        return self.blocks(births, np.interp(messages, left, times, right=NEVER) - births)
+
     def full_cache(self, units):
         return self.blocks(self.times(units, 0, self.between(0.02, 0.5)))
 
@@ -133,6 +146,31 @@ class World:
         sizes = self.random.poisson(chunk * self._per_unit, len(births)) * (UNIT // self._per_unit)
         return Blocks(np.array(births), np.array(deaths), sizes)
 
+    def balanced_queue(self, units):
+        """A queue that starts empty, and is served exactly as fast as it is fed, on average."""
+        steps, speed = 600, self.between(1, 5)
+        arrived = np.cumsum(self.random.exponential(speed * units / 25, steps))
+        wander = np.cumsum(self.random.normal(0, units / 25, steps))
+        held = wander - np.minimum.accumulate(wander).clip(max=0)
+        left = np.maximum.accumulate(arrived - held)
+        places = self.times(arrived[-1]) / self.seconds * arrived[-1]
+        times = np.arange(1, steps + 1) / steps * self.seconds
+        births = np.interp(places, arrived, times)
+        return self.blocks(births, np.interp(places, left, times, right=NEVER) - births)
+
+    def ring(self, units):
+        """A cache that fills fast, and then slowly replaces its oldest entries."""
+        filled_at = self.between(0.02, 0.4)
+        replaced_in = self.between(2 * filled_at, 2)
+        first, later = (
+            self.times(units, 0, filled_at),
+            self.times(units / replaced_in, filled_at, 1 + filled_at),
+        )
+        deaths = (filled_at * self.seconds) + first / filled_at * replaced_in
+        return joined(
+            self.blocks(first, deaths - first), self.blocks(later, replaced_in * self.seconds)
+        )
+
     def emptied_queue(self, units):
         period = self.between(0.05, 0.4)
         births = self.times(units / period)
@@ -165,11 +203,16 @@ class World:
         return self.blocks(self.random.exponential(time_constant, len(self.times(units))))
 
 
-LEAKS = ("steady", "bursts", "late", "after_spike", "busy", "doubling", "backlog")
+LEAKS = (
+    *("steady", "bursts", "late", "after_spike", "busy", "doubling"),
+    *("backlog", "uneven_backlog"),
+)
 HEALTHY = (
     *("full_cache", "cache_with_turnover", "wandering_queue", "emptied_queue", "pool"),
     *("evicting_cache", "daily_cycle", "rising_load", "warm_up"),
 )
+# Queues that are the hardest to tell from a backlog. A process has one for every five other sites.
+LIKE_BACKLOGS = ("balanced_queue", "ring")
 
 
 def joined(*parts):
@@ -181,6 +224,24 @@ def _levels(blocks, times):
         return np.bincount(np.searchsorted(times, moments), blocks.sizes, len(times) + 1)[:-1]
 
     return np.cumsum(passed(blocks.births) - passed(blocks.deaths)).round()
+
+
+def _waits(blocks, is_dead):
+    """What engine/waits.h would add up for the site's freed blocks."""
+    births, deaths = blocks.births[is_dead], blocks.deaths[is_dead]
+    order = np.argsort(deaths, kind="stable")
+    born, freed = (np.floor(1000 * times[order]) for times in (births, deaths))
+    has_waited = freed - born >= _SHORTEST_WAIT_MS
+    born, freed = born[has_waited], freed[has_waited]
+    _, spaced = np.unique(freed // _SHORTEST_WAIT_MS, return_index=True)
+    if not len(spaced):
+        return Waits()
+    born, freed = born[spaced], freed[spaced]
+    start = np.flatnonzero(born[1:] > freed[:-1]).max(initial=-1) + 1
+    times, waits = freed[start:] - freed[start], (freed - born)[start:]
+    sums = times.sum(), waits.sum(), times @ times, waits @ waits, times @ waits
+    (first_live,) = _levels(blocks, [(freed[start] + 1) / 1000])
+    return Waits(len(times), *map(float, (freed[start], freed[-1], first_live, *sums)))
 
 
 def _ages(blocks, period_ends):
@@ -203,6 +264,7 @@ def _ages(blocks, period_ends):
         longest_lifetime=lifetimes.max(initial=0),
         bytes_by_period=held.tolist(),
         mean_birth_by_period=(weighted / np.maximum(held, 1)).tolist(),
+        waits=_waits(blocks, is_dead),
     )
 
 
@@ -215,11 +277,15 @@ def _point_times(seconds):
     return seconds - np.array(ages[-2::-1])
 
 
-def suspects_among(world, sites, *, idle_seconds=0, named=()):
-    """Runs a process with these sites, and gives the indexes of those that end up as suspects."""
+def findings_among(world, sites, *, idle_seconds=0, named=(), seen_from=0):
+    """Runs a process with these sites, and gives its suspects. Each has its site's index as slot.
+
+    The daemon starts at the time `seen_from`, without the state of an earlier one.
+    """
     times = _point_times(world.seconds)
     if idle_seconds:
         times = np.concatenate([times, world.seconds + _point_times(idle_seconds)])
+    times = times[times >= seen_from]
     busy_times = times.clip(max=world.seconds)
     rows = np.zeros((len(times), len(sites), 6), np.uint64)
     rows[:, :, 0] = np.arange(len(sites))
@@ -230,11 +296,19 @@ def suspects_among(world, sites, *, idle_seconds=0, named=()):
     process = _BLANK._replace(
         history=tuple(history.points), seconds=times[-1] + 1, sample_bytes=world.sample_bytes
     )
+    process = process._replace(started_at=0, has_partial_history=seen_from > 0)
+    never_freed = [
+        slot for slot, site in enumerate(sites) if not (site.deaths <= world.seconds).any()
+    ]
 
     def read_ages(slots, period_ends):
         return [_ages(sites[slot], np.minimum(period_ends, world.seconds)) for slot in slots]
 
-    return [found.slot for found in suspects.find(process, read_ages, named)]
+    return suspects.find(process, read_ages, named, never_freed)
+
+
+def suspects_among(world, sites, **options):
+    return [found.slot for found in findings_among(world, sites, **options)]
 
 
 def _world(seed, is_sampled):
@@ -244,9 +318,13 @@ def _world(seed, is_sampled):
 
 def _healthy_sites(world, count):
     """As in real heaps, small sites are common and large ones rare: from 2 to 400 units."""
-    kinds = world.random.choice(HEALTHY, count).tolist()
-    sizes = (2 / world.random.uniform(0.02, 1, count) ** 1.35).tolist()
-    return kinds, [getattr(world, kind)(size) for kind, size in zip(kinds, sizes, strict=True)]
+    kinds, sites = [], []
+    for choices, number in ((HEALTHY, count), (LIKE_BACKLOGS, count // 5)):
+        chosen = world.random.choice(choices, number).tolist()
+        sizes = (2 / world.random.uniform(0.02, 1, number) ** 1.35).tolist()
+        kinds += chosen
+        sites += [getattr(world, kind)(size) for kind, size in zip(chosen, sizes, strict=True)]
+    return kinds, sites
 
 
 def false_suspects(seed, is_sampled):

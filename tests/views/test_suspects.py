@@ -2,15 +2,16 @@
 
 import pytest
 
+from collector.model import Finding
 from support import simulator
-from support.simulator import DAY, HOUR, MINUTE, World, suspects_among
+from support.simulator import DAY, HOUR, MINUTE, UNIT, WEEK, World, findings_among, suspects_among
 
 # The quick form guards against regressions, on seeds that the rule was tuned on. The long form
 # measures it on others.
 TUNED_SEED, UNSEEN_SEED = 0, 3000
 both_modes = pytest.mark.parametrize("is_sampled", [False, True], ids=["exact", "sampled"])
-# These kinds need more than 20 sample intervals. docs/reports.md has the rates.
-UNITS_NEEDED = {"backlog": 500, "after_spike": 40, "bursts": 40}
+# In sampled mode, about one backlog in ten needs more than 20 sample intervals.
+LEAST_SHARES = {"backlog": 0.85, "uneven_backlog": 0.75}
 
 
 def seeds_of(scaled, quick_count, long_count):
@@ -21,9 +22,9 @@ def seeds_of(scaled, quick_count, long_count):
 @both_modes
 @pytest.mark.parametrize("kind", simulator.LEAKS)
 def test_leaks_are_found(kind, is_sampled, scaled):
-    seeds, units = seeds_of(scaled, 5, 100), UNITS_NEEDED.get(kind, 20)
-    found = sum(simulator.is_found(kind, units, seed, is_sampled) for seed in seeds)
-    assert found >= 0.8 * len(seeds)
+    seeds = seeds_of(scaled, 5, 200)
+    found = sum(simulator.is_found(kind, 20, seed, is_sampled) for seed in seeds)
+    assert found >= scaled(0.8, LEAST_SHARES.get(kind, 0.93)) * len(seeds)
 
 
 @both_modes
@@ -45,4 +46,37 @@ def test_a_leak_stays_a_suspect_while_its_process_is_idle(is_sampled, idle_secon
 def test_a_cache_that_was_named_while_it_filled_is_withdrawn(is_sampled):
     world = World(UNSEEN_SEED, HOUR, is_sampled)
     sites = [world.steady(30), world.full_cache(60), *map(world.evicting_cache, [60] * 10)]
-    assert suspects_among(world, sites, named=range(len(sites))) == [0]
+    named = [Finding(slot, "survivors", 10 * UNIT, MINUTE, MINUTE) for slot in range(len(sites))]
+    assert suspects_among(world, sites, named=named) == [0]
+
+
+@both_modes
+def test_a_backlog_is_withdrawn_once_it_has_stopped_growing(is_sampled):
+    world = World(UNSEEN_SEED, HOUR, is_sampled)
+    births = world.times(400)
+    waits = births.clip(max=0.6 * HOUR) / 2
+    earlier = World(UNSEEN_SEED, 0.6 * HOUR, is_sampled)
+    named = findings_among(earlier, [world.blocks(births, waits)])
+    assert [found.evidence for found in named] == ["backlog"]
+    later = World(UNSEEN_SEED, HOUR, is_sampled)
+    assert (
+        suspects_among(later, [world.blocks(births, waits.clip(max=0.2 * HOUR))], named=named) == []
+    )
+
+
+@both_modes
+def test_a_leak_in_a_week_old_process_is_found_within_a_minute(is_sampled, scaled):
+    def is_found(seed):
+        world = World(seed, WEEK, is_sampled)
+        leak = world.blocks(world.times(20, 1 - MINUTE / WEEK))
+        return 0 in suspects_among(world, [leak, *map(world.warm_up, [20] * 10)])
+
+    seeds = seeds_of(scaled, 5, 200)
+    assert sum(map(is_found, seeds)) >= scaled(0.8, 0.93) * len(seeds)
+
+
+def test_a_daemon_that_starts_late_judges_a_sampled_processs_whole_life():
+    world = World(UNSEEN_SEED, DAY, is_sampled=True)
+    others = world.full_cache, world.warm_up, world.pool, world.cache_with_turnover
+    sites = [world.steady(40), *(kind(100) for kind in others)]
+    assert suspects_among(world, sites, seen_from=DAY - 1) == [0]

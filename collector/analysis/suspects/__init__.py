@@ -8,15 +8,24 @@ import bisect
 import heapq
 import itertools
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
-from collector.analysis.suspects.rule import SiteJudge, least_gain
-from collector.analysis.suspects.timeline import FEWEST_POINTS, Timeline
+from collector.analysis.suspects.rule import evidence_against
+from collector.analysis.suspects.site_history import SiteHistory, least_gain
+from collector.analysis.suspects.timeline import (
+    FEWEST_POINTS,
+    PERIODS_PER_POINT,
+    SHORTEST_SECONDS,
+    Timeline,
+)
 from collector.model import Ages, Finding, Point, Process
 
 # How many sites are judged for their growth since each of several points, and for their size.
 _CANDIDATES = 24
 MOST_FINDINGS = 64
+_VISIBLE_SAMPLES = 20  # the size of a leak at which the rule finds 19 in 20
+_FEWEST_MAPPINGS = 24
+_UNSEEN_SPACING = 1 / 12  # as a share of their age, like the points of a history
 
 # Given slots and the times at which periods end, it describes each site's live blocks. Ages are
 # counted at the last of those times.
@@ -58,12 +67,17 @@ def stands(finding: Finding, process: Process, domain: str, live_bytes: int) -> 
     return not is_bypassed and live_bytes >= finding.grown_bytes / 2
 
 
+def has_suspect(process: Process) -> bool:
+    """Whether its latest judgement named a site. It needs only a snapshot without sites."""
+    return bool(process.findings) and "shim_bypassed" not in process.incomplete_reasons
+
+
 def smallest_visible_leak(process: Process) -> int | None:
     """How much a steady leak must gain to be almost surely named. None while it is too early."""
     points = points_since_gap(process)
     if len(points) < FEWEST_POINTS or not Timeline(points).time.stretch_starts:
         return None
-    return 2 * least_gain(process.sample_bytes)
+    return max(2 * least_gain(0), _VISIBLE_SAMPLES * process.sample_bytes)
 
 
 def _held(point: Point) -> dict[int, int]:
@@ -87,34 +101,94 @@ def _candidates(points: Sequence[Point], large: dict[int, int]) -> set[int]:
     return slots.union(heapq.nlargest(_CANDIDATES, changed, key=large.__getitem__))
 
 
+def _may_be_a_thread_pool(ages: Ages, grown_bytes: int, was_named: bool) -> bool:
+    """Whether a site in `mmap` has gained only a few mappings.
+
+    A thread's stack is one mapping of several MiB, so a few more threads look like a large leak. A
+    site with a single mapping can have grown only by mremap.
+    """
+    gained = ages.blocks * grown_bytes / ages.bytes
+    return ages.blocks > 1 and gained < _FEWEST_MAPPINGS / (2 if was_named else 1)
+
+
+def unseen_points(process: Process, points: Sequence[Point]) -> list[Point]:
+    """Empty points for a sampled process's life before its history, as when a daemon was killed.
+
+    Its live samples are in the segment with their births, so they tell of that time too.
+    """
+    began = (process.attached_at or process.started_at) - process.started_at
+    if not process.sample_bytes or not points or points[0].follows_gap:
+        return []
+    if points[0].seconds - began < SHORTEST_SECONDS:
+        return []
+    times, now = [points[0].seconds], points[-1].seconds
+    while times[-1] > began:
+        times.append(max(began, times[-1] - max(1, (now - times[-1]) * _UNSEEN_SPACING)))
+    return [Point(seconds, None, (), ()) for seconds in reversed(times[1:])]
+
+
+class _Trial:
+    """Judges the sites of one process."""
+
+    def __init__(self, process: Process, last: Point, named: Collection[Finding]) -> None:
+        self._process, self.held = process, _held(last)
+        self._sizes = sorted(self.held.values())
+        self._named = {found.slot: found for found in named}
+        self._mapping_heaps = [heap.id for heap in process.heaps if heap.domain == "mmap"]
+
+    def finding(
+        self, slot: int, timeline: Timeline, levels: Sequence[float], ages: Ages
+    ) -> Finding | None:
+        earlier = self._named.get(slot)
+        rivals = len(self._sizes) - bisect.bisect_left(self._sizes, self.held[slot] / 3)
+        site = SiteHistory(timeline, levels, ages, self._process.sample_bytes, rivals, earlier)
+        rise = evidence_against(site)
+        # The site may have freed its blocks since the last point, as many do at exit.
+        if not rise or ages.bytes < rise.grown_bytes / 2:
+            return None
+        grown = round(min(rise.grown_bytes, ages.bytes))
+        if ages.heap in self._mapping_heaps and _may_be_a_thread_pool(ages, grown, bool(earlier)):
+            return None
+        return Finding(slot, rise.evidence, grown, rise.end - rise.start, rise.end)
+
+
 def find(
-    process: Process, read_ages: AgesReader, named: Collection[int] = ()
+    process: Process,
+    read_ages: AgesReader,
+    named: Collection[Finding] = (),
+    never_freed: Collection[int] = (),
 ) -> tuple[Finding, ...]:
     """The suspects as of the history's last point, those that gained most first.
 
-    `named` has the slots that were suspects the last time.
+    `named` has the suspects of the last time. `never_freed` has the slots of the sites that still
+    hold every sample that they ever had, which can be judged over the `unseen_points` too.
     """
-    points = points_since_gap(process)
-    if len(points) < FEWEST_POINTS:
+    if not (points := points_since_gap(process)):
         return ()
-    held, least = _held(points[-1]), least_gain(process.sample_bytes)
-    large = {slot: size for slot, size in held.items() if size >= least}
-    slots = sorted(_candidates(points, large) | (large.keys() & named)) if large else []
-    if not slots:
-        return ()
-    timeline, sizes, findings = Timeline(points), sorted(held.values()), []
-    for slot, ages in zip(slots, read_ages(slots, timeline.time.period_ends), strict=True):
-        if not ages:
-            continue
-        rivals = len(sizes) - bisect.bisect_left(sizes, held[slot] / 3)
-        levels = [held_at(point, slot) for point in points]
-        # Without all of its events, it is not known how long the site's freed blocks lived.
-        known = ages._replace(longest_lifetime=math.inf) if process.has_partial_history else ages
-        judge = SiteJudge(
-            timeline, levels, known, process.sample_bytes, rivals, was_named=slot in named
-        )
-        # The site may have freed its blocks since the last point, as many do at exit.
-        if (rise := judge.rise()) and ages.bytes >= rise.grown_bytes / 2:
-            grown = round(min(rise.grown_bytes, ages.bytes))
-            findings.append(Finding(slot, rise.evidence, grown, rise.end - rise.start, rise.end))
-    return tuple(heapq.nlargest(MOST_FINDINGS, findings, key=lambda found: found.grown_bytes))
+    trial, least = _Trial(process, points[-1], named), least_gain(process.sample_bytes)
+    large = {slot: size for slot, size in trial.held.items() if size >= least}
+    again = large.keys() & {found.slot for found in named}
+    findings: dict[int, Finding | None] = {}
+
+    def with_ages(slots: Collection[int], timeline: Timeline) -> Iterator[tuple[int, Ages]]:
+        pairs = zip(slots, read_ages(list(slots), timeline.time.period_ends), strict=True)
+        return ((slot, ages) for slot, ages in pairs if ages)
+
+    keepers = heapq.nlargest(MOST_FINDINGS, large.keys() & never_freed, key=large.__getitem__)
+    if keepers and (unseen := unseen_points(process, points)):
+        timeline = Timeline([*unseen, *points])
+        for slot, ages in with_ages(keepers, timeline):
+            levels = list(itertools.accumulate(ages.bytes_by_period))[::PERIODS_PER_POINT]
+            known = ages._replace(mean_lifetime=0, longest_lifetime=0)
+            findings[slot] = trial.finding(slot, timeline, levels, known)
+    has_history = large and len(points) >= FEWEST_POINTS
+    if slots := has_history and (_candidates(points, large) | again) - findings.keys():
+        timeline = Timeline(points)
+        for slot, ages in with_ages(sorted(slots), timeline):
+            # Without all of its events, it is not known how long the site's freed blocks lived.
+            longest = math.inf if process.has_partial_history else ages.longest_lifetime
+            levels = [held_at(point, slot) for point in points]
+            known = ages._replace(longest_lifetime=longest)
+            findings[slot] = trial.finding(slot, timeline, levels, known)
+    suspects = filter(None, findings.values())
+    return tuple(heapq.nlargest(MOST_FINDINGS, suspects, key=lambda found: found.grown_bytes))

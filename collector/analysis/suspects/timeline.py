@@ -7,6 +7,7 @@ night. A leak that follows a timer is steady by the first.
 
 import bisect
 import itertools
+import operator
 import statistics
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -42,6 +43,16 @@ class Curve(NamedTuple):
         return self.values[
             bisect.bisect_left(self.positions, start) : bisect.bisect_right(self.positions, end)
         ]
+
+    def height(self, start: float, end: float) -> float:
+        """The mean height of the curve, by the area under it."""
+        inner = slice(
+            bisect.bisect_right(self.positions, start), bisect.bisect_left(self.positions, end)
+        )
+        heights = [self.at(start), *self.values[inner], self.at(end)]
+        widths = differences([start, *self.positions[inner], end])
+        doubled = map(operator.add, heights, heights[1:])
+        return sum(map(operator.mul, widths, doubled)) / (2 * (end - start))
 
     def mean(self, start: float, end: float) -> float:
         return statistics.fmean([*self.between(start, end), self.at((start + end) / 2)])
