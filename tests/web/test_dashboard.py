@@ -16,6 +16,7 @@ from support import TESTS
 from support.browser import chromium
 from support.outside import eventually
 from support.product import COMMAND, fetch, one, sites_in
+from support.relay import Relay
 
 HOSTILE = "</script><img src=x onerror=alert(1)>\x1b\u202e"
 SPELT_OUT = r"</script><img src=x onerror=alert(1)>\x1b\u202e"
@@ -294,6 +295,16 @@ def test_it_takes_a_token_in_the_url_and_says_when_the_daemon_stalls(
         daemon.process.send_signal(signal.SIGCONT)
     browser.shows(".status", "Live")
     daemon.stop()
+
+
+def test_a_connection_that_stalls_is_given_up(browser, daemon, start_target, service):
+    start_target(service, "small", malloc=True).reached()
+    with Relay(daemon.url) as relay:
+        browser.open(relay.url)
+        browser.shows("#figures")
+        relay.stall_open_connections()
+        browser.shows(".status", "Stale")
+        browser.shows(".status", "Live")
 
 
 def test_post_mortems_open_and_a_process_that_has_gone_is_not_replaced(

@@ -17,6 +17,7 @@ from textual.binding import Binding, BindingType
 from textual.containers import VerticalScroll
 from textual.widgets import DataTable, Footer, Input, Static
 
+from collector.analysis.whole_program import program_in
 from collector.base.errors import UserError
 from collector.base.text import age, counted, fit, printable
 from collector.client import loading
@@ -32,8 +33,10 @@ Result = TypeVar("Result")
 _PAUSE_PER_WORK = 2
 _TYPING_SECONDS = 0.15  # a search of many sites is too slow to repeat at every letter
 _STALE_SECONDS = 3  # a daemon that takes this long to list its processes has stalled
+_NOTICE_SECONDS = 30
 _WIDE = 110
-_DOMAIN_WIDTH = 12
+_DOMAIN_WIDTH, _NARROWEST_NAME = 12, 24
+_PADDING, _SCROLLBAR = 2, 1  # the columns that they take, in a table
 _NOBODY = (
     f"No process is seen. To {loading.HOW_TO_START}\nIf one is missing: itt-collector doctor PID"
 )
@@ -41,6 +44,13 @@ _NOBODY = (
 
 async def _in_background(work: Callable[[], Result]) -> Result:
     return await asyncio.wrap_future(loading.in_background(work))
+
+
+def _departure(id_: str) -> str:
+    """Says why the screen has moved on from the entry that was chosen."""
+    if (program := program_in(id_)) is None:
+        return f"The process {printable(id_)} has gone. The daemon has no figures of it."
+    return f"{printable(program)} no longer has several processes to add up."
 
 
 class Table(DataTable[Text]):
@@ -158,7 +168,9 @@ class Top(App[None]):
             watchdog.stop()
             self._has_stalled = False
         if not self._is_frozen:
-            self._overview = overview
+            self._overview, shown = overview, self._process_id
+            if shown is not None and shown not in {entry.id for entry in overview.entries}:
+                self.notify(_departure(str(shown)), markup=False, timeout=_NOTICE_SECONDS)
             self._show_processes()
             self._on_process_chosen()
             if not overview.entries:
@@ -227,9 +239,14 @@ class Top(App[None]):
         table.refill(cells(["PID", *map(str.title, status.HEADINGS[1:])]), rows, table.chosen)
         self._show_source()
 
+    def _has_growth(self) -> bool:
+        if not self._sites:
+            return self._feed.is_live
+        is_running = self._feed.is_live and self._sites.process.running
+        return is_running or self._sites.growth_seconds is not None
+
     def _shown_columns(self) -> list[columns.Column]:
-        is_running = self._sites and self._feed.is_live and self._sites.process.running
-        has_growth = is_running or (self._sites and self._sites.growth_seconds is not None)
+        has_growth = self._has_growth()
         spare = {columns.PEAK, columns.BLOCKS} if has_growth else {columns.BLOCKS}
         hidden = (spare if self.size.width < _WIDE else set()) - {self._order}
         hidden |= set() if has_growth else {columns.GROWTH}
@@ -258,17 +275,24 @@ class Top(App[None]):
         self._rows = {row.site.slot: row for row in columns.top_rows(sites, found, self._order)}
         has_domains = len(sites.process.heaps) > 1
 
-        def cells(row: Row) -> list[Text]:
+        def figures(row: Row) -> list[Text]:
             domain = [Text(fit(row.site.domain, _DOMAIN_WIDTH))] * has_domains
-            mark = "lost! " if row.site.lost_bytes else "leak? " if row.suspect else ""
-            name = Text.assemble((mark, "bold red"), fit(row.name, 120))
-            return [*(each.cell(sites, row) for each in shown), *domain, name]
+            return [*(each.cell(sites, row) for each in shown), *domain]
 
         headings = [Text(c.title + " ▼" * (c is self._order), justify="right") for c in shown]
-        headings += [Text("Domain")] * has_domains + [Text("Site")]
+        headings += [Text("Domain")] * has_domains
+        cells = {key: figures(row) for key, row in self._rows.items()}
+        # The names get the rest of the screen, so that its edge never cuts one.
+        each_column = zip(headings, *cells.values(), strict=True)
+        taken = sum(max(cell.cell_len for cell in column) + _PADDING for column in each_column)
+        room = max(_NARROWEST_NAME, self.size.width - taken - _PADDING - _SCROLLBAR)
+        for key, row in self._rows.items():
+            mark = "lost! " if row.site.lost_bytes else "leak? " if row.suspect else ""
+            name = columns.name(sites, row.site, room - len(mark))
+            cells[key].append(Text.assemble((mark, "bold red"), name))
         # At the top, the cursor stays with whichever site is first.
         keep = None if from_the_top or not table.cursor_row else table.chosen
-        table.refill(headings, {key: cells(row) for key, row in self._rows.items()}, keep)
+        table.refill([*headings, Text("Site")], cells, keep)
         table.border_title = Text(self._title_of(sites, len(found)))
         self._show_stack()
 
@@ -329,14 +353,14 @@ class Top(App[None]):
         self.set_timer(_TYPING_SECONDS, search_if_still_wanted)
 
     def action_order(self, index: int) -> None:
-        if columns.COLUMNS[index] is not columns.GROWTH or self._feed.is_live:
+        if columns.COLUMNS[index] is not columns.GROWTH or self._has_growth():
             self._order = columns.COLUMNS[index]
             self._show_sites(from_the_top=True)
             self._site_table.scroll_home(animate=False)
 
     def action_next_order(self) -> None:
         index = (columns.COLUMNS.index(self._order) + 1) % len(columns.COLUMNS)
-        skips = columns.COLUMNS[index] is columns.GROWTH and not self._feed.is_live
+        skips = columns.COLUMNS[index] is columns.GROWTH and not self._has_growth()
         self.action_order(index + skips)
 
     def action_next_process(self) -> None:

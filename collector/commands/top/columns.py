@@ -1,8 +1,10 @@
 """The table of sites: its columns, its order, and the text below it."""
 
+import itertools
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from rich.cells import cell_len
 from rich.text import Text
 
 from collector.analysis.grouping import largest
@@ -15,17 +17,19 @@ from collector.commands.top.feed import ProcessSites
 from collector.model import Process
 from collector.sites import Site
 from collector.views import frames
+from collector.views.function_names import plain_name, shortened
 from collector.views.text.suspects import sentences
 
 MOST_ROWS = 200
 _UNKNOWN = "-"
+_CLEAR_ERRORS = 3
+_FUNCTIONS_PER_NAME = 3
 
 
 class Row(NamedTuple):
     """A site that is on the screen."""
 
     site: Site
-    name: str
     growth: int | None
     suspect: tuple[Suspect, Process] | None  # with the process that has it
 
@@ -51,8 +55,14 @@ class Column(NamedTuple):
         if (value := self._value(sites, row)) is None:
             return Text(_UNKNOWN, justify="right")
         about = "~" * bool(sites.process.sample_bytes)
-        grew = self.spell is signed_size and value > 0
+        grew = self.spell is signed_size and _is_clear_rise(sites.process, row.site, value)
         return Text(about + self.spell(value), "bold red" if grew else "", justify="right")
+
+
+def _is_clear_rise(process: Process, site: Site, grown: int) -> bool:
+    """Whether growth is more than sampling can show by chance."""
+    variance = process.sample_bytes * (2 * site.figures.live_bytes - grown)
+    return grown > 0 and grown**2 > _CLEAR_ERRORS**2 * variance
 
 
 def _count(number: int) -> str:
@@ -86,11 +96,26 @@ def top_rows(sites: ProcessSites, rows: Array, column: Column) -> list[Row]:
         equal = rows[values[rows] == least]
         rows = np.concatenate([rows[values[rows] > least], equal[largest(live[equal], MOST_ROWS)]])
     shown = rows[np.lexsort((~live[rows], ~values[rows]))][:MOST_ROWS].tolist()
-    name_of = sites.tree.stacks.site_name
     return [
-        Row(site, name_of(site.stack) or "...", sites.growth.at(row), sites.suspects.get(row))
+        Row(site, sites.growth.at(row), sites.suspects.get(row))
         for row, site in zip(shown, sites.process.sites.rows(shown), strict=True)
     ]
+
+
+def name(sites: ProcessSites, site: Site, width: int) -> str:
+    """The site's innermost function in at most so many columns, and the callers that fit."""
+    stacks = sites.tree.stacks
+    own = (frame for frame in stacks.frames(site.stack) if not is_library_helper(frame))
+    names = [
+        sites.instances.get(frame.title) or plain_name(frame)
+        for frame in itertools.islice(own, _FUNCTIONS_PER_NAME)
+    ] or [stacks.site_name(site.stack) or "..."]
+    text = shortened(names[0], width)
+    for caller in names[1:]:
+        if cell_len(longer := f"{text} < {printable(caller)}") > width:
+            break
+        text = longer
+    return text
 
 
 def details(sites: ProcessSites, row: Row) -> Text:

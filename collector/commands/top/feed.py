@@ -1,5 +1,6 @@
 """Fetches what `top` shows. It blocks, and runs outside the screen's event loop."""
 
+import itertools
 from typing import NamedTuple
 
 from collector.analysis.call_tree import CallTree
@@ -18,6 +19,7 @@ from collector.client import loading
 from collector.commands.top import listing
 from collector.model import Process, Report
 from collector.sites import Sites
+from collector.views.function_names import instance_names
 
 # In a younger process, growth is mostly its start-up, so it counts from when it is first shown.
 _TELLING_HISTORY_SECONDS = 60
@@ -34,6 +36,7 @@ class ProcessSites(NamedTuple):
     process: Process
     workers: list[Process]  # the processes that were added up
     tree: CallTree
+    instances: dict[str, str]  # by title, the names that tell a template's instances apart
     growth: Growth  # unknown until a second look, and after a gap
     growth_seconds: float | None  # how long ago the baseline was taken
     suspects: dict[int, tuple[Suspect, Process]]  # by row, each with the worker that has it
@@ -116,10 +119,13 @@ class Feed:
         growths = [
             self._growth(*pair, report.taken_at) for pair in zip(workers, trends, strict=True)
         ]
+        tree = CallTree(whole.process)
+        frames = map(tree.stacks.frames_at, range(len(whole.process.locations)))
         return ProcessSites(
             whole.process,
             workers,
-            CallTree(whole.process),
+            tree,
+            instance_names(itertools.chain.from_iterable(frames)),
             whole.growth([growth for growth, _ in growths]),
             max((seconds for _, seconds in growths if seconds is not None), default=None),
             {row: pairs[0] for row, pairs in whole.suspects(trends).items()},
@@ -128,7 +134,8 @@ class Feed:
 
     def _growth(self, process: Process, trends: Trends, now: float) -> tuple[Growth, float | None]:
         while_shown = self._growth_while_shown(process, now)
-        has_history = self._since != AFTER_WARM_UP or process.seconds >= _TELLING_HISTORY_SECONDS
+        is_young = self.is_live and process.running and process.seconds < _TELLING_HISTORY_SECONDS
+        has_history = self._since != AFTER_WARM_UP or not is_young
         if has_history and not self._is_zeroed and trends.baseline_seconds is not None:
             return trends.growth(), process.seconds - trends.baseline_seconds
         return while_shown

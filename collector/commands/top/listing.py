@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from collector.analysis.suspects import has_suspect
 from collector.analysis.whole_program import odd_workers, totals, with_workers
 from collector.base.text import size
 from collector.model import Process, Report
@@ -9,6 +10,7 @@ from collector.views.text import status
 
 # The table is drawn anew at each refresh, which would be slow with every post-mortem in it.
 _MOST_POST_MORTEMS = 100
+_SUSPECT = "has a suspect"
 _PID, _LIVE, _NOTES = map(status.HEADINGS.index, ("PID", "LIVE", "NOTES"))
 
 
@@ -19,17 +21,25 @@ class Entry(NamedTuple):
     differs: bool = False
 
 
-def _worker(process: Process, now: float, oddity: str | None) -> Entry:
+def _row(process: Process, now: float, note: str | None) -> list[str]:
     cells = status.row(process, now)
-    if oddity:
-        cells[_PID] = f"! {cells[_PID]}"
-        cells[_NOTES] = "; ".join(filter(None, (oddity, cells[_NOTES])))
+    cells[_NOTES] = "; ".join(filter(None, (note, cells[_NOTES])))
+    return cells
+
+
+def _worker(process: Process, now: float, oddity: str | None) -> Entry:
+    cells = _row(process, now, oddity)
+    cells[_PID] = "! " * bool(oddity) + cells[_PID]
     return Entry(process.id, cells, is_plain_worker=not oddity, differs=bool(oddity))
 
 
 def _program(workers: list[Process], now: float) -> list[Entry]:
     total, odd = totals(workers), odd_workers(workers)
-    cells = status.row(total, now)
+    suspected = [worker.id for worker in workers if has_suspect(worker)]
+    # Where most workers have a suspect, that is how the program is, and none of them differs.
+    is_common = 2 * len(suspected) > len(workers)
+    odd |= dict.fromkeys([] if is_common else suspected, _SUSPECT)
+    cells = _row(total, now, _SUSPECT * is_common)
     cells[_PID] = f"all {len(workers)}"
     in_order = sorted(workers, key=lambda worker: worker.id not in odd)
     return [Entry(total.id, cells), *(_worker(each, now, odd.get(each.id)) for each in in_order)]
@@ -49,6 +59,6 @@ def entries(report: Report) -> list[Entry]:
         if process.running and (workers := programs.get(process.program)):
             listed += _program(workers, now) if process is workers[0] else []
         elif process.post_mortem_bytes is None:
-            listed.append(Entry(process.id, status.row(process, now)))
+            listed.append(Entry(process.id, _row(process, now, _SUSPECT * has_suspect(process))))
     saved = [process for process in processes if process.post_mortem_bytes is not None]
     return listed + [_post_mortem(process, now) for process in saved[:_MOST_POST_MORTEMS]]

@@ -1,12 +1,12 @@
 """The data that the dashboard's script is given. It is not a public format."""
 
-import re
-from collections import defaultdict
+import itertools
 from collections.abc import Mapping, Sequence
 
 from collector.analysis.grouping import largest
 from collector.analysis.selection import hidden_note
-from collector.analysis.stacks import Frame, Stacks, is_library_helper, short_function
+from collector.analysis.stacks import Frame, Stacks, is_library_helper
+from collector.analysis.suspects import has_suspect
 from collector.analysis.trends import Growth, Suspect, Trends, held_at
 from collector.analysis.whole_program import (
     WholeProgram,
@@ -22,12 +22,11 @@ from collector.model import SPAN_BOUNDS, Process, Report
 from collector.sites import LIFETIME_BOUNDS, SIZE_BOUNDS, Sites, narrowed
 from collector.views import json_report
 from collector.views.caveats import caveats
+from collector.views.function_names import instance_names, plain_name
 from collector.views.json_report import Object
 from collector.views.text.suspects import sentences
 from collector.views.unobserved import unobserved_notes
 
-# A function's name up to its parameters, if it has template arguments.
-_TEMPLATE_INSTANCE = re.compile(r"(?:\(anonymous namespace\)|[^(])*>(?:::[^(]*)?")
 _SITE_COLUMNS = (
     *("stack", "domain", "task", "live_blocks", "live_bytes", "unverified_bytes", "peak_bytes"),
     *("allocations", "allocated_bytes", "mean_birth_ms", "first_birth_ms", "lost_bytes"),
@@ -52,7 +51,9 @@ def _listed(process: Process, growth: Mapping[str, int | None]) -> Object:
         "is_end_unseen": process.last_seen_at is not None,
         "is_post_mortem": process.post_mortem_bytes is not None,
         "estimated": bool(process.sample_bytes),
+        "sample_bytes": process.sample_bytes,
         "complete": process.complete,
+        "has_suspect": has_suspect(process),
         "live_bytes": largest.figures.live_bytes if largest else process.post_mortem_bytes,
         "growth_bytes": growth[largest.domain] if largest else None,
     }
@@ -69,7 +70,9 @@ def overview(report: Report) -> Object:
     odd: dict[str, str] = {}
     for workers in with_workers(report.processes).values():
         listed = _listed(totals(workers), total_growth(map(Trends, workers)))
-        programs.append(listed | {"worker_count": len(workers)})
+        programs.append(
+            listed | {"worker_count": len(workers), "has_suspect": any(map(has_suspect, workers))}
+        )
         odd |= odd_workers(workers)
     notes = [*unobserved_notes(report.unobserved_processes), hidden_note(report)]
     return {
@@ -82,29 +85,13 @@ def overview(report: Report) -> Object:
     }
 
 
-def _short_name(frame: Frame) -> str:
-    return short_function(frame.title) if frame.function else frame.title
-
-
-def _instance_name(frame: Frame) -> str:
-    """The function's name with its template arguments, and without its parameters."""
-    found = _TEMPLATE_INSTANCE.match(frame.title)
-    is_whole = found and found[0].count("<") == found[0].count(">")
-    return found[0] if found and is_whole else frame.title
-
-
 def _locations(process: Process, stacks: Stacks) -> list[Object]:
-    """A function is shown by its short name, unless several instances of a template share that."""
     frames_by_location = list(map(stacks.frames_at, range(len(process.locations))))
-    instances = defaultdict(set)
-    for frames in frames_by_location:
-        for frame in frames:
-            if "<" in frame.title and not is_library_helper(frame):
-                instances[_short_name(frame)].add(_instance_name(frame))
+    instances = instance_names(itertools.chain.from_iterable(frames_by_location))
 
     def fields(frame: Frame) -> tuple[object, ...]:
-        short = _short_name(frame)
-        name = _instance_name(frame) if len(instances.get(short, ())) > 1 else short
+        short = plain_name(frame)
+        name = instances.get(frame.title, short)
         place = frame.file, frame.line, frame.module
         return name, frame.title, *place, is_library_helper(frame), short if name != short else ""
 

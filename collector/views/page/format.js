@@ -1,6 +1,7 @@
 // Turns figures into text. An unknown figure (null or undefined) becomes a dash, never a zero.
 
 const UNKNOWN = "–";
+const CLEAR_ERRORS = 3;
 
 function formatBytes(number) {
   if (number == null) return UNKNOWN;
@@ -61,6 +62,12 @@ function markEstimate(process, text) {
   return process.estimated && text !== UNKNOWN ? `~${text}` : text;
 }
 
+// Whether growth is more than sampling can show by chance, for something that now holds `held`
+// bytes. Only such growth is shown in red.
+function isClearRise({ sample_bytes: interval }, grown, held) {
+  return grown > 0 && grown ** 2 > CLEAR_ERRORS ** 2 * interval * (2 * held - grown);
+}
+
 function displayName(text) {
   return text || "(unnamed)";
 }
@@ -68,9 +75,12 @@ function displayName(text) {
 // Shortens a function's name to about `most` characters. The end of a qualified name tells more
 // than its namespaces, so those go first. A name that is still too long loses its middle.
 function shortened(name, most) {
+  let rest = name;
+  while (name.length > most && /^[^<:]*::/.test(rest)) {
+    rest = rest.slice(rest.indexOf("::") + 2);
+    name = `…${rest}`;
+  }
   if (name.length <= most) return name;
-  const lastPart = name.split("::").at(-1);
-  if (lastPart.length < most) return `…${name.slice(1 - most)}`;
   const head = Math.floor((most - 1) / 2);
-  return `${lastPart.slice(0, head)}…${lastPart.slice(head + 1 - most)}`;
+  return `${name.slice(0, head)}…${name.slice(head + 1 - most)}`;
 }

@@ -206,7 +206,7 @@ function figureTiles({ process, domain, growthWindow }) {
       growthWindow.baseline_seconds == null
         ? "no history to compare with"
         : `in the last ${formatDuration(process.seconds - growthWindow.baseline_seconds)}`,
-      { kind: grown > 0 ? "rising" : "" },
+      { kind: isClearRise(process, grown, heap?.live_bytes) ? "rising" : "" },
     ),
     tile(
       "Peak",

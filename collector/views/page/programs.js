@@ -16,7 +16,7 @@ function changesToSelect({ id, program }) {
 }
 
 // The entry of the list that the URL names, or undefined if that has gone. If the URL names none,
-// it is the running program that has grown most.
+// it is a running program with a suspect, or else the one that has grown most.
 function chosenProcess() {
   const { programs = [], processes = [] } = overview ?? {};
   const withWorkers = new Set(programs.map(({ program }) => program));
@@ -31,7 +31,10 @@ function chosenProcess() {
     .filter(({ program }) => view.program == null || program === view.program)
     .sort(
       (a, b) =>
-        b.running - a.running || a.is_post_mortem - b.is_post_mortem || weight(b) - weight(a),
+        b.running - a.running ||
+        a.is_post_mortem - b.is_post_mortem ||
+        b.has_suspect - a.has_suspect ||
+        weight(b) - weight(a),
     )[0];
 }
 
@@ -40,8 +43,18 @@ function endOf(process) {
   return process.is_end_unseen ? `last seen ${time}` : `ended ${time}`;
 }
 
-function oddityChip({ oddity }) {
-  return oddity && h("span.chip.alarm", oddity);
+// Why a process deserves a look, or null. In a program's totals, only its workers are marked.
+function markOf(entry) {
+  return isProgram(entry) ? null : entry.has_suspect ? "has a suspect" : entry.oddity;
+}
+
+function markChip(entry) {
+  return markOf(entry) && h("span.chip.alarm", markOf(entry));
+}
+
+// Orders the processes with a suspect first, and then the workers that differ from the others.
+function markedFirst(a, b) {
+  return b.has_suspect - a.has_suspect || Boolean(b.oddity) - Boolean(a.oddity);
 }
 
 function listEntry(entry, chosen) {
@@ -58,11 +71,13 @@ function listEntry(entry, chosen) {
     ),
     h("span.number", markEstimate(entry, formatBytes(entry.live_bytes))),
     h(
-      entry.running && entry.growth_bytes > 0 ? "span.number.rising" : "span.number.quiet",
+      entry.running && isClearRise(entry, entry.growth_bytes, entry.live_bytes)
+        ? "span.number.rising"
+        : "span.number.quiet",
       { title: state },
       entry.running ? growth : entry.is_post_mortem ? "saved" : "ended",
     ),
-    oddityChip(entry),
+    markChip(entry),
   );
 }
 
@@ -73,7 +88,7 @@ function entriesByProgram() {
     (a, b) =>
       b.running - a.running ||
       isProgram(b) - isProgram(a) ||
-      Boolean(b.oddity) - Boolean(a.oddity) ||
+      (a.running && markedFirst(a, b)) ||
       (a.running ? a.started_at - b.started_at : b.ended_at - a.ended_at),
   );
   return [...Map.groupBy(ordered, ({ program }) => program)].sort(
@@ -94,7 +109,7 @@ function processList(chosen) {
       p.program,
       isProgram(p) ? `all ${p.worker_count}` : p.pid,
       p.running ? markEstimate(p, formatBytes(p.live_bytes)) : endOf(p),
-      ...(p.oddity ? [p.oddity] : []),
+      ...(markOf(p) ? [markOf(p)] : []),
     ].join(" · "),
   ];
   const all = programs.flatMap(([, entries]) => entries);
@@ -122,21 +137,13 @@ function processList(chosen) {
 // The card of a program's view with a row for each worker. Those that differ come first.
 function workersCard({ process, growthWindow }) {
   if (!isProgram(process)) return null;
-  const suspected = new Set(growthWindow.suspects.flatMap((s) => s.workers.map(({ id }) => id)));
   const workers = [...growthWindow.workers].sort(
-    (a, b) =>
-      Boolean(b.oddity) - Boolean(a.oddity) ||
-      suspected.has(b.id) - suspected.has(a.id) ||
-      a.started_at - b.started_at,
+    (a, b) => markedFirst(a, b) || a.started_at - b.started_at,
   );
   const largest = Math.max(...workers.map((worker) => worker.live_bytes));
   const [shown, more] = firstFew("workers", workers, 4);
   const row = (worker) => [
-    [
-      link("a", changesToSelect(worker), `pid ${worker.pid}`),
-      oddityChip(worker),
-      suspected.has(worker.id) && oddityChip({ oddity: "has a suspect" }),
-    ],
+    [link("a", changesToSelect(worker), `pid ${worker.pid}`), markChip(worker)],
     meter(worker.live_bytes / largest),
     markEstimate(worker, formatBytes(worker.live_bytes)),
     markEstimate(worker, formatSignedBytes(worker.growth_bytes)),

@@ -1,6 +1,7 @@
 // The table of allocation sites, and the dialog with one site's details.
 
 const SITES_AT_FIRST = 50;
+const LETTERS_PER_NAME = 48; // in a list; the dialog of a site has the whole names
 
 // The table's columns. Each is [key in the URL, heading, function from a row to its value, function
 // that formats the value].
@@ -31,11 +32,11 @@ function siteColumns({ profile, process, growthWindow }) {
   );
 }
 
-function siteName(profile, stack) {
+function siteName(profile, stack, mostPerName = Infinity) {
   return (
     profile
       .namingFrames(stack)
-      .map((frame) => frame.name)
+      .map((frame) => shortened(frame.name, mostPerName))
       .join(" ‹ ") || "other (no stack)"
   );
 }
@@ -46,11 +47,11 @@ function stackLink(profile, stack, task, changes) {
   return link(
     "a.site",
     changes,
-    h("code", siteName(profile, stack)),
+    h("code", { title: siteName(profile, stack) }, siteName(profile, stack, LETTERS_PER_NAME)),
     h(
       "span.place",
       places.map((place, i) => [i > 0 && " ‹ ", placeText(place)]),
-      task != null && ` · task ${displayName(task)}`,
+      task != null && ` · task ${shortened(displayName(task), LETTERS_PER_NAME)}`,
     ),
   );
 }
@@ -87,6 +88,8 @@ function sitesPanel(context) {
   );
   const [shown, more] = firstFew("sites", rows, SITES_AT_FIRST);
   const suspects = new Set(growthWindow.suspects.map((suspect) => suspect.row));
+  const isRed = (row) =>
+    isClearRise(process, growthWindow.growth[row], profile.sites.live_bytes[row]);
   const heading = ([key, text]) =>
     h(
       "th.number",
@@ -125,7 +128,7 @@ function sitesPanel(context) {
                   h("td", siteLink(profile, row)),
                   columns.map(([key, , valueAt, format]) =>
                     h(
-                      key === "growth" && valueAt(row) > 0 ? "td.number.rising" : "td.number",
+                      key === "growth" && isRed(row) ? "td.number.rising" : "td.number",
                       markEstimate(process, format(valueAt(row))),
                     ),
                   ),
