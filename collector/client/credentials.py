@@ -6,6 +6,7 @@ They come from variables or, for a daemon on this machine, from that daemon's ow
 import argparse
 import contextlib
 import os
+import re
 import ssl
 import urllib.parse
 from pathlib import Path
@@ -56,11 +57,18 @@ def _settings_of_local_daemon(port: int | None) -> argparse.Namespace:
     return configuration.from_file(None)
 
 
+def without_password(url: str) -> str:
+    """The URL without the user name and password that it may have, so that it can be shown."""
+    return re.sub(r"(?<=://)[^/]*@", "", url, count=1)
+
+
 def credentials_for(url: urllib.parse.SplitResult) -> Credentials:
     """A token is returned only if it would travel over TLS or loopback."""
     is_private = url.scheme == "https" or is_loopback_host(url.hostname or "")
     named = os.environ.get(TOKEN_VARIABLE, "").strip()
     token, tls = read_token(named) if named and is_private else None, None
+    if url.password and is_private:  # as in the URL that opens the dashboard
+        token = urllib.parse.unquote(url.password)
     ours = str((Namespace.from_environment().daemon() or {}).get("url"))
     if not is_loopback_host(url.hostname or "") and ours != f"{url.scheme}://{url.netloc}":
         return Credentials(token, tls)

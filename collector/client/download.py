@@ -10,7 +10,7 @@ import urllib.request
 from collector import namespace
 from collector.base.errors import UserError, reason
 from collector.base.sockets import DEFAULT_ADDRESS, REPLY_SECONDS, is_loopback_host
-from collector.client.credentials import TOKEN_VARIABLE, credentials_for
+from collector.client.credentials import TOKEN_VARIABLE, credentials_for, without_password
 from collector.model import Report
 from collector.storage import capture
 
@@ -36,16 +36,17 @@ def _fetch(url: urllib.parse.SplitResult) -> bytes:
         urllib.request.ProxyHandler({} if is_local else None),
         urllib.request.HTTPSHandler(context=tls),
     )
-    request = urllib.request.Request(url.geturl())
+    request = urllib.request.Request(without_password(url.geturl()))
     if token:
         request.add_unredirected_header("Authorization", f"Bearer {token}")
     with opener.open(request, timeout=REPLY_SECONDS) as reply:
         return bytes(reply.read(capture.LARGEST))
 
 
-def download(url: str, query: str) -> Report:
+def download(given_url: str, query: str) -> Report:
+    url = without_password(given_url)
     try:
-        parts = urllib.parse.urlsplit(url)
+        parts = urllib.parse.urlsplit(given_url)
         route = _OUR_ROUTES.sub("", parts.path, count=1) + "/api/v1/capture"
         data = _fetch(parts._replace(path=route, query=query))
     except urllib.error.HTTPError as error:

@@ -15,6 +15,7 @@ from typing import TypeVar
 
 from collector.analysis.selection import Selection, no_known_exit
 from collector.base.errors import UserError
+from collector.client.credentials import without_password
 from collector.client.download import download, local_url
 from collector.model import Report
 from collector.namespace import Namespace
@@ -66,8 +67,8 @@ def load_brief(url: str, *, with_post_mortems: bool = False) -> Report:
         return in_background(lambda: ask(url, query)).result(_BRIEF_PATIENCE_SECONDS)
     except TimeoutError as error:
         raise UserError(
-            f"the daemon at {url} has not answered in {_BRIEF_PATIENCE_SECONDS} s; "
-            "it is stopped or overloaded"
+            f"the daemon at {without_password(url)} has not answered in "
+            f"{_BRIEF_PATIENCE_SECONDS} s; it is stopped or overloaded"
         ) from error
 
 

@@ -144,3 +144,19 @@ def test_top_opens_on_a_programs_total_and_marks_a_stalled_daemon(
     finally:
         daemon.process.send_signal(signal.SIGCONT)
     terminal.shows(r"\d running")
+
+
+def test_top_shows_the_telling_part_of_long_names_and_takes_a_token_in_the_url(
+    terminal, start_daemon, start_target, build, tmp_path
+):
+    (tmp_path / "token").write_text(token := "0123456789abcdef0123456789abcdef")
+    (tmp_path / "token").chmod(0o600)
+    daemon = start_daemon(f"--token-file={tmp_path / 'token'}")
+    start_target(build("commands/service.cc", *build.itt), "wordy", malloc=True).reached()
+    terminal.start(daemon.url.replace("://", f"://any:{token}@"))
+    terminal.shows(r"descend")
+    terminal.press("/", "Table::grow", "Enter")
+    screen = terminal.shows(r"(?s).*2 sites.*::Table<int>::grow.*\n.*::Table<char>::grow.*")[0]
+    assert "a_company_with_a_long_name::and_its_storage_engine::Table<int>::grow()" in screen
+    assert (daemon.url in screen, token[:8] in screen) == (True, False)
+    daemon.stop()

@@ -13,6 +13,7 @@ from support.outside import eventually
 from support.product import functions, one
 
 MODES = {"exact": 0, "sampled": 8192}
+LEAKS = ["lose", "hoard", "enqueue"]
 
 
 def suspects_of(process):
@@ -40,16 +41,18 @@ def test_suspects_stay_through_idle_time_a_restart_and_into_the_post_mortem(
         for mode, size in MODES.items()
     ]
     assert [target.reached() for target in targets] == ["idle"] * len(MODES)
-    expected = {(mode, site) for mode in MODES for site in ("lose", "hoard")}
+    expected = {(mode, site) for mode in MODES for site in LEAKS}
     eventually(lambda: published(daemon) == expected)
     assert "numpy" not in Path(f"/proc/{daemon.process.pid}/maps").read_text()
+    for process in daemon.processes():
+        assert suspects_of(process)["enqueue"]["evidence"] == "backlog"
 
     daemon.stop()
     daemon = start_daemon("--state-dir", state)
     time.sleep(5)
     eventually(lambda: published(daemon) == expected)
     assert product("scan", str(targets[0].process.pid)).returncode == 1
-    lose, hoard = suspects_of(one(daemon.processes(), program="exact")).values()
+    lose, hoard, _ = suspects_of(one(daemon.processes(), program="exact")).values()
     assert (lose["evidence"], lose["idle_seconds"] > 4) == ("survivors", True)
     assert lose["lost_bytes"] > lose["grown_bytes"] * 0.9
     assert hoard["lost_bytes"] == 0
@@ -61,9 +64,9 @@ def test_suspects_stay_through_idle_time_a_restart_and_into_the_post_mortem(
     for mode in MODES:
         arguments = "report", state, "--last-exit", mode
         (process,) = json.loads(product(*arguments, "--format", "json").stdout)["processes"]
-        assert list(suspects_of(process)) == ["lose", "hoard"]
+        assert list(suspects_of(process)) == LEAKS
 
-    # The two sites fill the cgroup together.
+    # The sites fill the cgroup together.
     saved = tmp_path / "saved.capture"
     product(*arguments, "--format", "capture", "-o", saved)
     report = capture.load(str(saved))

@@ -7,6 +7,7 @@ import sys
 from collector.analysis.selection import Selection
 from collector.base.errors import USAGE_ERROR, UserError
 from collector.base.progress import Progress
+from collector.client.credentials import without_password
 from collector.commands.top.feed import Feed
 
 _GIL_TURN_SECONDS = 0.0005
@@ -19,7 +20,7 @@ def main(options: argparse.Namespace) -> int:
             "`status` and `report` print plain text",
             USAGE_ERROR,
         )
-    with Progress(f"reading {options.source or 'from the daemon'}"):
+    with Progress(f"reading {without_password(options.source or 'from the daemon')}"):
         feed = Feed(options.source, Selection.of(vars(options)), options.since)
         overview = feed.overview()
     from collector.commands.top.app import Top

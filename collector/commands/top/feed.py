@@ -16,6 +16,7 @@ from collector.arrays import np
 from collector.base.errors import UserError
 from collector.base.times import AFTER_WARM_UP, Since
 from collector.client import loading
+from collector.client.credentials import without_password
 from collector.commands.top import listing
 from collector.model import Process, Report
 from collector.sites import Sites
@@ -71,7 +72,7 @@ class Feed:
         self._name, self._selection, self._since = name, selection, since
         self._is_zeroed = False
         self.mismatch: str | None = None  # why the selection leaves none of the daemon's processes
-        self.title = loading.daemon_url(name) or str(name)
+        self.title = without_password(loading.daemon_url(name) or str(name))
         self._capture = None if loading.daemon_url(name) else loading.load(name, selection)
         self._baselines: dict[str, _Baseline] = {}
 
@@ -84,8 +85,9 @@ class Feed:
 
         It is looked up each time, since a local daemon may come back at another port.
         """
-        self.title = str(loading.daemon_url(self._name))
-        return self.title
+        url = str(loading.daemon_url(self._name))
+        self.title = without_password(url)
+        return url
 
     def _selected(self, report: Report) -> Report:
         """Applies the selection. A process that is missing may yet start, so it is no error."""

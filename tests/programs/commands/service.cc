@@ -54,6 +54,26 @@ static void crowded(NO_ARGUMENTS) {
     checkpoint("grown");
 }
 
+namespace a_company_with_a_long_name::and_its_storage_engine {
+template <typename Item> struct Table {
+    KEEP static void grow() { used(malloc(1000 * sizeof(Item))); }
+};
+} // namespace a_company_with_a_long_name::and_its_storage_engine
+
+KEEP static void descend(int levels) {
+    if (levels) descend(levels - 1);
+    used(levels ? NULL : malloc(100000));
+}
+
+/* Has names that are wider than a terminal, and a stack that is deeper. */
+static void wordy(NO_ARGUMENTS) {
+    using namespace a_company_with_a_long_name::and_its_storage_engine;
+    Table<char>::grow();
+    Table<int>::grow();
+    descend(60);
+    checkpoint("filled");
+}
+
 /* Allocates far less than a usual sampling interval, and frees nothing. */
 static void small(NO_ARGUMENTS) {
     used(malloc(1000));
@@ -61,4 +81,4 @@ static void small(NO_ARGUMENTS) {
     checkpoint("allocated");
 }
 
-SCENARIOS(SCENARIO(workers), SCENARIO(crowded), SCENARIO(small))
+SCENARIOS(SCENARIO(workers), SCENARIO(crowded), SCENARIO(wordy), SCENARIO(small))
