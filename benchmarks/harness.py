@@ -104,6 +104,31 @@ def timed(command: Sequence[str], settings: Environment | None = None) -> Timing
     return Timing(time.perf_counter() - started, usage.ru_maxrss << 10, output)
 
 
+def instructions(command: list[str]) -> int:
+    """Counts those of a command that starts with `env`, by valgrind, which needs no counters."""
+    settings = [word for word in command[1:] if re.match(r"[A-Z_0-9]+=", word)]
+    counting = [
+        "valgrind",
+        "--tool=cachegrind",
+        "--cache-sim=no",
+        "--cachegrind-out-file=/dev/null",
+    ]
+    output = timed(
+        ["env", "PYTHONHASHSEED=0", *settings, *counting, *command[1 + len(settings) :]]
+    ).output
+    return int(re.findall(r"I +refs: +([\d,]+)", output)[-1].replace(",", ""))
+
+
+def added_percents(bare: list[str], watched: list[str], pairs: int) -> list[float]:
+    """How much longer `watched` takes, in pairs of runs that take turns to go first."""
+    percents = []
+    for turn in range(pairs):
+        order = (watched, bare) if turn % 2 else (bare, watched)
+        seconds = {command is bare: timed(command).seconds for command in order}
+        percents.append(100 * (seconds[False] / seconds[True] - 1))
+    return percents
+
+
 def row(
     subject: str,
     value: float,

@@ -51,9 +51,11 @@ def sites_if_counts_agree(name: str, scratch: Path, heaptracks_output: str) -> i
 
 def measure(name: str, workload: Workload, scratch: Path, rounds: int) -> list[bool]:
     env = ["env", *workload.settings]
+    # heaptrack shows no Python frames. python_frames.py measures what those cost.
+    run = [COMMAND, "run", "--no-python", "-o", f"{scratch}/capture"]
     commands = {
         "bare": [*env, *workload.command],
-        "ours": [COMMAND, "run", "-o", f"{scratch}/capture", "--", *env, *workload.command],
+        "ours": [*run, "--", *env, *workload.command],
         "heaptrack": [*env, "heaptrack", "-o", f"{scratch}/heaptrack", *workload.command],
     }
     timings: dict[str, list[Timing]] = {contender: [] for contender in commands}

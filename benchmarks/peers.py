@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import chart
 import harness
-from harness import COMMAND, Daemon, compiled, row, timed
+from harness import COMMAND, Daemon, compiled, instructions, row, timed
 
 from collector.storage import capture
 
@@ -71,7 +71,9 @@ def workloads(scratch: Path, repeats: int) -> list[Workload]:
 
 def contenders(workload: Workload, scratch: Path) -> dict[str, list[str]]:
     env, command = ["env", *workload.settings], workload.command
-    sampled = [f"{name}={value}" for name, value in harness.variables("--malloc").items()]
+    # heaptrack and jemalloc show no Python frames. python_frames.py measures what those cost.
+    variables = harness.variables("--malloc", "--no-python")
+    sampled = [f"{name}={value}" for name, value in variables.items()]
     jemalloc = [*env, "LD_PRELOAD=libjemalloc.so.2"]
     profiling = f"MALLOC_CONF=prof:true,prof_final:true,prof_prefix:{scratch}/jeprof"
     return {
@@ -79,7 +81,7 @@ def contenders(workload: Workload, scratch: Path) -> dict[str, list[str]]:
         SAMPLED: [*env, *sampled, *command],
         JEMALLOC: [*jemalloc, *command],
         ITS_PROFILER: [*jemalloc, profiling, *command],
-        EXACT: [COMMAND, "run", "-o", f"{scratch}/capture", "--", *env, *command],
+        EXACT: [COMMAND, "run", "--no-python", "-o", f"{scratch}/capture", "--", *env, *command],
         "heaptrack": [*env, "heaptrack", "-o", f"{scratch}/heaptrack", *command],
     } | {name: [*env, *peer] for name, peer in workload.own_peers}
 
@@ -99,21 +101,6 @@ def check_counts(name: str, scratch: Path, daemon: Daemon, outputs: dict[str, st
             sys.exit(f"{name}: {count} allocations, but heaptrack counts {expected}")
     if not any(scratch.glob("jeprof.*")):
         sys.exit("jemalloc wrote no profile")
-
-
-def instructions(command: list[str]) -> int:
-    """In user space, by valgrind: virtual machines often have no counters."""
-    settings = [word for word in command[1:] if re.match(r"[A-Z_0-9]+=", word)]
-    counting = [
-        "valgrind",
-        "--tool=cachegrind",
-        "--cache-sim=no",
-        "--cachegrind-out-file=/dev/null",
-    ]
-    output = timed(
-        ["env", "PYTHONHASHSEED=0", *settings, *counting, *command[1 + len(settings) :]]
-    ).output
-    return int(re.findall(r"I +refs: +([\d,]+)", output)[-1].replace(",", ""))
 
 
 def measure(
@@ -148,12 +135,9 @@ def measure(
 
 
 def measure_sampled(workload: Workload, scratch: Path, most: float) -> list[bool]:
-    """A few percent show only in many short pairs, which take turns to go first."""
-    commands, percents = contenders(workload, scratch), []
-    for turn in range(SAMPLED_PAIRS):
-        order = (SAMPLED, "bare") if turn % 2 else ("bare", SAMPLED)
-        seconds = {name: timed(commands[name]).seconds for name in order}
-        percents.append(100 * (seconds[SAMPLED] / seconds["bare"] - 1))
+    """A few percent show only in many short pairs of runs."""
+    commands = contenders(workload, scratch)
+    percents = harness.added_percents(commands["bare"], commands[SAMPLED], SAMPLED_PAIRS)
     low, median, high = statistics.quantiles(percents)
     shim = harness.least_shim(scratch)
     least = ["env", f"LD_PRELOAD={shim}", *commands["bare"][1:]]
