@@ -84,6 +84,7 @@ agent = shared_module(
   'collector/agent/python/frames.c',
   'collector/agent/python/hooking.c',
   'collector/agent/python/interpreter.c',
+  'collector/agent/python/joining.c',
   'collector/agent/python/lines.c',
   'collector/agent/python/objects.c',
   'collector/agent/seccomp/filter.c',

@@ -47,6 +47,49 @@ struct python_build {
     } listed;
 };
 
+/* clang-format off */
+static const struct python_build python_builds[] = {
+    {10, RECORD_PER_FRAME,
+     .thread = {.frame = 24, .record = 48},
+     .record = {.previous = 8},
+     .frame = {.previous = 24, .code = 32, .instruction = 96},
+     .code = {.file = 104, .name = 112, .first_line = 40, .line_table = 120, .size = 176},
+     .text = {48, 72}},
+    {11, RECORD_PER_RUN,
+     .thread = {.record = 56},
+     .record = {.frame = 8, .previous = 16},
+     .frame = {.previous = 48, .code = 32, .instruction = 56, .owner = 69, .is_first_of_run = 68},
+     .code = {.file = 112, .name = 120, .first_line = 72, .line_table = 136,
+              .first_traceable = 168, .size = 184},
+     .text = {48, 72}},
+    {12, ENTRY_FRAMES,
+     .thread = {.record = 56},
+     .record = {.frame = 0},
+     .frame = {.previous = 8, .code = 0, .instruction = 56, .owner = 70},
+     .code = {.file = 112, .name = 120, .first_line = 68, .line_table = 136,
+              .first_traceable = 176, .size = 192},
+     .text = {40, 56}},
+    {13, ENTRY_FRAMES,
+     .thread = {.frame = 72},
+     .frame = {.previous = 8, .code = 0, .instruction = 56, .owner = 70},
+     .code = {.file = 112, .name = 120, .first_line = 68, .line_table = 136,
+              .first_traceable = 184, .size = 200},
+     .text = {40, 56},
+     .listed = {.thread = 184, .frame = 232, .code = 280}},
+    {14, ENTRY_FRAMES,
+     .thread = {.frame = 72},
+     .frame = {.previous = 8, .code = 0, .instruction = 56, .owner = 74},
+     .code = {.file = 112, .name = 120, .first_line = 68, .line_table = 136,
+              .first_traceable = 192, .size = 208},
+     .text = {40, 56},
+     .listed = {.thread = 208, .frame = 256, .code = 320}},
+};
+/* clang-format on */
+
+/* The loops over frames are compiled once for each build, so that its offsets are constants. */
+#define EACH_PYTHON_MINOR(action) action(10) action(11) action(12) action(13) action(14)
+#define PYTHON_BUILD(minor) (&python_builds[(minor) - 10])
+
 /* The same in every supported version. */
 enum {
     OBJECT_TYPE = 8,

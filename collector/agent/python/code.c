@@ -2,17 +2,8 @@
 
 #include "../clock.h"
 
-enum { PLACE_CACHE_BITS = 13 };
+struct code_caches *code_caches;
 
-struct checked_pair (*code_cache)[CODE_CACHE_WAYS];
-
-struct caches {
-    struct checked_pair codes[1 << CODE_CACHE_BITS][CODE_CACHE_WAYS];
-    /* From a hash of a session, a code object's identity and an instruction, to a location. */
-    struct checked_pair places[1 << PLACE_CACHE_BITS];
-};
-
-static _Atomic(struct caches *) caches;
 static _Atomic(void (*)(void *)) own_destructor;
 
 static void pair_store(struct checked_pair *pair, uint64_t key, uint64_t value) {
@@ -22,20 +13,17 @@ static void pair_store(struct checked_pair *pair, uint64_t key, uint64_t value) 
 
 bool code_prepare(void) {
     /* Pairs with the exchange below, in another thread. */
-    struct caches *present = load_acquire(&caches), *fresh;
-    if (!present && (fresh = map_private(sizeof *fresh))) {
-        if (atomic_compare_exchange_strong(&caches, &present, fresh))
-            present = fresh;
-        else
-            unmap_private(fresh, sizeof *fresh);
-    }
-    if (present) __atomic_store_n(&code_cache, present->codes, __ATOMIC_RELAXED);
-    return present;
+    struct code_caches *present = __atomic_load_n(&code_caches, __ATOMIC_ACQUIRE), *fresh;
+    if (present || !(fresh = map_private(sizeof *fresh))) return present;
+    if (!__atomic_compare_exchange_n(&code_caches, &present, fresh, false, __ATOMIC_SEQ_CST,
+                                     __ATOMIC_SEQ_CST))
+        unmap_private(fresh, sizeof *fresh);
+    return true;
 }
 
 /* No thread can be adding this code object to the cache, since none is running it. */
 void code_destroy(void *code) {
-    struct checked_pair *ways = code_cache[code_cache_index(code)];
+    struct checked_pair *ways = code_slots(code_caches, code);
     uint64_t identity;
     for (int way = 0; way < CODE_CACHE_WAYS; way++)
         if (pair_find(&ways[way], (uintptr_t)code, &identity)) pair_store(&ways[way], 0, 0);
@@ -47,8 +35,11 @@ void code_start_watching(const struct interpreter *interpreter) {
     void (*found)(void *) = load_relaxed(code_destructor_of(interpreter));
     /* Any other destructor is another tool's wrapper, and may call ours. */
     if (!module_holds(interpreter->module, (uintptr_t)found, 1)) return;
-    for (struct checked_pair *pair = code_cache[0]; pair < code_cache[1 << CODE_CACHE_BITS]; pair++)
-        if (load_relaxed(&pair->check)) pair_store(pair, 0, 0);
+    /* The cache is still empty the first time. */
+    for (size_t i = 0; load_relaxed(&own_destructor) && i < LENGTH(code_caches->codes); i++)
+        for (int way = 0; way < CODE_CACHE_WAYS; way++)
+            if (load_relaxed(&code_caches->codes[i][way].value))
+                pair_store(&code_caches->codes[i][way], 0, 0);
     store_relaxed(&own_destructor, found);
     atomic_compare_exchange_strong(code_destructor_of(interpreter), &found, code_destroy);
 }
@@ -83,8 +74,8 @@ static uint64_t hash_string(uint64_t hash, const struct python_build *build, con
 }
 
 uint64_t code_identity_slowly(const struct interpreter *interpreter, const char *code) {
-    const struct python_build *build = &interpreter->build;
-    struct checked_pair *ways = code_cache[code_cache_index(code)];
+    const struct python_build *build = interpreter->build;
+    struct checked_pair *ways = code_slots(code_caches, code);
     uint64_t identity;
     if (pair_find(&ways[1], (uintptr_t)code, &identity)) return identity;
     if (!code || FIELD(const char *, code, OBJECT_TYPE) != interpreter->code_type) return 0;
@@ -92,7 +83,8 @@ uint64_t code_identity_slowly(const struct interpreter *interpreter, const char 
     identity = hash_word(0, FIELD(uint32_t, code, build->code.first_line));
     identity = hash_string(identity, build, FIELD(const char *, code, build->code.name));
     identity = hash_string(identity, build, FIELD(const char *, code, build->code.file));
-    identity = hash_bytes(identity, lines + BYTES_CONTENT, FIELD(size_t, lines, OBJECT_LENGTH)) | 1;
+    identity = hash_bytes(identity, lines + BYTES_CONTENT, FIELD(size_t, lines, OBJECT_LENGTH)) |
+               1ULL << 63;
     /* An entry is never moved to the other way, since its code object may be dying meanwhile. When
      * both ways are taken, the clock picks one, so that two busy functions soon get one each. */
     bool is_full = load_relaxed(&ways[0].value) && load_relaxed(&ways[1].value);
@@ -170,14 +162,10 @@ static uint32_t location_of_line(const struct python_build *build, struct sessio
     return add_location(session, key, fields);
 }
 
-uint32_t code_location(const struct interpreter *interpreter, struct session *session,
-                       const struct code_place *place, struct code_scratch *scratch) {
-    uint64_t key = hash_word(place->identity,
-                             (uint64_t)session->generation << 32 | (uint32_t)place->instruction);
-    struct checked_pair *pair = &load_relaxed(&caches)->places[key >> (64 - PLACE_CACHE_BITS)];
-    uint64_t id;
-    if (!pair_find(pair, key, &id) &&
-        (id = location_of_line(&interpreter->build, session, place, scratch)))
-        pair_store(pair, key, id);
-    return (uint32_t)id;
+uint32_t code_location_slowly(const struct interpreter *interpreter, struct session *session,
+                              const struct code_place *place, struct code_scratch *scratch) {
+    uint32_t id = location_of_line(interpreter->build, session, place, scratch);
+    uint64_t key = place_key(session, place);
+    if (id) pair_store(place_slot(key), key, id);
+    return id;
 }

@@ -9,7 +9,7 @@
 #include "interpreter.h"
 #include "lines.h"
 
-enum { CODE_CACHE_BITS = 13, CODE_CACHE_WAYS = 2 };
+enum { CODE_CACHE_BITS = 13, CODE_CACHE_WAYS = 2, PLACE_CACHE_BITS = 13 };
 
 /* A key and a value that threads may overwrite without a lock. The key is stored XORed with the
  * value, so the halves of two different pairs match no key. */
@@ -23,7 +23,15 @@ INLINE bool pair_find(const struct checked_pair *pair, uint64_t key, uint64_t *v
     return (load_relaxed(&pair->check) ^ *value) == key;
 }
 
-SHARED struct checked_pair (*code_cache)[CODE_CACHE_WAYS];
+struct code_caches {
+    /* From a code object's address to its identity. */
+    struct checked_pair codes[1 << CODE_CACHE_BITS][CODE_CACHE_WAYS];
+    /* From a session, a code object's identity and an instruction, to a location. */
+    struct checked_pair places[1 << PLACE_CACHE_BITS];
+};
+
+/* Set before an interpreter is made known, and never changed. */
+SHARED struct code_caches *code_caches;
 
 /* Maps the caches. False if there is no memory. */
 bool code_prepare(void);
@@ -45,16 +53,18 @@ INLINE void code_keep_watching(const struct interpreter *interpreter) {
         code_start_watching(interpreter);
 }
 
-INLINE size_t code_cache_index(const void *code) {
-    return (uintptr_t)code / 64 % (1 << CODE_CACHE_BITS);
+INLINE struct checked_pair *code_slots(struct code_caches *caches, const void *code) {
+    return caches->codes[(uintptr_t)code / 32 % (1 << CODE_CACHE_BITS)];
 }
 
 uint64_t code_identity_slowly(const struct interpreter *interpreter, const char *code);
 
-/* The identity of a code object that the calling thread is running. 0 if it is no code object. */
-INLINE uint64_t code_identity(const struct interpreter *interpreter, const char *code) {
+/* The identity of a code object that the calling thread is running. 0 if it is no code object.
+ * `caches` is code_caches, which a loop should read only once. */
+INLINE uint64_t code_identity(const struct interpreter *interpreter, struct code_caches *caches,
+                              const char *code) {
     uint64_t identity;
-    return likely(pair_find(code_cache[code_cache_index(code)], (uintptr_t)code, &identity))
+    return likely(pair_find(code_slots(caches, code), (uintptr_t)code, &identity))
                ? identity
                : code_identity_slowly(interpreter, code);
 }
@@ -72,7 +82,23 @@ struct code_scratch {
     struct line_cursor lines;
 };
 
+uint32_t code_location_slowly(const struct interpreter *interpreter, struct session *session,
+                              const struct code_place *place, struct code_scratch *scratch);
+
+INLINE uint64_t place_key(const struct session *session, const struct code_place *place) {
+    return place->identity + ((uint64_t)session->generation << 32 | (uint32_t)place->instruction);
+}
+
+INLINE struct checked_pair *place_slot(uint64_t key) {
+    return &code_caches->places[key % (1 << PLACE_CACHE_BITS)];
+}
+
 /* The id of the segment's record for the place's line, which is added if it is new. 0 if the table
  * is full. */
-uint32_t code_location(const struct interpreter *interpreter, struct session *session,
-                       const struct code_place *place, struct code_scratch *scratch);
+INLINE uint32_t code_location(const struct interpreter *interpreter, struct session *session,
+                              const struct code_place *place, struct code_scratch *scratch) {
+    uint64_t key = place_key(session, place), id;
+    return likely(pair_find(place_slot(key), key, &id))
+               ? (uint32_t)id
+               : code_location_slowly(interpreter, session, place, scratch);
+}

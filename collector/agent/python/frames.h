@@ -1,41 +1,41 @@
-/* Reads the calling thread's Python frames, and joins them with its native ones.
+/* Reads the calling thread's Python frames.
  *
- * The frames are read only when a stack is taken, straight from the interpreter's memory. No lock
- * is needed, not even the GIL: only a thread itself changes its frames, and they keep their code
+ * They are read only when a stack is taken, straight from the interpreter's memory. No lock is
+ * needed, not even the GIL: only a thread itself changes its frames, and they keep their code
  * objects alive.
  *
- * The interpreter runs a series of Python calls, a "run", inside one native call. In the joined
- * stack, a run takes the place of that native frame:
- *
- *     native:  main  Py_RunMain  evaluate          sorted  evaluate  PyList_New
- *     joined:  main  Py_RunMain  <module>  report  sorted  by_name   PyList_New */
+ * These functions are only for a thread that has a frame of the interpreter on its native stack.
+ * Any other thread's state may have been freed, and the interpreter unloaded. */
 #pragma once
 
-#include "../writer.h"
+#include "../stacks/window.h"
 #include "code.h"
-
-/* A stack as the ids of its locations. */
-struct joined_stack {
-    uint32_t depth;
-    bool is_too_deep;                        /* outer frames were left out */
-    uint32_t locations[2 * MAX_STACK_DEPTH]; /* innermost first */
-    struct call_path path; /* for sites.c: the previous stack's path in the call tree */
-};
 
 /* Where a thread's frames start. */
 struct python_thread {
     const struct interpreter *interpreter;
     const char *frame;  /* the innermost; NULL if the thread runs no Python code */
     const char *record; /* of the innermost native call; see `enum frame_linkage` */
+    uint64_t hash;      /* of all that python_list_frames would list */
 };
 
-/* Whether the stack just walked has a frame of the interpreter. Only then may the functions below
- * be called: any other thread's state may have been freed, and the interpreter unloaded. */
-bool python_is_on_stack(const struct interpreter *interpreter, const struct walker *walker);
+struct python_frame {
+    struct code_place place;
+    uintptr_t record; /* an address in the native frame that evaluates it, or 0 */
+};
 
-/* Fills in `thread`, and returns a hash of its frames' places. `sp` is its stack pointer. */
-uint64_t python_hash_frames(struct python_thread *thread, const struct walker *walker,
-                            uintptr_t sp);
+/* A thread's innermost frames. */
+struct python_frames {
+    uint32_t count;
+    bool has_more;
+    struct python_frame innermost_first[MAX_STACK_DEPTH];
+};
 
-/* Joins the thread's frames with the stack just walked. NULL if there is no room. */
-struct joined_stack *python_join(struct writer *writer, const struct python_thread *thread);
+/* Fills in the rest of `thread`, whose `interpreter` is set. `sp` is its stack pointer. */
+void python_read_thread(struct python_thread *thread, const struct thread_stack *stack,
+                        uintptr_t sp);
+
+/* An address in the native frame that evaluates the innermost Python frame, or 0. */
+uintptr_t python_innermost_record(const struct python_thread *thread);
+
+void python_list_frames(const struct python_thread *thread, struct python_frames *frames);

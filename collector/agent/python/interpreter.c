@@ -69,7 +69,7 @@ static bool recognise(const struct dynamic_module *symbols, struct interpreter *
     const struct python_build *build = python_build_of(minor_version(symbols));
     bool is_debug_build = function_of(symbols, "_Py_NegativeRefcount");
     if (!build || is_debug_build) return false;
-    found->build = *build;
+    found->build = build;
     found->code_type = variable_of(symbols, "PyCode_Type");
     return python_build_matches(build, found->code_type, variable_of(symbols, "_PyRuntime")) &&
            (found->is_initialized = function_of(symbols, "Py_IsInitialized")) &&
@@ -80,11 +80,17 @@ static bool recognise(const struct dynamic_module *symbols, struct interpreter *
            (found->set_arena_allocator = function_of(symbols, "PyObject_SetArenaAllocator"));
 }
 
+static bool is_named_python(const struct module *module) {
+    const char *slash = strrchr(module->path, '/'), *name = slash ? slash + 1 : module->path;
+    return strncmp(name, "python", strlen("python")) == 0 ||
+           strncmp(name, "libpython", strlen("libpython")) == 0;
+}
+
 /* Several threads may get here at once. Each describes the interpreter, and the first one wins. */
 static void adopt(const struct module *module, const struct dynamic_module *symbols) {
     const struct interpreter *earlier = python_interpreter();
     if (earlier && earlier->module == module) return;
-    struct interpreter draft = {.module = module};
+    struct interpreter draft = {.module = module, .is_alone_in_module = is_named_python(module)};
     /* Only one interpreter is followed at a time. */
     if ((earlier && load_relaxed(&earlier->module->loaded)) || !recognise(symbols, &draft))
         return session_add_flags(SEGMENT_PYTHON_UNKNOWN_BUILD);

@@ -28,7 +28,9 @@ struct python_arena_allocator {
  * GIL. */
 struct interpreter {
     const struct module *module;
-    struct python_build build;
+    /* False for a program that has the interpreter linked in, beside code of its own. */
+    bool is_alone_in_module;
+    const struct python_build *build;
     char *code_type;
     int (*is_initialized)(void);
     const char *(*this_threads_state)(void);

@@ -1,6 +1,6 @@
 #include "sites.h"
 
-#include "../python/frames.h"
+#include "../python/joining.h"
 
 /* A thread gets its known stacks only after this many walks, since they take 116 KiB. */
 enum { WALKS_OF_A_BUSY_THREAD = 256 };
@@ -13,9 +13,8 @@ static const struct {
     uint32_t depth, free_parts;
 } stack_depths[] = {{MAX_STACK_DEPTH, 8}, {8, 16}, {4, 32}, {2, 64}, {1, 1024}};
 
-uint32_t location_of(struct session *session, struct rule *rule) {
+uint32_t location_add(struct session *session, struct rule *rule) {
     uint32_t id;
-    if (likely(record_recall(&rule->location, session, &id))) return id;
     if (rule->module) python_examine(rule->module);
     uint32_t module = rule->module ? module_record_id(session, rule->module) : 0;
     struct location_record *record;
@@ -166,18 +165,16 @@ static uint32_t site_from_call_tree(struct writer *writer, uint32_t heap,
 }
 
 /* `is_walked` says whether the walker has the native stack, whose hash is `native_hash`. */
-static uint32_t site_of_python_stack(struct writer *writer, uint32_t heap,
+INLINE uint32_t site_of_python_stack(struct writer *writer, uint32_t heap,
                                      const struct caller *caller,
-                                     const struct interpreter *interpreter, uint64_t native_hash,
+                                     const struct python_thread *thread, uint64_t native_hash,
                                      bool is_walked) {
     struct session *session = writer->session;
-    struct python_thread thread = {.interpreter = interpreter};
-    uint64_t python_hash = python_hash_frames(&thread, &writer->walker, caller->registers.sp);
-    uint64_t key = hash_word(hash_word(native_hash, site_scope(writer, heap)), python_hash);
+    uint64_t key = hash_word(address_key(native_hash + site_scope(writer, heap)), thread->hash);
     uint32_t site = site_cache_find(&session->site_cache, key);
     if (likely(site)) return site;
     if (!is_walked) unwind(&writer->walker, &writer->modules, &caller->registers);
-    struct joined_stack *joined = python_join(writer, &thread);
+    struct joined_stack *joined = python_join(writer, thread);
     if (joined && (site = site_from_call_tree(writer, heap, caller, joined)))
         site_cache_add(&session->site_cache, &session->arena, key, site);
     return site;
@@ -185,10 +182,22 @@ static uint32_t site_of_python_stack(struct writer *writer, uint32_t heap,
 
 uint32_t site_of_known_python_stack(struct writer *writer, uint32_t heap,
                                     const struct caller *caller, uint64_t known_key) {
-    const struct interpreter *interpreter = python_interpreter();
-    if (unlikely(!interpreter)) return site_by_walking(writer, heap, caller, known_key);
-    return site_of_python_stack(writer, heap, caller, interpreter,
+    struct python_thread thread = {.interpreter = python_interpreter()};
+    if (unlikely(!thread.interpreter)) return site_by_walking(writer, heap, caller, known_key);
+    python_read_thread(&thread, &writer->walker.stack, caller->registers.sp);
+    return site_of_python_stack(writer, heap, caller, &thread,
                                 known_native_hash(writer->known_stacks->latest), false);
+}
+
+/* For a stack that was just walked. `known` is its new entry in the known stacks, or NULL. */
+__attribute__((noinline)) static uint32_t
+site_of_walked_python_stack(struct writer *writer, uint32_t heap, const struct caller *caller,
+                            const struct interpreter *interpreter, struct known_stack *known) {
+    struct python_thread thread = {.interpreter = interpreter};
+    python_read_thread(&thread, &writer->walker.stack, caller->registers.sp);
+    uint64_t native_hash = python_hash_native_frames(&thread, &writer->walker);
+    if (known) known_stacks_mark_python(writer->known_stacks, known, native_hash);
+    return site_of_python_stack(writer, heap, caller, &thread, native_hash, true);
 }
 
 INLINE bool has_python(const struct interpreter *interpreter, const struct walker *walker) {
@@ -217,6 +226,5 @@ uint32_t site_by_walking(struct writer *writer, uint32_t heap, const struct call
         /* An interpreter is found while the first stack that has it is added to the call tree. */
         if (!has_python(interpreter = python_interpreter(), &writer->walker)) return site;
     }
-    if (known) known_stacks_mark_python(writer->known_stacks, known, stack->hash);
-    return site_of_python_stack(writer, heap, caller, interpreter, stack->hash, true);
+    return site_of_walked_python_stack(writer, heap, caller, interpreter, known);
 }

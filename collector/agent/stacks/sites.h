@@ -8,16 +8,21 @@
  * 2. After a walk (unwind.h), the process's cache of sites (site_cache.h).
  * 3. The call tree, to which a new stack is also added (call_tree.h).
  *
- * A stack that runs Python code has the interpreter's frames too (python/frames.h). Step 1 then
+ * A stack that runs Python code has the interpreter's frames too (python/joining.h). Step 1 then
  * gives only the hash of its native frames, and step 2 looks for both kinds together. */
 #pragma once
 
 #include "../writer.h"
 #include "known_stacks.h"
 
+uint32_t location_add(struct session *session, struct rule *rule);
+
 /* The id of the segment's record for a rule's address, which is added if it is new. 0 if the table
  * is full. */
-uint32_t location_of(struct session *session, struct rule *rule);
+INLINE uint32_t location_of(struct session *session, struct rule *rule) {
+    uint32_t id;
+    return likely(record_recall(&rule->location, session, &id)) ? id : location_add(session, rule);
+}
 
 /* Steps 2 and 3. It also adds the stack to the thread's known stacks, under `known_key`. */
 uint32_t site_by_walking(struct writer *writer, uint32_t heap, const struct caller *caller,

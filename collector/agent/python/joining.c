@@ -1,0 +1,127 @@
+#include "joining.h"
+
+#include "../stacks/sites.h"
+
+/* How many frames are kept at each end of a long series of the interpreter's own. */
+enum { KEPT_AT_EACH_END = 4 };
+
+/* Marks a location as glue: a frame of the interpreter's own between two Python frames. */
+enum { GLUE = MAX_LOCATIONS };
+
+/* One thread's room to work in. */
+struct python_scratch {
+    struct python_frames frames;
+    struct joined_stack joined;
+    struct code_scratch code;
+};
+
+bool python_is_on_stack(const struct interpreter *interpreter, const struct walker *walker) {
+    for (uint32_t i = walker->depth; i; i--)
+        if (walker->levels[i].rule->module == interpreter->module) return true;
+    return false;
+}
+
+/* Makes a deep stack fit by leaving out its glue. If that is not enough, the outermost frames go.
+ */
+static void shorten(struct joined_stack *joined) {
+    uint32_t kept = 0;
+    for (uint32_t i = 0, depth = joined->depth; i < depth; i++) {
+        uint32_t location = joined->locations[kept] = joined->locations[i];
+        kept += !(location & GLUE);
+    }
+    joined->is_too_deep |= kept > MAX_STACK_DEPTH;
+    joined->depth = kept > MAX_STACK_DEPTH ? MAX_STACK_DEPTH : kept;
+}
+
+/* Whether `address` lies in the part of the stack that a level's function uses. It never
+ * does for the outermost level, since level 0 has no stack pointer. */
+INLINE bool level_holds(const struct level *level, uintptr_t address) {
+    return address < level[-1].sp && address >= level->sp;
+}
+
+/* The levels from `first` inwards up to `end`, which is not one of them. */
+struct level_range {
+    const struct level *first, *end;
+};
+
+/* The middle of the interpreter's own frames at the stack's inner end. It is usually empty. */
+static struct level_range left_out_levels(const struct python_thread *thread,
+                                          const struct walker *walker) {
+    const struct interpreter *interpreter = thread->interpreter;
+    const struct level *innermost = &walker->levels[walker->depth], *outside = innermost;
+    const struct module *module = interpreter->module;
+    /* A level is inside the evaluating one if its caller's frame starts at or below the record. */
+    uintptr_t record = python_innermost_record(thread) ?: UINTPTR_MAX;
+    if (interpreter->is_alone_in_module)
+        while (outside > walker->levels && outside[-1].sp <= record &&
+               outside->rule->module == module)
+            outside--;
+    if (innermost - outside <= 2 * KEPT_AT_EACH_END)
+        return (struct level_range){innermost + 1, innermost + 1};
+    return (struct level_range){outside + 1 + KEPT_AT_EACH_END, innermost + 1 - KEPT_AT_EACH_END};
+}
+
+uint64_t python_hash_native_frames(const struct python_thread *thread,
+                                   const struct walker *walker) {
+    struct level_range left_out = left_out_levels(thread, walker);
+    uint64_t hash = left_out.first[-1].hash;
+    for (const struct level *level = left_out.end; level <= walker->levels + walker->depth; level++)
+        hash = hash_word(hash, level->rule->identity);
+    return hash;
+}
+
+/* Adds the locations of the frames from `frame` on that have its record, and returns the next. */
+INLINE const struct python_frame *add_run(const struct python_thread *thread,
+                                          struct session *session, struct python_scratch *scratch,
+                                          const struct python_frame *frame, uint32_t **out) {
+    const struct python_frame *end = scratch->frames.innermost_first + scratch->frames.count;
+    for (uintptr_t record = frame->record; frame < end && frame->record == record; frame++)
+        *(*out)++ = code_location(thread->interpreter, session, &frame->place, &scratch->code);
+    return frame;
+}
+
+/* Lists the locations of the joined stack, with GLUE added to those that `shorten` may leave out.
+ * Returns the end of the list. */
+static uint32_t *list_joined(struct writer *writer, const struct python_thread *thread) {
+    struct session *session = writer->session;
+    struct python_scratch *scratch = writer->python;
+    const struct walker *walker = &writer->walker;
+    const struct module *module = thread->interpreter->module;
+    const struct python_frame *frame = scratch->frames.innermost_first;
+    const struct python_frame *end = frame + scratch->frames.count;
+    const struct level_range left_out = left_out_levels(thread, walker);
+    uint32_t *out = scratch->joined.locations, glue = 0;
+    uintptr_t record = frame < end ? frame->record : 0;
+    for (const struct level *level = &walker->levels[walker->depth]; level > walker->levels;
+         level = level == left_out.end ? left_out.first - 1 : level - 1) {
+        struct rule *rule = level->rule;
+        if (rule->module != module) {
+            if (!rule->is_agent) *out++ = location_of(session, rule);
+        } else if (!level_holds(level, record)) {
+            *out++ = location_of(session, rule) | glue;
+        } else {
+            frame = add_run(thread, session, scratch, frame, &out);
+            if (frame == end && scratch->frames.has_more) break;
+            record = frame < end ? frame->record : 0;
+            glue = frame < end && thread->interpreter->is_alone_in_module ? GLUE : 0;
+        }
+    }
+    /* If the native walk was cut short, the Python frames beyond its end still follow. */
+    while (frame < end) frame = add_run(thread, session, scratch, frame, &out);
+    return out;
+}
+
+struct joined_stack *python_join(struct writer *writer, const struct python_thread *thread) {
+    if (!writer->python &&
+        !(writer->python = arena_take(&writer->session->arena, sizeof *writer->python)))
+        return NULL;
+    struct joined_stack *joined = &writer->python->joined;
+    python_list_frames(thread, &writer->python->frames);
+    joined->depth = (uint32_t)(list_joined(writer, thread) - joined->locations);
+    joined->is_too_deep = writer->python->frames.has_more;
+    if (joined->depth > MAX_STACK_DEPTH) shorten(joined);
+    uint32_t missing = 0;
+    for (uint32_t i = 0, depth = joined->depth; i < depth; i++)
+        missing |= !(joined->locations[i] &= ~GLUE);
+    return missing ? NULL : joined;
+}
