@@ -22,7 +22,7 @@ struct call_node {
     /* The callees of one frame form a binary search tree, in which each step down is chosen by the
      * next bit of the location. */
     _Atomic uint32_t siblings[2];
-    _Atomic uint32_t site; /* for sites.c: the commonest kind of site with this stack, or 0 */
+    _Atomic uint32_t site; /* for sites.c: this stack's first site, and its heap; or 0 */
 };
 
 enum { CALL_NODES_PER_CHUNK = 1024 };

@@ -121,14 +121,16 @@ static uint32_t site_of_depth(struct writer *writer, uint32_t heap, const struct
                         : find_frame(writer, depth, may_add, &frame)))
         return 0;
     bool is_cut = depth && (stack->is_too_deep || depth < stack->depth);
-    /* Nearly all sites of a large program are of this one kind, so the tree has room for it. */
-    if (heap == MALLOC_HEAP && !writer->task && !is_cut) {
+    /* Nearly every stack has just one site, which is of this kind. So the tree has room for it. */
+    if (!writer->task && !is_cut) {
         _Atomic uint32_t *place = &call_tree_node(&session->call_tree, frame)->site;
         /* Pairs with the exchange below, in another thread: the site's record is filled in. */
-        uint32_t earlier = load_acquire(place);
-        if (earlier || !may_add) return earlier;
-        id = add_site_record(writer, heap, caller, frame, 0);
-        return atomic_compare_exchange_strong(place, &earlier, id) ? id : earlier;
+        uint32_t first = load_acquire(place);
+        if (!first) {
+            if (!may_add || !(id = add_site_record(writer, heap, caller, frame, 0))) return 0;
+            if (atomic_compare_exchange_strong(place, &first, id * MAX_HEAPS + heap)) return id;
+        }
+        if (first % MAX_HEAPS == heap) return first / MAX_HEAPS;
     }
     uint64_t key = hash_word(hash_word(0, (uint64_t)frame << 1 | is_cut), site_scope(writer, heap));
     if ((id = (uint32_t)index_find(&session->sites, key)) || !may_add) return id;
