@@ -54,6 +54,9 @@ agent = shared_module(
   'collector/agent/exit/launches.c',
   'collector/agent/exit/page_set.c',
   'collector/agent/exit/stale_pointers.c',
+  'collector/agent/generated/generated.c',
+  'collector/agent/generated/jit_lookup.c',
+  'collector/agent/generated/perf_map.c',
   'collector/agent/heap/accesses.c',
   'collector/agent/heap/heap.c',
   'collector/agent/heap/poisson.c',
@@ -111,9 +114,11 @@ agent = shared_module(
   'collector/agent/stacks/call_tree.c',
   'collector/agent/stacks/eh_frame.c',
   'collector/agent/stacks/known_stacks.c',
+  'collector/agent/stacks/machine_code.c',
   'collector/agent/stacks/rules.c',
   'collector/agent/stacks/site_cache.c',
   'collector/agent/stacks/sites.c',
+  'collector/agent/stacks/steps.c',
   'collector/agent/stacks/unwind.c',
   'collector/agent/stacks/window.c',
   name_prefix: '',
@@ -156,6 +161,18 @@ shared_module(
   install_dir: agent_folder,
 )
 
+shared_module(
+  'itt_jit_profiler',
+  'collector/jit_profiler.c',
+  objects: agent.extract_objects('collector/agent/arena.c'),
+  name_prefix: '',
+  gnu_symbol_visibility: 'hidden',
+  # The agent keeps a pointer to its table.
+  link_args: ['-Wl,-z,defs', '-Wl,-z,nodelete'],
+  install: true,
+  install_dir: agent_folder,
+)
+
 if get_option('agent_only')
   subdir_done()
 endif
@@ -171,6 +188,14 @@ shared_module(
   name_prefix: '',
   install: true,
   install_dir: agent_folder / 'tracee',
+)
+
+shared_module(
+  'perf_map_search',
+  'collector/reading/perf_map_search.c',
+  name_prefix: '',
+  install: true,
+  install_dir: agent_folder / 'reading',
 )
 
 python.extension_module(

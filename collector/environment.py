@@ -13,6 +13,7 @@ from collector.base import install_paths
 from collector.base.errors import UserError, reason
 
 ITT_VARIABLE = "INTEL_LIBITTNOTIFY64"
+JIT_VARIABLE = "INTEL_JIT_PROFILER64"
 START_PAUSED = "ITT_COLLECTOR_START_PAUSED"
 NO_PYTHON = "ITT_COLLECTOR_NO_PYTHON"
 SAMPLE_BYTES = "ITT_COLLECTOR_SAMPLE_BYTES"
@@ -65,6 +66,11 @@ def agent_path() -> str:
 
 def memprof_library_path() -> str:
     return _plain_path(_built(_AGENT.with_name("memprof_runtime.so")))
+
+
+def jit_variables() -> dict[str, str]:
+    """What makes a program that uses Intel's JIT API report the names of its generated code."""
+    return {JIT_VARIABLE: _plain_path(_built(_AGENT.with_name("itt_jit_profiler.so")))}
 
 
 def split_preloads(value: str) -> list[str]:

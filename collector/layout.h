@@ -192,6 +192,10 @@ struct segment_header {
     uint32_t executable, command_line;
     /* How often a line of Python got no location of its own, for lack of room. */
     _Atomic uint64_t unnamed_python_lines;
+    /* How often a frame of generated code went without its name, for lack of room. */
+    _Atomic uint64_t unnamed_generated_frames;
+    /* Which folder the process knows as /tmp. Set with the first location in generated code. */
+    _Atomic uint64_t tmp_device, tmp_inode;
 };
 
 /* Why a process that had events has no segment. */
@@ -419,7 +423,15 @@ struct location_record {
     uint32_t module;
     uint32_t line;           /* 0 if the instruction belongs to no line */
     uint32_t function, file; /* names */
+    /* For generated code, whose `address` is written last. `method` is what the JIT API said of it:
+     * a name that has three numbers in decimal for each inlined method, innermost first. They are
+     * the names of its function and its file, and its line. Without that, `perf_map_bytes` is the
+     * length of the process's perf map when the address was met. */
+    uint32_t method, perf_map_bytes;
 };
+
+/* The address of a location that stands for all generated code that has none of its own. */
+enum { ANY_GENERATED_ADDRESS = 1 };
 
 struct frame_record {
     uint32_t caller; /* always an earlier record */

@@ -66,6 +66,7 @@ COUNTER_INCREMENTS, COUNTER_DECREMENTS, COUNTER_VALUES = range(3)
 COUNTER_WAS_SET, COUNTER_DESTROYED = 1, 2
 MODULE_LOADED, MODULE_UNLOADED = 1, 2
 SITE_TRUNCATED = 1
+ANY_GENERATED_ADDRESS = 1
 
 
 class Table(IntEnum):
@@ -189,7 +190,9 @@ class SegmentHeader(Structure):
         ("executable", c_uint32),
         ("command_line", c_uint32),
         ("unnamed_python_lines", c_uint64),
-        ("_rest_of_last_line", c_uint64 * 3),
+        ("unnamed_generated_frames", c_uint64),
+        ("tmp_device", c_uint64),
+        ("tmp_inode", c_uint64),
     )
 
 
@@ -275,6 +278,8 @@ class LocationRecord(Structure):
         ("line", c_uint32),
         ("function", c_uint32),
         ("file", c_uint32),
+        ("method", c_uint32),
+        ("perf_map_bytes", c_uint32),
     )
 
 

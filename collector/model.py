@@ -30,6 +30,11 @@ PYTHON_OBJECTS, PYTHON_FRAMES = "objects", "frames"
 PYTHON_UNKNOWN_ALLOCATOR, PYTHON_UNKNOWN_BUILD = "unknown_allocator", "unknown_build"
 PYTHON_DOMAIN = "python"
 
+# Flags without which node and the JVM hide some of their functions from a stack.
+NODE_INTERPRETED_FRAMES = "--interpreted-frames-native-stack"
+JVM_FRAME_POINTERS = "-XX:+PreserveFramePointer"
+RUNTIME_FLAGS = (NODE_INTERPRETED_FRAMES, JVM_FRAME_POINTERS)
+
 LATEST_DATE = float(2**33)  # in the year 2242; a stored date past it is damage
 
 # The name under which everything is counted that a limit has kept from having its own.
@@ -375,6 +380,8 @@ class Process(NamedTuple):
     # What is recorded of its Python interpreter, as one of the four PYTHON_ values. None if no
     # interpreter was seen, or if --no-python was given.
     python: str | None = None
+    # Those of RUNTIME_FLAGS that it is known to have. Empty until it has generated code.
+    runtime_flags: tuple[str, ...] = ()
 
     def is_named(self, name: str) -> bool:
         """Whether a name that a user gave is this process's program, or its executable."""

@@ -8,6 +8,7 @@ from collector.environment import (
     SAMPLE_BYTES,
     START_PAUSED,
     agent_variables,
+    jit_variables,
     memprof_library_path,
 )
 from collector.layout import USUAL_SAMPLE_BYTES
@@ -24,6 +25,8 @@ def main(options: argparse.Namespace) -> int:
         variables[SAMPLE_BYTES] = str(options.sample_bytes)
     elif options.malloc:
         variables[SAMPLE_BYTES] = str(USUAL_SAMPLE_BYTES)
+    if options.jit:
+        variables |= jit_variables()
     if options.paused:
         variables[START_PAUSED] = "1"
     if options.no_python:

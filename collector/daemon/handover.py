@@ -62,6 +62,7 @@ def resume(state: StateFile, tracker: Tracker, programs: Programs, symbolizer: S
         symbolizer.learn(process)
         if process.id in engines:
             targets[process.id].history.points = list(process.history)
+            targets[process.id].generated.learn(process)
             targets[process.id].seen_at_age = process.seconds
             targets[process.id].suspicion.findings = process.findings or ()
             if engines[process.id].restore(ledger):

@@ -117,6 +117,9 @@ class Naming:
             self._renamed_ids.discard(target.id)
             self.recheck_site_names(target)
         process = target.snapshot(SiteDetail.LIVE)
+        if target.generated.has_news:
+            target.generated.has_news = False
+            self.recheck_site_names(target)
         if has_unnamed_functions(process):
             process = self.named(process)
         return process, self._site_names_of(target).holdings(process, self._symbolizer.annotate)

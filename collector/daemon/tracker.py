@@ -297,7 +297,7 @@ class Tracker:
         self.before_retiring(target, process)
         self.account_for(process)
         namespace.remove(segment.file_name)
-        segment.close()
+        target.close()
         self._targets.pop(segment.file_name, None)
 
     def _retire_backlog(self) -> None:
@@ -352,4 +352,4 @@ class Tracker:
     def close(self) -> None:
         """Leaves the segments of running processes for the next daemon."""
         while self._targets:
-            self._targets.popitem()[1].segment.close()
+            self._targets.popitem()[1].close()

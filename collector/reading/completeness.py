@@ -75,6 +75,7 @@ def overflows(header: SegmentHeader, ledger: Ledger) -> dict[str, int]:
         "daemon_blocks": ledger.refused_blocks,
         "daemon_sites": ledger.refused_sites,
         "daemon_accesses": ledger.refused_accesses,
+        "generated_code": header.unnamed_generated_frames,
         "thread_names": header.unnamed_threads,
         "histogram_bins": header.refused_bins,
         "seccomp": header.forbidden_calls,

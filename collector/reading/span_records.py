@@ -15,7 +15,7 @@ _LARGEST = 2**64 - 1
 
 def _address(location: Location, modules: tuple[Module, ...]) -> str:
     if location.module is None:
-        return "(generated code)"
+        return (location.symbols and location.symbols[-1].function) or "(generated code)"
     return f"{posixpath.basename(modules[location.module].path)}+{location.offset:#x}"
 
 

@@ -12,6 +12,7 @@ from collector.engine import Ledger, SiteDetail, SiteRows
 from collector.layout import Table
 from collector.model import LATEST_DATE, LostSite, Process, RecordPart, Scan, without_certainty
 from collector.reading import completeness, estimates, procfs
+from collector.reading.generated_names import GeneratedNames
 from collector.reading.history import FEWEST_SITES, History, narrowed
 from collector.reading.identity import identity_of
 from collector.reading.joining import SegmentView
@@ -40,6 +41,7 @@ class Target:
         self._table_damage: str | None = None
         self._locations = Locations()
         self._locations_seen = 1
+        self.generated = GeneratedNames(segment, lambda: self.visible_pid)
         self.history = History()
         self.suspicion = Suspicion(segment.engine)
         # The latest scan that `itt-collector scan` has handed in, and what it charged to each site.
@@ -77,8 +79,9 @@ class Target:
             site_records = segment.table_bytes(Table.SITES) if with_stacks else b""
             frames = segment.table_bytes(Table.FRAMES) if with_stacks else b""
             tables = read_tables(segment)
-            locations = self._locations.read(segment, tables)
-            spans = read_spans(segment, locations, tuple(tables.modules.values()), span_records)
+            modules = tuple(tables.modules.values())
+            locations = self.generated.named(self._locations.read(segment, tables), modules)
+            spans = read_spans(segment, locations, modules, span_records)
         except (SegmentError, ValueError) as error:
             self._table_damage = str(error)
             spans = {id_: span._replace(location=None) for id_, span in self._last.spans.items()}
@@ -136,6 +139,8 @@ class Target:
         )
 
     def snapshot(self, detail: SiteDetail, *, running: bool = True) -> Process:
+        if not running:
+            self.generated.note_end()
         ledger = self._ledger(detail, running)
         view = self._read(detail)
         process = self._process(ledger, view, running=running)
@@ -202,6 +207,7 @@ class Target:
             records_made=tuple(header.records),
             threads=tables.threads,
             collection=completeness.collection(header),
+            runtime_flags=self.generated.runtime_flags,
             scan=self.scan,
             was_paused=bool(header.was_paused),
             spans=tuple(view.spans.values()),
@@ -249,6 +255,7 @@ class Target:
 
     def survey(self, most_sites: int) -> None:
         """Measures the resident memory, and adds a point to the history if one is due."""
+        self.generated.search_perf_map()
         resident, age = self.measure_resident_bytes(), self._age()
         if resident or self.segment.is_alive():
             self.seen_at_age = age
@@ -270,6 +277,10 @@ class Target:
         if flags & layout.SEGMENT_DETACHED and not flags & layout.SEGMENT_MAY_UNDO_DETACH:
             raise SegmentError("it has detached, without __itt_enable_attach")
         self.segment.set_paused(paused)
+
+    def close(self) -> None:
+        self.generated.close()
+        self.segment.close()
 
 
 def judge_those_due(targets: Iterable[Target], seconds: float) -> None:

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from collector import layout
 from collector.base.text import counted, fit, size
 from collector.model import PYTHON_UNKNOWN_ALLOCATOR, PYTHON_UNKNOWN_BUILD, OmittedSites, Process
+from collector.views.runtime_hints import runtime_hints
 
 _AFTER_A_GAP = "Unfreed bytes, peaks and sites may be too low; older blocks are only unverified."
 # The explanation of each of a process's `incomplete_reasons`.
@@ -51,6 +52,7 @@ _OVERFLOWS = {
     "lanes": "there were too many threads",
     "sites": "there were too many sites, so later stacks are cut short or under 'other'",
     "frames": "the call tree filled up, so later stacks are cut short or under 'other'",
+    "generated_code": "there was too much generated code, so the latest has no names",
     "samples": "samples were not kept",
     "thread_names": "threads were not listed",
     "spans": "spans with too many names, or without memory, are under 'other' or missing",
@@ -161,7 +163,7 @@ def _ending(processes: list[Process]) -> Iterator[str]:
 def caveats(processes: list[Process]) -> Iterator[str]:
     """Each warning that applies to any of these processes, the most serious first."""
     kinds = (_incompleteness, _attachment, python_gaps, _sampling, omitted_sites, _limits)
-    for kind in (*kinds, _pauses, _ending):
+    for kind in (*kinds, runtime_hints, _pauses, _ending):
         yield from kind(processes)
 
 

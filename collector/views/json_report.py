@@ -32,6 +32,7 @@ from collector.sites import ANOMALY_KINDS, LIFETIME_BOUNDS, SIZE_BOUNDS, Figures
 from collector.views.chunks import in_chunks
 from collector.views.frames import as_json
 from collector.views.memprof_fields import memprof_fields
+from collector.views.runtime_hints import runtime_hints
 from collector.views.text.suspects import fields as suspect_fields
 
 FORMAT = 1
@@ -220,6 +221,7 @@ def process_fields(process: Process, stacks: Stacks, trends: Trends) -> Object:
         "was_paused": process.was_paused,
         "sample_bytes": process.sample_bytes,
         "python": process.python,
+        "runtime_hints": list(runtime_hints([process])),
         "complete": process.complete,
         "incomplete_reasons": process.incomplete_reasons,
         "lost_events": process.lost_events,

@@ -170,6 +170,7 @@ def test_an_unknown_opcode_or_generated_code_only_ends_the_stack(hazards, produc
         ["keep_here", None],
         ["keep_here", "unknown_opcode"],
     ]
+    assert all(site["truncated"] for site in process["sites"])
 
 
 def test_addresses_that_pass_between_threads_are_seen_in_order(loads, product, scaled):

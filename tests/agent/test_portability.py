@@ -16,6 +16,7 @@ from support import REPOSITORY
 from support.builder import ITTAPI, PLUGIN, STATIC_PART
 from support.outside import output_of, require, run_tests_again
 from support.product import functions, leaked_under, one, pick, segments, sites_in
+from support.whole_stacks import CHECKS
 
 pytestmark = pytest.mark.slow
 
@@ -129,6 +130,16 @@ def test_on_aarch64_under_qemu(build, arm_agent, daemon, start_target, sample_by
         *("awkward_frames", "main"),
     ]
     assert [leaked_under(worker, "leak") for worker in workers if worker["sites"]] == [1000] * 4
+
+
+def test_stacks_are_whole_on_aarch64(build, arm_agent, daemon, start_target):
+    qemu = (require("qemu-aarch64"), "-L", f"/usr/{CROSS}", "-E", f"LD_PRELOAD={arm_agent}")
+    program = build("generated/whole_stacks.c", compiler=f"{CROSS}-gcc")
+    for scenario, check in CHECKS.items():
+        variables = {"INTEL_LIBITTNOTIFY64": str(arm_agent)}
+        target = start_target(*qemu, program, scenario, variables=variables)
+        target.finish()
+        check(one(daemon.processes(), pid=target.process.pid))
 
 
 def test_deep_binding_is_noticed_on_aarch64(build, arm_agent, daemon, start_target):

@@ -139,6 +139,7 @@ def test_a_fibers_stack_is_walked(mallocs, product, scenario, runs):
 def test_a_wrong_unwind_table_only_shortens_the_stack(mallocs, product):
     site = one(product.run(mallocs, "wrong_table").process["sites"], allocated_bytes=2 * 8000)
     assert functions(site) == ["lying_frame"]
+    assert site["truncated"]
 
 
 def test_a_plugin_that_takes_anothers_place_gets_its_own_stack(mallocs, product, twin_plugins):

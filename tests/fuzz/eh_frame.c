@@ -14,7 +14,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     uintptr_t header = (uintptr_t)data + sizeof offset;
     struct unwind_tables tables = {header, {{header, (uintptr_t)data + size}}};
     for (int step = 0; step < 32; step++) {
-        struct unwind_step found = eh_frame_step(&tables, header + (uintptr_t)offset + step * 13u);
+        struct unwind_step found =
+            eh_frame_describe(&tables, header + (uintptr_t)offset + step * 13u).step;
         if (found.flags && !(found.flags & STEP_KNOWN)) abort();
     }
     return 0;

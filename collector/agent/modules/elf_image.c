@@ -90,6 +90,7 @@ static bool read_segments(struct module_scratch *scratch, size_t count,
         }
         if (start < draft->start) draft->start = start;
         if (end > draft->end) draft->end = end;
+        if (header->p_flags & PF_X) draft->last_code_end = end;
         if ((header->p_flags & PF_R) && readable < MAX_READABLE_RANGES)
             draft->unwind.readable[readable++] = (struct address_range){start, end};
     }

@@ -16,6 +16,7 @@ struct module {
     uintptr_t bias;            /* added to an address in the file, it gives the address in memory */
     struct address_range code; /* its first executable segment */
     uint32_t code_file_offset; /* where that segment starts in the file */
+    uintptr_t last_code_end;   /* where its last executable segment ends */
     /* `name` is as the loader or the ITT host gave it. For a file, `path` is its absolute path. */
     const char *name, *path;
     uint64_t itt_id;

@@ -68,6 +68,7 @@ static const struct {
     CALL(OTHER_CALLS, munlock, 0),
     CALL(OTHER_CALLS, munmap, 0),
     CALL(OTHER_CALLS, newfstatat, AT_FDCWD),
+    CALL(OTHER_CALLS, pread64, SOME_FILE),
     CALL(OTHER_CALLS, process_vm_readv, 0),
     CALL(OTHER_CALLS, read, SOME_FILE),
     CALL(OTHER_CALLS, readlinkat, AT_FDCWD),

@@ -3,11 +3,12 @@
 #include "dwarf_cursor.h"
 
 #if defined(__x86_64__)
-enum { REGISTER_FP = 6, REGISTER_SP = 7 };
+enum { REGISTER_FP = 6, REGISTER_SP = 7, HAS_LINK_REGISTER = false };
 #elif defined(__aarch64__)
-enum { REGISTER_FP = 29, REGISTER_SP = 31 };
+enum { REGISTER_FP = 29, REGISTER_SP = 31, HAS_LINK_REGISTER = true };
 #else
-enum { REGISTER_FP = -2, REGISTER_SP = -3 }; /* no rule matches: stacks are one frame deep */
+/* No rule matches these, so stacks are one frame deep. */
+enum { REGISTER_FP = -2, REGISTER_SP = -3, HAS_LINK_REGISTER = false };
 #endif
 
 /* DWARF 5, sections 7.24 and 7.7.1. */
@@ -41,6 +42,7 @@ enum opcode {
     CFA_RESTORE = 0xc0,
     CFA_OPERAND_MASK = 0x3f,
     OP_DEREF = 0x06,
+    OP_LITERAL = 0x30,
     OP_REGISTER_PLUS = 0x70,
 };
 
@@ -48,7 +50,7 @@ enum { MOST_REMEMBERED_ROWS = 4 };
 
 /* Where one of the caller's registers is saved. */
 struct saved_at {
-    enum { UNCHANGED, AT_CFA, AT_FP, NOWHERE } place;
+    enum { UNCHANGED, AT_CFA, AT_FP, NOWHERE, UNDEFINED } place;
     int32_t offset;
 };
 
@@ -70,7 +72,7 @@ struct common {
 /* The interpreter of one function's instructions. */
 struct machine {
     const struct common *common;
-    uintptr_t address;
+    uintptr_t address, wanted_address;
     struct row row, initial, remembered[MOST_REMEMBERED_ROWS];
     unsigned depth;
 };
@@ -131,7 +133,7 @@ static bool read_common(struct cursor entry, struct common *common) {
         else if (letter == 'L')
             read_fixed(&data, 1);
         else if (letter != 'B' && letter != 'G')
-            return false; /* this includes 'S', which marks a signal handler's frame */
+            return false; /* this includes 'S', for a signal's frame, which rules.c recognises */
     }
     common->instructions = entry;
     return !entry.failed && !data.failed;
@@ -152,7 +154,7 @@ static void restore(struct machine *machine, uint64_t number) {
     place(machine, number, is_fp ? machine->initial.fp : machine->initial.return_address);
 }
 
-/* The only expressions understood are the two that GCC writes when it realigns the stack:
+/* Reads one of the two expressions that GCC writes when it realigns the stack:
  * "frame pointer plus offset", with or without a load after it. */
 static struct saved_at read_expression(struct cursor *code, bool then_load) {
     struct cursor expression = read_block(code, read_uleb(code));
@@ -161,6 +163,26 @@ static struct saved_at read_expression(struct cursor *code, bool then_load) {
     if (then_load && read_fixed(&expression, 1) != OP_DEREF) known = false;
     known = known && !expression.failed && expression.at == expression.end;
     return (struct saved_at){known ? AT_FP : NOWHERE, offset};
+}
+
+/* The linker describes all the entries of an x86-64 procedure linkage table (PLT) with one
+ * expression. An entry has 16 bytes, and from some offset on it has pushed one more word. Only a
+ * signal can find a thread there. Returns false, and reads nothing, for any other expression. */
+static bool define_cfa_of_plt(struct machine *machine, struct cursor *code) {
+    /* Its length, and then: sp + 8 + ((pc & 15) >= OFFSET) << 3. */
+    static const uint8_t before[] = {11, 0x77, 8, 0x80, 0, 0x3f, 0x1a};
+    static const uint8_t after[] = {0x2a, 0x33, 0x24, 0x22};
+    struct cursor rest = *code;
+    const uint8_t *bytes = (const void *)read_block(&rest, sizeof before + 1 + sizeof after).at;
+    if (rest.failed || memcmp(bytes, before, sizeof before) != 0 ||
+        memcmp(bytes + sizeof before + 1, after, sizeof after) != 0)
+        return false;
+    *code = rest;
+    bool has_pushed = (int)(machine->wanted_address % 16) >= bytes[sizeof before] - OP_LITERAL;
+    machine->row.cfa_register = REGISTER_SP;
+    machine->row.cfa_offset = has_pushed ? 16 : 8;
+    machine->row.cfa_indirect = false;
+    return true;
 }
 
 static bool define_cfa(struct machine *machine, uint8_t opcode, struct cursor *code) {
@@ -178,6 +200,7 @@ static bool define_cfa(struct machine *machine, uint8_t opcode, struct cursor *c
         row->cfa_offset = (int32_t)(read_sleb(code) * machine->common->data_factor);
         return true;
     case CFA_DEFINE_EXPRESSION: {
+        if (define_cfa_of_plt(machine, code)) return true;
         struct saved_at stored = read_expression(code, true);
         row->cfa_register = stored.place == AT_FP ? REGISTER_FP : -1;
         row->cfa_offset = stored.offset;
@@ -197,7 +220,7 @@ static bool place_register(struct machine *machine, uint8_t opcode, struct curso
     case CFA_RESTORE_EXTENDED: restore(machine, number); return true;
     case CFA_SAME_VALUE: place(machine, number, (struct saved_at){UNCHANGED, 0}); return true;
     case CFA_EXPRESSION: place(machine, number, read_expression(code, false)); return true;
-    case CFA_UNDEFINED: break;
+    case CFA_UNDEFINED: place(machine, number, (struct saved_at){UNDEFINED, 0}); return true;
     case CFA_REGISTER:
     case CFA_VALUE_OFFSET:
     case CFA_VALUE_OFFSET_SIGNED: read_uleb(code); break;
@@ -237,8 +260,8 @@ static bool execute(struct machine *machine, uint8_t opcode, struct cursor *code
     }
 }
 
-static bool run(struct machine *machine, struct cursor code, uintptr_t address) {
-    while (code.at < code.end && machine->address <= address)
+static bool run(struct machine *machine, struct cursor code) {
+    while (code.at < code.end && machine->address <= machine->wanted_address)
         if (!execute(machine, (uint8_t)read_fixed(&code, 1), &code)) return false;
     return !code.failed;
 }
@@ -249,34 +272,43 @@ static struct unwind_step step_of(const struct row *row) {
         [AT_CFA] = STEP_FP_SAVED,
         [AT_FP] = STEP_FP_SAVED | STEP_FP_FROM_FP,
         [NOWHERE] = STEP_FP_LOST,
+        [UNDEFINED] = STEP_FP_LOST,
     };
     bool from_fp = row->cfa_register == REGISTER_FP;
-    if (row->return_address.place != AT_CFA || (!from_fp && row->cfa_register != REGISTER_SP))
+    bool in_link = HAS_LINK_REGISTER && row->return_address.place == UNCHANGED;
+    if ((row->return_address.place != AT_CFA && !in_link) ||
+        (!from_fp && row->cfa_register != REGISTER_SP))
         return (struct unwind_step){0};
     return (struct unwind_step){
         .cfa_offset = row->cfa_offset,
         .return_offset = row->return_address.offset,
         .fp_offset = row->fp.offset,
         .flags = STEP_KNOWN | (from_fp ? STEP_CFA_FROM_FP : 0) |
-                 (row->cfa_indirect ? STEP_CFA_INDIRECT : 0) | fp_flags[row->fp.place],
+                 (in_link ? STEP_RETURN_IN_LINK : 0) | (row->cfa_indirect ? STEP_CFA_INDIRECT : 0) |
+                 fp_flags[row->fp.place],
     };
 }
 
-struct unwind_step eh_frame_step(const struct unwind_tables *tables, uintptr_t address) {
-    const struct unwind_step unknown = {0};
-    struct cursor description = entry_at(tables, find_description(tables, address));
-    uintptr_t here = description.at;
-    uint64_t back_to_common = read_fixed(&description, 4);
+struct frame_description eh_frame_describe(const struct unwind_tables *tables, uintptr_t address) {
+    struct cursor entry = entry_at(tables, find_description(tables, address));
+    uintptr_t here = entry.at;
+    uint64_t back_to_common = read_fixed(&entry, 4);
     struct common common = {0};
     if (!back_to_common || !read_common(entry_at(tables, here - back_to_common), &common))
-        return unknown;
+        return (struct frame_description){0};
 
-    uintptr_t start = read_pointer(&description, common.pointer_encoding);
-    if (address - start >= read_number(&description, common.pointer_encoding)) return unknown;
-    if (common.has_augmentation) read_block(&description, read_uleb(&description));
+    uintptr_t start = read_pointer(&entry, common.pointer_encoding);
+    uint64_t length = read_number(&entry, common.pointer_encoding);
+    if (address - start >= length) return (struct frame_description){.code_start = start + length};
+    if (common.has_augmentation) read_block(&entry, read_uleb(&entry));
 
-    struct machine machine = {.common = &common, .address = start, .row.cfa_register = -1};
-    if (!run(&machine, common.instructions, address)) return unknown;
+    struct frame_description found = {.is_covered = true, .code_start = start};
+    struct machine machine = {
+        .common = &common, .address = start, .wanted_address = address, .row.cfa_register = -1};
+    if (!run(&machine, common.instructions)) return found;
     machine.initial = machine.row;
-    return run(&machine, description, address) ? step_of(&machine.row) : unknown;
+    if (!run(&machine, entry)) return found;
+    found.step = step_of(&machine.row);
+    found.is_outermost = machine.row.return_address.place == UNDEFINED;
+    return found;
 }

@@ -4,8 +4,8 @@
  * up to an address says where the caller's registers are saved at that point. Places are given
  * relative to the canonical frame address (CFA), which is the caller's stack pointer.
  *
- * This reader follows only the stack pointer, the frame pointer and the return address. It gives up
- * on whatever it does not understand, and the stack then ends at that frame. */
+ * This reader follows only the stack pointer, the frame pointer and the return address. It gives no
+ * step for whatever it does not understand. */
 #pragma once
 
 #include "../base.h"
@@ -29,6 +29,8 @@ enum step_flag {
     STEP_FP_SAVED = 8,     /* at CFA + fp_offset; otherwise unchanged */
     STEP_FP_FROM_FP = 16,  /* saved at frame pointer + fp_offset instead */
     STEP_FP_LOST = 32,     /* the caller's frame pointer cannot be recovered */
+    /* The return address is still in aarch64's link register, as in a function that calls none. */
+    STEP_RETURN_IN_LINK = 64,
 };
 
 /* How to get from a frame to its caller's: the CFA is a register plus `cfa_offset`, and the return
@@ -40,5 +42,14 @@ struct unwind_step {
     uint32_t flags;
 };
 
-/* The step out of the frame that is executing `address`. Without STEP_KNOWN there is none. */
-struct unwind_step eh_frame_step(const struct unwind_tables *tables, uintptr_t address);
+/* What the tables say about the code at one address. */
+struct frame_description {
+    struct unwind_step step; /* without STEP_KNOWN there is none */
+    bool is_covered;         /* whether the address is in a function that the tables list */
+    bool is_outermost;       /* whether they say that its frame has no caller */
+    /* Where that function starts. For an address that is not covered, where the nearest listed
+     * function before it ends, or 0. */
+    uintptr_t code_start;
+};
+
+struct frame_description eh_frame_describe(const struct unwind_tables *tables, uintptr_t address);

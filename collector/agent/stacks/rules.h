@@ -1,29 +1,33 @@
 /* Remembers, for each return address, which module it is in and how to step out of its frame.
  *
- * Compilers describe every function's frame in the module's .eh_frame section. Reading that takes
- * a search and a small interpreter (eh_frame.h), so it is done once for each return address, and
- * the answer is kept as a rule that all threads share.
+ * Finding the step takes a search and a small interpreter (steps.h), so it is done once for each
+ * return address, and the answer is kept as a rule that all threads share.
  *
  * An address alone does not identify code: after dlclose, another library may be mapped in the
- * same place. So a rule belongs to an address in one module, and a rule whose module can be
- * unloaded is checked before it is used. */
+ * same place, and a just-in-time compiler reuses its memory all the time. So a rule belongs to an
+ * address in one module or in one piece of generated code, and a rule whose code can be replaced is
+ * checked before it is used. */
 #pragma once
 
-#include "../modules/modules.h"
-#include "eh_frame.h"
+#include "steps.h"
 
-/* What is known about one return address in one module. Never freed. */
+/* What is known about one return address in one piece of code. Never freed. */
 struct rule {
-    uintptr_t return_address;
-    uint64_t identity; /* a hash of the address and the module */
+    uintptr_t return_address; /* with EXACT_ADDRESS if a signal interrupted the frame */
+    uint64_t identity;        /* a hash of the address and the code */
     struct unwind_step step;
-    struct module *module; /* NULL for generated code that nobody has reported */
+    struct module *module; /* NULL for generated code, unless ITT has reported it as a module */
     bool may_go_stale;     /* whether other code can come to be at this address */
     bool is_agent;         /* the agent's own frames are left out of sites */
-    /* For generated code: the value of modules_epoch when the rule was last known to be right. */
+    /* For generated code: the value of generated_epoch when the rule was last known to be right. */
     _Atomic uint32_t epoch;
     struct record_cache location; /* its record in the segment */
+    uintptr_t address;            /* inside the frame's current instruction */
 };
+
+INLINE bool rule_is_generated(const struct rule *rule) {
+    return rule->step.flags & FRAME_IS_GENERATED;
+}
 
 enum { RECENT_BITS = 13 };
 

@@ -1,5 +1,6 @@
 #include "sites.h"
 
+#include "../generated/generated.h"
 #include "../python/joining.h"
 
 /* A thread gets its known stacks only after this many walks, since they take 116 KiB. */
@@ -13,14 +14,18 @@ static const struct {
     uint32_t depth, free_parts;
 } stack_depths[] = {{MAX_STACK_DEPTH, 8}, {8, 16}, {4, 32}, {2, 64}, {1, 1024}};
 
-uint32_t location_add(struct session *session, struct rule *rule) {
-    uint32_t id;
-    if (rule->module) python_examine(rule->module);
-    uint32_t module = rule->module ? module_record_id(session, rule->module) : 0;
+static uint32_t native_location(struct session *session, const struct rule *rule) {
+    python_examine(rule->module);
+    uint32_t module = module_record_id(session, rule->module);
     struct location_record *record;
-    if (!(id = table_append(&session->segment, TABLE_LOCATIONS, 1, (void **)&record))) return 0;
-    *record = (struct location_record){.address = rule->return_address - 1, .module = module};
-    record_remember(&rule->location, session, &id);
+    uint32_t id = table_append(&session->segment, TABLE_LOCATIONS, 1, (void **)&record);
+    if (id) *record = (struct location_record){.address = rule->address, .module = module};
+    return id;
+}
+
+uint32_t location_add(struct session *session, struct rule *rule) {
+    uint32_t id = (rule_is_generated(rule) ? generated_location : native_location)(session, rule);
+    if (id) record_remember(&rule->location, session, &id);
     return id;
 }
 
@@ -120,7 +125,8 @@ static uint32_t site_of_depth(struct writer *writer, uint32_t heap, const struct
     if (!(stack->joined ? find_joined_frame(writer, stack->joined, depth, may_add, &frame)
                         : find_frame(writer, depth, may_add, &frame)))
         return 0;
-    bool is_cut = depth && (stack->is_too_deep || depth < stack->depth);
+    bool is_cut =
+        depth && (writer->walker.is_truncated || stack->is_too_deep || depth < stack->depth);
     /* Nearly every stack has just one site, which is of this kind. So the tree has room for it. */
     if (!writer->task && !is_cut) {
         _Atomic uint32_t *place = &call_tree_node(&session->call_tree, frame)->site;
@@ -149,8 +155,9 @@ static bool has_room(struct session *session, enum table_id id, uint32_t free_pa
 static uint32_t site_from_call_tree(struct writer *writer, uint32_t heap,
                                     const struct caller *caller, struct joined_stack *joined) {
     struct session *session = writer->session;
-    const struct wanted_stack stack = {joined, joined ? joined->depth : writer->walker.depth,
-                                       writer->walker.depth == MAX_STACK_DEPTH ||
+    const struct walker *walker = &writer->walker;
+    const struct wanted_stack stack = {joined, joined ? joined->depth : walker->depth,
+                                       (walker->is_truncated && walker->depth == MAX_STACK_DEPTH) ||
                                            (joined && joined->is_too_deep)};
     for (size_t i = 0; i < LENGTH(stack_depths); i++) {
         uint32_t depth = stack_depths[i].depth, free_parts = stack_depths[i].free_parts;

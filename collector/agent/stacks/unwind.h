@@ -1,4 +1,4 @@
-/* Walks the calling thread's stack, with no need for frame pointers.
+/* Walks the calling thread's stack. It needs frame pointers only in code without unwind tables.
  *
  * Each step goes from a frame to its caller by the rule of the frame's return address (rules.h).
  *
@@ -48,15 +48,17 @@ struct stepped_frame {
 struct walker {
     struct thread_stack stack;
     uint32_t depth; /* the number of levels */
-    /* Whether the levels reach the true end of the thread's own stack. */
+    /* Whether the levels are on the thread's own stack, and its listed words alone decide them. */
     bool is_reusable;
+    bool is_truncated; /* the levels do not reach the start of their thread or fiber */
     /* Innermost first. The next walk often meets the same rule at the same depth, and tries it. */
     struct stepped_frame stepped[MAX_STACK_DEPTH];
     /* The next three go from the outermost frame inwards. Level 0 stands for no frame. */
     struct level levels[1 + MAX_STACK_DEPTH];
     struct stack_word words[3 * MAX_STACK_DEPTH];
-    /* One rule for each run of frames in a module that can be unloaded. */
-    const struct rule *unloadable[MAX_STACK_DEPTH];
+    /* One rule for each run of frames in a module that can be unloaded, and for each generated
+     * frame. Before the first of those comes `generated_watch`. */
+    const struct rule *unloadable[1 + MAX_STACK_DEPTH];
 };
 
 /* Forgets the previous stack, for a walker that another thread takes over. */

@@ -1,7 +1,9 @@
 #include "window.h"
 
 #include <pthread.h>
+#include <string.h>
 #include <sys/resource.h>
+#include <sys/uio.h>
 
 #include "../settings.h"
 
@@ -61,4 +63,38 @@ struct stack_window window_at_foreign(uintptr_t start, uintptr_t address) {
         !is_readable((const void *)address))
         return (struct stack_window){0};
     return (struct stack_window){page, settings.page_size - sizeof(uintptr_t), true};
+}
+
+bool read_untrusted(void *to, uintptr_t from, size_t size) {
+    struct iovec local = {to, size}, remote = {(void *)from, size};
+    long copied = sys(process_vm_readv, sys(gettid), &local, 1, &remote, 1, 0);
+    if (copied >= 0 || copied == -EFAULT) return copied == (long)size;
+    /* An emulator or a seccomp filter has refused the call. */
+    if (!is_readable((const void *)from) ||
+        !is_readable((const void *)(from + size - sizeof(uint64_t))))
+        return false;
+    memcpy(to, (const void *)from, size);
+    return true;
+}
+
+bool window_read_guess(const struct stack_window *window, uintptr_t address, uintptr_t record[2]) {
+    if (window_holds(window, address) && window_holds(window, address + sizeof *record)) {
+        memcpy(record, (const void *)address, 2 * sizeof *record);
+        return true;
+    }
+    return window->is_foreign && address - window->start <= LARGEST_FOREIGN_FRAME &&
+           read_untrusted(record, address, 2 * sizeof *record);
+}
+
+struct stack_window window_after_signal(struct thread_stack *stack, uintptr_t sp) {
+    /* A function may keep saved registers this far below its stack pointer. */
+    enum { RED_ZONE = 128, PAGES_OF_OVERFLOW = 16 };
+    /* If the signal reports an overflow of the stack, `sp` is in the guard below it. */
+    uintptr_t low = (sp - RED_ZONE) / sizeof sp * sizeof sp;
+    for (int pages = 0; !is_readable((const void *)low); pages++) {
+        if (pages == PAGES_OF_OVERFLOW) return (struct stack_window){0};
+        low = round_up(low + 1, settings.page_size);
+    }
+    struct stack_window window = window_from(stack, low);
+    return window.is_foreign ? window_at_foreign(low, low) : window;
 }

@@ -9,6 +9,9 @@ from collector.layout import USUAL_SAMPLE_BYTES
 
 def add(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--malloc", action="store_true", help="also record malloc and new")
+    parser.add_argument(
+        "--jit", action="store_true", help="also name generated code from Intel's JIT API"
+    )
     usual = values.size_as_typed(USUAL_SAMPLE_BYTES)
     shared.add_sample_bytes(parser, f"{usual} with --malloc, otherwise 0")
     shared.add_paused(parser)

@@ -20,8 +20,8 @@ AGENT_SYSTEM_CALLS = frozenset(
     """
     clock_gettime close exit_group fchmod flock fstat ftruncate futex getcpu getcwd getdents64
     geteuid getpid getppid gettid madvise mmap mprotect mremap munlock munmap newfstatat openat
-    prctl prlimit64 process_vm_readv read readlinkat renameat2 rt_sigaction rt_sigprocmask statfs
-    tgkill unlinkat write
+    prctl pread64 prlimit64 process_vm_readv read readlinkat renameat2 rt_sigaction rt_sigprocmask
+    statfs tgkill unlinkat write
     """.split()  # noqa: SIM905 (a list would take a line for each)
 )
 # The whole folder, because an upgrade replaces the file, and a mount would keep the old one.

@@ -20,6 +20,7 @@ from collector.environment import (
     START_PAUSED,
     agent_variables,
     callers_environment,
+    jit_variables,
     without_agent,
 )
 from collector.namespace import Namespace, remove_abandoned_runs
@@ -42,7 +43,8 @@ def _environment(space: Namespace, options: argparse.Namespace) -> dict[str, str
     for name in (ANNOUNCE, exit_scan.VARIABLE):
         environment.pop(name, None)
     return (
-        environment
+        jit_variables()
+        | environment
         | {
             **agent_variables(space, malloc=not options.no_malloc, inherited=environment),
             "ITT_COLLECTOR_MAX_WAIT_MS": "forever",
