@@ -3,52 +3,16 @@
 import functools
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from collector.analysis.call_tree import CallTree, Numbering
+from collector.analysis.callers import caller_keys, stack_keys
 from collector.analysis.grouping import Groups, Members, largest
-from collector.analysis.stacks import Frame, is_library_helper, short_function
+from collector.analysis.stacks import Frame
 from collector.arrays import Array, np
 from collector.model import Heap, Process, Report
 
 _TOOL = re.compile(r"(/usr)?/s?bin/")
-
-
-def own_frame(frames: Sequence[Frame]) -> Frame:
-    """The innermost frame outside the runtime libraries, or else the innermost of all."""
-    return next((frame for frame in frames if not is_library_helper(frame)), frames[0])
-
-
-def _stack_keys(process: Process, tree: CallTree, stacks: Array, numbers: Numbering) -> Array:
-    """Two processes have the same stack if its frames have the same offsets in the same files."""
-
-    def place(location_id: int) -> list[int]:
-        location = process.locations[location_id]
-        if location.module is None:
-            return [numbers[location]]
-        module = process.modules[location.module]
-        return [numbers[module.build_id or module.path, location.offset]]
-
-    return tree.identities(stacks, place)
-
-
-def _caller_keys(tree: CallTree, stacks: Array, numbers: Numbering, by: str) -> Array:
-    """By the function or the module of each stack's `own_frame`."""
-    frames_at = tree.stacks.frames_at
-    stacks = tree.from_the_program(stacks)
-    own = tree.innermost(stacks, lambda at: not all(map(is_library_helper, frames_at(at))))
-    own = np.where(own > 0, own, stacks)
-    locations, indexes = np.unique(tree.locations_of(own[own > 0]), return_inverse=True)
-
-    def key(frame: Frame) -> int:
-        function = short_function(frame.title) if frame.function else frame.title
-        return numbers[frame.module, function if by == "function" else None]
-
-    keys = np.zeros(len(stacks), np.uint64)
-    by_location = [key(own_frame(frames_at(location))) for location in locations.tolist()]
-    keys[own > 0] = np.array(by_location, np.uint64)[indexes]
-    return keys
 
 
 class MergedSites:
@@ -60,9 +24,9 @@ class MergedSites:
             tree, rows = CallTree(process), process.sites.in_domain(domain.name)
             keys = stacks = process.sites.column("stack")[rows]
             if by != "stack":
-                keys = _caller_keys(tree, stacks, numbers, by)
-            elif len(processes) > 1:
-                keys = _stack_keys(process, tree, stacks, numbers)
+                keys = caller_keys(tree, stacks, numbers, by)
+            elif len(processes) > 1 or tree.stacks.has_scripts:
+                keys = stack_keys(process, tree, stacks, numbers)
             members.append(Members(process, tree, rows, keys))
         self._groups = Groups(members)
         self._in_order = np.argsort(self._groups.first_positions, kind="stable")

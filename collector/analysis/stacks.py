@@ -3,9 +3,13 @@
 import functools
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from collector.analysis import origins
+from collector.analysis.folding import Mark, first_of, own_indexes
+from collector.analysis.origins import Origin
+from collector.analysis.short_names import short_function as short_function
 from collector.layout import MAX_STACK_DEPTH
 from collector.model import OTHER, Location, Process, Symbol
 
@@ -17,13 +21,9 @@ _NO_SYMBOL = (Symbol(None, None, None),)
 # Entry points stand between the program and the agent, so they are left out of every stack.
 _ENTRY_POINT = re.compile(r"operator new(\[\])?\(|__itt_\w+_init_\d")
 
-# Runtime libraries allocate on behalf of their callers. Their frames are shown, but they make a
-# poor name for a site.
-_RUNTIME_LIBRARY = re.compile(r"(?:libc|libstdc\+\+|libc\+\+|libpthread|libdl)[.-](?:so|\d)|ld-")
-_RUNTIME_FUNCTION = re.compile(
-    r"<?(?:std|__gnu_cxx|alloc|core|hashbrown|__rustc)::|<\S+ as (?:std|alloc|core)::"
-    r"|__r(?:ust|dl)_|_start$"
-)
+CALLED_FROM, THROUGH = " < ", " via "
+# Python 3.12 no longer gives these a frame. A site's name is the same for all versions.
+_COMPREHENSIONS = {"<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>"}
 
 
 class Frame(NamedTuple):
@@ -34,6 +34,14 @@ class Frame(NamedTuple):
     build_id: str | None
     offset: int | None
     language: str = "native"
+    home: Origin = Origin.OWN  # what its module alone tells of whose code it is
+
+    @property
+    def container(self) -> str:
+        """Its module. For a script, which has none, its package or else its file."""
+        if self.module or not self.file:
+            return self.module or "(generated code)"
+        return origins.package_of(self.file) or posixpath.basename(self.file)
 
     @property
     def title(self) -> str:
@@ -42,38 +50,60 @@ class Frame(NamedTuple):
         return f"{self.module}+{self.offset:#x}" if self.module is not None else "(generated code)"
 
 
-@functools.lru_cache(maxsize=1 << 14)
-def short_function(function: str) -> str:
-    """The name without parameters, template arguments or return type, which can fill a screen."""
-    if "(" not in function and "<" not in function:
-        return function
-    protected = r"\(anonymous namespace\)|operator(?:\(\)|[<>=-]{1,3}| [\w:]+)|^<"
-    kept: list[str] = []
-    depth = 0
-    for token in re.findall(rf"{protected}|->|[^-(<>)o &]+|.", function):
-        if token in ("(", "<") and kept:
-            depth += 1
-        elif token in (")", ">") and depth:
-            depth -= 1
-        elif depth == 0:
-            kept.append(token)
-    if function.endswith((")", " const", "&")):
-        while kept and kept[-1] == "&":
-            kept.pop()
-        if "".join(kept[-4:]) == " const":
-            del kept[-4:]
-        if " " in kept:
-            kept = kept[len(kept) - kept[::-1].index(" ") :]
-    return "".join(kept).rstrip(":") or function
-
-
 def is_library_helper(frame: Frame) -> bool:
-    function = frame.function or ""
-    return bool(
-        _RUNTIME_LIBRARY.match(frame.module or "")
-        or "/include/c++/" in (frame.file or "")
-        or _RUNTIME_FUNCTION.match(function if function[:1] == "<" else short_function(function))
-    )
+    """Whether the frame is in the standard library of C, C++ or Rust."""
+    function, file, module = frame.function or "", frame.file or "", frame.module or ""
+    is_native = frame.language == "native"
+    return is_native and origins.is_standard(function, short_function(function), file, module)
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _mark(function: str, file: str, language: str, home: Origin) -> Mark:
+    if language == "python":
+        return Mark(origins.of_python(function, file), is_script=True)
+    if language == "generated" and function:
+        return Mark(origins.of_generated(short_function(function), file), is_script=True)
+    return Mark(min(home, origins.of_native(function, short_function(function), file)), False)
+
+
+def mark_of(frame: Frame) -> Mark:
+    return _mark(frame.function or "", frame.file or "", frame.language, frame.home)
+
+
+def marks_of(frames: Sequence[Frame]) -> list[Mark]:
+    marks = list(map(mark_of, frames))
+    # rustc adds a `main` of its own, which only starts the runtime.
+    for index, frame in enumerate(frames):
+        if frame.function == "main" and index and "lang_start" in frames[index - 1].title:
+            marks[index] = Mark(Origin.STANDARD, is_script=False)
+    return marks
+
+
+class _Name(NamedTuple):
+    """A frame as a part of a site's name."""
+
+    text: str
+    title: str
+    mark: Mark
+    is_start: bool  # it is `main`, or the top level of a Python file
+
+
+def _name_of(frame: Frame) -> _Name:
+    if frame.function == "<module>" and frame.file:
+        return _Name(posixpath.basename(frame.file), frame.title, mark_of(frame), is_start=True)
+    return _Name(short_function(frame.title), frame.title, mark_of(frame), frame.function == "main")
+
+
+def _joined(names: list[_Name], instances: Mapping[str, str]) -> str:
+    marks = [name.mark for name in names]
+    own = own_indexes(marks)
+    # A program that only starts a framework would have one name for all its sites.
+    if own and all(names[index].is_start for index in own):
+        inner = (name for name in names[: own[0]] if name.mark.origin > Origin.STANDARD)
+        if library := next((n for n in inner if not n.is_start and "+0x" not in n.text), None):
+            return f"{names[own[0]].text}{THROUGH}{library.text}"
+    chosen = (names[index] for index in first_of(own, marks, _FUNCTIONS_PER_NAME))
+    return CALLED_FROM.join(instances.get(name.title, name.text) for name in chosen)
 
 
 class Stacks:
@@ -83,7 +113,7 @@ class Stacks:
         self._process = process
         self._tree = memoryview(process.frames)[: len(process.frames) // 8 * 8].cast("I")
         self._expanded: dict[int, tuple[Frame, ...]] = {}
-        self._names: dict[int, tuple[str, ...]] = {}
+        self._names: dict[int, tuple[_Name, ...]] = {}
 
     def location_ids(self, stack: int) -> Iterator[int]:
         """A stack's locations, innermost first.
@@ -97,15 +127,24 @@ class Stacks:
             yield tree[2 * stack + 1]
             stack = tree[2 * stack]
 
+    @functools.cached_property
+    def _homes(self) -> list[Origin]:
+        return origins.of_modules([module.path for module in self._process.modules])
+
+    @functools.cached_property
+    def _home_of_nameless_code(self) -> Origin:
+        return origins.of_nameless_generated_code([module.path for module in self._process.modules])
+
     def _expand(self, location: Location) -> tuple[Frame, ...]:
         modules = self._process.modules
         name = build_id = offset = None
+        home = Origin.OWN if location.symbols else self._home_of_nameless_code
         if location.module is not None and 0 <= location.module < len(modules):
             module = modules[location.module]
             name, build_id = posixpath.basename(module.path), module.build_id
-            offset = location.offset or 0
+            offset, home = location.offset or 0, self._homes[location.module]
         symbols = location.symbols or _NO_SYMBOL
-        return tuple(Frame(*at, name, build_id, offset, location.language) for at in symbols)
+        return tuple(Frame(*at, name, build_id, offset, location.language, home) for at in symbols)
 
     def frames_at(self, location_id: int) -> tuple[Frame, ...]:
         """A location's frames, innermost first.
@@ -129,21 +168,42 @@ class Stacks:
     def frames(self, stack: int) -> list[Frame]:
         return [frame for id_ in self.program_location_ids(stack) for frame in self.frames_at(id_)]
 
-    def _names_at(self, location_id: int) -> tuple[str, ...]:
+    def _names_at(self, location_id: int) -> tuple[_Name, ...]:
+        """Without the frames that can be no part of a name."""
         if location_id not in self._names:
             frames = () if self.is_entry_point(location_id) else self.frames_at(location_id)
-            own = (frame for frame in frames if not is_library_helper(frame))
-            self._names[location_id] = tuple(short_function(frame.title) for frame in own)
+            names = (_name_of(frame) for frame in frames if frame.function not in _COMPREHENSIONS)
+            self._names[location_id] = tuple(name for name in names if own_indexes([name.mark]))
         return self._names[location_id]
 
-    def site_name(self, stack: int) -> str | None:
-        """The innermost functions outside the runtime libraries; None until they are looked up."""
-        names: list[str] = []
+    @functools.cached_property
+    def has_scripts(self) -> bool:
+        return any(at.language != "native" and at.symbols for at in self._process.locations)
+
+    @functools.cached_property
+    def _best_mark(self) -> Mark:
+        """No frame of this process makes a better name than one with this mark."""
+        if self.has_scripts:
+            return Mark(Origin.OWN, is_script=True)
+        used = {location.module for location in self._process.locations}
+        homes = (home for index, home in enumerate(self._homes) if index in used)
+        return Mark(max(homes, default=Origin.OWN), is_script=False)
+
+    def site_name(self, stack: int, instances: Mapping[str, str] | None = None) -> str | None:
+        """The user's innermost functions, as in `get < handle`. None until they are looked up.
+
+        `instances` has, by a frame's title, names that tell the instances of a template apart.
+        """
+        names: list[_Name] = []
+        best, wanted = self._best_mark, _FUNCTIONS_PER_NAME
         for id_ in self.location_ids(stack):
             if self._process.locations[id_].symbols is None:
                 return None
-            names += self._names_at(id_)
-            if len(names) >= _FUNCTIONS_PER_NAME:
+            for name in self._names_at(id_):
+                names.append(name)
+                wanted -= name.mark == best
+            if wanted <= 0:
                 break
-        names = names or [frame.module or frame.title for frame in self.frames(stack)[:1]]
-        return " < ".join(names[:_FUNCTIONS_PER_NAME]) or OTHER
+        if text := _joined(names, instances or {}):
+            return text
+        return next((frame.module or frame.title for frame in self.frames(stack)), OTHER)

@@ -15,12 +15,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from collector.analysis.stacks import Frame, Stacks, is_library_helper
+from collector.analysis.stacks import CALLED_FROM, Frame, Stacks, is_library_helper
 from collector.base.errors import UserError
 from collector.base.user_files import read_user_file
 from collector.model import Process
 
-PREFIX, CALLED_FROM = "leak:", " < "
+PREFIX = "leak:"
 # A # inside a word is part of a name, as in {lambda()#1}.
 _COMMENT = re.compile(r"(?:^|\s)#.*")
 _LONGEST_QUOTE = 80

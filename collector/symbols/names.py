@@ -11,7 +11,7 @@ import pycxxfilt
 # Compilers add these suffixes to specialised copies and split-off parts of a function. They are
 # removed, because they change from build to build.
 _CLONE_SUFFIXES = re.compile(
-    r"(?:\.(?:cold|isra|constprop|part|lto_priv|llvm|localalias|__uniq)(?:\.\w*\d\w*)*)+$"
+    r"(?:\.(?:cold|warm|isra|constprop|part|lto_priv|llvm|localalias|__uniq)(?:\.\w*\d\w*)*)+$"
 )
 _RUST_HASH = re.compile(r"::h[0-9a-f]{16}$")
 _RUST_ESCAPE = re.compile(r"(?:(?<![^:])_)?\$(\w+?)\$")

@@ -144,7 +144,7 @@ def test_the_summary_has_totals_then_three_rankings_in_80_columns(build, product
     parts = ("Unfreed", "by unfreed bytes", "by bytes at the peak", "by allocation count")
     places = [outcome.stderr.index(part) for part in parts]
     assert places == sorted(places)
-    assert re.search(r"4\.3 KiB in 1 block.*\n.*\n +shop::Basket<int>::reserve", outcome.stderr)
+    assert re.search(r"4\.3 KiB in 1 block.*\n +shop::Basket<int>::reserve", outcome.stderr)
     assert product("report", outcome.capture).stdout == outcome.stderr.removeprefix("\n")
 
 

@@ -9,12 +9,13 @@ import functools
 import re
 from collections import Counter
 
-from collector.analysis.stacks import Frame, Stacks, is_library_helper, short_function
-from collector.analysis.suppressions import CALLED_FROM, PREFIX, own_frames
+from collector.analysis.stacks import CALLED_FROM, Frame, Stacks, is_library_helper, short_function
+from collector.analysis.suppressions import PREFIX, own_frames
 from collector.base.text import counted, size
 from collector.model import Process
 
 _WRAPPER = re.compile(r"(?:alloc|memalign|strn?dup|memdup)(?:_?(?:n|0|array|impl|aligned))?$", re.I)
+_STARTS = ("main", "<module>")
 # One frame without a name may be inside a wrapper, which its caller tells apart.
 _NAMELESS_FRAMES = 3
 # What would end the line, or start a comment. A star in its place matches it.
@@ -61,7 +62,7 @@ class RuleWriter:
             return None
         last = next((i for i, frame in enumerate(frames) if not _is_wrapper(frame)), len(frames))
         function = frames[last].function if last < len(frames) else None
-        if function and function != "main" and function not in self._indirect_allocators:
+        if function and function not in _STARTS and function not in self._indirect_allocators:
             pattern = f"^{function}$"
         else:
             shown = frames[: last + (1 if function else _NAMELESS_FRAMES)]

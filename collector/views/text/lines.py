@@ -1,16 +1,19 @@
 """Helpers that format the lines of text reports, which are 80 columns wide."""
 
 import posixpath
+import re
 import textwrap
 from collections.abc import Iterator
 
-from collector.analysis.stacks import Frame, short_function
+from collector.analysis.stacks import Frame
 from collector.base.text import columns, counted, fit, pad
-from collector.views.frames import telling_frames
+from collector.views.frames import VIA, fold, title
 
 WIDTH = 80
 LISTED = 20  # the most items that a section lists
 _PLACE_WIDTH = 28
+_NAMED_BY_FOLDER = {"__init__.py", "__main__.py", "mod.rs", "index.js"}
+_PYTHON_ABI = re.compile(r"\.cpython-[\w-]+(?=\.so$)")
 
 Lines = Iterator[str]
 
@@ -45,19 +48,30 @@ def totals_row(name: str, *cells: str) -> str:
     return f"{pad(name, 17)} " + " ".join(map(str.rjust, cells, widths))
 
 
-def _frame_line(frame: Frame) -> str:
-    place = (frame.module or "") if frame.function else ""
-    if frame.file:
-        place = posixpath.basename(frame.file) + (f":{frame.line}" if frame.line else "")
-    place = fit(place, _PLACE_WIDTH + 8)
+def _short_place(frame: Frame) -> str:
+    if not frame.file:
+        return _PYTHON_ABI.sub("", frame.module or "") if frame.function else ""
+    folder, name = posixpath.split(frame.file)
+    if name in _NAMED_BY_FOLDER:
+        name = posixpath.join(posixpath.basename(folder), name)
+    return name + (f":{frame.line}" if frame.line else "")
+
+
+def _frame_line(frame: Frame, label: str = "") -> str:
+    place = fit(_short_place(frame), _PLACE_WIDTH + 8)
     room = WIDTH - 8 - max(columns(place), _PLACE_WIDTH)
-    title = frame.title if columns(frame.title) <= room else short_function(frame.title)
-    return f"      {pad(title, room)}  {place}".rstrip()
+    text = label + title(frame, room - len(label))
+    if "..." in text:  # so it also takes the room that a short place leaves free
+        text = label + title(frame, WIDTH - 8 - columns(place) - len(label))
+    return f"      {pad(text, max(room, columns(text)))}  {place}".rstrip()
 
 
 def narrow_stack_lines(frames: list[Frame], most: int) -> Lines:
-    """A line for each of at most `most` frames, with names and paths shortened to fit."""
-    yield from map(_frame_line, telling_frames(frames)[:most])
+    """A line for each of at most `most` of the user's frames, and one for the library that they
+    called. Names and paths are shortened to fit."""
+    own, _, via = fold(frames, most, most_via=1)
+    yield from map(_frame_line, own)
+    yield from (_frame_line(frame, f"  {VIA}") for frame in via)
     if not frames:
         yield "      (other: no stack was recorded)"
 

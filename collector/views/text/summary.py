@@ -5,7 +5,8 @@ import textwrap
 from collections.abc import Callable
 from typing import NamedTuple
 
-from collector.analysis.ranking import Domain, Group, MergedSites, groups_by_interest, own_frame
+from collector.analysis.callers import charged_frame
+from collector.analysis.ranking import Domain, Group, MergedSites, groups_by_interest
 from collector.analysis.selection import hidden_note
 from collector.analysis.stacks import Frame, Stacks, short_function
 from collector.base.text import columns, counted, fit, pad, size
@@ -13,6 +14,7 @@ from collector.base.times import AFTER_WARM_UP, Since
 from collector.model import Process, Record, Report
 from collector.sites import ANOMALY_KINDS
 from collector.views.caveats import caveats, memory_outside
+from collector.views.shortening import fit_function
 from collector.views.text import annotations
 from collector.views.text.growth import growth
 from collector.views.text.lines import (
@@ -122,19 +124,15 @@ def _cause_lines(frames: list[Frame], sites: int, detail: Detail) -> Lines:
     if detail.by == "stack" or not frames:
         yield from narrow_stack_lines(frames, detail.frames)
         return
-    frame, count = own_frame(frames), f" ({counted(sites, 'site')})"
-    module = frame.module or "(generated code)"
-    function = short_function(frame.title) if frame.function else frame.title
+    frame, count = charged_frame(frames, detail.by), f" ({counted(sites, 'site')})"
+    module, function = frame.container, short_function(frame.title)
     room = WIDTH - 6 - len(count)
     if detail.by == "module":
         title = module
     elif frame.function and columns(f"{function} in {module}") <= room:
         title = f"{function} in {module}"
     else:
-        title = function
-        # The function's own name tells most, so its outer namespaces go first.
-        while columns(title) > room and "::" in title.removeprefix("...::"):
-            title = "...::" + title.removeprefix("...::").partition("::")[2]
+        title = fit_function(function, room)
     yield f"      {fit(title, room)}{count}"
 
 
