@@ -15,7 +15,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from collector.analysis.stacks import CALLED_FROM, Frame, Stacks, is_library_helper
+from collector.analysis.origins import Origin
+from collector.analysis.stacks import CALLED_FROM, Frame, Stacks, mark_of
 from collector.base.errors import UserError
 from collector.base.user_files import read_user_file
 from collector.model import Process
@@ -71,9 +72,15 @@ def _source_name(symbol: str | None) -> str | None:
     return symbol and _OPERATORS.get(symbol[: len("_Znw")], symbol)
 
 
+def is_runtimes(frame: Frame) -> bool:
+    """Whether it is in a standard library or an interpreter, through which every leak passes."""
+    return mark_of(frame).origin <= Origin.STANDARD
+
+
 def own_frames(frames: list[Frame]) -> list[Frame]:
-    """The frames outside the C, C++ and Rust libraries, or all of them if there are none."""
-    return [frame for frame in frames if not is_library_helper(frame)] or frames
+    """The frames outside the runtimes. Without any, those of scripts, or else all of them."""
+    outside = [frame for frame in frames if not is_runtimes(frame)]
+    return outside or [frame for frame in frames if frame.language == "python"] or frames
 
 
 def in_a_row(frames: Iterable[Frame]) -> str:

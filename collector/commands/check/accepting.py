@@ -9,12 +9,13 @@ import functools
 import re
 from collections import Counter
 
-from collector.analysis.stacks import CALLED_FROM, Frame, Stacks, is_library_helper, short_function
-from collector.analysis.suppressions import PREFIX, own_frames
+from collector.analysis.stacks import CALLED_FROM, Frame, Stacks, short_function
+from collector.analysis.suppressions import PREFIX, is_runtimes, own_frames
 from collector.base.text import counted, size
 from collector.model import Process
 
 _WRAPPER = re.compile(r"(?:alloc|memalign|strn?dup|memdup)(?:_?(?:n|0|array|impl|aligned))?$", re.I)
+_ANONYMOUS = re.compile(r"<(?:lambda|\w+comp|genexpr)>|\(anonymous\)")
 _STARTS = ("main", "<module>")
 # One frame without a name may be inside a wrapper, which its caller tells apart.
 _NAMELESS_FRAMES = 3
@@ -28,7 +29,9 @@ _HEADING = """\
 
 
 def _is_wrapper(frame: Frame) -> bool:
-    return bool(_WRAPPER.search(short_function(frame.function or "")))
+    """Or has no name of its own, and so says as little about which leak this is."""
+    function = frame.function or ""
+    return bool(_ANONYMOUS.fullmatch(function) or _WRAPPER.search(short_function(function)))
 
 
 class RuleWriter:
@@ -52,7 +55,7 @@ class RuleWriter:
             for frame in self._stacks.frames_at(locations[node]):
                 if has_met_own:
                     found.add(frame.function)
-                has_met_own = has_met_own or not (is_library_helper(frame) or _is_wrapper(frame))
+                has_met_own = has_met_own or not (is_runtimes(frame) or _is_wrapper(frame))
             has_own_callee[callers[node]] |= has_met_own
         return found
 
