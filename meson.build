@@ -237,6 +237,13 @@ python.extension_module(
   subdir: 'collector/reachability',
 )
 
+python.extension_module(
+  '_walks',
+  'collector/symbols/dwarf/walks.c',
+  install: true,
+  subdir: 'collector/symbols/dwarf',
+)
+
 # Every file of the package but its C, without a list to keep up to date.
 listing = run_command(
   python,

@@ -1,11 +1,6 @@
-"""The numbers by which DWARF names its tags, attributes and forms, with GNU's additions."""
+"""The numbers by which DWARF names its attributes and forms, with GNU's additions."""
 
 from typing import Final
-
-
-class Tag:
-    INLINED_SUBROUTINE: Final = 0x1D
-    SUBPROGRAM: Final = 0x2E
 
 
 class Attribute:

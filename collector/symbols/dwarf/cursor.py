@@ -22,6 +22,12 @@ def text_at(data: Data, offset: int) -> bytes:
     return found[0] if found else b""
 
 
+def columns_of(rows: bytes) -> tuple[memoryview, memoryview, memoryview]:
+    """Splits the rows that walks.c makes. Each has a number of 64 bits, and then two of 32."""
+    halves = memoryview(rows).cast("I")
+    return memoryview(rows).cast("Q")[::2], halves[2::4], halves[3::4]
+
+
 class Cursor:
     """A position in little-endian data. Reading past the end raises one of DAMAGE."""
 

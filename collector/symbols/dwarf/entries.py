@@ -5,19 +5,29 @@ A form says how a value is encoded, and what kind of value it is.
 """
 
 import functools
-from collections.abc import Iterator
 from typing import NamedTuple
 
-from collector.symbols.dwarf.codes import STANDARD_ATTRIBUTES, Attribute, Form, Tag
+from collector.symbols.dwarf import _walks
+from collector.symbols.dwarf.codes import STANDARD_ATTRIBUTES, Form
 from collector.symbols.dwarf.cursor import Cursor, DamagedError, Data
 
 # A form, and its number. For a string that is stored in the entry, that is the string's offset.
 Value = tuple[int, int]
 Attributes = dict[int, Value]
 
-_LEB_FORMS = {Form.SDATA, Form.UDATA, Form.REF_UDATA, Form.STRX, Form.ADDRX, Form.LOCLISTX}
-_LEB_FORMS |= {Form.RNGLISTX, Form.GNU_ADDR_INDEX, Form.GNU_STR_INDEX}
-_BLOCK_LENGTH_SIZES = {Form.BLOCK1: 1, Form.BLOCK2: 2, Form.BLOCK4: 4}
+_LEB_FORMS = (Form.SDATA, Form.UDATA, Form.REF_UDATA, Form.STRX, Form.ADDRX, Form.LOCLISTX)
+_VARIABLE_STORAGE = {
+    **dict.fromkeys((*_LEB_FORMS, Form.RNGLISTX), _walks.LEB),
+    **dict.fromkeys((Form.GNU_ADDR_INDEX, Form.GNU_STR_INDEX), _walks.LEB),
+    **dict.fromkeys((Form.BLOCK, Form.EXPRLOC), _walks.BLOCK),
+    Form.LLVM_ADDRX_OFFSET: _walks.LEB_AND_4,
+    Form.STRING: _walks.STRING,
+    Form.BLOCK1: _walks.BLOCK1,
+    Form.BLOCK2: _walks.BLOCK2,
+    Form.BLOCK4: _walks.BLOCK4,
+    Form.INDIRECT: _walks.INDIRECT,
+}
+_BLOCK_LENGTH_SIZES = {_walks.BLOCK1: 1, _walks.BLOCK2: 2, _walks.BLOCK4: 4}
 
 
 class Encoding(NamedTuple):
@@ -27,8 +37,8 @@ class Encoding(NamedTuple):
 
 
 @functools.cache
-def form_sizes(encoding: Encoding) -> dict[int, int]:
-    """The size of each form that has a fixed one."""
+def form_storage(encoding: Encoding) -> bytes:
+    """For each form, its size, or else how it is stored."""
     offsets = (Form.STRP, Form.LINE_STRP, Form.SEC_OFFSET, Form.STRP_SUP)
     forms_by_size = [
         (0, (Form.FLAG_PRESENT, Form.IMPLICIT_CONST)),
@@ -42,114 +52,75 @@ def form_sizes(encoding: Encoding) -> dict[int, int]:
         (encoding.offset_size, (*offsets, Form.GNU_REF_ALT, Form.GNU_STRP_ALT)),
         (encoding.offset_size if encoding.version > 2 else encoding.address_size, (Form.REF_ADDR,)),
     ]
-    return {form: size for size, forms in forms_by_size for form in forms}
+    known = _VARIABLE_STORAGE | {form: size for size, forms in forms_by_size for form in forms}
+    return bytes(known.get(form, _walks.UNKNOWN) for form in range(max(known) + 1))
 
 
-def read_value(cursor: Cursor, form: int, sizes: dict[int, int]) -> Value:
-    """`sizes` is from `form_sizes`. A block is passed over, since no frame depends on one."""
-    while form == Form.INDIRECT:
+def read_value(cursor: Cursor, form: int, storage: bytes) -> Value:
+    """`storage` is from `form_storage`. A block is passed over, since no frame depends on one."""
+    while (kind := storage[form]) == _walks.INDIRECT:
         form = cursor.leb()
-    if form in sizes:
-        return form, cursor.number(sizes[form])
-    if form in _LEB_FORMS:
+    if kind < _walks.LEB:
+        return form, cursor.number(kind)
+    if kind == _walks.LEB:
         return form, cursor.leb()
-    if form == Form.LLVM_ADDRX_OFFSET:
+    if kind == _walks.LEB_AND_4:
         return form, cursor.leb() << 32 | cursor.number(4)
     start = cursor.at
-    if form == Form.STRING:
+    if kind == _walks.STRING:
         cursor.text()
-    elif form in (Form.EXPRLOC, Form.BLOCK):
-        cursor.take(cursor.leb())
     else:
-        cursor.take(cursor.number(_BLOCK_LENGTH_SIZES[form]))
+        cursor.take(
+            cursor.leb() if kind == _walks.BLOCK else cursor.number(_BLOCK_LENGTH_SIZES[kind])
+        )
     return form, start
 
 
 class Abbreviation:
     """The layout that some entries share."""
 
-    __slots__ = ("_fields", "_sizes", "has_children", "has_code", "steps", "tag", "tail")
+    __slots__ = ("_fields", "_storage", "has_children")
 
-    def __init__(self, cursor: Cursor, sizes: dict[int, int]) -> None:
-        self.tag, self.has_children, self._sizes = cursor.leb(), bool(cursor.number(1)), sizes
+    def __init__(self, cursor: Cursor, storage: bytes) -> None:
+        cursor.leb()  # its tag
+        self.has_children, self._storage = bool(cursor.number(1)), storage
         self._fields: list[tuple[int, int, int]] = []  # attribute, form and implicit constant
-        # To pass over an entry: for each step, skip so many bytes and then a value of that form.
-        # Then skip `tail` bytes.
-        self.steps: list[tuple[int, int]] = []
-        self.tail = 0
-        self.has_code = False  # it is a function or an inlined call, with addresses
         while (field := (cursor.leb(), cursor.leb())) != (0, 0):
             attribute, form = field
             constant = cursor.leb(signed=True) if form == Form.IMPLICIT_CONST else 0
             self._fields.append((STANDARD_ATTRIBUTES.get(attribute, attribute), form, constant))
-            if attribute in (Attribute.HIGH_PC, Attribute.RANGES):
-                self.has_code = self.tag in (Tag.SUBPROGRAM, Tag.INLINED_SUBROUTINE)
-            if form in sizes:
-                self.tail += sizes[form]
-            else:
-                self.steps.append((self.tail, form))
-                self.tail = 0
 
     def read(self, cursor: Cursor) -> Attributes:
-        return {
-            attribute: (form, constant) if constant else read_value(cursor, form, self._sizes)
-            for attribute, form, constant in self._fields
-        }
+        """Most of a lookup's time goes here, so a form of a fixed size is read without a call."""
+        attributes, data, at = {}, cursor.data, cursor.at
+        for attribute, form, constant in self._fields:
+            if (size := self._storage[form]) < _walks.LEB:
+                attributes[attribute] = (
+                    form,
+                    constant or int.from_bytes(data[at : at + size], "little"),
+                )
+                at += size
+            else:
+                cursor.at = at
+                attributes[attribute], at = read_value(cursor, form, self._storage), cursor.at
+        return attributes
 
 
 class Abbreviations(dict[int, Abbreviation]):
-    """One table of .debug_abbrev, by code. It is read only as far as it is needed."""
+    """One table of .debug_abbrev, by code. Each is decoded when it is first needed."""
 
     def __init__(self, section: Data, offset: int, encoding: Encoding) -> None:
-        self._cursor, self.sizes = Cursor(section, offset), form_sizes(encoding)
+        self._section, self._storage = section, form_storage(encoding)
+        self._offsets = memoryview(_walks.abbreviation_offsets(section, offset)).cast("Q")
 
-    def __missing__(self, wanted: int) -> Abbreviation:
-        while self._cursor.data[self._cursor.at]:
-            code = self._cursor.leb()
-            self[code] = Abbreviation(self._cursor, self.sizes)
-            if code == wanted:
-                return self[code]
-        raise DamagedError("an entry has an unknown abbreviation")
+    def __missing__(self, code: int) -> Abbreviation:
+        if not (offset := self._offsets[code]):
+            raise DamagedError("an entry has an unknown abbreviation")
+        self[code] = Abbreviation(Cursor(self._section, offset), self._storage)
+        return self[code]
 
-
-def entries_with_code(  # noqa: C901
-    data: Data, at: int, end: int, table: Abbreviations
-) -> Iterator[tuple[int, int, int]]:
-    """Each function and inlined call in the tree that starts `at`: its offset, its tag, and how
-    many of the others enclose it.
-
-    This loop sees every entry of a unit, so it handles the usual forms without a call.
-    """
-    depth, cursor = 0, Cursor(data)
-    enclosing = [-1]  # their depths, after one that is never reached
-    while at < end:
-        start, code = at, data[at]
-        at += 1
-        if code > 0x7F:
-            cursor.at = start
-            code, at = cursor.leb(), cursor.at
-        if code:
-            abbreviation = table[code]
-            if abbreviation.has_code:
-                yield start, abbreviation.tag, len(enclosing) - 1
-                enclosing += [depth] * abbreviation.has_children
-            for fixed, form in abbreviation.steps:
-                at += fixed
-                if form in _LEB_FORMS:
-                    while data[at] > 0x7F:
-                        at += 1
-                    at += 1
-                elif form == Form.EXPRLOC and data[at] <= 0x7F:
-                    at += 1 + data[at]
-                else:
-                    cursor.at = at
-                    read_value(cursor, form, table.sizes)
-                    at = cursor.at
-            at += abbreviation.tail
-            depth += abbreviation.has_children
-        else:  # the end of a list of children
-            depth -= 1
-            if enclosing[-1] == depth:
-                enclosing.pop()
-        if depth <= 0:
-            return
+    def entries_with_code(self, info: Data, start: int, end: int) -> bytes:
+        """The rows that `_walks.entries_with_code` describes."""
+        return _walks.entries_with_code(
+            info, start, end, self._section, self._offsets, self._storage
+        )

@@ -1,12 +1,13 @@
 """Finds the function that holds an address, and the calls that were inlined there."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from collector.base.text import decode
-from collector.symbols.dwarf.codes import Attribute, Tag
-from collector.symbols.dwarf.entries import Attributes, entries_with_code
-from collector.symbols.dwarf.ranges import Range, RangeMap, ranges_of
+from collector.symbols.dwarf.codes import Attribute
+from collector.symbols.dwarf.cursor import columns_of
+from collector.symbols.dwarf.entries import Attributes, Value
+from collector.symbols.dwarf.ranges import RangeMap, ranges_of
 from collector.symbols.dwarf.units import Unit
 
 _MOST_REFERENCES = 8  # from an entry to the one with its name; damaged ones can form a circle
@@ -34,67 +35,58 @@ def _name(unit: Unit, entry: Attributes) -> str | None:
     return decode(plain) if plain else None
 
 
-class _Node:
-    """A scope in the tree of one function. Its entry is decoded only if a search comes by."""
-
-    __slots__ = ("children", "offset", "ranges", "scope")
-
-    def __init__(self, offset: int) -> None:
-        self.offset = offset
-        self.children: list[_Node] = []
-        self.ranges: list[Range] | None = None
-        self.scope: Scope | None = None
-
-
 class Functions:
     """The functions of one unit."""
 
     def __init__(self, unit: Unit, code: range) -> None:
-        self._unit = unit
-        self._offsets = RangeMap(self._all_ranges(), code)
-        self._latest: _Node | None = None  # addresses are looked up in order
+        self._unit, self._code = unit, code
+        rows = unit.abbreviations.entries_with_code(unit.data, unit.root_offset, unit.end)
+        self._offsets, self._depths, self._is_inlined = columns_of(rows)
+        functions = (row for row, is_inlined in enumerate(self._is_inlined) if not is_inlined)
+        self._function_rows = self._by_address(functions)
+        # Addresses are looked up in order, so only the latest function's scopes are kept, by row.
+        self._scopes: dict[int, tuple[Scope, RangeMap | None]] = {}
+        self._names: dict[Value, str | None] = {}  # by the reference to an inlined function
 
-    def _entries(self, offset: int) -> Iterator[tuple[int, int, int]]:
-        return entries_with_code(self._unit.data, offset, self._unit.end, self._unit.abbreviations)
+    def _by_address(self, rows: Iterable[int]) -> RangeMap:
+        unit = self._unit
+        ranges = (
+            (start, end, row)
+            for row in rows
+            for start, end in ranges_of(unit, unit.entry_at(self._offsets[row]))
+        )
+        return RangeMap(ranges, self._code)
 
-    def _all_ranges(self) -> Iterator[tuple[int, int, int]]:
-        for offset, tag, _ in self._entries(self._unit.root_offset):
-            if tag == Tag.SUBPROGRAM:
-                for start, end in ranges_of(self._unit, self._unit.entry_at(offset)):
-                    yield start, end, offset
+    def _inlined_in(self, row: int) -> Iterator[int]:
+        depths, own = self._depths, self._depths[row]
+        for later in range(row + 1, len(depths)):
+            if depths[later] <= own:
+                return
+            if depths[later] == own + 1 and self._is_inlined[later]:
+                yield later
 
-    def _tree(self, function: int) -> _Node:
-        path: list[_Node] = []
-        for offset, tag, depth in self._entries(function):
-            path[depth:] = [_Node(offset)]
-            if depth and tag == Tag.INLINED_SUBROUTINE:  # and not a function defined in this one
-                path[depth - 1].children.append(path[depth])
-        return path[0]
-
-    def _covers(self, node: _Node, address: int) -> bool:
-        if node.ranges is None:
-            node.ranges = list(ranges_of(self._unit, self._unit.entry_at(node.offset)))
-        for start, end in node.ranges:  # noqa: SIM110 (a generator would double the time)
-            if start <= address < end:
-                return True
-        return False
-
-    def _scope(self, node: _Node) -> Scope:
-        if node.scope is None:
-            entry = self._unit.entry_at(node.offset)
-            file, line = entry.get(Attribute.CALL_FILE), entry.get(Attribute.CALL_LINE)
-            node.scope = Scope(_name(self._unit, entry), file and file[1], line and line[1])
-        return node.scope
+    def _read_scope(self, row: int) -> tuple[Scope, RangeMap | None]:
+        """With the calls that were inlined directly in it."""
+        entry = self._unit.entry_at(self._offsets[row])
+        if not (origin := entry.get(Attribute.ABSTRACT_ORIGIN)) or not self._is_inlined[row]:
+            name = _name(self._unit, entry)
+        elif not (name := self._names.get(origin)):
+            name = self._names[origin] = _name(self._unit, entry)
+        file, line = entry.get(Attribute.CALL_FILE), entry.get(Attribute.CALL_LINE)
+        calls = list(self._inlined_in(row))
+        return Scope(name, file and file[1], line and line[1]), self._by_address(
+            calls
+        ) if calls else None
 
     def scopes_at(self, address: int) -> list[Scope]:
         """The inlined calls, innermost first, and then the function. Empty outside any function."""
-        if (function := self._offsets.get(address)) is None:
-            return []
-        if not self._latest or self._latest.offset != function:
-            self._latest = self._tree(function)
-        node: _Node | None = self._latest
-        scopes = []
-        while node:
-            scopes.append(self._scope(node))
-            node = next((child for child in node.children if self._covers(child, address)), None)
+        row, scopes = self._function_rows.get(address), []
+        if row not in self._scopes:
+            self._scopes.clear()
+        while row is not None:
+            if row not in self._scopes:
+                self._scopes[row] = self._read_scope(row)
+            scope, calls = self._scopes[row]
+            scopes.append(scope)
+            row = calls.get(address) if calls else None
         return scopes[::-1]

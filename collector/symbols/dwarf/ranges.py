@@ -28,9 +28,8 @@ class RangeMap:
     def __init__(self, ranges: Iterable[tuple[int, int, int]], code: range) -> None:
         kept = [each for each in ranges if each[0] in code and each[0] < each[1] <= code.stop]
         kept.sort(key=lambda each: (each[0], -each[2]))
-        self._starts, self._ends, self._numbers = (
-            array("Q", (each[column] for each in kept)) for column in range(3)
-        )
+        columns = zip(*kept, strict=True) if kept else ((), (), ())
+        self._starts, self._ends, self._numbers = (array("Q", column) for column in columns)
 
     def get(self, address: int) -> int | None:
         index = bisect.bisect_right(self._starts, address) - 1

@@ -52,7 +52,8 @@ class Units:
 
     def abbreviations(self, offset: int, encoding: Encoding) -> Abbreviations:
         key = offset, encoding
-        table = self._tables.pop(key, None) or Abbreviations(self.sections("abbrev"), *key)
+        if (table := self._tables.pop(key, None)) is None:
+            table = Abbreviations(self.sections("abbrev"), *key)
         self._tables[key] = table
         if len(self._tables) > _MOST_ABBREVIATION_TABLES:
             del self._tables[next(iter(self._tables))]
