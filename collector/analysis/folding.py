@@ -14,7 +14,7 @@ class Mark(NamedTuple):
 
 
 def own_indexes(marks: Sequence[Mark]) -> list[int]:
-    """The frames with the highest origin on this stack. Empty if all are a runtime's native code.
+    """The frames with the highest origin on this stack. Empty if all are a standard library's.
 
     A program's scripts are judged apart from its native code. Otherwise one frame of a library in
     an unusual place would hide all the Python of a program that is installed as a package.
@@ -24,7 +24,8 @@ def own_indexes(marks: Sequence[Mark]) -> list[int]:
     if of_scripts < Origin.PACKAGE:
         of_scripts = best
     least = {False: max(best, Origin.COMMON), True: max(of_scripts, Origin.STANDARD)}
-    return [index for index, mark in enumerate(marks) if mark.origin >= least[mark.is_script]]
+    own = [index for index, mark in enumerate(marks) if mark.origin >= least[mark.is_script]]
+    return own or [index for index, mark in enumerate(marks) if mark.origin == Origin.INTERPRETER]
 
 
 def first_of(indexes: list[int], marks: Sequence[Mark], most: int) -> list[int]:

@@ -10,7 +10,7 @@ from enum import IntEnum
 class Origin(IntEnum):
     """From the code that tells a reader least about a leak, to that which tells most."""
 
-    INTERPRETER = 0  # the insides of CPython, node or the JVM, and of our own agent
+    INTERPRETER = 0  # the insides of CPython, node or the JVM
     STANDARD = 1  # a language's standard library
     COMMON = 2  # the distribution's libraries and programs, and packages that everyone uses
     PACKAGE = 3  # any other installed package, which may be the user's own
@@ -24,8 +24,7 @@ _STANDARD_MODULE = re.compile(
 _SCRIPT_ENGINE = re.compile(r"node(?:js)?$|lib(?:node|jvm)\.so")
 _INTERPRETER_PATH = re.compile(
     r"/(?:(?:lib)?python(?:\d[\d.]*[dt]*)?(?:-dbg)?(?:\.so[.\d]*)?|platform-python[\d.]*"
-    r"|node(?:js)?|lib(?:node|jvm|ffi)\.so[.\d]*|(?:attached_)?agent\.so|lib-dynload/[^/]+)$"
-    r"|^/proc/(?:self|\d+)/fd/\d+$"
+    r"|node(?:js)?|lib(?:node|jvm|ffi)\.so[.\d]*|lib-dynload/[^/]+)$"
 )
 # The folders of the distribution's own files. An application's folder below /usr/lib is not one.
 _SYSTEM_PATH = re.compile(

@@ -89,8 +89,9 @@ class _Name(NamedTuple):
 
 
 def _name_of(frame: Frame) -> _Name:
-    if frame.function == "<module>" and frame.file:
-        return _Name(posixpath.basename(frame.file), frame.title, mark_of(frame), is_start=True)
+    if frame.function in ("<module>", "(anonymous)") and frame.file:
+        is_start = frame.function == "<module>"
+        return _Name(posixpath.basename(frame.file), frame.title, mark_of(frame), is_start)
     return _Name(short_function(frame.title), frame.title, mark_of(frame), frame.function == "main")
 
 

@@ -11,9 +11,9 @@ import subprocess
 import sys
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import BinaryIO
 
 from collector.base.errors import Level, reason, say
 from collector.environment import without_agent
@@ -21,7 +21,8 @@ from collector.symbols.download_cache import DownloadCache
 from collector.symbols.request import NOT_ON_SERVER
 
 _BUILD_ID = re.compile(r"(?:[0-9a-f]{2}){2,64}")
-_MOST_AT_ONCE, _MOST_REMEMBERED = 6, 4096
+# Each server has its own places, so that a silent one keeps no file from coming from another.
+_MOST_PER_SERVER, _MOST_SERVERS, _MOST_REMEMBERED = 4, 16, 4096
 _MOST_BYTES, _MOST_SECONDS, _SILENT_SECONDS = 2 << 30, 900, 90
 # A file that did not come is asked for again after this long.
 _RETRY_SECONDS = 600
@@ -45,32 +46,25 @@ def _without_password(server: str) -> str:
     return re.sub(r"(?<=//)[^/]*@", "", server)
 
 
-@dataclass
-class _Wish:
-    """A file that is wanted."""
-
-    module: str  # the path of the first module that needed it
-    is_retry: bool
-    made_at: float = field(default_factory=time.monotonic)
-    is_over: threading.Event = field(default_factory=threading.Event)
-    ended_at: float = 0
-
-
 class _Attempt:
     """One download from one server."""
 
-    def __init__(self, server: str, build_id: str, file: BinaryIO, limits: list[int]) -> None:
-        self.server, self.file, self._started_at = server, file, time.monotonic()
+    def __init__(self, server: str, build_id: str, cache: DownloadCache, limits: list[int]) -> None:
+        self.server, self._started_at = server, time.monotonic()
         module = ["-P", "-m", "collector.symbols.download"]
-        self.process = subprocess.Popen(
-            [sys.executable, *module, build_id, *map(str, limits)],
-            # It ends when its stdin closes. The address may have a password, so it is no argument.
-            stdin=subprocess.PIPE,
-            stdout=file,
-            stderr=subprocess.PIPE,
-            env={**without_agent(os.environ), "DEBUGINFOD_URLS": server},
-            start_new_session=True,
-        )
+        with contextlib.ExitStack() as stack:
+            self.file = stack.enter_context(cache.new_file())
+            self.process = subprocess.Popen(
+                [sys.executable, *module, build_id, *map(str, limits)],
+                # It ends when its stdin closes, even if we have no right to signal it.
+                stdin=subprocess.PIPE,
+                stdout=self.file,
+                stderr=subprocess.PIPE,
+                # The address may have a password, so it is not an argument.
+                env={**without_agent(os.environ), "DEBUGINFOD_URLS": server},
+                start_new_session=True,
+            )
+            self._file_remover = stack.pop_all()
 
     @property
     def is_promising(self) -> bool:
@@ -82,9 +76,22 @@ class _Attempt:
         return said[-200:] or "it took too long"
 
     def stop(self) -> None:
-        # Leaving the block closes its stdin, which ends it even if we may not signal it.
-        with self.process, contextlib.suppress(OSError):
+        with contextlib.suppress(OSError), self._file_remover, self.process:
             self.process.kill()
+
+
+@dataclass(eq=False)
+class _Wish:
+    """A file that is wanted."""
+
+    build_id: str
+    module: str  # the path of the first module that needed it
+    servers: list[str]  # those that have yet to be asked
+    is_retry: bool
+    attempts: list[_Attempt] = field(default_factory=list)
+    made_at: float = field(default_factory=time.monotonic)
+    is_over: threading.Event = field(default_factory=threading.Event)
+    ended_at: float = 0
 
 
 class Debuginfod:
@@ -94,7 +101,9 @@ class Debuginfod:
         words = variables.get("DEBUGINFOD_URLS", "").split()
         # elfutils also takes words such as ima:enforcing there, and servers without a scheme.
         servers = (w if "://" in w else f"http://{w}" for w in words if not w.startswith("ima:"))
-        self._servers = list(dict.fromkeys(server.rstrip("/") for server in servers))
+        self._servers = list(dict.fromkeys(server.rstrip("/") for server in servers))[
+            :_MOST_SERVERS
+        ]
         self._cache = DownloadCache(variables) if self._servers else None
         self.folders = [str(folder) for folder in self._cache.folders] if self._cache else []
         variables = variables if self._servers else {}
@@ -107,8 +116,8 @@ class Debuginfod:
         self.on_end: Callable[[], None] = lambda: None  # called on another thread
         self.arrivals = 0
         self._wishes: dict[str, _Wish] = {}  # by build id, the oldest first
-        self._queue: list[str] = []
-        self._threads: set[threading.Thread] = set()
+        self._open: list[_Wish] = []  # the newest first, since a report may be waiting for it
+        self._thread: threading.Thread | None = None  # runs while any wish is open
         self._lock, self._closed = threading.Lock(), threading.Event()
         self._told: set[str] = set()
         self._waiting_since = -float(_WAITING_PERIOD_SECONDS)
@@ -127,12 +136,15 @@ class Debuginfod:
             if self.is_coming(oldest := next(iter(self._wishes))):
                 return False
             del self._wishes[oldest]
-        self._wishes[build_id] = _Wish(module, is_retry=earlier is not None)
+        is_miss = self._cache.is_known_miss
+        if not (servers := [s for s in self._servers if not is_miss(s, build_id, _RETRY_SECONDS)]):
+            return False
+        self._wishes[build_id] = wish = _Wish(build_id, module, servers, earlier is not None)
         with self._lock:
-            self._queue.append(build_id)
-            if len(self._threads) < _MOST_AT_ONCE:
-                self._threads.add(thread := threading.Thread(target=self._work, name="debuginfod"))
-                thread.start()
+            self._open.insert(0, wish)
+            if not self._thread:
+                self._thread = threading.Thread(target=self._work, args=[self._cache])
+                self._thread.start()
         return True
 
     def is_coming(self, build_id: str | None) -> bool:
@@ -152,59 +164,60 @@ class Debuginfod:
                     min(wish.made_at, self._waiting_since) + seconds - time.monotonic()
                 )
 
-    def _work(self) -> None:
+    def _work(self, cache: DownloadCache) -> None:
         while True:
             with self._lock:
-                if not self._queue:
-                    self._threads.discard(threading.current_thread())
+                if not (wishes := list(self._open)):
+                    self._thread = None
                     return
-                # The newest first, since a report may be waiting for it.
-                wish = self._wishes[build_id := self._queue.pop()]
-            try:
-                self._fetch(build_id, wish)
-            except OSError as error:
-                self._tell(
-                    "cache", f"cannot keep debug files in {self.folders[0]}: {reason(error)}"
-                )
-            finally:
-                wish.ended_at = time.monotonic()
-                wish.is_over.set()
-                self.on_end()
+            busy = Counter(attempt.server for wish in wishes for attempt in wish.attempts)
+            for wish in wishes:
+                try:
+                    is_open = not self._closed.is_set() and self._advance(wish, cache, busy)
+                except OSError as error:
+                    self._tell("", f"cannot keep debug files in {self.folders[0]}: {reason(error)}")
+                    is_open = False
+                if not is_open:
+                    self._end(wish)
+            self._closed.wait(_POLL_SECONDS)
+
+    def _end(self, wish: _Wish) -> None:
+        while wish.attempts:
+            wish.attempts.pop().stop()
+        with self._lock:
+            self._open.remove(wish)
+        wish.ended_at = time.monotonic()
+        wish.is_over.set()
+        self.on_end()
 
     def _tell(self, subject: str, message: str) -> None:
         if subject not in self._told:
             self._told.add(subject)
             say(message, Level.WARNING)
 
-    def _fetch(self, build_id: str, wish: _Wish) -> None:
-        cache = self._cache
-        assert cache is not None
-        servers = [s for s in self._servers if not cache.is_known_miss(s, build_id, _RETRY_SECONDS)]
-        attempts: list[_Attempt] = []
-        with contextlib.ExitStack() as stack:
-            while (servers or attempts) and not self._closed.is_set():
-                if servers and not any(attempt.is_promising for attempt in attempts):
-                    file = stack.enter_context(cache.new_file())
-                    attempts.append(_Attempt(servers.pop(0), build_id, file, self._limits))
-                    stack.callback(attempts[-1].stop)
-                for attempt in [a for a in attempts if a.process.poll() is not None]:
-                    attempts.remove(attempt)
-                    if self._conclude(attempt, build_id, wish, cache):
-                        return
-                self._closed.wait(_POLL_SECONDS)
+    def _advance(self, wish: _Wish, cache: DownloadCache, busy: Counter[str]) -> bool:
+        """Looks after its attempts, and starts another if it is time. False once it is over."""
+        for attempt in [each for each in wish.attempts if each.process.poll() is not None]:
+            if self._conclude(attempt, wish, cache):
+                return False
+            wish.attempts.remove(attempt)
+            attempt.stop()
+        server = next((each for each in wish.servers if busy[each] < _MOST_PER_SERVER), None)
+        if server and not any(attempt.is_promising for attempt in wish.attempts):
+            wish.attempts.append(_Attempt(server, wish.build_id, cache, self._limits))
+            wish.servers.remove(server)
+            busy[server] += 1
+        return bool(wish.servers or wish.attempts)
 
-    def _conclude(
-        self, attempt: _Attempt, build_id: str, wish: _Wish, cache: DownloadCache
-    ) -> bool:
+    def _conclude(self, attempt: _Attempt, wish: _Wish, cache: DownloadCache) -> bool:
         """Whether the file has come."""
         status = attempt.process.returncode
         if status == 0:
-            cache.keep(attempt.file, build_id)
-            with self._lock:
-                self.arrivals += 1
+            cache.keep(attempt.file, wish.build_id)
+            self.arrivals += 1
             self._told.discard(attempt.server)
         elif status == NOT_ON_SERVER:
-            cache.note_miss(attempt.server, build_id)
+            cache.note_miss(attempt.server, wish.build_id)
         else:
             self._tell(
                 attempt.server,
@@ -220,7 +233,5 @@ class Debuginfod:
     def close(self) -> None:
         """Ends every download. Any thread may call it."""
         self._closed.set()
-        with self._lock:
-            threads = list(self._threads)
-        for thread in threads:
+        if thread := self._thread:
             thread.join()

@@ -1,5 +1,6 @@
 """Debug files come from the servers in DEBUGINFOD_URLS, and a bad server costs only names."""
 
+import contextlib
 import json
 import os
 import re
@@ -221,6 +222,22 @@ def test_what_a_lying_server_sends_is_not_kept(
         download(orders.build_id)
     assert cause in capsys.readouterr().err
     assert cached(tmp_path) == []
+
+
+def test_a_silent_server_keeps_no_file_from_coming_from_another(orders, use, tmp_path):
+    others = [f"{number:040x}" for number in range(5)]
+    with (
+        DebugServer(dict.fromkeys([*others, orders.build_id], hang)) as silent,
+        DebugServer({orders.build_id: orders.debug}) as server,
+    ):
+        use(silent.url, server.url)
+        with contextlib.closing(Debuginfod(os.environ)) as downloads:
+            assert all(downloads.want(build_id, "library") for build_id in others)
+            eventually(lambda: len(silent.requests) == 4)
+            assert downloads.want(orders.build_id, "orders")
+            eventually(lambda: downloads.arrivals)
+    assert len(silent.requests) == 4
+    assert cached(tmp_path) == [orders.build_id]
 
 
 def test_a_download_has_a_time_limit(orders, use, capsys):

@@ -168,7 +168,10 @@ def test_a_stack_without_the_users_code_shows_the_best_that_it_has():
     assert shown([interpreter[0], importing, interpreter[1], start], 5) == [
         "_load <frozen runpy>:1"
     ]
-    assert shown([*interpreter, start], 2) == ["new_arena python3.11", "Py_RunMain python3.11"]
+    assert shown([*interpreter, start], 5) == [
+        "new_arena python3.11",
+        "Py_RunMain python3.11",
+    ]
 
 
 def test_a_recursion_leaves_room_for_its_caller():
