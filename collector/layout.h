@@ -35,6 +35,7 @@ enum {
     MAX_SITES = 3 << 18,
     MAX_LANES = 8192,
     MAX_SAMPLES = 1 << 20,
+    MAX_RANGES = 1 << 19,
     /* In bytes: all names together, one name, one path, and the name of a namespace. */
     MAX_NAME_BYTES = 4 << 20,
     MAX_NAME = 256,
@@ -68,6 +69,7 @@ enum table_id {
     TABLE_EVENTS,
     TABLE_SAMPLES, /* only where `sample_bytes` is not 0 */
     TABLE_SPANS,   /* histograms of durations */
+    TABLE_RANGES,  /* who uses which addresses */
     TABLE_COUNT,
 };
 
@@ -190,6 +192,8 @@ struct segment_header {
     /* Two names from which the daemon names the program: the executable's base name, and the
      * arguments, each followed by ARGUMENT_END. The second is 0 if the user chose `program`. */
     uint32_t executable, command_line;
+    /* The heap of the program's mappings and its threads' stacks, or 0 if it has none. */
+    _Atomic uint32_t mapping_heap;
     /* How often a line of Python got no location of its own, for lack of room. */
     _Atomic uint64_t unnamed_python_lines;
     /* How often a frame of generated code went without its name, for lack of room. */
@@ -242,6 +246,8 @@ enum event_kind {
 
     /* Only for a scan at exit: the process forks, and its child inherits the blocks now live. */
     EVENT_FORK,
+
+    EVENT_TRIM, /* address: a mapping of which a part was unmapped; value: the size that is left */
 };
 
 /* An event that is followed by text has the text's length in `site`. The text of metadata is a
@@ -252,9 +258,9 @@ enum { TRACE_TEXT_BYTES = 16 };
  * inside it. */
 enum ending { ENDING_NESTED, ENDING_CROSSED, ENDING_CANCELLED, ENDING_UNFINISHED, ENDING_UNTIMED };
 
-/* In a sampled segment the only heap events are ALLOCATE, RESIZE and FREE, and only for samples.
- * Their `address` holds the sample's `count` in its high half, and its record's id in the low
- * half. A FREE's `value` is 1 if the block was temporary, which means that its thread allocated
+/* In a sampled segment the only heap events are ALLOCATE, RESIZE, TRIM and FREE, and only for
+ * samples. Their `address` holds the sample's `count` in its high half, and its record's id in the
+ * low half. A FREE's `value` is 1 if the block was temporary, which means that its thread allocated
  * nothing else while it lived. */
 enum { SAMPLE_COUNT_SHIFT = 32 };
 
@@ -468,6 +474,31 @@ struct sample_record {
     _Atomic uint64_t state; /* written last */
     _Atomic uint64_t address, size, stamp;
     _Atomic uint32_t site, count;
+};
+
+enum range_kind {
+    RANGE_UNUSED,
+    RANGE_MAPPING, /* private anonymous memory that the program has mapped itself */
+    RANGE_STACK,   /* of a thread */
+    RANGE_HEAP,    /* mapped by an allocator */
+    RANGE_AGENT,
+    RANGE_HANDLE, /* means nothing to the daemon; see agent/mappings/ranges.c */
+};
+enum range_flag {
+    RANGE_RESERVED = 1 << 0, /* PROT_NONE. It is no block. */
+    RANGE_NO_SWAP = 1 << 1,  /* MAP_NORESERVE */
+    RANGE_SPARSE = 1 << 2,   /* a reservation that can be accessed. Its block has a size of 0. */
+    RANGE_ENDED = 1 << 3,    /* the stack's thread has ended */
+    RANGE_CLAIMED = 1 << 4,  /* the stack's thread was detached, or someone joins it */
+};
+
+/* Records are changed in place. A copy is sound if its two versions are equal. */
+struct range_record {
+    _Atomic uint64_t version; /* written last */
+    _Atomic uint64_t start, end;
+    _Atomic uint32_t site;
+    _Atomic uint16_t kind, flags;
+    _Atomic uint64_t begun_version; /* written first */
 };
 
 /* The last three structures are not in the segment. They lie in the process's private memory, where

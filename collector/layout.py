@@ -18,6 +18,7 @@ MAX_FRAMES = 3 << 20
 MAX_SITES = 3 << 18
 MAX_CELLS = 1 << 17
 MAX_EVENTS = 1 << 21
+MAX_RANGES = 1 << 19
 MAX_NAME_BYTES = 4 << 20
 MAX_PATH = 4096
 MAX_NAMESPACE = 64
@@ -67,6 +68,8 @@ COUNTER_WAS_SET, COUNTER_DESTROYED = 1, 2
 MODULE_LOADED, MODULE_UNLOADED = 1, 2
 SITE_TRUNCATED = 1
 ANY_GENERATED_ADDRESS = 1
+RANGE_MAPPING, RANGE_STACK, RANGE_HEAP, RANGE_AGENT = range(1, 5)
+RANGE_ENDED = 1 << 3
 
 
 class Table(IntEnum):
@@ -82,6 +85,7 @@ class Table(IntEnum):
     EVENTS = 9
     SAMPLES = 10
     SPANS = 11
+    RANGES = 12
 
 
 class Event(IntEnum):
@@ -108,6 +112,7 @@ class Event(IntEnum):
     TRACE_METADATA = 21
     TRACE_TEXT = 22
     FORK = 23
+    TRIM = 24
 
 
 class Span(IntEnum):
@@ -189,6 +194,7 @@ class SegmentHeader(Structure):
         ("exit_hold", c_uint32),
         ("executable", c_uint32),
         ("command_line", c_uint32),
+        ("mapping_heap", c_uint32),
         ("unnamed_python_lines", c_uint64),
         ("unnamed_generated_frames", c_uint64),
         ("tmp_device", c_uint64),
@@ -295,6 +301,18 @@ class SiteRecord(Structure):
         ("flags", c_uint16),
         ("function", c_uint32),
         ("totals", c_uint64 * SAMPLED_TOTALS),
+    )
+
+
+class RangeRecord(Structure):
+    _fields_ = (
+        ("version", c_uint64),
+        ("start", c_uint64),
+        ("end", c_uint64),
+        ("site", c_uint32),
+        ("kind", c_uint16),
+        ("flags", c_uint16),
+        ("begun_version", c_uint64),
     )
 
 

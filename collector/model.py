@@ -28,7 +28,6 @@ MOST_LOST_SIZES = 200
 # while its small objects go unseen; and neither.
 PYTHON_OBJECTS, PYTHON_FRAMES = "objects", "frames"
 PYTHON_UNKNOWN_ALLOCATOR, PYTHON_UNKNOWN_BUILD = "unknown_allocator", "unknown_build"
-PYTHON_DOMAIN = "python"
 
 # Flags without which node and the JVM hide some of their functions from a stack.
 NODE_INTERPRETED_FRAMES = "--interpreted-frames-native-stack"
@@ -39,6 +38,11 @@ LATEST_DATE = float(2**33)  # in the year 2242; a stored date past it is damage
 
 # The name under which everything is counted that a limit has kept from having its own.
 OTHER = "other"
+
+# The domains that need no annotation. They never count the same byte.
+MALLOC_DOMAIN, PYTHON_DOMAIN, MAPPING_DOMAIN = "malloc", "python", "mmap"
+# Sampling and blocks that are allocated between two looks make less than this seem untouched.
+_NOTABLE_UNTOUCHED_BYTES = 1 << 20
 
 
 class Heap(NamedTuple):
@@ -53,6 +57,8 @@ class Heap(NamedTuple):
     lifetime_sum: float
     anomaly_stacks: tuple[Count, ...]  # the stack of an example of each of ANOMALY_KINDS
     id: Count = 0  # in the segment
+    # Its blocks are the program's mappings and threads' stacks. They are never left to sampling.
+    has_mappings: bool = False
 
 
 class RecordPart(NamedTuple):
@@ -218,6 +224,84 @@ class Notice(NamedTuple):
     value: int | float | None
 
 
+class Parts(NamedTuple):
+    """Resident bytes, by what they are used for."""
+
+    files: Count = 0  # code and data, with the pages of them that the process has changed
+    shared: Count = 0  # shared memory
+    stacks: Count = 0
+    heap_used: Count = 0
+    heap_free: Count = 0  # held by the allocator, and used by no block
+    mappings: Count = 0  # anonymous ones, which the program has made itself
+    agent: Count = 0
+    other: Count = 0
+
+    def fitted_to(self, total: int) -> "Parts":
+        """The parts of a later total. A rise goes to `other`, and a fall first comes from it."""
+        known: tuple[int, ...] = self[:-1]
+        if (size := sum(known)) > total:
+            known = tuple(part * total // size for part in known)
+        return Parts(*known, total - sum(known))
+
+
+class Resident(NamedTuple):
+    """A process's resident memory at one moment."""
+
+    parts: Parts
+    shared_parts: Parts  # how much of each part other processes have mapped too
+    proportional_bytes: Count | None = None  # with each page divided among those that map it
+
+    def fitted_to(self, total: int) -> "Resident":
+        if not (change := total - sum(self.parts)):
+            return self
+        parts, proportional = self.parts.fitted_to(total), self.proportional_bytes
+        return Resident(
+            parts,
+            Parts._make(map(min, self.shared_parts, parts)),
+            proportional and min(total, max(0, proportional + change)),
+        )
+
+
+class MappedSite(NamedTuple):
+    """What is resident of one site's mappings, or of the stacks of the threads that it started."""
+
+    slot: Count
+    resident_bytes: Count
+    running_threads: Count = 0
+    # The threads that have ended, and that nobody has joined or detached.
+    unjoined_threads: Count = 0
+    unjoined_resident_bytes: Count = 0
+    unjoined_bytes: Count = 0  # the size of their stacks
+
+
+class Pin(NamedTuple):
+    """A site whose old blocks lie scattered in free heap, and keep it from being given back."""
+
+    slot: Count
+    pinned_bytes: Count
+    blocks: Count
+
+
+class Memory(NamedTuple):
+    """One reading of what a process's resident memory consists of."""
+
+    resident: Resident
+    seconds: float = 0.0  # the process's age then
+    allocator: str | None = None
+    arenas: Count = 0  # how many heaps glibc has made for threads
+    heap_error_bytes: Count = 0  # the standard error of the used heap and of the free heap
+    unsplit_bytes: Count = 0  # of the used heap, which may be free: its blocks were not seen
+    empty_page_bytes: Count = 0  # of the free heap: at least so much is in pages without a block
+    untouched_bytes: Count = 0  # in live blocks, and not resident
+    unread_bytes: Count = 0  # of `other`: what the process has gained since the reading
+    mapped_sites: tuple[MappedSite, ...] = ()
+    pins: tuple[Pin, ...] = ()  # those that pin most come first
+
+    def fitted_to(self, total: int) -> "Memory":
+        gain = max(0, total - sum(self.resident.parts))
+        return self._replace(resident=self.resident.fitted_to(total), unread_bytes=gain)
+
+
 class Point(NamedTuple):
     """A moment in a process's history."""
 
@@ -233,6 +317,7 @@ class Point(NamedTuple):
     floor: Count = 0  # no site that is left out held more
     follows_gap: bool = False
     allocations: Count | None = None  # how many the process had made by then, in all its heaps
+    resident: Resident | None = None
 
 
 class Waits(NamedTuple):
@@ -382,6 +467,8 @@ class Process(NamedTuple):
     python: str | None = None
     # Those of RUNTIME_FLAGS that it is known to have. Empty until it has generated code.
     runtime_flags: tuple[str, ...] = ()
+    # Its parts add up to `resident_bytes`, or to `last_resident_bytes` once it has ended.
+    memory: Memory | None = None
 
     def is_named(self, name: str) -> bool:
         """Whether a name that a user gave is this process's program, or its executable."""
@@ -396,15 +483,30 @@ class Process(NamedTuple):
         return not self.incomplete_reasons
 
     @property
-    def untracked_bytes(self) -> int | None:
-        """The resident bytes outside the largest domain.
+    def mapping_domain(self) -> str | None:
+        """The name of the domain that has its mappings and its threads' stacks, if it has any."""
+        return next((heap.domain for heap in self.heaps if heap.has_mappings), None)
 
-        Domains may overlap, so they are not added.
+    def is_estimated(self, domain: str) -> bool:
+        return bool(self.sample_bytes) and domain != self.mapping_domain
+
+    @property
+    def untracked_bytes(self) -> int | None:
+        """The resident bytes that are in no block of an allocator.
+
+        An annotated domain may lie inside another, so it is not added: the larger one counts.
         """
         if self.resident_bytes is None:
             return None
-        held = (heap.figures.live_bytes + heap.figures.unverified_bytes for heap in self.heaps)
-        return max(0, self.resident_bytes - max(held, default=0))
+        held = {
+            heap.domain: heap.figures.live_bytes + heap.figures.unverified_bytes
+            for heap in self.heaps
+            if not heap.has_mappings
+        }
+        built_in = held.pop(MALLOC_DOMAIN, 0) + held.pop(PYTHON_DOMAIN, 0)
+        if self.memory and self.memory.untouched_bytes >= _NOTABLE_UNTOUCHED_BYTES:
+            built_in = min(built_in, self.memory.resident.parts.heap_used)
+        return max(0, self.resident_bytes - max(built_in, 0, *held.values()))
 
 
 class Report(NamedTuple):

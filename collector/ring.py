@@ -47,6 +47,7 @@ _DECODED = {
     Table.SITES: _DecodedTable(layout.SiteRecord, layout.MAX_SITES, 32),
     Table.CELLS: _DecodedTable(layout.CellRecord, layout.MAX_CELLS, 64),
     Table.SPANS: _DecodedTable(layout.SpanRecord, layout.MAX_SPAN_RECORDS, 256),
+    Table.RANGES: _DecodedTable(layout.RangeRecord, layout.MAX_RANGES, 40),
 }
 
 
@@ -68,6 +69,8 @@ def _check(header: SegmentHeader, size: int) -> None:
         entry = header.tables[table]
         if table == Table.SAMPLES and not header.sample_bytes:
             continue
+        if table > Table.SPANS and not entry.capacity:
+            continue  # the agents of release 0.1.0 lack it
         fits = entry.offset % 8 == 0 and entry.offset + entry.capacity * entry.record_size <= size
         if table in _DECODED:
             fits &= entry.capacity <= _DECODED[table].most_records

@@ -32,8 +32,8 @@ from collector.metrics.programs import Programs
 from collector.metrics.series import Series
 from collector.model import Process, Report
 from collector.namespace import SHM_FOLDER, Namespace
-from collector.reading.history import outline, sites_per_history
-from collector.reading.target import Target, judge_those_due
+from collector.reading.history import outline
+from collector.reading.target import Target, judge_those_due, read_parts_of_newcomers, survey_all
 from collector.reading.watch import renames_into
 from collector.sites import Sites
 from collector.storage import capture
@@ -130,10 +130,9 @@ class Daemon:
     def _survey(self) -> None:
         self._save_totals()
         targets = self._tracker.targets
-        for target in targets:
-            target.survey(sites_per_history(self.budget.history_bytes, len(targets)))
-            if self.expects_scrapes:
-                self.naming.prepare_for_scrape(target)
+        survey_all(targets, self.budget.history_bytes)
+        for target in targets if self.expects_scrapes else ():
+            self.naming.prepare_for_scrape(target)
         if self._was_scraped:
             self._was_scraped = False
             judge_those_due(targets, _SURVEY_JUDGING_SECONDS)
@@ -344,6 +343,7 @@ class Daemon:
             limit, targets = _SCRAPE_JUDGING_SECONDS, self._tracker.targets
             judge_those_due((t for t in targets if t.suspicion.cost_seconds < limit), limit)
             self._was_scraped = True
+            read_parts_of_newcomers(targets)
             taken = list(map(self.naming.holdings, self._tracker.targets))
             running = [process for process, _ in taken]
             series = self._programs.series(running, {process.id: held for process, held in taken})

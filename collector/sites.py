@@ -155,6 +155,11 @@ class Sites:
         values = self.stored(name).astype(np.uint64)
         return values - (values > 0) if name in OPTIONAL_COLUMNS else values
 
+    def bytes_in_use(self) -> Array:
+        """Each site's live bytes. Of mappings only the resident ones count, if those are known."""
+        is_known = self.is_known("resident_bytes")
+        return np.where(is_known, self.column("resident_bytes"), self.column("live_bytes"))
+
     def is_known(self, name: str) -> Array:
         """For each row, whether an optional column has a value."""
         return self.stored(name) > 0

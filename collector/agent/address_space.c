@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 
 #include "exit/guide.h"
+#include "mappings/records.h"
 #include "seccomp/guard.h"
 #include "settings.h"
 
@@ -65,13 +66,16 @@ void *map_unlisted(size_t size) {
 
 void *map_private(size_t size) {
     void *start = map_unlisted(size);
-    if (start) page_set_add(&scan_guide.agent_pages, start, size);
+    if (!start) return NULL;
+    page_set_add(&scan_guide.agent_pages, start, size);
+    records_add_own_memory(start, round_up(size, settings.page_size));
     return start;
 }
 
 void unmap_private(void *start, size_t size) {
     size = round_up(size, settings.page_size);
     page_set_remove(&scan_guide.agent_pages, start, size);
+    records_remove_own_memory(start);
     struct set_aside *memory = load_acquire(&set_aside); /* as in take_set_aside */
     if (memory && (uintptr_t)start - (uintptr_t)memory < memory->size) return;
     if (sys(munmap, start, size) == 0) add_relaxed(&private_bytes, -size);

@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 
 #include "clock.h"
+#include "mappings/records.h"
 #include "modules/loader.h"
 #include "modules/modules.h"
 #include "seccomp/guard.h"
@@ -328,6 +329,7 @@ struct session *session_start(void) {
     struct session *inherited = atomic_exchange(&latest_session, session);
     if (inherited) discard(inherited);
     modules_publish_inherited(session);
+    records_add_earlier_memory(session);
     if (!segment_announce(&session->segment)) {
         store_relaxed(&session->segment.header->reader, READER_GONE);
         unobserved_count(UNOBSERVED_CONFINED);

@@ -5,6 +5,7 @@
 
 #include "heap/sample_table.h"
 #include "index.h"
+#include "mappings/changes.h"
 #include "slots.h"
 #include "stacks/call_tree.h"
 #include "stacks/site_cache.h"
@@ -30,6 +31,7 @@ struct session {
     struct call_tree call_tree;
     struct index sites, names, python_lines, spans, described_cells;
     struct slots open_spans;
+    struct mappings mappings;
     _Atomic(struct counter_cell *) counter_cells[MAX_COUNTERS];
     struct sample_table samples;
 };

@@ -37,6 +37,13 @@ class Side(NamedTuple):
     variance: float  # of `bytes`, from sampling
 
 
+def _sample_interval(members: Members) -> float:
+    """That of the one domain to which these sites belong."""
+    process, rows = members.process, members.rows
+    is_estimated = len(rows) and process.is_estimated(process.sites[int(rows[0])].domain)
+    return float(process.sample_bytes if is_estimated else 0)
+
+
 class Change(NamedTuple):
     before: Side
     after: Side
@@ -67,7 +74,7 @@ class SiteChanges:
         self._groups = groups = Groups(before + after)
         self._is_after = groups.by_member([False] * len(before) + [True] * len(after))
         self._sizes, blocks = map(groups.column, _FIGURES[measure])
-        intervals = groups.by_member([float(each.process.sample_bytes) for each in groups.members])
+        intervals = groups.by_member(list(map(_sample_interval, groups.members)))
         unverified = groups.column("unverified_bytes") * (measure == "live")
         columns = self._sizes, blocks, unverified, self._sizes * intervals
         self._sides = [
@@ -206,7 +213,7 @@ def _total(processes: list[Process], domain: str, measure: str) -> Side:
         sum(getattr(figures, blocks) for _, figures in heaps),
         sum(figures.unverified_bytes for _, figures in heaps) * is_live,
         # Sampling leaves a domain's totals of allocations exact.
-        sum(figures.live_bytes * process.sample_bytes for process, figures in heaps) * is_live,
+        sum(f.live_bytes * p.sample_bytes for p, f in heaps if p.is_estimated(domain)) * is_live,
     )
 
 

@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 from collector.analysis.call_tree import CallTree, Numbering
 from collector.analysis.callers import caller_keys, stack_keys
 from collector.analysis.grouping import Groups, Members, largest
+from collector.analysis.mapped_sites import bytes_in_use
 from collector.analysis.stacks import Frame
 from collector.arrays import Array, np
-from collector.model import Heap, Process, Report
+from collector.model import MALLOC_DOMAIN, MAPPING_DOMAIN, PYTHON_DOMAIN, Heap, Process, Report
 
 _TOOL = re.compile(r"(/usr)?/s?bin/")
 
@@ -71,8 +72,17 @@ class Domain:
         return sum(getattr(heap.figures, figure) for _, heap in self.heaps)
 
     @property
+    def has_mappings(self) -> bool:
+        return any(heap.has_mappings for _, heap in self.heaps)
+
+    @property
+    def bytes_in_use(self) -> int:
+        """Its live bytes. Of mappings only the resident ones count."""
+        return sum(bytes_in_use(process, heap) for process, heap in self.heaps)
+
+    @property
     def is_sampled(self) -> bool:
-        return any(process.sample_bytes for process, _ in self.heaps)
+        return any(process.is_estimated(self.name) for process, _ in self.heaps)
 
     @property
     def peak_bytes(self) -> int:
@@ -115,15 +125,16 @@ class Group:
         for process in self.processes:
             for heap in process.heaps:
                 domains.setdefault(heap.domain, Domain(heap.domain)).heaps.append((process, heap))
-        return sorted(domains.values(), key=lambda domain: -domain.total("live_bytes"))
+        return sorted(domains.values(), key=lambda domain: -domain.bytes_in_use)
 
     def interest(self) -> tuple[bool, bool, bool, int]:
         """A sort key that puts the user's own programs before the tools that a script runs."""
         domains = self.domains()
-        annotated = any(domain.name != "malloc" for domain in domains) or any(
+        built_in = MALLOC_DOMAIN, PYTHON_DOMAIN, MAPPING_DOMAIN
+        annotated = any(domain.name not in built_in for domain in domains) or any(
             process.counters or process.spans for process in self.processes
         )
-        peak = max((domain.peak_bytes for domain in domains), default=0)
+        peak = max((d.bytes_in_use if d.has_mappings else d.peak_bytes for d in domains), default=0)
         first = self.processes[0]
         is_tool = any(_TOOL.match(module.path) for module in first.modules)
         return first.running, annotated, not is_tool, peak

@@ -84,7 +84,7 @@ class Trends:
     """The growth of one process since the time `since`, and its leak suspects."""
 
     def __init__(self, process: Process, since: Since = AFTER_WARM_UP) -> None:
-        self._process, self._since = process, since
+        self._process, self.since = process, since
         self._points = points = points_since_gap(process)
         # A gap before the first point is not marked in the history. If there may have been one,
         # the process's start cannot serve as a baseline.
@@ -166,7 +166,7 @@ class Trends:
             return
         rows, has_row = process.sites.rows_of(np.array([f.slot for f in findings], np.uint64))
         # With a time from the user, a site must also have grown since then.
-        growth = None if self._since == AFTER_WARM_UP else self.growth()
+        growth = None if self.since == AFTER_WARM_UP else self.growth()
         for row, found in itertools.compress(zip(rows.tolist(), findings, strict=True), has_row):
             site, grown = process.sites[row], growth and growth.at(row)
             if stands(found, process, site.domain, site.figures.live_bytes) and (

@@ -4,6 +4,7 @@ Two workers share a site if it has the same domain, task and stack in both. Stac
 their offsets in the same files, because each process numbers its own and loads its code elsewhere.
 """
 
+import bisect
 import hashlib
 import statistics
 from collections import Counter
@@ -11,10 +12,12 @@ from collections.abc import Callable, Iterable, Sequence
 
 from collector.analysis.call_tree import CallTree
 from collector.analysis.grouping import Groups, Members
+from collector.analysis.mapped_sites import bytes_in_use
 from collector.analysis.ranking import Domain, Group
+from collector.analysis.resident import as_resident, counted_once, parts_of, total_memory
 from collector.analysis.trends import Growth, Suspect, Trends
 from collector.arrays import Array, np
-from collector.model import Heap, Location, LostSize, Module, Point, Process, Scan
+from collector.model import Heap, Location, LostSize, Module, Parts, Point, Process, Resident, Scan
 from collector.sites import TOTAL_COLUMNS, Figures, Sites
 
 _ID_PREFIX = "program:"
@@ -66,12 +69,15 @@ def odd_workers(workers: Sequence[Process]) -> dict[str, str]:
     # A worker whose growth counts from its start is too young to be compared.
     growth = {id_: each.heap_growth() for id_, each in trends.items() if each.baseline_seconds}
     for domain in Group(list(workers)).domains():
-        sizes = {w.id: h.figures.live_bytes + h.figures.unverified_bytes for w, h in domain.heaps}
+        sizes = {w.id: bytes_in_use(w, h) + h.figures.unverified_bytes for w, h in domain.heaps}
         usual = statistics.median(sizes.values())
         noise = _SAMPLING_ERRORS * (2 * usual * max(w.sample_bytes for w in workers)) ** 0.5
         gains = {id_: growth[id_][domain.name] or 0 for id_ in sizes if id_ in growth}
         odd |= dict.fromkeys(_far_above(sizes, max(noise, _SIZE_SHARE * usual)), "holds more")
-        odd |= dict.fromkeys(_far_above(gains, max(noise, _GROWTH_SHARE * usual)), "grows faster")
+        if not domain.has_mappings:  # their growth is one of size, and not of what is resident
+            odd |= dict.fromkeys(
+                _far_above(gains, max(noise, _GROWTH_SHARE * usual)), "grows faster"
+            )
     return odd
 
 
@@ -85,7 +91,12 @@ def _total_heap(id_: int, domain: Domain) -> Heap:
     ]
     figures = Figures._make(totals)._replace(peak_bytes=domain.peak_bytes)
     failures = sum(heap.failed_allocations for _, heap in domain.heaps)
-    return Heap(domain.name, figures, failures, 0, 0.0, (), id_)
+    return Heap(domain.name, figures, failures, 0, 0.0, (), id_, domain.has_mappings)
+
+
+def _nearest(points: Sequence[Point], seconds: float) -> Point:
+    at = bisect.bisect(points, seconds, key=lambda point: point.seconds)
+    return min(points[max(0, at - 1) : at + 1], key=lambda point: abs(point.seconds - seconds))
 
 
 def _total_history(workers: Sequence[Process], domains: Sequence[Domain]) -> tuple[Point, ...]:
@@ -107,14 +118,21 @@ def _total_history(workers: Sequence[Process], domains: Sequence[Domain]) -> tup
         total: Array = np.sum(each, axis=0)
         return total
 
-    resident = np.sum([at_times(w, [p.resident_bytes or 0 for p in w.history]) for w in workers], 0)
+    def parts_at(seconds: float) -> Parts:
+        """Each worker counts with its nearest point, from its start on."""
+        ages = ((w, seconds + first.started_at - w.started_at) for w in workers if w.history)
+        points = [_nearest(w.history, age) for w, age in ages if age >= 0]
+        return counted_once([as_resident(p.resident, p.resident_bytes) for p in points])
+
+    parts = [parts_at(point.seconds) for point in first.history]
     live, unverified = ([sums(f, d) for d in domains] for f in ("live_bytes", "unverified_bytes"))
     return tuple(
         Point(
             point.seconds,
-            int(resident[index]) or None,
+            sum(parts[index]) or None,
             tuple(int(sizes[index]) for sizes in live),
             tuple(int(sizes[index]) for sizes in unverified),
+            resident=point.resident and Resident(parts[index], Parts()),
         )
         for index, point in enumerate(first.history)
     )
@@ -147,6 +165,7 @@ def totals(workers: Sequence[Process]) -> Process:
     workers = sorted(workers, key=lambda worker: worker.started_at)
     domains = sorted(Group(workers).domains(), key=lambda domain: domain.name)
     reasons = dict.fromkeys(reason for worker in workers for reason in worker.incomplete_reasons)
+    measured = [worker for worker in workers if worker.resident_bytes]
     return workers[0]._replace(
         id=program_id(workers[0].program),
         sample_bytes=max(worker.sample_bytes for worker in workers),
@@ -154,7 +173,8 @@ def totals(workers: Sequence[Process]) -> Process:
         lost_events=sum(worker.lost_events for worker in workers),
         has_partial_history=any(worker.has_partial_history for worker in workers),
         attached_at=min(filter(None, (worker.attached_at for worker in workers)), default=None),
-        resident_bytes=sum(worker.resident_bytes or 0 for worker in workers) or None,
+        resident_bytes=sum(parts_of(measured) or ()) or None,
+        memory=total_memory(measured),
         heaps=tuple(_total_heap(id_, domain) for id_, domain in enumerate(domains)),
         history=_total_history(workers, domains),
         scan=_total_scan(workers),
@@ -237,6 +257,9 @@ class WholeProgram:
         tasks, columns["task"] = self._names(groups, "task", lambda sites: sites.tasks)
         slots = _distinct_slots(group_keys).tobytes()
         sites = Sites(slots, {}, tuple(map(str, domains)), tasks).with_columns(columns)
+        has_resident = np.concatenate([w.sites.is_known("resident_bytes") for w in self.workers])
+        resident = {"resident_bytes": groups.sums(groups.column("resident_bytes"))}
+        sites = sites.with_columns(resident, known=groups.sums(has_resident.astype(np.uint64)) > 0)
         if process.scan:
             sites = sites.with_columns({"lost_bytes": groups.sums(groups.column("lost_bytes"))})
         self.process = process._replace(sites=self._with_births(sites, groups))

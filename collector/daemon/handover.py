@@ -36,6 +36,7 @@ def _as_vanished(process: Process) -> Process:
         ended_at=time.time(),
         last_seen_at=process.started_at + process.seconds,
         resident_bytes=None,
+        last_resident_bytes=process.resident_bytes,
         incomplete_reasons=reasons,
     )
 
@@ -63,6 +64,7 @@ def resume(state: StateFile, tracker: Tracker, programs: Programs, symbolizer: S
         if process.id in engines:
             targets[process.id].history.points = list(process.history)
             targets[process.id].generated.learn(process)
+            targets[process.id].meter.resume_from(process.memory)
             targets[process.id].seen_at_age = process.seconds
             targets[process.id].suspicion.findings = process.findings or ()
             if engines[process.id].restore(ledger):

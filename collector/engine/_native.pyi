@@ -133,3 +133,25 @@ class Pump:
         """Since `run` last got on with its work."""
 
     def stop(self) -> None: ...
+
+def survey_pages(
+    pagemap: int,
+    deadline_ns: int,
+    reader: Reader | None,
+    areas: bytes,
+    range_records: bytes,
+    block_starts: bytes | memoryview,
+    block_sizes: bytes | memoryview,
+    capacities: bytes,
+    header: int,
+    malloc_heap: int,
+    python_heap: int,
+    young_stamp: int,
+    zone_cells: int,
+    pins_what_is_below: bool,
+    /,
+) -> tuple[bytes, bytes, bytes, bytes]:
+    """Runs the survey of resident/survey.h, and gives its `places`, `use` and two arrays of sites.
+
+    Raises OSError if the process has ended, or the deadline has passed.
+    """

@@ -3,9 +3,7 @@
 #include <stdlib.h>
 
 #include "holdings.h"
-#include "sample_scan.h"
-
-enum { EVENTS_BETWEEN_SHARDS = 1 << 14 };
+#include "live_blocks.h"
 
 static size_t record_size(const struct ages_query *query) {
     return sizeof(struct site_ages) + COUNT(query->period_ends, double) * sizeof(struct period);
@@ -15,11 +13,14 @@ static struct site_ages *answer_at(const struct ages_query *query, size_t index)
     return (struct site_ages *)((char *)query->answer.items + index * record_size(query));
 }
 
-void ages_add(struct ages_query *query, const struct ledger *ledger, uint32_t slot, uint64_t stamp,
-              uint64_t blocks, uint64_t bytes) {
-    if (slot >= SITE_SLOTS || !query->index_by_slot[slot]) return;
-    struct site_ages *site = answer_at(query, query->index_by_slot[slot] - 1);
-    double birth = (double)milliseconds(ledger, stamp);
+/* Counts a live block, if its site is one of those asked for. */
+static void add_block(void *context, const struct live_block *block) {
+    struct ages_query *query = context;
+    if (block->slot >= SITE_SLOTS || !query->index_by_slot[block->slot] || !block->is_verified)
+        return;
+    struct site_ages *site = answer_at(query, query->index_by_slot[block->slot] - 1);
+    double birth = (double)milliseconds(query->ledger, block->stamp);
+    uint64_t blocks = block->count, bytes = block->count * block->size;
     if (!site->blocks || birth < site->first_birth) site->first_birth = birth;
     site->blocks += (double)blocks;
     site->bytes += (double)bytes;
@@ -36,18 +37,6 @@ void ages_add(struct ages_query *query, const struct ledger *ledger, uint32_t sl
     if (low == count) return;
     site->periods[low].bytes += (double)bytes;
     site->periods[low].byte_births += (double)bytes * birth;
-}
-
-/* A large table takes long to walk, so events are drained in between: the target must not wait. */
-static void add_blocks(struct merge *merge, struct ages_query *query) {
-    struct ledger *ledger = merge->ledger;
-    for (const struct shard *shard = ledger->blocks.shards; shard < ledger->blocks.shards + SHARDS;
-         shard++) {
-        for (const struct block *at = shard->slots; at < shard->slots + shard->capacity; at++)
-            if (at->address && !is_unverified(ledger, at))
-                ages_add(query, ledger, at->site, at->stamp, 1, at->size);
-        if (shard->count > EVENTS_BETWEEN_SHARDS) merge_drain(merge, EVENTS_BETWEEN_SHARDS);
-    }
 }
 
 static void add_lifetimes(struct site_ages *ages, const struct site *site) {
@@ -70,10 +59,8 @@ bool ages_take(struct merge *merge, struct ages_query *query) {
     bool whole = query->answer.items && query->index_by_slot;
     for (uint32_t i = 0; whole && i < count; i++)
         if (slots[i] < SITE_SLOTS) query->index_by_slot[slots[i]] = i + 1;
-    if (whole && merge->ledger->is_sampled)
-        whole = scan_sample_ages(merge, query);
-    else if (whole)
-        add_blocks(merge, query);
+    query->ledger = merge->ledger;
+    whole = whole && live_blocks_visit(merge, add_block, query);
     for (uint32_t i = 0; whole && i < count; i++)
         add_lifetimes(answer_at(query, i), site_if_open(merge->ledger, slots[i]));
     free(query->index_by_slot);

@@ -25,12 +25,10 @@ struct ages_query {
     struct array
         period_ends;     /* double, rising. A block that is born after the last has no period. */
     struct array answer; /* a struct site_ages for each slot; the caller frees it */
-    uint32_t *index_by_slot; /* private: the place in `slots` plus one, or 0 */
+    /* These two are private. The second has a slot's place in `slots` plus one, or 0. */
+    const struct ledger *ledger;
+    uint32_t *index_by_slot;
 };
-
-/* Counts live blocks, if their site is one of those asked for. */
-void ages_add(struct ages_query *query, const struct ledger *ledger, uint32_t slot, uint64_t stamp,
-              uint64_t blocks, uint64_t bytes);
 
 /* False if the segment was truncated, or there is no memory. The caller holds the lock. */
 bool ages_take(struct merge *merge, struct ages_query *query);

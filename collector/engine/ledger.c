@@ -78,17 +78,21 @@ INLINE bool allocate(struct ledger *ledger, struct heap *heap, struct lane_memor
     return true;
 }
 
+static void set_size(struct ledger *ledger, struct block *block, uint64_t size) {
+    hold(ledger, block, 0, size - block->size);
+    uint64_t accesses = end_accesses(ledger, block);
+    block->size = size;
+    begin_accesses(ledger, block);
+    credit_accesses(ledger, block, accesses);
+}
+
 static void resize(struct ledger *ledger, struct heap *heap, struct block *block, uint64_t size) {
     struct site *site = site_at(ledger, block->site);
     uint64_t weight = weight_of(ledger, block->address);
     ADD_TO_BOTH(sizes[bucket_of(&ledger->sizes, block->size)], -weight);
     ADD_TO_BOTH(sizes[bucket_of(&ledger->sizes, size)], weight);
     ADD_TO_BOTH(allocated_bytes, (size - block->size) * weight);
-    hold(ledger, block, 0, size - block->size);
-    uint64_t accesses = end_accesses(ledger, block);
-    block->size = size;
-    begin_accesses(ledger, block);
-    credit_accesses(ledger, block, accesses);
+    set_size(ledger, block, size);
 }
 
 /* A pool's first block lies at the very address of the slab that it took from malloc, so a free is
@@ -159,12 +163,21 @@ INLINE void change_block(struct ledger *ledger, struct heap *heap, struct lane_m
     blocks_remove(&ledger->blocks, shard, block);
 }
 
+/* Unlike a resize, this leaves what was allocated as it is. */
+static void trim(struct ledger *ledger, const struct event *event) {
+    struct shard *shard = shard_of(&ledger->blocks, event->address);
+    struct block *block = shard_find(shard, event->heap, event->address);
+    if (!block->address || event->value > block->size) return;
+    set_size(ledger, block, event->value);
+}
+
 static void apply_rarer_kind(struct ledger *ledger, const struct event *event) {
     const struct block *block;
     switch (event->kind) {
     case EVENT_RESET:
     case EVENT_RECORD: return apply_mark(ledger, event);
     case EVENT_FORK: ledger->departures.fork_stamp = event->stamp; return;
+    case EVENT_TRIM: return trim(ledger, event);
     case EVENT_ACCESS:
         ledger->account.refused_accesses +=
             !access_counts_add(&ledger->accesses, event->address, event->value);

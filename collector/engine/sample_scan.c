@@ -10,7 +10,8 @@
 struct scan {
     struct merge *merge;
     bool with_totals;
-    struct ages_query *ages; /* if it is set, the samples go there and are not added up */
+    block_visitor *visit;
+    void *context;
     /* Indexed by the ledger's site slots, not by site ids, so that each heap has its own site 0. */
     struct sampled_site *by_slot;
     size_t slots;
@@ -36,33 +37,37 @@ static struct sampled_site *entry_for(struct scan *scan, uint32_t site, uint8_t 
     return &scan->by_slot[slot];
 }
 
-/* Adds one record of the table to its site, if it holds a live sample.
+static void add_sample(void *context, const struct live_block *block) {
+    uint32_t site = block->slot < MAX_HEAPS ? 0 : block->slot - MAX_HEAPS;
+    struct sampled_site *entry = entry_for(context, site, block->heap);
+    if (!entry) return;
+    uint64_t *held = block->is_verified ? entry->live : entry->unverified;
+    held[SAMPLED_BLOCKS] += block->count;
+    held[SAMPLED_BYTES] += block->size * block->count;
+    if (block->is_verified) births_add(&entry->births, block->stamp, block->size * block->count);
+}
+
+/* Visits one record of the table, if it holds a live sample.
  *
  * The agent may empty and reuse the record while we read it. It raises the record's version when it
  * empties it, so the fields belong together if the version is the same before and after. If it is
  * not, the block has been freed, and is left out. The acquire loads pair with the release stores
  * that fill in the record, in agent/heap/samples.c. */
-static void add_sample(struct scan *scan, struct sample_record *record) {
+static void visit_record(struct scan *scan, struct sample_record *record) {
     union sample_state before = {load_acquire(&record->state)};
     if (before.phase != SAMPLE_LIVE) return;
-    uint64_t size = load_acquire(&record->size), count = load_acquire(&record->count);
     uint32_t site = load_acquire(&record->site);
-    uint64_t stamp = load_acquire(&record->stamp);
-    bool is_verified = stamp > scan->detached_until;
+    struct live_block block = {
+        .address = load_acquire(&record->address),
+        .size = load_acquire(&record->size),
+        .stamp = load_acquire(&record->stamp),
+        .count = load_acquire(&record->count),
+        .slot = site_slot(site < MAX_SITES ? site : 0, before.heap),
+        .heap = before.heap,
+    };
+    block.is_verified = block.stamp > scan->detached_until;
     union sample_state after = {load_relaxed(&record->state)};
-    if (after.version != before.version) return;
-    if (scan->ages) {
-        uint32_t slot = site_slot(site < MAX_SITES ? site : 0, before.heap);
-        if (is_verified)
-            ages_add(scan->ages, scan->merge->ledger, slot, stamp, count, size * count);
-        return;
-    }
-    struct sampled_site *entry = entry_for(scan, site, before.heap);
-    if (!entry) return;
-    uint64_t *held = is_verified ? entry->live : entry->unverified;
-    held[SAMPLED_BLOCKS] += count;
-    held[SAMPLED_BYTES] += size * count;
-    if (is_verified) births_add(&entry->births, stamp, size * count);
+    if (after.version == before.version) scan->visit(scan->context, &block);
 }
 
 /* A site that holds nothing counts under `other` if the allowance has no room for it. */
@@ -83,7 +88,7 @@ static void add_up(void *argument) {
     struct merge *merge = scan->merge;
     scan->detached_until = load_relaxed(&header_of(merge)->detachments.last_stamp);
     for (uint32_t id = 1, end = records_in(merge, TABLE_SAMPLES, &merge->samples); id < end; id++)
-        add_sample(scan, record_at(merge, &merge->samples, id));
+        visit_record(scan, record_at(merge, &merge->samples, id));
     if (!scan->with_totals) return;
     for (uint32_t id = 0, end = records_in(merge, TABLE_HEAPS, &merge->heaps); id < end; id++) {
         struct heap_record *heap = record_at(merge, &merge->heaps, id);
@@ -143,12 +148,13 @@ static bool limit_extra_sites(struct scan *scan) {
     return true;
 }
 
-bool scan_sample_ages(struct merge *merge, struct ages_query *query) {
-    return guarded(add_up, &(struct scan){.merge = merge, .ages = query});
+bool visit_samples(struct merge *merge, block_visitor *visit, void *context) {
+    return guarded(add_up, &(struct scan){.merge = merge, .visit = visit, .context = context});
 }
 
 bool scan_samples(struct merge *merge, bool with_totals, struct array *sites) {
-    struct scan scan = {.merge = merge, .with_totals = with_totals};
+    struct scan scan = {
+        .merge = merge, .with_totals = with_totals, .visit = add_sample, .context = &scan};
     bool whole =
         merge->segment && guarded(add_up, &scan) && !scan.out_of_memory && limit_extra_sites(&scan);
     size_t count = 0;

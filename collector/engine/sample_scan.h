@@ -2,8 +2,8 @@
  * site's totals there, so the result is whole even if no event ever arrived. */
 #pragma once
 
-#include "ages.h"
 #include "births.h"
+#include "live_blocks.h"
 #include "snapshot.h"
 
 /* reading/estimates.py decodes this. */
@@ -19,5 +19,5 @@ struct sampled_site {
  * segment was truncated, or there is no memory. The caller holds the lock, and frees the array. */
 bool scan_samples(struct merge *merge, bool with_totals, struct array *sites);
 
-/* Gives every live sample to ages_add. False if the segment was truncated. */
-bool scan_sample_ages(struct merge *merge, struct ages_query *query);
+/* False if the segment was truncated. */
+bool visit_samples(struct merge *merge, block_visitor *visit, void *context);

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+from collector.analysis.resident import parts_of
 from collector.analysis.spans import occurrences, span_anomalies
 from collector.base.text import printable
 from collector.metrics.catalogue import HISTOGRAM_BOUNDS, Labels
@@ -247,14 +248,22 @@ def _process_gauges(program: Program, processes: list[Process]) -> Iterator[Samp
     bypassed = any("shim_bypassed" in process.incomplete_reasons for process in processes)
     yield "itt_heap_frees_unseen", (), bypassed
     yield "itt_heap_sample_interval_bytes", (), max(sample_bytes)
-    resident = [process.resident_bytes for process in processes if process.resident_bytes]
-    if resident and len(resident) == len(processes):
-        yield "itt_resident_bytes", (), sum(resident)
-        yield "itt_untracked_bytes", (), sum(process.untracked_bytes or 0 for process in processes)
     for source in ("loader", "itt"):
         modules = (module for process in processes for module in process.modules)
         loaded = sum(module.loaded and module.source == source for module in modules)
         yield "itt_modules_loaded", (source,), loaded
+
+
+def _resident_gauges(_program: Program, processes: list[Process]) -> Iterator[Sample]:
+    if not (parts := parts_of(processes)):
+        return
+    yield "itt_resident_bytes", (), sum(parts)
+    # Each process's own figure has the pages that it shares, so the heaps are taken from the total.
+    tracked = sum((p.resident_bytes or 0) - (p.untracked_bytes or 0) for p in processes)
+    yield "itt_untracked_bytes", (), max(0, sum(parts) - tracked)
+    if any(process.memory for process in processes):
+        for part, size in parts._asdict().items():
+            yield "itt_memory_bytes", (part,), size
 
 
 def gauges_of(program: Program, running: list[Process]) -> Iterator[Sample]:
@@ -265,6 +274,7 @@ def gauges_of(program: Program, running: list[Process]) -> Iterator[Sample]:
         _record_gauges,
         _counter_gauges,
         _process_gauges,
+        _resident_gauges,
     ):
         yield from gauges(program, running)
 

@@ -11,7 +11,7 @@ from array import array
 from collections.abc import Collection, Iterable, Sequence
 
 from collector.engine import SiteRows
-from collector.model import Point
+from collector.model import Point, Resident
 
 KEPT_SECONDS = 7 * 86400
 # Two neighbouring points may lie apart by this share of their age. That gives MOST_POINTS over a
@@ -155,8 +155,14 @@ class History:
         """Adds a point at which the sites hold what they held at the previous one."""
         self._append(self._like_the_last(seconds, resident), 0)
 
+    def note_parts(self, resident: Resident) -> None:
+        """Adds the parts of its resident memory to the latest point."""
+        self.points[-1] = self.points[-1]._replace(resident=resident)
+
     def _like_the_last(self, seconds: float, resident: int | None) -> Point:
-        return self.points[-1]._replace(seconds=seconds, resident_bytes=resident, follows_gap=False)
+        return self.points[-1]._replace(
+            seconds=seconds, resident_bytes=resident, follows_gap=False, resident=None
+        )
 
     def _append(self, point: Point, work_seconds: float) -> None:
         self.points.append(point)

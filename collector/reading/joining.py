@@ -6,7 +6,17 @@ from typing import NamedTuple
 from collector import layout
 from collector.engine import EMPTY_HEAP, Ledger, LedgerRecord, SiteRows
 from collector.layout import Event
-from collector.model import OTHER, RECORD_KINDS, Heap, Location, Notice, Record, RecordPart, Span
+from collector.model import (
+    MAPPING_DOMAIN,
+    OTHER,
+    RECORD_KINDS,
+    Heap,
+    Location,
+    Notice,
+    Record,
+    RecordPart,
+    Span,
+)
 from collector.reading import estimates, site_columns
 from collector.reading.tables import Tables, counter_value
 from collector.ring import Segment, SegmentError, unpack
@@ -33,7 +43,16 @@ class SegmentView(NamedTuple):
     sampled_sites: bytes = b""
 
     def _domain(self, heap: int) -> str:
-        return self.tables.heaps[heap].domain if heap in self.tables.heaps else OTHER
+        heaps = self.tables.heaps
+        if heap not in heaps:
+            return OTHER
+        if self._has_mappings(heap):
+            is_taken = any(t.domain == MAPPING_DOMAIN for id_, t in heaps.items() if id_ != heap)
+            return f"{MAPPING_DOMAIN} (built in)" if is_taken else MAPPING_DOMAIN
+        return heaps[heap].domain
+
+    def _has_mappings(self, heap: int) -> bool:
+        return bool(heap) and heap == self.tables.header.mapping_heap
 
     def _task_names(self) -> dict[int, str]:
         return {id_: span.name for id_, span in self.spans.items()}
@@ -69,6 +88,7 @@ class SegmentView(NamedTuple):
             lifetime_sum=heap.lifetime_sum,
             anomaly_stacks=tuple(self._stacks(list(heap.example_sites))),
             id=id_,
+            has_mappings=self._has_mappings(id_),
         )
 
     def heaps(self, ledger: Ledger) -> tuple[Heap, ...]:

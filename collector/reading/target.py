@@ -3,19 +3,30 @@
 import contextlib
 import functools
 import time
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from collector import layout
 from collector.analysis.lost_sites import with_lost_sites
+from collector.analysis.mapped_sites import with_resident_sites
 from collector.base.room import cgroup_free_bytes
 from collector.engine import Ledger, SiteDetail, SiteRows
 from collector.layout import Table
-from collector.model import LATEST_DATE, LostSite, Process, RecordPart, Scan, without_certainty
+from collector.model import (
+    LATEST_DATE,
+    LostSite,
+    Memory,
+    Process,
+    RecordPart,
+    Scan,
+    without_certainty,
+)
 from collector.reading import completeness, estimates, procfs
 from collector.reading.generated_names import GeneratedNames
-from collector.reading.history import FEWEST_SITES, History, narrowed
+from collector.reading.history import FEWEST_SITES, History, narrowed, sites_per_history
 from collector.reading.identity import identity_of
 from collector.reading.joining import SegmentView
+from collector.reading.resident.meter import Meter
 from collector.reading.span_records import read_spans
 from collector.reading.suspicion import Suspicion
 from collector.reading.tables import Locations, Tables, count_allocations, read_tables
@@ -44,6 +55,7 @@ class Target:
         self.generated = GeneratedNames(segment, lambda: self.visible_pid)
         self.history = History()
         self.suspicion = Suspicion(segment.engine)
+        self.meter = Meter(segment)
         # The latest scan that `itt-collector scan` has handed in, and what it charged to each site.
         self.scan: Scan | None = None
         self.lost_sites: Sequence[LostSite] = ()
@@ -106,6 +118,19 @@ class Target:
         self._last_resident_bytes = size
         return size
 
+    def read_parts(self, state: object = None) -> None:
+        """Finds out what its resident memory consists of, unless `state` is as it was last time."""
+
+        def has_every_event() -> bool:
+            ledger = self.segment.engine.ledger(SiteDetail.NONE)
+            return not (ledger.has_gap or ledger.refused_blocks)
+
+        if self.visible_pid:
+            self.meter.refresh(self.visible_pid, state, self._age(), has_every_event)
+
+    def _memory(self, resident: int | None) -> Memory | None:
+        return self.meter.latest.fitted_to(resident) if self.meter.latest and resident else None
+
     def _ended_at(self) -> float:
         exit_stamp = self._last.tables.header.exit_stamp
         exited_at = self._started_at + self.segment.seconds_at(exit_stamp)
@@ -141,6 +166,8 @@ class Target:
     def snapshot(self, detail: SiteDetail, *, running: bool = True) -> Process:
         if not running:
             self.generated.note_end()
+        if detail == SiteDetail.ALL and running and self.meter.is_quick:
+            self.read_parts()
         ledger = self._ledger(detail, running)
         view = self._read(detail)
         process = self._process(ledger, view, running=running)
@@ -151,6 +178,7 @@ class Target:
         elif detail == SiteDetail.ALL:
             notices = tuple(view.notices(ledger))
             process = process._replace(sites=view.all_sites(ledger), notices=notices)
+            process = with_resident_sites(process)
         process = with_lost_sites(process, self.lost_sites)
         process = without_certainty(process) if self._is_unwatched() else process
         return self._with_findings(process, detail)
@@ -174,6 +202,7 @@ class Target:
         tables, points = view.tables, self.history.points
         header, is_damaged = tables.header, bool(self.damage())
         has_exited = header.exit_stamp and not running
+        resident = self.measure_resident_bytes() if running else None
         return Process(
             id=self.id,
             pid=self.segment.header.pid,
@@ -189,7 +218,8 @@ class Target:
             incomplete_reasons=completeness.incomplete_reasons(header, ledger, is_damaged),
             events=ledger.events,
             lost_events=ledger.lost_events,
-            resident_bytes=self.measure_resident_bytes() if running else None,
+            resident_bytes=resident,
+            memory=self._memory(resident if running else self._last_resident_bytes),
             heaps=view.heaps(ledger),
             sites=Sites(),
             counters=tuple(tables.counters.values()),
@@ -253,20 +283,36 @@ class Target:
     def _age(self) -> float:
         return self.segment.seconds_at(self.segment.engine.stamp_now())
 
-    def survey(self, most_sites: int) -> None:
-        """Measures the resident memory, and adds a point to the history if one is due."""
+    def survey(
+        self, resident: int | None, program_bytes: int, most_sites: int, processes: int
+    ) -> None:
+        """Reads the parts of its memory, and adds a point to the history, if those are due.
+
+        `resident` has just been measured. `program_bytes` is the sum of that over its program,
+        where a change can alter how many of its own pages are shared. The daemon follows
+        `processes` processes.
+        """
         self.generated.search_perf_map()
-        resident, age = self.measure_resident_bytes(), self._age()
         if resident or self.segment.is_alive():
-            self.seen_at_age = age
-        if not self.history.is_due() or self._is_unwatched():
+            self.seen_at_age = self._age()
+        if not self.history.is_due():
             return
         activity = self._activity()
+        if resident and self.meter.is_due(processes):
+            self.read_parts((activity, resident, program_bytes))
+            resident = self.measure_resident_bytes()
+        if self._is_unwatched():
+            return
+        self._add_point(resident, most_sites, activity)
+        if memory := self._memory(resident):
+            self.history.note_parts(memory.resident)
+
+    def _add_point(self, resident: int | None, most_sites: int, activity: object) -> None:
         self._idle_surveys = self._idle_surveys + 1 if activity == self._last_activity else 0
         self._last_activity = activity
         # A tally can be seen before its event or sample, so one more full look follows a change.
         if self._idle_surveys % _IDLE_SURVEYS_PER_LOOK > 1:
-            self.history.repeat(age, resident)
+            self.history.repeat(self._age(), resident)
         else:
             self.segment.engine.reader.tidy()
             age, rows = self._age(), self._packed_rows()
@@ -281,6 +327,24 @@ class Target:
     def close(self) -> None:
         self.generated.close()
         self.segment.close()
+
+
+def survey_all(targets: Sequence[Target], history_bytes: int) -> None:
+    sizes = [target.measure_resident_bytes() for target in targets]
+    by_program: Counter[str] = Counter()
+    for target, size in zip(targets, sizes, strict=True):
+        by_program[target.program] += size or 0
+    for target, size in zip(targets, sizes, strict=True):
+        most_sites = sites_per_history(history_bytes, len(targets))
+        target.survey(size, by_program[target.program], most_sites, len(targets))
+
+
+def read_parts_of_newcomers(targets: Sequence[Target]) -> None:
+    """A new process shares pages with the others of its program, so those are read again too."""
+    programs = {target.program for target in targets if not target.meter.was_tried}
+    for target in targets:
+        if target.program in programs and target.meter.is_quick:
+            target.read_parts()
 
 
 def judge_those_due(targets: Iterable[Target], seconds: float) -> None:

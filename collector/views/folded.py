@@ -34,7 +34,7 @@ def _cells_at(stacks: Stacks, location_id: int) -> list[str]:
 
 
 def _domain_cell(name: str, process: Process) -> str:
-    marks = ", estimated" * bool(process.sample_bytes) + ", incomplete" * (not process.complete)
+    marks = ", estimated" * process.is_estimated(name) + ", incomplete" * (not process.complete)
     return _cell(f"[{name}{marks}]")
 
 
@@ -42,6 +42,8 @@ def amounts(process: Process, measure: str, since: Since) -> Array:
     """For each site, what the measure counts."""
     if measure == "growth":
         return Trends(process, since).growth().bytes.clip(min=0).astype(np.uint64)
+    if measure == "live":
+        return process.sites.bytes_in_use()
     return process.sites.column(MEASURES[measure])
 
 

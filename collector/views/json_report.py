@@ -31,6 +31,7 @@ from collector.model import (
 from collector.sites import ANOMALY_KINDS, LIFETIME_BOUNDS, SIZE_BOUNDS, Figures, Site
 from collector.views.chunks import in_chunks
 from collector.views.frames import as_json
+from collector.views.memory_fields import memory_fields, memory_fields_by_slot
 from collector.views.memprof_fields import memprof_fields
 from collector.views.runtime_hints import runtime_hints
 from collector.views.text.suspects import fields as suspect_fields
@@ -76,20 +77,20 @@ def _anomalies(counts: Iterable[int], process: Process) -> Object:
     )
 
 
-def _figures(figures: Figures, process: Process) -> Object:
+def _figures(figures: Figures, process: Process, domain: str) -> Object:
     fields: Object = figures._asdict()
     fields["anomalies"] = _anomalies(figures.anomalies, process)
     fields["size_histogram"] = fields.pop("sizes")
     fields["lifetime_histogram"] = fields.pop("lifetimes")
     if process.has_partial_history:
         fields |= dict.fromkeys(("size_histogram", "lifetime_histogram", "temporary_allocations"))
-    fields["estimated"] = bool(process.sample_bytes)
+    fields["estimated"] = process.is_estimated(domain)
     return fields
 
 
 def _heap(heap: Heap, process: Process) -> Object:
     failures = {"failed_allocations": heap.failed_allocations}
-    return {"domain": heap.domain, **_figures(heap.figures, process), **failures}
+    return {"domain": heap.domain, **_figures(heap.figures, process, heap.domain), **failures}
 
 
 def _age(birth_ms: int | None, process: Process) -> float | None:
@@ -100,7 +101,7 @@ def site_fields(site: Site, process: Process) -> Object:
     return {
         "domain": site.domain,
         "task": site.task,
-        **_figures(site.figures, process),
+        **_figures(site.figures, process, site.domain),
         "peak_bytes": None if process.has_partial_history else site.figures.peak_bytes,
         "truncated": site.truncated,
         "mean_age_seconds": _age(site.mean_birth_ms, process),
@@ -186,6 +187,7 @@ def _point(point: Point, process: Process) -> Object:
     return {
         "seconds": round(point.seconds, 3),
         "resident_bytes": point.resident_bytes,
+        "parts": point.resident and point.resident.parts._asdict(),
         "live_bytes": by_domain(point.live_bytes),
         "unverified_bytes": by_domain(point.unverified_bytes),
     }
@@ -230,6 +232,7 @@ def process_fields(process: Process, stacks: Stacks, trends: Trends) -> Object:
         "resident_bytes": process.resident_bytes,
         "untracked_bytes": process.untracked_bytes,
         "last_resident_bytes": process.last_resident_bytes,
+        "memory": memory_fields([process], trends.since),
         "heaps": [
             _heap(heap, process) | {"growth_bytes": growth[heap.domain]} for heap in process.heaps
         ],
@@ -279,8 +282,11 @@ def _site_pieces(process: Process, tree: CallTree, trends: Trends) -> Iterator[b
     sites, growth = process.sites, trends.growth()
     suspects = {s.row: suspect_fields(rank, s) for rank, s in enumerate(trends.suspects(), 1)}
     rows = np.lexsort((~sites.column("allocated_bytes"), ~sites.column("live_bytes")))
+    of_memory = memory_fields_by_slot(process)
     objects = (
-        site_fields(site, process) | {"growth_bytes": growth.at(row), "suspect": suspects.get(row)}
+        site_fields(site, process)
+        | {"growth_bytes": growth.at(row), "suspect": suspects.get(row)}
+        | of_memory.get(site.slot, {})
         for row, site in zip(rows, sites.rows(rows), strict=True)
     )
     return with_frames(objects, frame_lists(tree, sites.stored("stack")[rows]))

@@ -137,7 +137,9 @@ class _Builder:
 
         stacks = tree.from_the_program(sites.stored("stack"))
         no_stack = b"" if stacks.all() else pprof_samples.varint(self._location(_NO_STACK, None))
-        values = [sites.column(name).clip(max=_LARGEST) for name in _SAMPLE_TYPES]
+        columns = {name: sites.column(name) for name in _SAMPLE_TYPES}
+        columns["live_bytes"] = sites.bytes_in_use()
+        values = [column.clip(max=_LARGEST) for column in columns.values()]
         values += [each.clip(max=_LARGEST) for each in added_values]
         labels = self._labels(process)
         yield from pprof_samples.encoded(tree.spelt(stacks, spell), no_stack, values, labels)

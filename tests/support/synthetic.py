@@ -30,6 +30,7 @@ _RECORD_SIZES = {
     Table.EVENTS: sizeof(layout.EventRecord),
     Table.SAMPLES: SAMPLE_SIZE,
     Table.SPANS: sizeof(layout.SpanRecord),
+    Table.RANGES: sizeof(layout.RangeRecord),
 }
 
 

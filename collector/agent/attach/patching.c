@@ -15,16 +15,18 @@
 #include <string.h>
 #include <sys/auxv.h>
 
+#include "../exit/guide.h"
 #include "../modules/dynamic.h"
 #include "../shim/shim.h"
 
-/* The hooks of dlopen, mmap and exit serve only a process that had the agent from its start. */
+/* The hooks of dlopen and exit serve only a process that had the agent from its start. */
 static const enum hook_id standard_hooks[] = {
-    HOOK_free,           HOOK_malloc,        HOOK_calloc,     HOOK_realloc,
-    HOOK_reallocarray,   HOOK_memalign,      HOOK_valloc,     HOOK_pvalloc,
-    HOOK_posix_memalign, HOOK_aligned_alloc, HOOK_free_sized, HOOK_free_aligned_sized,
-    HOOK_prctl,          HOOK_syscall,       HOOK_fork,
-};
+    HOOK_free,           HOOK_malloc,          HOOK_calloc,     HOOK_realloc,
+    HOOK_reallocarray,   HOOK_memalign,        HOOK_valloc,     HOOK_pvalloc,
+    HOOK_posix_memalign, HOOK_aligned_alloc,   HOOK_free_sized, HOOK_free_aligned_sized,
+    HOOK_prctl,          HOOK_syscall,         HOOK_fork,       HOOK_mmap,
+    HOOK_mmap64,         HOOK_munmap,          HOOK_mremap,     HOOK_mprotect,
+    HOOK_sbrk,           THREAD_HOOKS(HOOK_ID)};
 /* These are hooked only where the library of malloc defines them. */
 static const enum hook_id operator_hooks[] = {NEW_HOOKS(HOOK_ID) DELETE_HOOKS(HOOK_ID)};
 static const enum hook_id allocator_hooks[] = {ALLOCATOR_HOOKS(HOOK_ID)};
@@ -102,6 +104,8 @@ bool patching_find_originals(void) {
         if (is_defined_in(function, allocator)) add(*function);
     }
     shim_find_mimalloc_queries(allocator);
+    shim_start_threads();
+    guide_note_allocator(next_definitions[HOOK_malloc]);
     return true;
 }
 
@@ -145,9 +149,12 @@ static void patch_symbols(struct pass *pass) {
     for (const struct patched_function *each = functions; each < functions + function_count;
          each++) {
         /* The loader adds the module's bias to this value, modulo 2^64. */
-        uintptr_t *value = &each->symbol->st_value;
         uintptr_t wanted = destination(each, pass->applies) - each->module.bias;
-        if (*value != wanted) replace(pass, &each->module, value, *value, wanted);
+        uintptr_t replaced = destination(each, !pass->applies) - each->module.bias;
+        for (ElfW(Sym) *symbol = each->symbol; symbol;
+             symbol = dynamic_next_version(&each->module, symbol))
+            if (symbol->st_value == replaced)
+                replace(pass, &each->module, &symbol->st_value, replaced, wanted);
     }
 }
 

@@ -1,17 +1,10 @@
-/* Hooks of mmap and munmap, which note the pages that the allocator has mapped for itself.
+/* Notes the pages that the allocator has mapped for itself.
  *
  * jemalloc, tcmalloc and mimalloc keep pointers to blocks in their own mappings, so a scan must not
  * search those for pointers. A call is the allocator's if it returns into the allocator's library.
- * glibc's malloc does not pass through these hooks; a scan recognises its heaps by their shape. */
-
-/* With this setting, the headers would rename mmap to mmap64. */
-#undef _FILE_OFFSET_BITS
-
+ * glibc's malloc passes through no hook; a scan recognises its heaps by their shape. */
 #include <link.h>
-#include <sys/mman.h>
 
-#include "../python/arenas.h"
-#include "../shim/hooks.h"
 #include "guide.h"
 
 /* An allocator maps memory in its constructor, before the first call of malloc tells us which
@@ -28,12 +21,15 @@ static _Atomic size_t early_call_count;
  * stays a place in which a scan looks for pointers. */
 static const size_t largest_noted_bytes = (size_t)1 << 40;
 
+static bool is_in_allocator(uintptr_t code) {
+    return code >= scan_guide.allocator_start && code < scan_guide.allocator_end;
+}
+
 static void note(struct mapping_call call) {
     if (!scan_guide.allocator_end) {
         size_t index = add_relaxed(&early_call_count, 1);
         if (index < MAX_EARLY_CALLS) early_calls[index] = call;
-    } else if (call.caller >= scan_guide.allocator_start &&
-               call.caller < scan_guide.allocator_end && call.size <= largest_noted_bytes) {
+    } else if (is_in_allocator(call.caller) && call.size <= largest_noted_bytes) {
         page_set_add(&scan_guide.allocator_pages, call.start, call.size);
     } else {
         page_set_remove(&scan_guide.allocator_pages, call.start, call.size);
@@ -68,44 +64,14 @@ void guide_note_allocator(const void *next_malloc) {
     for (size_t i = 0; i < count && i < MAX_EARLY_CALLS; i++) note(early_calls[i]);
 }
 
-/* These hooks never start the shim: that calls dlsym, which may call malloc, and the caller may be
- * an allocator that holds its own lock. Until the next definition is known they ask the kernel.
- * The call is the program's own, so it must not go through `sys`, which might refuse it. */
-INLINE void *map_and_note(void *hint, size_t size, int protection, int flags, int file,
-                          off_t offset) {
-    void *start = NEXT(mmap) ? NEXT(mmap)(hint, size, protection, flags, file, offset)
-                             : (void *)syscall(SYS_mmap, hint, size, (long)protection, (long)flags,
-                                               (long)file, offset);
-    if (start == MAP_FAILED) return start;
-    note((struct mapping_call){(uintptr_t)__builtin_return_address(0), start, size});
-    python_notice_mapping((uintptr_t)__builtin_return_address(0), start, size);
-    return start;
+bool guide_note_mapping(uintptr_t caller, const void *start, size_t size) {
+    note((struct mapping_call){caller, start, size});
+    return is_in_allocator(caller);
 }
 
-HOOK(void *, mmap, (void *hint, size_t size, int protection, int flags, int file, off_t offset)) {
-    return map_and_note(hint, size, protection, flags, file, offset);
-}
-
-/* With 64-bit offsets this is another name for mmap. */
-HOOK(void *, mmap64, (void *hint, size_t size, int protection, int flags, int file, off_t offset)) {
-    return map_and_note(hint, size, protection, flags, file, offset);
-}
-
-HOOK(int, munmap, (void *start, size_t size)) {
-    /* Noted first, because afterwards another thread may already have mapped the range again. */
-    note((struct mapping_call){0, start, size});
-    return NEXT(munmap) ? NEXT(munmap)(start, size) : (int)syscall(SYS_munmap, start, size);
-}
-
-void *__sbrk(intptr_t increment);
-
-/* What the program takes with sbrk lies among the allocator's memory, but must be searched. */
-HOOK(void *, sbrk, (intptr_t increment)) {
-    char *start = NEXT(sbrk) ? NEXT(sbrk)(increment) : __sbrk(increment);
-    uintptr_t caller = (uintptr_t)__builtin_return_address(0);
-    bool is_allocators = caller >= scan_guide.allocator_start && caller < scan_guide.allocator_end;
+bool guide_note_sbrk(uintptr_t caller, const char *start, intptr_t increment) {
     size_t offset = (uintptr_t)start % BITMAP_PAGE_BYTES;
-    if (start != (void *)-1 && increment > 0 && !is_allocators)
+    if (increment > 0 && !is_in_allocator(caller))
         page_set_add(&scan_guide.sbrk_pages, start - offset, offset + (size_t)increment);
-    return start;
+    return is_in_allocator(caller);
 }

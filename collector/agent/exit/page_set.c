@@ -64,3 +64,24 @@ bool page_set_holds(page_set *set, const void *address) {
     struct page_bitmap *bitmap = find_bitmap(load_acquire(set), page - bit);
     return bitmap && load_relaxed(&bitmap->bits[bit / WORD_BITS]) >> bit % WORD_BITS & 1;
 }
+
+/* The first bit from `bit` on that has this value, or BITMAP_PAGES. */
+static uint64_t next_bit(struct page_bitmap *bitmap, uint64_t bit, bool value) {
+    for (; bit < BITMAP_PAGES; bit = round_up(bit + 1, WORD_BITS)) {
+        uint64_t word = load_relaxed(&bitmap->bits[bit / WORD_BITS]);
+        uint64_t rest = (value ? word : ~word) >> bit % WORD_BITS;
+        if (rest) return bit + (uint64_t)__builtin_ctzll(rest);
+    }
+    return BITMAP_PAGES;
+}
+
+void page_set_each_run(page_set *set, void (*visit)(void *context, uintptr_t start, uintptr_t end),
+                       void *context) {
+    /* Pairs with the exchange in find_or_add_bitmap. */
+    for (struct page_bitmap *bitmap = load_acquire(set); bitmap; bitmap = bitmap->older)
+        for (uint64_t first, end = 0; (first = next_bit(bitmap, end, true)) < BITMAP_PAGES;) {
+            end = next_bit(bitmap, first, false);
+            visit(context, (bitmap->first_page + first) * BITMAP_PAGE_BYTES,
+                  (bitmap->first_page + end) * BITMAP_PAGE_BYTES);
+        }
+}

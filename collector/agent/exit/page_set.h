@@ -14,3 +14,7 @@ typedef _Atomic(struct page_bitmap *) page_set;
 void page_set_add(page_set *set, const void *start, size_t size);
 void page_set_remove(page_set *set, const void *start, size_t size);
 bool page_set_holds(page_set *set, const void *address);
+
+/* Calls `visit` for each run of neighbouring pages in the set. */
+void page_set_each_run(page_set *set, void (*visit)(void *context, uintptr_t start, uintptr_t end),
+                       void *context);

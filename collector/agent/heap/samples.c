@@ -187,3 +187,15 @@ void samples_follow(struct heap_call call, enum event_kind kind, const void *blo
     default: return;
     }
 }
+
+void samples_follow_always(const struct heap_call *call, const struct event *event) {
+    const void *block = (const void *)event->address;
+    if (event->kind == EVENT_ALLOCATE)
+        return add(call, block, (struct sample){event->value, event->site, 1});
+    struct sample_slot slot = sample_table_find(&call->session->samples, call->heap, block).own;
+    if (event->kind == EVENT_FREE || !slot.record) return drop(call, block, slot, false);
+    struct sample sample = read_sample(&slot);
+    add_live_bytes(&call->session->segment, call->heap, event->value - sample.size);
+    store_relaxed(&slot.record->size, event->value);
+    publish(call, &slot, sample, EVENT_TRIM, event->value);
+}

@@ -91,7 +91,8 @@ static bool exports_as(const struct dynamic_module *module, uint32_t index, cons
 
 /* A GNU hash table is four counts, a Bloom filter, the buckets, and a hash for each exported
  * symbol. A bucket gives its first symbol, and the lowest bit of a hash marks its last one. */
-static ElfW(Sym) *find_by_gnu_hash(const struct dynamic_module *module, const char *name) {
+static ElfW(Sym) *find_by_gnu_hash(const struct dynamic_module *module, const char *name,
+                                   uint32_t first) {
     const uint32_t *table = module->gnu_hash;
     uint32_t bucket_count = table[0], first_exported = table[1], filter_words = table[2];
     const uint32_t *buckets = (const uint32_t *)((const uintptr_t *)(table + 4) + filter_words);
@@ -100,17 +101,18 @@ static ElfW(Sym) *find_by_gnu_hash(const struct dynamic_module *module, const ch
     for (const char *letter = name; *letter; letter++) hash = hash * 33 + (uint8_t)*letter;
     for (uint32_t index = bucket_count ? buckets[hash % bucket_count] : 0; index; index++) {
         uint32_t listed = hashes[index - first_exported];
-        if ((listed | 1) == (hash | 1) && exports_as(module, index, name))
+        if (index >= first && (listed | 1) == (hash | 1) && exports_as(module, index, name))
             return &module->symbols[index];
         if (listed & 1) break;
     }
     return NULL;
 }
 
-static ElfW(Sym) *find_symbol(const struct dynamic_module *module, const char *name) {
-    if (module->gnu_hash) return find_by_gnu_hash(module, name);
+/* The first match among the symbols from number `first` on. */
+static ElfW(Sym) *find_from(const struct dynamic_module *module, const char *name, uint32_t first) {
+    if (module->gnu_hash) return find_by_gnu_hash(module, name, first);
     /* The older kind of table is rare. Its second word is the number of symbols. */
-    for (uint32_t index = 1; module->old_hash && index < module->old_hash[1]; index++)
+    for (uint32_t index = first; module->old_hash && index < module->old_hash[1]; index++)
         if (exports_as(module, index, name)) return &module->symbols[index];
     return NULL;
 }
@@ -120,11 +122,16 @@ static ElfW(Sym) *if_of_type(ElfW(Sym) *symbol, int type) {
 }
 
 ElfW(Sym) *dynamic_find_function(const struct dynamic_module *module, const char *name) {
-    return if_of_type(find_symbol(module, name), STT_FUNC);
+    return if_of_type(find_from(module, name, 1), STT_FUNC);
 }
 
 ElfW(Sym) *dynamic_find_variable(const struct dynamic_module *module, const char *name) {
-    return if_of_type(find_symbol(module, name), STT_OBJECT);
+    return if_of_type(find_from(module, name, 1), STT_OBJECT);
+}
+
+ElfW(Sym) *dynamic_next_version(const struct dynamic_module *module, const ElfW(Sym) *symbol) {
+    return find_from(module, module->names + symbol->st_name,
+                     (uint32_t)(symbol - module->symbols) + 1);
 }
 
 void dynamic_each_binding(const struct dynamic_module *module,

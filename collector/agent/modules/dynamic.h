@@ -39,6 +39,9 @@ ElfW(Sym) *dynamic_find_function(const struct dynamic_module *module, const char
 /* The same for a variable. */
 ElfW(Sym) *dynamic_find_variable(const struct dynamic_module *module, const char *name);
 
+/* A library can export one name in several versions. This gives the next, or NULL. */
+ElfW(Sym) *dynamic_next_version(const struct dynamic_module *module, const ElfW(Sym) *symbol);
+
 /* A word in which the loader keeps a symbol's address for a module: an entry of its global offset
  * table (GOT), or a function pointer in its data. */
 struct binding {

@@ -29,6 +29,7 @@ static const struct {
     [TABLE_EVENTS] = {sizeof(struct event), MAX_EVENTS},
     [TABLE_SAMPLES] = {sizeof(struct sample_record), MAX_SAMPLES},
     [TABLE_SPANS] = {sizeof(struct span_record), MAX_SPAN_RECORDS},
+    [TABLE_RANGES] = {sizeof(struct range_record), MAX_RANGES},
 };
 
 static bool is_in_use(enum table_id id) { return id != TABLE_SAMPLES || settings.sample_bytes; }
@@ -159,6 +160,7 @@ void segment_reserve_ahead(struct segment *segment) {
         [TABLE_MODULES] = 8 * KIB,  [TABLE_LOCATIONS] = 64 * KIB, [TABLE_FRAMES] = 96 * KIB,
         [TABLE_SITES] = 120 * KIB,  [TABLE_CELLS] = 8 * KIB,      [TABLE_LANES] = 12 * KIB,
         [TABLE_EVENTS] = 480 * KIB, [TABLE_SAMPLES] = 320 * KIB,  [TABLE_SPANS] = 12 * KIB,
+        [TABLE_RANGES] = 16 * KIB,
     };
     for (int id = 0; id < TABLE_COUNT; id++) {
         struct table *table = &segment->tables[id];

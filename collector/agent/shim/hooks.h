@@ -26,6 +26,8 @@
     X(mmap)                                                                                        \
     X(mmap64)                                                                                      \
     X(munmap)                                                                                      \
+    X(mremap)                                                                                      \
+    X(mprotect)                                                                                    \
     X(exit)                                                                                        \
     X(_exit)                                                                                       \
     X(_Exit)                                                                                       \
@@ -44,6 +46,12 @@
     X(dlopen)                                                                                      \
     X(dlmopen)                                                                                     \
     X(dlclose)
+
+/* Their next definitions are looked up only in a program that uses threads. */
+#define THREAD_HOOKS(X)                                                                            \
+    X(pthread_create)                                                                              \
+    X(pthread_detach)                                                                              \
+    X(pthread_join) X(pthread_tryjoin_np) X(pthread_timedjoin_np) X(pthread_clockjoin_np)
 
 /* C23's forms of free. Few allocators have them yet, so their hooks pass the call on to free. */
 #define SIZED_FREE_HOOKS(X) X(free_sized) X(free_aligned_sized)
@@ -75,7 +83,8 @@
 
 /* fork is hooked only by `attach`, so its hook is not exported. */
 #define ALL_HOOKS(X)                                                                               \
-    LIBC_HOOKS(X) X(fork) SIZED_FREE_HOOKS(X) NEW_HOOKS(X) DELETE_HOOKS(X) ALLOCATOR_HOOKS(X)
+    LIBC_HOOKS(X)                                                                                  \
+    THREAD_HOOKS(X) X(fork) SIZED_FREE_HOOKS(X) NEW_HOOKS(X) DELETE_HOOKS(X) ALLOCATOR_HOOKS(X)
 
 #define HOOK_ID(name, ...) HOOK_##name,
 enum hook_id { ALL_HOOKS(HOOK_ID) HOOK_COUNT };

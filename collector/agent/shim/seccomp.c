@@ -8,8 +8,10 @@
 #include <string.h>
 #include <sys/prctl.h>
 
+#include "../exit/guide.h"
 #include "../seccomp/guard.h"
 #include "../writer.h"
+#include "mappings.h"
 #include "shim.h"
 
 /* A call of prctl or syscall that may install a filter, or enter strict mode. */
@@ -158,5 +160,10 @@ HOOK(long, syscall, (long number, ...)) {
     va_start(rest, number);
     for (size_t i = 0; i < LENGTH(call.arguments); i++) call.arguments[i] = va_arg(rest, long);
     va_end(rest);
+    /* The agent's own system calls come through here too. */
+    uintptr_t caller = (uintptr_t)__builtin_return_address(0);
+    if (unlikely(is_mapping_call(number)) && NEXT(syscall) &&
+        (caller < scan_guide.agent_start || caller >= scan_guide.agent_end))
+        return mappings_system_call(&call, &CALLER_OF("syscall"));
     return handle(HOOK_syscall, call);
 }

@@ -19,6 +19,9 @@ void shim_start_operators(void);
 void shim_start_watching_dlclose(void);
 void shim_rebind_allocators(void);
 
+/* Finds what the hooks of threads need. They call it themselves, unless `attach` has. */
+void shim_start_threads(void);
+
 /* Where the library that holds an address starts; NULL if none does. */
 const void *library_of(const void *address);
 

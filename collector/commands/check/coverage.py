@@ -7,7 +7,7 @@ from collections.abc import Container, Iterator
 from collector.base.text import counted, size
 from collector.commands.check.endings import Ending
 from collector.commands.run import diagnosis
-from collector.model import Process
+from collector.model import Parts, Process
 from collector.namespace import SHM_FOLDER, is_shm_full
 from collector.views.caveats import python_gaps
 
@@ -96,18 +96,15 @@ def unfinished(
 def _untracked(judged: list[Process]) -> Iterator[str]:
     """Warns of a process that had much memory outside its blocks, which no limit covers."""
 
-    def peak(process: Process) -> int:
-        return max((heap.figures.peak_bytes for heap in process.heaps), default=0)
+    def unchecked(process: Process) -> int:
+        parts = process.memory.resident.parts if process.memory else Parts()
+        return parts.heap_free + parts.shared + parts.other
 
-    def resident(process: Process) -> int:
-        return process.resident_bytes or process.last_resident_bytes or 0
-
-    worst = max(judged, key=lambda process: resident(process) - peak(process), default=None)
-    if worst and resident(worst) - peak(worst) > _NOTABLE_UNTRACKED_BYTES:
+    worst = max(judged, key=unchecked, default=None)
+    if worst and unchecked(worst) > _NOTABLE_UNTRACKED_BYTES:
         yield (
-            f"{worst.program} had {size(resident(worst))} resident, and at most "
-            f"{size(peak(worst))} in blocks. Raw mmap, fragmentation and other allocators are "
-            "not checked."
+            f"{worst.program} had {size(unchecked(worst))} resident in free heap, shared memory "
+            "and memory that the agent did not see mapped. No limit covers those."
         )
 
 

@@ -114,12 +114,15 @@ def _rises(
 
 def _at_the_peak(process: Process) -> Reading:
     shares = measures.by_stack(process, "peak_bytes", "peak_bytes")
-    return Reading(0, Counter({key: amount.bytes for key, amount in shares.items()}))
+    # Threads' stacks count with less than their size, and their peak is known only by size.
+    sizes = {key: each.bytes for key, each in shares.items() if key[0] != process.mapping_domain}
+    return Reading(0, Counter(sizes))
 
 
 def _least_at_end_of_warmup(run: Run) -> Reading:
     """What each site held at least: its last reading, or its old blocks that were never freed."""
-    held, baseline = measures.unfreed(run.process), run.measured.baseline
+    held = measures.as_growth(run.process, measures.unfreed(run.process))
+    baseline = run.measured.baseline
     young = measures.young(held, run.measured)
     old = Counter({key: each.bytes - young.get(key, NOTHING).bytes for key, each in held.items()})
     return Reading(0, old | baseline.live_bytes if baseline else old)

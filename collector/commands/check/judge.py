@@ -20,10 +20,7 @@ from collector.commands.check.verdict import Culprit, Kind, Limit, Outcome
 from collector.commands.check.warmup import DomainStack, Measurements
 from collector.commands.run.exit_scan import findings
 from collector.commands.run.exit_scan.results import ExitScan, Failure, Result
-from collector.model import PYTHON_DOMAIN, PYTHON_OBJECTS, Process
-
-# The stack of a thread is memory that glibc maps, and not a block of malloc.
-THREAD_STACK_DOMAIN = "mmap"
+from collector.model import MAPPING_DOMAIN, PYTHON_DOMAIN, PYTHON_OBJECTS, Process
 
 # Each reason completes the sentence "PROGRAM held SIZE in DOMAIN, but ...".
 _NO_EXIT = {
@@ -80,7 +77,7 @@ class _Case:
         """Why blocks that seem to count towards a limit may not."""
         if self.is_all_warmup:
             return "ended within the warm-up"
-        if self.process.sample_bytes:
+        if self.process.is_estimated(key[0]):
             return "was sampled, so this is an estimate"
         if key[0] == SCANNED_DOMAIN and "shim_bypassed" in self.process.incomplete_reasons:
             return "may have freed them without the agent seeing it"
@@ -132,7 +129,7 @@ class Judge:
         for slot, leak in found.leaks.items():
             self._count(limit, case, {(SCANNED_DOMAIN, stacks[slot]): Amount(*leak)})
         for slot, threads in found.unjoined_stacks.items():
-            self._count(limit, case, {(THREAD_STACK_DOMAIN, stacks[slot]): Amount(*threads)})
+            self._count(limit, case, {(MAPPING_DOMAIN, stacks[slot]): Amount(*threads)})
         self._doubt(limit, case, SCANNED_DOMAIN, found.hidden.bytes, _HIDDEN_POINTERS)
         if scan.doubt:
             rest = measures.total(unfreed).bytes - sum(leak.bytes for leak in found.leaks.values())
@@ -154,7 +151,7 @@ class Judge:
         of_malloc = measures.in_domain(case.counted, self._scanned_domain)
         # An annotated domain's blocks may be held by an index, or lie on a device. So no scan can
         # tell whether they are lost, and all that are unfreed count.
-        built_in = (self._scanned_domain, case.never_lost)
+        built_in = (self._scanned_domain, case.never_lost, case.process.mapping_domain)
         annotated = {key: held for key, held in case.counted.items() if key[0] not in built_in}
         self._count(limit, case, annotated, _NO_EXIT.get(ending))
         if isinstance(scan, ExitScan):
@@ -165,13 +162,14 @@ class Judge:
             self._count(limit, case, of_malloc, _NO_SCAN[ending])
 
     def _count_growth(self, limit: Limit, case: _Case) -> None:
+        held = measures.as_growth(case.process, case.unfreed)
         if not self._outcome.warmup or case.is_all_warmup:
-            return self._count(limit, case, case.unfreed)
+            return self._count(limit, case, held)
         found = growth.measure(
             growth.Run(
                 case.process, case.subject.measured, self._outcome.warmup, case.subject.lifetime
             ),
-            case.unfreed,
+            held,
             lambda key: not case.rule_for(key),
         )
         for domain, more in found.possible_bytes.items():
@@ -189,6 +187,8 @@ class Judge:
             if is_scanned and key[0] == SCANNED_DOMAIN:
                 continue  # only the lost ones matter, which `_count_lost` notes
             if self._counts_only_lost and key[0] == case.never_lost:
+                continue
+            if self._counts_only_lost and key[0] == case.process.mapping_domain:
                 continue
             if rule := case.rule_for(key):
                 self._note_suppressed(rule, key[0], amount)

@@ -4,7 +4,7 @@ warm-up."""
 import functools
 from typing import NamedTuple
 
-from collector.commands.check.warmup import DomainStack, Measurements
+from collector.commands.check.warmup import DomainStack, Measurements, bytes_by_stack
 from collector.model import Process
 
 
@@ -49,6 +49,16 @@ def by_stack(process: Process, blocks_column: str, bytes_column: str) -> Amounts
 
 def unfreed(process: Process) -> Amounts:
     return by_stack(process, "live_blocks", "live_bytes")
+
+
+def as_growth(process: Process, held: Amounts) -> Amounts:
+    """`held`, with threads' stacks cut down to the part that counts as growth."""
+    if process.mapping_domain is None:
+        return held
+    counted = bytes_by_stack(process)
+    return {
+        key: amount._replace(bytes=counted[key]) for key, amount in held.items() if counted[key]
+    }
 
 
 def young(held: Amounts, measured: Measurements) -> Amounts:

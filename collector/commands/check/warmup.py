@@ -13,6 +13,7 @@ from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from collector.commands.check.thread_stacks import counted_bytes
 from collector.daemon.tracker import Tracker
 from collector.engine import SiteDetail
 from collector.model import Process, RecordPart
@@ -26,6 +27,16 @@ _PAUSE_PER_WORK = 3
 _FEWEST_READINGS, _MOST_READINGS, _MOST_ENTRIES = 32, 256, 2_000_000
 
 DomainStack = tuple[str, int]
+
+
+def bytes_by_stack(process: Process) -> Counter[DomainStack]:
+    """What each stack holds, as far as that can count as growth."""
+    live: Counter[DomainStack] = Counter()
+    sites = process.sites
+    columns = sites.values("domain"), sites.values("stack"), counted_bytes(process)
+    for domain, stack, size in zip(*columns, strict=True):
+        live[sites.domains[domain], stack] += size
+    return live
 
 
 class Reading(NamedTuple):
@@ -73,11 +84,11 @@ class Watcher:
         """Takes a reading of each process. Returns the seconds of processor time that this took."""
         began = time.thread_time()
         for target in targets if self._takes_readings else ():
-            live: Counter[DomainStack] = Counter()
-            sites = target.snapshot(SiteDetail.LIVE).sites
-            columns = map(sites.values, ("domain", "stack", "live_bytes"))
-            for domain, stack, size in zip(*columns, strict=True):
-                live[sites.domains[domain], stack] += size
+            process = target.snapshot(SiteDetail.LIVE)
+            if process.mapping_domain and target.meter.is_quick:
+                target.read_parts()
+                process = target.snapshot(SiteDetail.LIVE)
+            live = bytes_by_stack(process)
             seconds = target.segment.seconds_at(target.segment.engine.stamp_now())
             self.measurements[target.id].add(Reading(seconds, live), self._warmup)
         return time.thread_time() - began

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from collector.analysis.lost_sites import SCANNED_DOMAIN
 from collector.base.text import counted, fit, printable, size
-from collector.commands.check.judge import THREAD_STACK_DOMAIN
 from collector.commands.check.measures import Amount
 from collector.commands.check.verdict import Culprit, Kind, Limit, Outcome, Verdict
+from collector.model import MAPPING_DOMAIN
 from collector.views.frames import wide_stack_lines
 
 # For each kind of limit: its heading, what follows a size, and what is said when nothing counts.
@@ -47,7 +47,7 @@ def standing(limit: Limit) -> str:
 
 def _culprit_heading(kind: Kind, culprit: Culprit, amount: Amount) -> str:
     where = f"{_name(culprit.program)}, {_name(culprit.domain)}"
-    if kind == Kind.LEAKED and culprit.domain == THREAD_STACK_DOMAIN:
+    if kind == Kind.LEAKED and culprit.domain == MAPPING_DOMAIN:
         threads = counted(amount.blocks or 0, "ended thread")
         return f"{size(amount.bytes)} of stack in {threads}, never joined: {where}"
     if kind != Kind.LEAKED or culprit.domain != SCANNED_DOMAIN:

@@ -64,6 +64,7 @@ static PyMethodDef functions[] = {
     {"read_tsc", read_tsc, METH_NOARGS, NULL},
     {"set_allowance", set_allowance, METH_VARARGS, NULL},
     {"set_spool", set_spool, METH_VARARGS, NULL},
+    {"survey_pages", survey_pages, METH_VARARGS, NULL},
     {0},
 };
 

@@ -17,6 +17,12 @@ struct reader {
 
 extern PyTypeObject reader_type, pump_type;
 
+/* The two arguments for a "y#" of Py_BuildValue. */
+#define AS_BYTES(array) (array).items ?: "", (Py_ssize_t)(array).bytes
+
+/* In resident.c. */
+PyObject *survey_pages(PyObject *module, PyObject *arguments);
+
 /* In call_tree.c. */
 PyObject *hash_stacks(PyObject *module, PyObject *arguments);
 PyObject *spell_stacks(PyObject *module, PyObject *arguments);

@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include "../ages.h"
 #include "../guard.h"
 #include "../sample_scan.h"
 #include "../site_columns.h"
@@ -142,7 +143,6 @@ static PyObject *reader_read_words(PyObject *self, PyObject *arguments) {
     return value_error("it was truncated while being read");
 }
 
-#define AS_BYTES(array) (array).items ?: "", (Py_ssize_t)(array).bytes
 #define FROM_BYTES(array) &(array).items, (Py_ssize_t *)&(array).bytes
 #define NOT_TAKEN "the reader is closed, or out of memory"
 

@@ -1,5 +1,6 @@
 """The table of processes that `status` and `top` show. It needs no sites, so it is cheap."""
 
+from collector.analysis.mapped_sites import bytes_in_use
 from collector.analysis.selection import hidden_note
 from collector.base.text import age, counted, fit, printable, size, table
 from collector.model import Process, Report
@@ -40,13 +41,12 @@ def row(process: Process, now: float) -> list[str]:
     heaps = [heap for heap in process.heaps if heap.figures.allocations]
     figures, notes = [_UNKNOWN] * 3, _notes(process)
     if heaps:
-        domain, held, *_ = max(
-            heaps, key=lambda h: h.figures.live_bytes + h.figures.unverified_bytes
-        )
-        estimate_mark = "~" * bool(process.sample_bytes)
+        heap = max(heaps, key=lambda h: bytes_in_use(process, h) + h.figures.unverified_bytes)
+        domain, held = heap.domain, heap.figures
+        estimate_mark = "~" * process.is_estimated(domain)
         others = f" +{len(heaps) - 1}" * (len(heaps) > 1)
         figures = [
-            estimate_mark + size(held.live_bytes),
+            estimate_mark + size(bytes_in_use(process, heap)),
             f"{estimate_mark}{held.live_blocks:,}",
             (fit(domain, _NAME_WIDTH) or "(unnamed)") + others,
         ]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from collector.analysis.callers import charged_frame
 from collector.analysis.ranking import Domain, Group, MergedSites, groups_by_interest
+from collector.analysis.resident import parts_of
 from collector.analysis.selection import hidden_note
 from collector.analysis.stacks import Frame, Stacks, short_function
 from collector.base.text import columns, counted, fit, pad, size
@@ -16,6 +17,7 @@ from collector.sites import ANOMALY_KINDS
 from collector.views.caveats import caveats, memory_outside
 from collector.views.shortening import fit_function
 from collector.views.text import annotations
+from collector.views.text.answer import answer
 from collector.views.text.growth import growth
 from collector.views.text.lines import (
     LISTED,
@@ -29,6 +31,7 @@ from collector.views.text.lines import (
     totals_row,
 )
 from collector.views.text.lost import lost_blocks
+from collector.views.text.resident import resident_memory
 from collector.views.unobserved import unobserved_notes
 
 _DETAILED_PROGRAMS = 4
@@ -52,7 +55,7 @@ class Detail(NamedTuple):
 USUAL_DETAIL = Detail()
 
 
-def _heading(group: Group, taken_at: float) -> Lines:
+def _heading(group: Group, taken_at: float, since: Since) -> Lines:
     first = group.processes[0]
     if len(group.processes) > 1:
         state = f"{len(group.processes):,} {'running' if first.running else 'ended'} processes"
@@ -61,11 +64,11 @@ def _heading(group: Group, taken_at: float) -> Lines:
         ending = "ended after" if first.last_seen_at is None else "ended, last seen after"
         running = "watched for" if first.attached_at else "running for"
         state = f"pid {first.pid}, {running if first.running else ending} {age}"
-    resident = [process.resident_bytes for process in group.processes if process.resident_bytes]
-    if len(resident) == len(group.processes):
-        state += f", {size(sum(resident))} resident"
+    if parts := parts_of(group.processes):
+        state += f", {size(sum(parts))} resident"
     yield f"{fit(first.program, WIDTH - len(state) - 3)} ({state})"
     yield "=" * WIDTH
+    yield from textwrap.wrap(answer(group.processes, since) or "", WIDTH, break_on_hyphens=False)
 
 
 def _totals(domains: list[Domain]) -> Lines:
@@ -73,6 +76,8 @@ def _totals(domains: list[Domain]) -> Lines:
     yield totals_row("Domain", "Unfreed", "Blocks", "Peak", "Allocations", "Allocated")
     for domain in domains[:LISTED]:
         yield _domain_row(domain.name or "(unnamed)", domain)
+        if domain.has_mappings and all(process.memory for process in domain.processes):
+            yield totals_row("  resident", size(domain.bytes_in_use))
         if blocks := domain.total("unverified_blocks"):
             cells = size(domain.total("unverified_bytes")), number(blocks)
             yield totals_row("  unverified", *(_about(domain) + cell for cell in cells))
@@ -117,6 +122,12 @@ _RANKINGS: list[tuple[str, str, Callable[[Total], str]]] = [
     ("bytes at the peak", "peak_bytes", lambda total: size(total("peak_bytes"))),
     ("allocation count", "allocations", _busy),
 ]
+# A mapping is often far larger than what is used of it, so those are ranked by what is resident.
+_RESIDENT_RANKING: tuple[str, str, Callable[[Total], str]] = (
+    "resident bytes",
+    "resident_bytes",
+    lambda total: f"{size(total('resident_bytes'))}, of {_unfreed(total)}",
+)
 
 
 def _cause_lines(frames: list[Frame], sites: int, detail: Detail) -> Lines:
@@ -141,7 +152,11 @@ def _top_sites(domain: Domain, detail: Detail) -> Lines:
         return
     merged, name = MergedSites(domain, detail.by), fit(domain.name or "(unnamed)", 36)
     noun = "site" if detail.by == "stack" else detail.by
-    for subject, figure, describe in _RANKINGS:
+    rankings = _RANKINGS
+    if domain.has_mappings:
+        is_resident = merged.totals("resident_bytes").any()
+        rankings = [_RESIDENT_RANKING] if is_resident else _RANKINGS[:2]
+    for subject, figure, describe in rankings:
         totals = merged.totals(figure)
         if not (whole := float(totals.sum(dtype=float))):
             continue
@@ -234,17 +249,19 @@ def _records(group: Group, detail: Detail) -> Lines:
 
 
 def _details(group: Group, taken_at: float, detail: Detail) -> Lines:
-    yield from _heading(group, taken_at)
+    yield from _heading(group, taken_at, detail.since)
     for caveat in caveats(group.processes):
         yield from paragraph(caveat)
     domains = group.domains()
+    resident = list(resident_memory(group.processes, detail.since, detail.sites, detail.frames))
     if not domains and any(process.scan for process in group.processes):
         yield from lost_blocks(group, taken_at, detail.sites, detail.frames)
+        yield from resident
         return  # it has no agent, so the scan is all that there is
     yield from _totals(domains) if domains else ("", "No heap events.")
     if domains and len(group.processes) > 1:
         yield "The peak is the largest process's; the other figures are sums."
-    yield from textwrap.wrap(memory_outside(group.processes) or "", WIDTH)
+    yield from resident or textwrap.wrap(memory_outside(group.processes) or "", WIDTH)
     yield from lost_blocks(group, taken_at, detail.sites, detail.frames)
     yield from growth(group.processes, detail.since, detail.sites, detail.frames)
     for domain in domains[:_DETAILED_DOMAINS]:
@@ -279,7 +296,8 @@ def render_scan(report: Report, detail: Detail) -> str:
     """Only what a scan has found in the report's one process."""
     (group,) = groups_by_interest(report)
     found = lost_blocks(group, report.taken_at, detail.sites, detail.frames)
-    return "\n".join((*_heading(group, report.taken_at), *found)) + "\n"
+    resident = resident_memory(group.processes, detail.since, detail.sites, detail.frames)
+    return "\n".join((*_heading(group, report.taken_at, detail.since), *found, *resident)) + "\n"
 
 
 def render(report: Report, detail: Detail = USUAL_DETAIL) -> str:

@@ -10,7 +10,7 @@ from collector import layout
 from collector.arrays import np
 from collector.commands.run.exit_scan.inheritance import Inheritance
 from collector.commands.run.exit_scan.results import ExitScan
-from collector.engine import EMPTY_HEAP, SiteDetail, keep_departures
+from collector.engine import EMPTY_HEAP, Ledger, SiteDetail, keep_departures
 from collector.reading import completeness
 from collector.reading.target import Target
 from collector.ring import SegmentError
@@ -22,6 +22,23 @@ if TYPE_CHECKING:
 
 # With these the ledger only lacks some blocks. With any other, it may list blocks that are gone.
 _HARMLESS_GAPS = {"paused", "thread_ignored"}
+_MOST_BLOCKS_READ_AT_EXIT = 200_000
+_LEAST_EMPTIED_BYTES = 1 << 20
+
+
+def _take_last_reading(target: Target, ledger: Ledger) -> None:
+    """Reads the parts of the process's resident memory, if that is quick.
+
+    A heap that the program has just emptied is not read, since it would pass for fragmentation.
+    """
+    heaps = [heap.figures for heap in ledger.heaps.values()]
+    malloc, latest = ledger.heaps.get(layout.MALLOC_HEAP, EMPTY_HEAP).figures, target.meter.latest
+    earlier = latest.resident.parts.heap_used if latest else malloc.peak_bytes
+    was_emptied = earlier > max(_LEAST_EMPTIED_BYTES, 10 * malloc.live_bytes)
+    is_quick = sum(heap.live_blocks for heap in heaps) < _MOST_BLOCKS_READ_AT_EXIT
+    if is_quick and target.meter.is_quick and not was_emptied:
+        target.read_parts()
+        target.measure_resident_bytes()
 
 
 class Ledgers:
@@ -51,6 +68,7 @@ class Ledgers:
             gaps = completeness.incomplete_reasons(header, ledger, bool(target.damage()))
             if serious := sorted(set(gaps) - _HARMLESS_GAPS):
                 raise TraceError(f"the record of its blocks is incomplete ({', '.join(serious)})")
+            _take_last_reading(target, ledger)
             if not (count := ledger.heaps.get(layout.MALLOC_HEAP, EMPTY_HEAP).figures.live_blocks):
                 return ExitScan(time.time(), 0.0)
             # NumPy is slow to load, so it waits until here. `np` loads it with our settings.

@@ -1,0 +1,19 @@
+/* The domain `mmap`, in which each of the program's mappings and threads' stacks is a block. */
+#pragma once
+
+#include "../stacks/caller.h"
+#include "tree.h"
+
+struct session;
+
+/* Decides whose a new range is, by walking the caller's stack. The result is of the given kind,
+ * with the caller's site, unless the range is the allocator's or collection is paused. */
+struct range_use block_use(struct session *session, enum range_kind kind,
+                           const struct caller *caller);
+
+/* Records an EVENT_ALLOCATE, EVENT_TRIM or EVENT_FREE of the range's block. */
+void block_record(struct session *session, enum event_kind kind, const struct range *range,
+                  size_t size, uint32_t site);
+
+/* Each new thread starts in a function of the agent's that has this attribute. */
+#define STARTS_THREADS __attribute__((section("thread_start")))

@@ -1,0 +1,232 @@
+/* The hooks that make each thread's stack a block in the domain `mmap`.
+ *
+ * glibc maps and unmaps a stack by itself, so its life is inferred. It begins when the thread
+ * starts. It ends once the thread has ended and someone has claimed it, by joining or detaching it.
+ * A thread's handle is the address of its control block, which lies at the top of its stack. */
+#include <dlfcn.h>
+#include <pthread.h>
+
+#include "../address_space.h"
+#include "../clock.h"
+#include "../mappings/blocks.h"
+#include "shim.h"
+
+enum { MOST_LAUNCHES = 4096 };
+
+/* What a thread that has not started yet is to run. `routine` is NULL in a free one. */
+struct launch {
+    _Atomic(void *(*)(void *)) routine;
+    void *argument;
+    size_t stack_size;
+    struct range_use use;
+    uint64_t stamp;      /* from before the thread had a handle */
+    uint32_t generation; /* of the session in which `use.site` is valid */
+};
+
+/* An argument may be the only pointer to a block, so a scan must search this memory. It is
+ * therefore not listed as the agent's. */
+static _Atomic(struct launch *) launches;
+
+/* With these two, glibc calls a function also if the thread is cancelled or calls pthread_exit. The
+ * macro pthread_cleanup_push would tie the agent to the glibc that it was built with. */
+static void (*push_cleanup)(struct _pthread_cleanup_buffer *buffer, void (*routine)(void *),
+                            void *argument);
+static void (*pop_cleanup)(struct _pthread_cleanup_buffer *buffer, int execute);
+static int (*get_stack)(const pthread_attr_t *attributes, void **start, size_t *size);
+static int (*get_stack_size)(const pthread_attr_t *attributes, size_t *size);
+
+/* Before glibc 2.34 these functions are in a library of their own, which a plugin may bring in
+ * where the search for the next definition does not look. */
+static void *find_in_pthreads(const char *name) {
+    void *found = dlsym(RTLD_NEXT, name), *library;
+    if (!found && (library = dlopen("libpthread.so.0", RTLD_LAZY | RTLD_NOLOAD)))
+        found = dlsym(library, name);
+    return found;
+}
+
+/* dlsym takes the loader's lock, which a thread must not need in order to join another. So all is
+ * looked up at the first call of any of these hooks, which comes while there is only one thread. */
+void shim_start_threads(void) {
+    static const enum hook_id ids[] = {THREAD_HOOKS(HOOK_ID)};
+    /* Pairs with the release store below. */
+    if (__atomic_load_n(&get_stack_size, __ATOMIC_ACQUIRE)) return;
+    int saved = errno;
+    for (size_t i = 0; i < LENGTH(ids); i++)
+        if (!next_definitions[ids[i]])
+            next_definitions[ids[i]] = find_in_pthreads(hooks[ids[i]].name);
+    push_cleanup = find_in_pthreads("_pthread_cleanup_push");
+    pop_cleanup = find_in_pthreads("_pthread_cleanup_pop");
+    get_stack = find_in_pthreads("pthread_attr_getstack");
+    __atomic_store_n(&get_stack_size, find_in_pthreads("pthread_attr_getstacksize"),
+                     __ATOMIC_RELEASE);
+    errno = saved;
+}
+
+static struct launch *take_launch(void *(*routine)(void *), void *argument) {
+    /* Pairs with the exchange below. */
+    struct launch *all = load_acquire(&launches);
+    if (!all) {
+        struct launch *fresh = map_unlisted(MOST_LAUNCHES * sizeof *fresh);
+        if (!fresh || atomic_compare_exchange_strong(&launches, &all, fresh))
+            all = fresh;
+        else
+            unmap_private(fresh, MOST_LAUNCHES * sizeof *fresh);
+    }
+    for (size_t i = 0; all && i < MOST_LAUNCHES; i++) {
+        void *(*none)(void *) = NULL;
+        if (load_relaxed(&all[i].routine) ||
+            !atomic_compare_exchange_strong(&all[i].routine, &none, routine))
+            continue;
+        all[i].argument = argument;
+        return &all[i];
+    }
+    return NULL;
+}
+
+static void release_launch(struct launch *launch) {
+    launch->argument = NULL;
+    store_release(&launch->routine, NULL); /* pairs with the exchange in take_launch */
+}
+
+/* Submits a change of the top `size` bytes of a thread's stack. */
+static void submit(struct session *session, enum change_kind kind, pthread_t thread, size_t size,
+                   struct range_use use, uint64_t stamp) {
+    int saved = errno;
+    struct range_change *change = change_take(session);
+    if (change) {
+        change->kind = kind;
+        change->end = round_up(thread + 1, settings.page_size);
+        change->start = change->end - round_up(size, settings.page_size);
+        change->use = use;
+        change->stamp = stamp;
+        change_submit(session, change);
+    }
+    errno = saved;
+}
+
+static void add_flag(pthread_t thread, uint16_t flag) {
+    struct session *session = load_relaxed(&launches) ? session_enter(false) : NULL;
+    if (!session) return;
+    struct range_use use = {.kind = RANGE_HANDLE, .flags = flag};
+    submit(session, CHANGE_THREAD_FLAGS, thread, 1, use, clock_stamp());
+    session_leave();
+}
+
+static void note_end(void *unused UNUSED) { add_flag(pthread_self(), RANGE_ENDED); }
+
+/* The new thread reports its stack itself. Its creator cannot safely read the handle, because the
+ * thread may already have freed the memory in which pthread_create has stored it. */
+static void note_start(const struct launch *launch) {
+    struct session *session = session_enter(false);
+    if (!session) return;
+    if (session->generation == launch->generation)
+        submit(session, CHANGE_THREAD_START, pthread_self(), launch->stack_size, launch->use,
+               launch->stamp);
+    session_leave();
+}
+
+STARTS_THREADS static void *run_thread(void *given) {
+    struct launch *launch = given;
+    void *(*routine)(void *) = load_relaxed(&launch->routine);
+    /* Without the hook, glibc would keep the argument reachable while the thread runs. */
+    void *volatile argument = launch->argument;
+    note_start(launch);
+    release_launch(launch);
+    struct _pthread_cleanup_buffer cleanup;
+    push_cleanup(&cleanup, note_end, NULL);
+    void *result = routine(argument);
+    pop_cleanup(&cleanup, true);
+    return result;
+}
+
+/* The size of the stack that glibc will map, or 0 if the program supplies the memory. */
+static size_t stack_size(const pthread_attr_t *attributes) {
+    pthread_attr_t defaults;
+    if (!attributes && pthread_attr_init(&defaults) == 0) attributes = &defaults;
+    void *start;
+    size_t size;
+    /* glibc stores the stack's end, which is NULL unless the program has set one. */
+    if (!attributes || get_stack(attributes, &start, &size) != 0 || (uintptr_t)start + size)
+        return 0;
+    return get_stack_size(attributes, &size) == 0 ? size : 0;
+}
+
+static bool starts_detached(const pthread_attr_t *attributes) {
+    int state;
+    return attributes && pthread_attr_getdetachstate(attributes, &state) == 0 &&
+           state == PTHREAD_CREATE_DETACHED;
+}
+
+/* Returns NULL if the thread is to start as it would without the agent. */
+static struct launch *prepare_launch(const pthread_attr_t *attributes, void *(*routine)(void *),
+                                     void *argument, const struct caller *caller) {
+    if (!shim_records() || !push_cleanup || !pop_cleanup || !get_stack || !get_stack_size)
+        return NULL;
+    size_t size = stack_size(attributes);
+    struct session *session = size ? session_enter(true) : NULL;
+    if (!session) return NULL;
+    struct range_use use = block_use(session, RANGE_STACK, caller);
+    use.flags = starts_detached(attributes) ? RANGE_CLAIMED : 0;
+    struct launch *launch = use.kind == RANGE_STACK ? take_launch(routine, argument) : NULL;
+    if (launch) {
+        launch->stack_size = size;
+        launch->use = use;
+        launch->stamp = clock_stamp();
+        launch->generation = session->generation;
+    }
+    session_leave();
+    return launch;
+}
+
+HOOK(int, pthread_create,
+     (pthread_t * thread, const pthread_attr_t *attributes, void *(*routine)(void *),
+      void *argument)) {
+    shim_start_threads();
+    int saved = errno;
+    struct launch *launch =
+        prepare_launch(attributes, routine, argument, &CALLER_OF("pthread_create"));
+    errno = saved;
+    if (!launch) return NEXT(pthread_create)(thread, attributes, routine, argument);
+    int error = NEXT(pthread_create)(thread, attributes, run_thread, launch);
+    if (error) release_launch(launch);
+    return error;
+}
+
+/* This comes before the call, which may hand the stack to a new thread. So a thread counts as
+ * claimed even if the attempt to join it times out: its owner has not forgotten it. */
+static void claim(pthread_t thread) {
+    shim_start_threads();
+    add_flag(thread, RANGE_CLAIMED);
+}
+
+HOOK(int, pthread_detach, (pthread_t thread)) {
+    claim(thread);
+    return NEXT(pthread_detach)(thread);
+}
+
+HOOK(int, pthread_join, (pthread_t thread, void **result)) {
+    claim(thread);
+    return NEXT(pthread_join)(thread, result);
+}
+
+HOOK(int, pthread_tryjoin_np, (pthread_t thread, void **result)) {
+    claim(thread);
+    return NEXT(pthread_tryjoin_np)(thread, result);
+}
+
+HOOK(int, pthread_timedjoin_np, (pthread_t thread, void **result, const struct timespec *until)) {
+    claim(thread);
+    return NEXT(pthread_timedjoin_np)(thread, result, until);
+}
+
+/* Headers from before glibc 2.31 lack it. */
+int pthread_clockjoin_np(pthread_t thread, void **result, clockid_t clock,
+                         const struct timespec *until);
+
+HOOK(int, pthread_clockjoin_np,
+     (pthread_t thread, void **result, clockid_t clock, const struct timespec *until)) {
+    if (!NEXT(pthread_clockjoin_np)) shim_start_threads();
+    if (!NEXT(pthread_clockjoin_np)) return ENOSYS;
+    claim(thread);
+    return NEXT(pthread_clockjoin_np)(thread, result, clock, until);
+}

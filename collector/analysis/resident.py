@@ -1,0 +1,121 @@
+"""Adds up the resident memory of a program's processes, and finds the part of it that grew."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from collector.base.times import Since
+from collector.model import MappedSite, Memory, Parts, Point, Process, Resident
+
+# A figure from samples is believed only if it is so many standard errors above zero.
+_STANDARD_ERRORS = 3
+_SHORTEST_GROWTH_SECONDS = 0.3
+# Several processes share these two, so the largest process's growth stands for all.
+_COMMON_PARTS = ("files", "shared")
+
+
+def counted_once(residents: Sequence[Resident]) -> Parts:
+    """The parts of several processes together, in which a page that they share counts once.
+
+    The kernel does not tell which processes share a page. So two lower bounds are worked out, and
+    the higher one is taken: the most that any one process shares, and the sum of the processes'
+    proportional sizes.
+    """
+    if len(residents) == 1:
+        return residents[0].parts
+    shared = list(zip(*(each.shared_parts for each in residents), strict=True))
+    sizes = zip(*(each.parts for each in residents), strict=True)
+    private = [sum(whole) - sum(common) for whole, common in zip(sizes, shared, strict=True)]
+    least, most = list(map(max, shared)), list(map(sum, shared))
+    proportional = sum(each.proportional_bytes or 0 for each in residents)
+    room = sum(most) - sum(least)
+    share = min(1, max(0, proportional - sum(private) - sum(least)) / room) if room else 0
+    return Parts._make(
+        own + low + round(share * (high - low))
+        for own, low, high in zip(private, least, most, strict=True)
+    )
+
+
+def as_resident(resident: Resident | None, resident_bytes: int | None) -> Resident:
+    """Stands in for a reading that has not been taken yet."""
+    return resident or Resident(Parts(other=resident_bytes or 0), Parts())
+
+
+def parts_of(processes: Sequence[Process]) -> Parts | None:
+    """The parts of running processes together. None if the size of one is not known."""
+    if not processes or not all(process.resident_bytes for process in processes):
+        return None
+    return counted_once(
+        [as_resident(p.memory and p.memory.resident, p.resident_bytes) for p in processes]
+    )
+
+
+def total_memory(processes: Sequence[Process]) -> Memory | None:
+    """One reading that stands for all of a program's running processes. It names no sites."""
+    readings = [process.memory for process in processes if process.memory]
+    if not readings or not (parts := parts_of(processes)):
+        return None
+
+    def summed(figure: str) -> int:
+        return sum(getattr(memory, figure) for memory in readings)
+
+    mapped = sum(site.resident_bytes for memory in readings for site in memory.mapped_sites)
+    shares = [memory.resident.proportional_bytes for memory in readings]
+    proportional = None if None in shares else sum(filter(None, shares))
+    return Memory(
+        Resident(parts, Parts(), proportional),
+        allocator=readings[0].allocator,
+        arenas=max(memory.arenas for memory in readings),
+        heap_error_bytes=round(math.hypot(*(memory.heap_error_bytes for memory in readings))),
+        unsplit_bytes=min(parts.heap_used, summed("unsplit_bytes")),
+        empty_page_bytes=min(parts.heap_free, summed("empty_page_bytes")),
+        untouched_bytes=summed("untouched_bytes"),
+        mapped_sites=(MappedSite(0, mapped),) if mapped else (),
+        unread_bytes=summed("unread_bytes"),
+    )
+
+
+def certainly_free_bytes(memory: Memory) -> int:
+    """The free heap, or 0 if the error of sampling could explain it."""
+    free = memory.resident.parts.heap_free
+    return free if free > _STANDARD_ERRORS * memory.heap_error_bytes else 0
+
+
+class PartsGrowth(NamedTuple):
+    seconds: float  # over which they grew
+    by_part: dict[str, int]  # negative for a part that shrank
+
+    @property
+    def total(self) -> int:
+        return sum(self.by_part.values())
+
+
+def _baseline(process: Process, since: Since) -> Point | None:
+    wanted = since.age_of(process.started_at, process.seconds)
+    latest = process.seconds - _SHORTEST_GROWTH_SECONDS
+    points = (point for point in process.history if point.resident and point.seconds <= latest)
+    return min(points, key=lambda point: abs(point.seconds - wanted), default=None)
+
+
+def growth_of(process: Process, since: Since) -> PartsGrowth | None:
+    """None if the history has no earlier reading."""
+    point, memory = _baseline(process, since), process.memory
+    if not (point and point.resident and memory):
+        return None
+    pairs = zip(Parts._fields, memory.resident.parts, point.resident.parts, strict=True)
+    by_part = {part: now - then for part, now, then in pairs}
+    # The heap's growth is measured, but its split is estimated, at both ends.
+    if abs(by_part["heap_free"]) <= _STANDARD_ERRORS * math.sqrt(2) * memory.heap_error_bytes:
+        by_part["heap_used"] += by_part["heap_free"]
+        by_part["heap_free"] = 0
+    return PartsGrowth(process.seconds - point.seconds, by_part)
+
+
+def total_growth(growths: Iterable[PartsGrowth | None]) -> PartsGrowth | None:
+    if not (known := list(filter(None, growths))):
+        return None
+    by_part = {
+        part: (max if part in _COMMON_PARTS else sum)(each.by_part[part] for each in known)
+        for part in Parts._fields
+    }
+    return PartsGrowth(max(each.seconds for each in known), by_part)

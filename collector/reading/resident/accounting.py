@@ -1,0 +1,183 @@
+"""Takes one reading of a process's resident memory, and splits it into its parts."""
+
+import math
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from collector.engine import FIRST_SITE_SLOT, resident
+from collector.engine.resident import BlockSource, Place, Survey
+from collector.model import MappedSite, Memory, Parts, Pin, Resident
+from collector.reading.resident.allocators import GLIBC
+from collector.reading.resident.areas import Areas, sort_mappings
+
+# To count proportional bytes, the kernel holds the process's mapping lock through each whole
+# mapping. That takes some 10 ms for each GiB, so it is not asked to where one may have more.
+_MOST_BYTES_UNDER_ONE_LOCK = 1 << 30
+_NEGLIGIBLE_SHARE = 0.02
+_PROPORTIONAL = re.compile(rb"\nPss: *(\d+)")
+_STANDARD_ERRORS = 3
+_MOST_PINS = 8
+_LEAST_PINNING_SAMPLES = 2
+_PAGE_BYTES = os.sysconf("SC_PAGESIZE")
+
+
+class Knowledge(NamedTuple):
+    """What is known of a process beside what /proc shows."""
+
+    blocks: BlockSource
+    range_records: bytes = b""
+    mapping_heap: int = 0
+    sample_bytes: int = 0
+    unclaimed_part: str = "other"  # where anonymous memory counts that is in no range or block
+
+
+class _Counted(NamedTuple):
+    """Resident bytes by Place, brought into line with the kernel's totals."""
+
+    sizes: list[float]
+    shared_shares: list[float]  # how much of each size other processes have mapped too
+    real_share: float  # of the anonymous pages that seem shared. The rest are the page of zeros.
+
+
+def _counted(found: Survey, anonymous_bytes: int, file_bytes: int) -> _Counted:
+    exclusive, common, *of_files = map(sum, zip(*found.places, strict=True))
+    real = min(1, max(0, anonymous_bytes - exclusive) / common) if common else 0
+    # Huge pages of hugetlbfs and a device's pages are present, but are not in the kernel's total.
+    of_files_share = min(1, file_bytes / (sum(of_files) or 1))
+    sizes, shares = [], []
+    for place, counts in zip(Place, found.places, strict=True):
+        scale = 1 if place == Place.AGENT else of_files_share
+        shared = real * counts.anonymous_common + scale * counts.file_common
+        size = counts.anonymous_exclusive + scale * counts.file_exclusive + shared
+        sizes.append(size)
+        # A segment's pages are common only because the daemon has mapped them.
+        shares.append((shared - (place == Place.AGENT) * counts.file_common) / (size or 1))
+    return _Counted(sizes, shares, real)
+
+
+def _used_outside(found: Survey, unclaimed: float, known: Knowledge) -> float:
+    """The blocks in memory that no range claims, such as those for which glibc makes a mapping."""
+    error = _STANDARD_ERRORS * math.sqrt(found.use.outside_variance)
+    is_all_there_is = known.sample_bytes and found.use.outside + error >= unclaimed
+    return unclaimed if is_all_there_is else min(found.use.outside, unclaimed)
+
+
+def _resident(found: Survey, counted: _Counted, known: Knowledge) -> Resident:
+    sizes, shared_shares, _ = counted
+    inside = min(found.use.inside, sizes[Place.HEAP])
+    outside = _used_outside(found, sizes[Place.UNCLAIMED], known)
+    amounts = (
+        ("files", Place.FILES, sizes[Place.FILES]),
+        ("shared", Place.SHARED, sizes[Place.SHARED]),
+        ("stacks", Place.STACKS, sizes[Place.STACKS]),
+        ("heap_used", Place.HEAP, inside),
+        ("heap_used", Place.UNCLAIMED, outside),
+        ("heap_free", Place.HEAP, sizes[Place.HEAP] - inside),
+        ("mappings", Place.MAPPINGS, sizes[Place.MAPPINGS]),
+        ("agent", Place.AGENT, sizes[Place.AGENT]),
+        (known.unclaimed_part, Place.UNCLAIMED, sizes[Place.UNCLAIMED] - outside),
+    )
+    parts, shared = dict.fromkeys(Parts._fields, 0), dict.fromkeys(Parts._fields, 0)
+    for part, place, size in amounts:
+        parts[part] += round(size)
+        shared[part] += round(size * shared_shares[place])
+    return Resident(Parts(**parts), Parts(**shared))
+
+
+def _proportional_bytes(folder: Path, areas: Areas, measured: Resident) -> int | None:
+    total, shared = sum(measured.parts), sum(measured.shared_parts)
+    if min(total, areas.largest_bytes) > _MOST_BYTES_UNDER_ONE_LOCK:
+        # A shared page counts as a half at most, so this is right to within half a percent.
+        return total - 3 * shared // 4 if shared <= _NEGLIGIBLE_SHARE * total else None
+    found = _PROPORTIONAL.search((folder / "smaps_rollup").read_bytes())
+    return int(found[1]) << 10 if found else None
+
+
+def _mapped_sites(found: Survey, real_share: float, heap: int) -> tuple[MappedSite, ...]:
+    return tuple(
+        MappedSite(
+            FIRST_SITE_SLOT + row.site if row.site else heap,
+            row.exclusive + round(real_share * row.common),
+            *row[3:],
+        )
+        for row in found.mapped_sites
+    )
+
+
+def _pins(found: Survey, free_bytes: int, known: Knowledge) -> tuple[Pin, ...]:
+    rows = sorted(found.pinning_sites, key=lambda row: -row.pinned)
+    scale = min(1, free_bytes / (sum(row.pinned for row in rows) or 1))
+    least_records = _LEAST_PINNING_SAMPLES if known.sample_bytes else 1
+    pins = (
+        Pin(row.slot, round(row.pinned * scale), row.blocks)
+        for row in rows[:_MOST_PINS]
+        if row.records >= least_records
+    )
+    return tuple(pin for pin in pins if pin.pinned_bytes)
+
+
+def _totals(folder: Path) -> tuple[int, int]:
+    """The kernel's counts of the resident bytes that are anonymous, and of the others."""
+    total, of_files = map(int, (folder / "statm").read_bytes().split()[1:3])
+    if not total:
+        raise ProcessLookupError
+    return (total - of_files) * _PAGE_BYTES, of_files * _PAGE_BYTES
+
+
+def read_memory(folder: Path, known: Knowledge) -> Memory:
+    """`folder` is that of a living thread in /proc. Raises OSError if it cannot be read."""
+    areas = sort_mappings((folder / "maps").read_bytes())
+    with (folder / "pagemap").open("rb", buffering=0) as pagemap:
+        found = resident.survey(
+            pagemap.fileno(),
+            areas.words,
+            known.range_records,
+            known.blocks,
+            areas.allocator.size_classes(),
+            # glibc gives memory back only from the top of a heap. And with samples, a zone that
+            # seems empty has mostly just had none of its blocks picked.
+            pins_what_is_below=areas.allocator is GLIBC or bool(known.sample_bytes),
+        )
+    totals = _totals(folder)
+    counted = _counted(found, *totals)
+    measured = _resident(found, counted, known)
+    measured = measured._replace(proportional_bytes=_proportional_bytes(folder, areas, measured))
+    free = measured.parts.heap_free
+    variance = found.use.inside_variance + found.use.outside_variance
+    return Memory(
+        measured.fitted_to(sum(totals)),
+        allocator=areas.allocator.name,
+        arenas=areas.arenas if areas.allocator is GLIBC else 0,
+        heap_error_bytes=round(math.sqrt(variance)),
+        empty_page_bytes=min(free, max(0, round(counted.sizes[Place.HEAP] - found.use.occupied))),
+        untouched_bytes=round(found.use.untouched),
+        mapped_sites=_mapped_sites(found, counted.real_share, known.mapping_heap),
+        pins=_pins(found, free, known),
+    )
+
+
+def with_unsplit_heap(memory: Memory, most_bytes: int) -> Memory:
+    """Counts up to so much of the free heap as used, since unseen blocks may fill it."""
+    parts, shared, proportional = memory.resident
+    if not (unsplit := min(most_bytes, parts.heap_free)):
+        return memory
+    left = 1 - unsplit / parts.heap_free
+
+    def moved(sizes: Parts, size: int) -> Parts:
+        return sizes._replace(heap_used=sizes.heap_used + size, heap_free=sizes.heap_free - size)
+
+    return memory._replace(
+        resident=Resident(
+            moved(parts, unsplit), moved(shared, min(unsplit, shared.heap_free)), proportional
+        ),
+        unsplit_bytes=unsplit,
+        empty_page_bytes=max(0, memory.empty_page_bytes - unsplit),
+        # The blocks that were seen are charged for all that lies around them.
+        pins=tuple(
+            pin._replace(pinned_bytes=pin.pinned_bytes - unsplit)
+            for pin in memory.pins
+            if left and pin.pinned_bytes > unsplit
+        ),
+    )
