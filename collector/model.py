@@ -241,7 +241,7 @@ class Parts(NamedTuple):
         known: tuple[int, ...] = self[:-1]
         if (size := sum(known)) > total:
             known = tuple(part * total // size for part in known)
-        return Parts(*known, total - sum(known))
+        return Parts._make((*known, total - sum(known)))
 
 
 class Resident(NamedTuple):
@@ -291,7 +291,7 @@ class Memory(NamedTuple):
     arenas: Count = 0  # how many heaps glibc has made for threads
     heap_error_bytes: Count = 0  # the standard error of the used heap and of the free heap
     unsplit_bytes: Count = 0  # of the used heap, which may be free: its blocks were not seen
-    empty_page_bytes: Count = 0  # of the free heap: at least so much is in pages without a block
+    empty_page_bytes: Count | None = None  # of the free heap: those in pages without any block
     untouched_bytes: Count = 0  # in live blocks, and not resident
     unread_bytes: Count = 0  # of `other`: what the process has gained since the reading
     mapped_sites: tuple[MappedSite, ...] = ()

@@ -60,6 +60,7 @@ def total_memory(processes: Sequence[Process]) -> Memory | None:
         return sum(getattr(memory, figure) for memory in readings)
 
     mapped = sum(site.resident_bytes for memory in readings for site in memory.mapped_sites)
+    empty = [memory.empty_page_bytes for memory in readings]
     shares = [memory.resident.proportional_bytes for memory in readings]
     proportional = None if None in shares else sum(filter(None, shares))
     return Memory(
@@ -68,7 +69,7 @@ def total_memory(processes: Sequence[Process]) -> Memory | None:
         arenas=max(memory.arenas for memory in readings),
         heap_error_bytes=round(math.hypot(*(memory.heap_error_bytes for memory in readings))),
         unsplit_bytes=min(parts.heap_used, summed("unsplit_bytes")),
-        empty_page_bytes=min(parts.heap_free, summed("empty_page_bytes")),
+        empty_page_bytes=None if None in empty else min(parts.heap_free, sum(filter(None, empty))),
         untouched_bytes=summed("untouched_bytes"),
         mapped_sites=(MappedSite(0, mapped),) if mapped else (),
         unread_bytes=summed("unread_bytes"),

@@ -26,6 +26,7 @@ MOST_TASKS = 20
 
 # Times are added up as whole nanoseconds. A sum of floats depends on their order, so it could
 # fall by a rounding step when a process ends, which Prometheus would take for a reset.
+_YOUNG_SECONDS = 2
 _NANOSECONDS = 10**9
 
 # By metric, then by label values. A histogram's last label is its bucket's index, or "sum".
@@ -255,6 +256,12 @@ def _process_gauges(program: Program, processes: list[Process]) -> Iterator[Samp
 
 
 def _resident_gauges(_program: Program, processes: list[Process]) -> Iterator[Sample]:
+    # One that could be measured before, or is very young, has most likely just ended.
+    processes = [
+        p
+        for p in processes
+        if p.resident_bytes or not (p.visible_pid or p.seconds < _YOUNG_SECONDS)
+    ]
     if not (parts := parts_of(processes)):
         return
     yield "itt_resident_bytes", (), sum(parts)

@@ -24,6 +24,7 @@ class Module(NamedTuple):
     first_mapping: Mapping
     bias: int  # what the loader has added to the addresses in the file
     tables: dict[int, int]  # their addresses, by the tag of the dynamic section
+    end: int  # of its variables, the last of which lie in an anonymous mapping
 
 
 class Exports:
@@ -52,7 +53,8 @@ class Exports:
                     # glibc's loader adds the bias to these in place. Other loaders do not.
                     tables.setdefault(tag, value if value >= bias else value + bias)
             break
-        return Module(first, bias, tables) if len(tables) == 3 else None
+        end = bias + max((at + size for kind, at, size in headers if kind == _LOAD), default=0)
+        return Module(first, bias, tables, end) if len(tables) == 3 else None
 
     def _number(self, address: int) -> int:
         return int.from_bytes(self._memory.read(address, 4), "little")
@@ -75,6 +77,10 @@ class Exports:
             if entry & 1:  # marks the last symbol of a bucket
                 break
         return None
+
+    def extents(self) -> list[tuple[int, int]]:
+        """Where each module starts and ends."""
+        return [(each.first_mapping.start, each.end) for each in self._modules]
 
     def definitions(self, name: str) -> list[tuple[Mapping, int]]:
         """Each module that defines the symbol, as its first mapping, and the symbol's address."""

@@ -1,7 +1,7 @@
 """Makes a stopped process fork, so that its memory can be read while it runs on.
 
 The child shares the process's pages until the process writes to them, so the process pauses only
-while its page tables are copied. The child never runs any of the program's code. It is made with
+while its page tables are copied. The child never returns to the program's code. It is made with
 no exit signal, so the process is not told of it, and `wait` does not return it.
 """
 
@@ -77,8 +77,10 @@ class ForkedCopy:
 
     def drop_descriptors(self) -> None:
         """Otherwise they would stay open if the process ended. Linux 5.9 brought the call."""
-        arguments = 0, _LAST_DESCRIPTOR, _CLOSE_RANGE_UNSHARE
-        self._caller.call_in_child(self.pid, _CLOSE_RANGE, *arguments)
+        self.make_system_call(_CLOSE_RANGE, 0, _LAST_DESCRIPTOR, _CLOSE_RANGE_UNSHARE)
+
+    def make_system_call(self, number: int, *arguments: int) -> int:
+        return self._caller.call_in_child(self.pid, number, *arguments).result
 
     def discard(self, parent: int, routines: Routines) -> float:
         """Kills the child, and has the process reap it. Returns for how long that stopped it.

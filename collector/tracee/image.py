@@ -8,6 +8,7 @@ from typing import NamedTuple
 from collector.base.errors import reason
 from collector.tracee import maps, status
 from collector.tracee.errors import TraceError
+from collector.tracee.forked_copy import ForkedCopy
 from collector.tracee.kernel_words import KernelWords
 from collector.tracee.maps import Mapping
 from collector.tracee.memory import Memory, ProcessMemory
@@ -23,6 +24,7 @@ class Image(NamedTuple):
     mappings: list[Mapping]  # with their details, in the order of their addresses
     memory: Memory
     kernel_words: Words  # what the process has left with the kernel, such as epoll's pointers
+    copy: ForkedCopy | None = None  # the child from which the memory is read, if there is one
 
 
 def worth_reading(mappings: list[Mapping]) -> list[Mapping]:

@@ -276,7 +276,7 @@ class _Imaging:
                 else:
                     memory = Memory(*self._timed_sources(pages, mappings))
                     self._cleanup.push(pause.pop_all())
-        return Image(self._pid, stopped.threads, mappings, memory, kernel_words)
+        return Image(self._pid, stopped.threads, mappings, memory, kernel_words, child)
 
 
 @contextlib.contextmanager

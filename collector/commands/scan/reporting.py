@@ -12,7 +12,7 @@ from collector.base import text
 from collector.base.errors import UserError, say
 from collector.base.output import write_file, write_stdout
 from collector.base.threads import live_folder, live_thread
-from collector.commands.scan import counting
+from collector.commands.scan import counting, parts, worker
 from collector.commands.scan.search import HOW_TO_ADD_AGENT, Search, Unreached
 from collector.model import Process, Report, Scan
 from collector.sites import Sites
@@ -102,15 +102,34 @@ def _advice(search: Search, process: Process, scan: Scan, has_stacks: bool) -> s
     return f"to see where the lost blocks were allocated, {HOW_TO_ADD_AGENT}"
 
 
-def _scan(
-    options: argparse.Namespace, rules: list[Suppression]
-) -> tuple[Process, bool, str | None]:
-    """The process with its scan, whether anything is lost, and a line of advice."""
+def _with_parts(process: Process, search: Search, pid: int) -> Process:
+    """A daemon's reading names sites, so it is kept, unless it could not split glibc's heap."""
+    seen, known = search.sighting, process.memory
+    if not seen or (known and not (known.unsplit_bytes and seen.blocks and not process.python)):
+        return process
+    if not (memory := parts.read_parts(pid, seen)):
+        return process
+    # The history's parts were split by what the daemon knew, so growth cannot be told from them.
+    history = tuple(point._replace(resident=None) for point in process.history)
+    memory = memory._replace(mapped_sites=known.mapped_sites if known else ())
+    resident = sum(memory.resident.parts)
+    return process._replace(memory=memory, resident_bytes=resident, history=history)
+
+
+def _scan(options: argparse.Namespace, rules: list[Suppression]) -> tuple[Process, int, str | None]:
+    """The process with its scan, the exit status, and a line of advice."""
     pid = _process_id(options.pid)
     with explaining_failures(pid):
         process = _process_without_agent(pid)
     search = Search(pid, options.max_pause)
-    found = search.run()
+    try:
+        found = search.run()
+    except TraceError as error:
+        # Where the memory is may be known, even though it cannot be told what is lost.
+        reported = search.sighting and search.daemon and search.daemon.process()
+        if not (process := _with_parts(reported or process, search, pid)).memory:
+            raise
+        return process._replace(scan=None), worker.CANNOT_TELL, f"cannot scan {pid}: {error}"
     recorded, daemon = found.recorded, search.daemon
     if daemon and (reported := daemon.process()):
         process = reported
@@ -129,7 +148,11 @@ def _scan(
         say(f"the result was not handed to the daemon: {daemon.failure}")
     process = with_lost_sites(process._replace(scan=scan), sites)
     advice = _advice(search, process, scan, bool(sites and process.sites))
-    return process, bool(scan.lost_blocks), advice
+    return (
+        _with_parts(process, search, pid),
+        SOMETHING_LOST if scan.lost_blocks else NOTHING_LOST,
+        advice,
+    )
 
 
 def _render(report: Report, options: argparse.Namespace) -> Iterable[bytes]:
@@ -142,7 +165,7 @@ def _render(report: Report, options: argparse.Namespace) -> Iterable[bytes]:
 
 def scan_and_report(options: argparse.Namespace, rules: list[Suppression]) -> int:
     try:
-        process, is_anything_lost, advice = _scan(options, rules)
+        process, exit_status, advice = _scan(options, rules)
     except TraceError as error:
         raise UserError(f"cannot scan {options.pid}: {error}") from error
     except MemoryError as error:
@@ -157,4 +180,4 @@ def scan_and_report(options: argparse.Namespace, rules: list[Suppression]) -> in
         write_file(options.output, chunks)
     if advice:
         say(advice)
-    return SOMETHING_LOST if is_anything_lost else NOTHING_LOST
+    return exit_status

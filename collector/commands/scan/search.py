@@ -16,7 +16,7 @@ import numpy as np
 from collector import layout
 from collector.base import text
 from collector.base.threads import live_thread
-from collector.commands.scan import worker
+from collector.commands.scan import allocator_totals, parts, worker
 from collector.commands.scan.agent import Agent, Recorded, find_agent
 from collector.commands.scan.daemon_link import DaemonLink
 from collector.layout import ScanGuide
@@ -93,6 +93,7 @@ class Search:
         self._guide = self._read_guide(memory)
         self._recorded: Recorded | None = None
         self._stopped_at = 0.0
+        self.sighting: parts.Sighting | None = None  # from the latest image
 
         self._exports = Exports(memory, self.mappings)
         code = next((m for m in self.mappings if is_libc(m) and m.is_executable), None)
@@ -144,13 +145,24 @@ class Search:
             return bool(heap.owned.contains(self._recorded.starts).all())
         return (heap.owned & image.memory.pages).total > _anonymous_bytes(image.mappings) / 2
 
+    def _agents_memory(self, image: Image) -> Ranges:
+        return own_memory.find(image, self._guide).agent if self.agent else Ranges.of()
+
+    def _sight_without_chunks(self, image: Image) -> parts.Sighting:
+        seen = parts.sight(image, self._exports, self._agents_memory(image), Ranges.of(), None)
+        # An agent in the copy would take it for a new process, and make a segment for it.
+        totals = None if self.agent else allocator_totals.ask(image, self._exports)
+        return seen._replace(has_other_allocator=bool(self.other_allocator), totals=totals)
+
     def _bounds_from_chunks(self, image: Image, heap: GlibcHeap) -> _Bounds:
         held, is_changing = self._calls.held_blocks(image, heap)
         is_settled = not is_changing and not heap.unparsed_bytes
         if not is_settled:
             held = np.append(held, heap.maybe_free)
-        agent = own_memory.find(image, self._guide).agent if self.agent else Ranges.of()
+        agent = self._agents_memory(image)
         not_roots = heap.owned | agent
+        blocks = None if heap.unparsed_bytes else heap.blocks
+        self.sighting = parts.sight(image, self._exports, agent, heap.owned, blocks)
         return _Bounds(heap.blocks, not_roots, REACHABILITY, held, heap.unparsed_bytes, is_settled)
 
     def _bounds_from_agent(self, image: Image, recorded: Recorded) -> _Bounds:
@@ -170,6 +182,7 @@ class Search:
         heap = glibc.walk(image)
         if heap and self._is_mainly_glibc(image, heap):
             return self._bounds_from_chunks(image, heap)
+        self.sighting = self._sight_without_chunks(image)
         # After `attach`, a block may be freed through a pointer that was copied earlier.
         if self.agent and self.agent.header().flags & layout.SEGMENT_ATTACHED:
             raise TraceError(

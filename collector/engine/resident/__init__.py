@@ -42,6 +42,7 @@ class HeapUse(NamedTuple):
     outside_variance: float
     untouched: float
     occupied: float
+    in_occupied_cells: float
 
 
 class MappedRow(NamedTuple):
@@ -114,7 +115,7 @@ def survey(
     )
     return Survey(
         list(map(PageCounts._make, struct.iter_unpack("4Q", places))),
-        HeapUse._make(struct.unpack("6d", use)),
+        HeapUse._make(struct.unpack("7d", use)),
         list(map(MappedRow._make, struct.iter_unpack("7Q", mapped))),
         list(map(PinningRow._make, struct.iter_unpack("4Q", pinning))),
     )

@@ -64,7 +64,7 @@ static uint32_t bytes_in(uint16_t units, uint32_t from, uint32_t to) {
 
 /* What one block covers. */
 struct cover {
-    uint64_t resident, in_heap, whole_units;
+    uint64_t resident, in_heap, whole_units, units_of_cells;
     double pinned;
 };
 
@@ -86,6 +86,8 @@ static struct cover cover_block(struct pass *pass, uint64_t start, uint64_t end,
             /* The blocks that a sample stands for may each lie in other pages. */
             uint16_t counted = weight > 1 ? occupied : occupied & ~cell->occupied;
             if (counted) cover.whole_units += (uint64_t)__builtin_popcount(counted);
+            if (occupied && (weight > 1 || !cell->occupied))
+                cover.units_of_cells += (uint64_t)__builtin_popcount(cell->in_heap);
             cell->occupied |= occupied;
             cell->used += (float)(weight * in_heap);
         }
@@ -102,6 +104,7 @@ static void measure(struct heap_use *use, struct cover cover, uint64_t size, dou
         use->variance[i] += weight * (weight - 1) * bytes[i] * bytes[i];
     }
     use->occupied += weight * (double)cover.whole_units * UNIT_BYTES;
+    use->in_occupied_cells += weight * (double)cover.units_of_cells * UNIT_BYTES;
     if (size > cover.resident) use->untouched += weight * (double)(size - cover.resident);
 }
 

@@ -76,8 +76,9 @@ struct region_bitmap {
 /* What the blocks cover. The first two have one value for the heap and one for other memory. */
 struct heap_use {
     double used[2], variance[2];
-    double untouched; /* in blocks, and not resident */
-    double occupied;  /* the heap's resident pages that have a part of a block, or may have */
+    double untouched;         /* in blocks, and not resident */
+    double occupied;          /* the heap's resident pages that may have a part of a block */
+    double in_occupied_cells; /* the same, with all the pages of such a page's cell */
 };
 
 /* How an allocator rounds a request up. It adds `header` to the least of `capacities` that is

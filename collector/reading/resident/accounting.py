@@ -30,7 +30,6 @@ class Knowledge(NamedTuple):
     range_records: bytes = b""
     mapping_heap: int = 0
     sample_bytes: int = 0
-    unclaimed_part: str = "other"  # where anonymous memory counts that is in no range or block
 
 
 class _Counted(NamedTuple):
@@ -77,7 +76,7 @@ def _resident(found: Survey, counted: _Counted, known: Knowledge) -> Resident:
         ("heap_free", Place.HEAP, sizes[Place.HEAP] - inside),
         ("mappings", Place.MAPPINGS, sizes[Place.MAPPINGS]),
         ("agent", Place.AGENT, sizes[Place.AGENT]),
-        (known.unclaimed_part, Place.UNCLAIMED, sizes[Place.UNCLAIMED] - outside),
+        ("other", Place.UNCLAIMED, sizes[Place.UNCLAIMED] - outside),
     )
     parts, shared = dict.fromkeys(Parts._fields, 0), dict.fromkeys(Parts._fields, 0)
     for part, place, size in amounts:
@@ -118,6 +117,23 @@ def _pins(found: Survey, free_bytes: int, known: Knowledge) -> tuple[Pin, ...]:
     return tuple(pin for pin in pins if pin.pinned_bytes)
 
 
+def _empty_page_bytes(
+    found: Survey, counted: _Counted, free: int, areas: Areas, known: Knowledge
+) -> int | None:
+    """How much of the free heap the allocator could give back, or None if that is not clear.
+
+    glibc can give back any page without a block. The others give back only whole runs of pages.
+    """
+    in_pages, in_cells = (
+        min(free, max(0, round(counted.sizes[Place.HEAP] - occupied)))
+        for occupied in (found.use.occupied, found.use.in_occupied_cells)
+    )
+    least = in_pages if areas.allocator is GLIBC else in_cells
+    # Samples cannot show that a page is empty, so they give only a lower bound.
+    most = free if known.sample_bytes else in_pages
+    return least if 2 * least >= free or 2 * most < free else None
+
+
 def _totals(folder: Path) -> tuple[int, int]:
     """The kernel's counts of the resident bytes that are anonymous, and of the others."""
     total, of_files = map(int, (folder / "statm").read_bytes().split()[1:3])
@@ -151,7 +167,7 @@ def read_memory(folder: Path, known: Knowledge) -> Memory:
         allocator=areas.allocator.name,
         arenas=areas.arenas if areas.allocator is GLIBC else 0,
         heap_error_bytes=round(math.sqrt(variance)),
-        empty_page_bytes=min(free, max(0, round(counted.sizes[Place.HEAP] - found.use.occupied))),
+        empty_page_bytes=_empty_page_bytes(found, counted, free, areas, known),
         untouched_bytes=round(found.use.untouched),
         mapped_sites=_mapped_sites(found, counted.real_share, known.mapping_heap),
         pins=_pins(found, free, known),
@@ -163,7 +179,6 @@ def with_unsplit_heap(memory: Memory, most_bytes: int) -> Memory:
     parts, shared, proportional = memory.resident
     if not (unsplit := min(most_bytes, parts.heap_free)):
         return memory
-    left = 1 - unsplit / parts.heap_free
 
     def moved(sizes: Parts, size: int) -> Parts:
         return sizes._replace(heap_used=sizes.heap_used + size, heap_free=sizes.heap_free - size)
@@ -173,11 +188,11 @@ def with_unsplit_heap(memory: Memory, most_bytes: int) -> Memory:
             moved(parts, unsplit), moved(shared, min(unsplit, shared.heap_free)), proportional
         ),
         unsplit_bytes=unsplit,
-        empty_page_bytes=max(0, memory.empty_page_bytes - unsplit),
+        empty_page_bytes=memory.empty_page_bytes and max(0, memory.empty_page_bytes - unsplit),
         # The blocks that were seen are charged for all that lies around them.
         pins=tuple(
             pin._replace(pinned_bytes=pin.pinned_bytes - unsplit)
             for pin in memory.pins
-            if left and pin.pinned_bytes > unsplit
+            if unsplit < parts.heap_free and pin.pinned_bytes > unsplit
         ),
     )

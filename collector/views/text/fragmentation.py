@@ -17,7 +17,7 @@ _REMEDIES = {
     "jemalloc": "With MALLOC_CONF=background_thread:true, jemalloc gives {} back as it decays, "
     "even while the program is idle.",
     "tcmalloc": "A call of MallocExtension_ReleaseFreeMemory() gives {} back.",
-    "mimalloc": "A call of mi_collect(true) gives {} back.",
+    "mimalloc": "With MIMALLOC_DECOMMIT_DELAY=0, mimalloc gives {} back as soon as they are free.",
 }
 _NO_SETTING = (
     "No setting of the allocator gives back a page in which a block lies. Allocate the blocks that "
@@ -50,11 +50,10 @@ def remedy(process: Process, memory: Memory) -> str | None:
     if _is_pinned_by_python(process):
         return _NO_SETTING
     free, empty = memory.resident.parts.heap_free, memory.empty_page_bytes
-    if 2 * empty >= free:
-        advice = _REMEDIES[memory.allocator].format(f"most of the {size(empty)} in empty pages")
-    elif memory.heap_error_bytes:
-        # Samples cannot show that a page is empty.
+    if empty is None:
         advice = f"{_REMEDIES[memory.allocator].format('the empty pages')} {_NO_SETTING}"
+    elif 2 * empty >= free:
+        advice = _REMEDIES[memory.allocator].format(f"most of the {size(empty)} in empty pages")
     else:
         advice = _NO_SETTING
     if memory.arenas >= _MANY_ARENAS:

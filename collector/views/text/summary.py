@@ -254,7 +254,7 @@ def _details(group: Group, taken_at: float, detail: Detail) -> Lines:
         yield from paragraph(caveat)
     domains = group.domains()
     resident = list(resident_memory(group.processes, detail.since, detail.sites, detail.frames))
-    if not domains and any(process.scan for process in group.processes):
+    if not domains and any(p.scan or (p.memory and not p.modules) for p in group.processes):
         yield from lost_blocks(group, taken_at, detail.sites, detail.frames)
         yield from resident
         return  # it has no agent, so the scan is all that there is
