@@ -50,6 +50,13 @@ def parts_of(processes: Sequence[Process]) -> Parts | None:
     )
 
 
+def untracked_bytes(processes: Sequence[Process], parts: Parts) -> int:
+    """What lies outside the allocators' blocks, given the parts of these processes together."""
+    # Each process's own figure includes what it shares, so those cannot be added up.
+    tracked = sum((p.resident_bytes or 0) - (p.untracked_bytes or 0) for p in processes)
+    return max(0, sum(parts) - tracked)
+
+
 def total_memory(processes: Sequence[Process]) -> Memory | None:
     """One reading that stands for all of a program's running processes. It names no sites."""
     readings = [process.memory for process in processes if process.memory]

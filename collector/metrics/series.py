@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from collector.analysis.resident import parts_of
+from collector.analysis.resident import parts_of, untracked_bytes
 from collector.analysis.spans import occurrences, span_anomalies
 from collector.base.text import printable
 from collector.metrics.catalogue import HISTOGRAM_BOUNDS, Labels
@@ -265,9 +265,7 @@ def _resident_gauges(_program: Program, processes: list[Process]) -> Iterator[Sa
     if not (parts := parts_of(processes)):
         return
     yield "itt_resident_bytes", (), sum(parts)
-    # Each process's own figure has the pages that it shares, so the heaps are taken from the total.
-    tracked = sum((p.resident_bytes or 0) - (p.untracked_bytes or 0) for p in processes)
-    yield "itt_untracked_bytes", (), max(0, sum(parts) - tracked)
+    yield "itt_untracked_bytes", (), untracked_bytes(processes, parts)
     if any(process.memory for process in processes):
         for part, size in parts._asdict().items():
             yield "itt_memory_bytes", (part,), size

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from collector import layout
+from collector.analysis.resident import parts_of, untracked_bytes
 from collector.base.text import counted, fit, size
 from collector.model import PYTHON_UNKNOWN_ALLOCATOR, PYTHON_UNKNOWN_BUILD, OmittedSites, Process
 from collector.views.runtime_hints import runtime_hints
@@ -84,7 +85,7 @@ _PYTHON_GAPS = {
         "PYTHONMALLOC or another profiler can cause that."
     ),
 }
-_OUTSIDE = "code, stacks, fragmentation, raw mmap, other allocators"
+_OUTSIDE = "code, stacks, mappings, free heap"
 
 
 def _incompleteness(processes: list[Process]) -> Iterator[str]:
@@ -172,9 +173,9 @@ def memory_outside(processes: list[Process]) -> str | None:
 
     A process can leak there even though it has no unfreed block.
     """
-    gaps = [gap for process in processes if (gap := process.untracked_bytes) is not None]
-    if len(gaps) == len(processes):
-        return f"Untracked: {size(sum(gaps))} more is resident ({_OUTSIDE})."
+    if parts := parts_of(processes):
+        untracked = size(untracked_bytes(processes, parts))
+        return f"Untracked: {untracked} is resident outside the blocks ({_OUTSIDE})."
     if len(processes) == 1 and (resident := processes[0].last_resident_bytes):
         return f"Last seen with {size(resident)} resident, untracked memory included ({_OUTSIDE})."
     return None

@@ -10,7 +10,14 @@ from support.outside import eventually
 from support.product import leaked_under, one, pick, segments, sites_in, totals_of
 
 # These fields are measured anew for each report, so they differ even without a restart.
-OF_THE_MOMENT = ("resident_bytes", "untracked_bytes", "history", "growth_since")
+OF_THE_MOMENT = (
+    "resident_bytes",
+    "untracked_bytes",
+    "history",
+    "growth_since",
+    "memory",
+    "memory_bytes",
+)
 WITH_TIME = dict.fromkeys(("growth_bytes", "suspect", "mean_age_seconds", "oldest_age_seconds"))
 
 

@@ -15,5 +15,6 @@ struct range_use block_use(struct session *session, enum range_kind kind,
 void block_record(struct session *session, enum event_kind kind, const struct range *range,
                   size_t size, uint32_t site);
 
-/* Each new thread starts in a function of the agent's that has this attribute. */
+/* Each new thread starts in a function of the agent's that has this attribute. In a build without
+ * optimisation, its frame stays on the stack. */
 #define STARTS_THREADS __attribute__((section("thread_start")))

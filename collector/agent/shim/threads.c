@@ -27,11 +27,12 @@ struct launch {
  * therefore not listed as the agent's. */
 static _Atomic(struct launch *) launches;
 
-/* With these two, glibc calls a function also if the thread is cancelled or calls pthread_exit. The
- * macro pthread_cleanup_push would tie the agent to the glibc that it was built with. */
-static void (*push_cleanup)(struct _pthread_cleanup_buffer *buffer, void (*routine)(void *),
-                            void *argument);
-static void (*pop_cleanup)(struct _pthread_cleanup_buffer *buffer, int execute);
+/* The destructor of this key tells when a thread ends, also by pthread_exit or a cancellation. */
+static pthread_key_t key_of_end;
+static bool has_key;
+
+/* To link against these would tie the agent to the glibc that it was built with. */
+static int (*set_specific)(pthread_key_t key, const void *value);
 static int (*get_stack)(const pthread_attr_t *attributes, void **start, size_t *size);
 static int (*get_stack_size)(const pthread_attr_t *attributes, size_t *size);
 
@@ -44,6 +45,19 @@ static void *find_in_pthreads(const char *name) {
     return found;
 }
 
+static void note_end(void *unused);
+
+/* Key 0 is left to the program, since code that forgets to create its key uses that one. */
+static bool create_key(void) {
+    __typeof__(&pthread_key_create) create = find_in_pthreads("pthread_key_create");
+    __typeof__(&pthread_key_delete) delete = find_in_pthreads("pthread_key_delete");
+    if (!create || !delete || create(&key_of_end, note_end) != 0) return false;
+    if (key_of_end) return true;
+    bool has_other = create(&key_of_end, note_end) == 0;
+    delete(0);
+    return has_other;
+}
+
 /* dlsym takes the loader's lock, which a thread must not need in order to join another. So all is
  * looked up at the first call of any of these hooks, which comes while there is only one thread. */
 void shim_start_threads(void) {
@@ -54,9 +68,9 @@ void shim_start_threads(void) {
     for (size_t i = 0; i < LENGTH(ids); i++)
         if (!next_definitions[ids[i]])
             next_definitions[ids[i]] = find_in_pthreads(hooks[ids[i]].name);
-    push_cleanup = find_in_pthreads("_pthread_cleanup_push");
-    pop_cleanup = find_in_pthreads("_pthread_cleanup_pop");
+    set_specific = find_in_pthreads("pthread_setspecific");
     get_stack = find_in_pthreads("pthread_attr_getstack");
+    has_key = has_key || create_key();
     __atomic_store_n(&get_stack_size, find_in_pthreads("pthread_attr_getstacksize"),
                      __ATOMIC_RELEASE);
     errno = saved;
@@ -116,27 +130,24 @@ static void note_end(void *unused UNUSED) { add_flag(pthread_self(), RANGE_ENDED
 
 /* The new thread reports its stack itself. Its creator cannot safely read the handle, because the
  * thread may already have freed the memory in which pthread_create has stored it. */
-static void note_start(const struct launch *launch) {
-    struct session *session = session_enter(false);
-    if (!session) return;
-    if (session->generation == launch->generation)
+__attribute__((noinline)) static void note_start(struct launch *launch) {
+    /* Without the hook, glibc would keep the argument reachable for as long as the thread runs. As
+     * the key's value it still is. A key whose value is NULL has no destructor. */
+    bool will_see_end = set_specific(key_of_end, launch->argument ?: &key_of_end) == 0;
+    struct session *session = will_see_end ? session_enter(false) : NULL;
+    if (session && session->generation == launch->generation)
         submit(session, CHANGE_THREAD_START, pthread_self(), launch->stack_size, launch->use,
                launch->stamp);
-    session_leave();
+    if (session) session_leave();
+    release_launch(launch);
 }
 
+/* It ends in a jump to the routine, so that the thread's stack is as it would be without us. */
 STARTS_THREADS static void *run_thread(void *given) {
     struct launch *launch = given;
-    void *(*routine)(void *) = load_relaxed(&launch->routine);
-    /* Without the hook, glibc would keep the argument reachable while the thread runs. */
-    void *volatile argument = launch->argument;
+    void *(*routine)(void *) = load_relaxed(&launch->routine), *argument = launch->argument;
     note_start(launch);
-    release_launch(launch);
-    struct _pthread_cleanup_buffer cleanup;
-    push_cleanup(&cleanup, note_end, NULL);
-    void *result = routine(argument);
-    pop_cleanup(&cleanup, true);
-    return result;
+    return routine(argument);
 }
 
 /* The size of the stack that glibc will map, or 0 if the program supplies the memory. */
@@ -160,8 +171,7 @@ static bool starts_detached(const pthread_attr_t *attributes) {
 /* Returns NULL if the thread is to start as it would without the agent. */
 static struct launch *prepare_launch(const pthread_attr_t *attributes, void *(*routine)(void *),
                                      void *argument, const struct caller *caller) {
-    if (!shim_records() || !push_cleanup || !pop_cleanup || !get_stack || !get_stack_size)
-        return NULL;
+    if (!shim_records() || !has_key || !set_specific || !get_stack || !get_stack_size) return NULL;
     size_t size = stack_size(attributes);
     struct session *session = size ? session_enter(true) : NULL;
     if (!session) return NULL;

@@ -261,7 +261,8 @@ def _details(group: Group, taken_at: float, detail: Detail) -> Lines:
     yield from _totals(domains) if domains else ("", "No heap events.")
     if domains and len(group.processes) > 1:
         yield "The peak is the largest process's; the other figures are sums."
-    yield from resident or textwrap.wrap(memory_outside(group.processes) or "", WIDTH)
+    yield from textwrap.wrap(memory_outside(group.processes) or "", WIDTH)
+    yield from resident
     yield from lost_blocks(group, taken_at, detail.sites, detail.frames)
     yield from growth(group.processes, detail.since, detail.sites, detail.frames)
     for domain in domains[:_DETAILED_DOMAINS]:

@@ -53,7 +53,7 @@ static void empty_blocks(NO_ARGUMENTS) {
 static void two_phases(char **arguments) {
     long count = atol(arguments[0]), pairs = atol(arguments[1]);
     void **blocks =
-        mmap(NULL, (size_t)count * 8, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
+        mmap(NULL, (size_t)count * 8, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANON, -1, 0);
     for (long i = 0; i < count; i++) kept(1000), blocks[i] = dropped(1000);
     checkpoint("filled");
     churn(pairs);
