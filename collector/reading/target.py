@@ -39,6 +39,8 @@ _NO_ROWS = SiteRows.of(b"")
 _UNWATCHED_SECONDS = 3
 # An idle process's sites are still read now and then, since a gap changes them without any call.
 _IDLE_SURVEYS_PER_LOOK = 16
+# A point gets no parts if the process has grown by more than this since they were last read.
+_MOST_UNREAD_SHARE = 0.02
 
 
 class Target:
@@ -304,7 +306,8 @@ class Target:
         if self._is_unwatched():
             return
         self._add_point(resident, most_sites, activity)
-        if memory := self._memory(resident):
+        memory = self._memory(resident)
+        if memory and memory.unread_bytes <= _MOST_UNREAD_SHARE * (resident or 0):
             self.history.note_parts(memory.resident)
 
     def _add_point(self, resident: int | None, most_sites: int, activity: object) -> None:

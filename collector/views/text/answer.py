@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from collector.analysis.callers import charged_frame
 from collector.analysis.part_causes import Cause, cause_of
-from collector.analysis.ranking import own_frame
 from collector.analysis.resident import (
     certainly_free_bytes,
     growth_of,
@@ -14,6 +14,7 @@ from collector.analysis.stacks import Stacks, short_function
 from collector.base.text import counted, fit, size
 from collector.base.times import AFTER_WARM_UP, Since
 from collector.model import Memory, Process
+from collector.views.shortening import fit_function
 from collector.views.text.lines import duration
 
 # Less growth than both of these is the noise of any running process.
@@ -39,8 +40,10 @@ def name_of(process: Process, stack: int) -> str | None:
     """The user's own function on a stack, with its file and line if those are known."""
     if not (frames := Stacks(process).frames(stack)):
         return None
-    frame = own_frame(frames)
-    name = fit(short_function(frame.title) if frame.function else frame.title, _LONGEST_NAME)
+    frame = charged_frame(frames, "function")
+    name = fit_function(
+        short_function(frame.title) if frame.function else frame.title, _LONGEST_NAME
+    )
     if frame.function and frame.file and frame.line:
         return f"{name} ({fit(frame.file.rpartition('/')[2], _LONGEST_NAME)}:{frame.line})"
     return name

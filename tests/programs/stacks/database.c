@@ -5,13 +5,11 @@ int sqlite3_open(const char *path, void **database);
 
 static void *database;
 
-__attribute__((noinline)) static int open_store(void)
-{
+__attribute__((noinline)) static int open_store(void) {
     return sqlite3_open(":memory:", &database) + 1;
 }
 
-int main(void)
-{
+int main(void) {
     int status = open_store() - 1;
     puts("open");
     fflush(stdout);
