@@ -10,13 +10,15 @@ MIB = 1 << 20
 EMPTY_PAGES, NO_EMPTY_PAGES = ("20000", "63"), ("200", "9")
 
 
-def pinning(daemon):
+def pinning(daemon, least_share=0.5):
     """The process, once its blocks are old enough to be blamed, and the site that pins most."""
 
     def blamed():
         process = one(daemon.processes())
         site = max(process["sites"], key=lambda site: site.get("pinned_bytes", 0))
-        is_blamed = site.get("pinned_bytes", 0) > process["memory"]["parts"]["heap_free"] / 2
+        is_blamed = (
+            site.get("pinned_bytes", 0) > least_share * process["memory"]["parts"]["heap_free"]
+        )
         return is_blamed and (process, site)
 
     return eventually(blamed)
@@ -38,7 +40,8 @@ def test_the_call_that_is_advised_gives_the_empty_pages_back(
 ):
     target = start_under(allocator, "exact", holding, "fragments", *EMPTY_PAGES)
     target.reached()
-    process, site = pinning(daemon)
+    # Only glibc cannot give back, by itself, the empty pages below a block.
+    process, site = pinning(daemon, 0.5 if allocator == "glibc" else 0)
     assert functions(site)[0] == "keep_session"
     assert remedy in process["memory"]["remedy"]
     assert given_back(target) > process["memory"]["parts"]["heap_free"] / 2

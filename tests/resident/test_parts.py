@@ -111,9 +111,10 @@ def test_postgresql_is_as_large_as_the_kernel_says(spawn, daemon, public, namesp
 
         def agrees():
             pids = [server.pid, *children(server.pid)]
-            if len([p for p in daemon.processes(top=1) if p["running"]]) < len(pids):
+            running = [p for p in daemon.processes(top=1) if p["running"]]
+            if len(running) < len(pids):
                 return False
-            total = daemon.metric("itt_resident_bytes", program="postgres")
+            total = daemon.metric("itt_resident_bytes", program=running[0]["program"])
             least, summed = (
                 sum(map(proportional_bytes, pids)),
                 sum(status_bytes(p, "VmRSS") for p in pids),

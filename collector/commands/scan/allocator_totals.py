@@ -12,11 +12,13 @@ from collector.tracee.copy_calls import CALLBACK, CopyCalls
 from collector.tracee.errors import TraceError
 from collector.tracee.exports import Exports
 from collector.tracee.image import Image
+from collector.tracee.ranges import Ranges
 
 # Where a question's name, its answer and the answer's size lie in the scratch page.
 _ANSWER, _ANSWER_SIZE, _NAME = 0, 8, 16
-# mimalloc's `mi_heap_area_t`, of which only the count of blocks in use and their size are needed.
-_AREA = struct.Struct("24xQQ")
+# mimalloc's `mi_heap_area_t`: its start and size, its count of blocks in use, and their size.
+_AREA = struct.Struct("qq8xQQ")
+_SEGMENT_BYTES = 32 << 20  # its areas lie in aligned segments of this size
 # In other versions that structure means something else.
 _MIMALLOC_VERSIONS = range(206, 300)
 
@@ -61,26 +63,24 @@ def _mimalloc(calls: CopyCalls, find: Lookup, image: Image) -> Totals:
     """It keeps no count of the bytes in use, so each thread's heap is visited."""
     if calls.call(find("mi_version")) % 2**32 not in _MIMALLOC_VERSIONS:
         raise TraceError("its version is unknown")
-    used = 0
+    used, segments = 0, set()
 
     def visit(_heap: int, area: int, *_: int) -> int:
         nonlocal used
-        blocks, block_size = _AREA.unpack(calls.memory.read(area, _AREA.size).ljust(_AREA.size))
+        start, size, blocks, block_size = _AREA.unpack(
+            calls.memory.read(area, _AREA.size).ljust(_AREA.size)
+        )
         used += blocks * block_size
+        segments.add((start & -_SEGMENT_BYTES, start + size + -(start + size) % _SEGMENT_BYTES))
         return True
 
-    # The sixth of its eight results is the committed memory. The others are not asked for, which
-    # for the last two means zeros on the stack, where the scratch page begins.
-    committed = calls.scratch + _NAME
-    calls.memory.write(calls.scratch, bytes(_NAME))
-    calls.call(find("mi_process_info"), 0, 0, 0, 0, 0, committed)
     calls.call(find("mi_collect"), True)  # the main thread takes over what ended threads have left
     for thread in image.threads:
         if thread.thread_pointer:
             calls.act_as(thread)
             heap = calls.call(find("mi_heap_get_backing"))
             calls.call(find("mi_heap_visit_blocks"), heap, False, CALLBACK, 0, callback=visit)
-    return Totals(used, calls.read_word(committed))
+    return Totals(used, (Ranges.of(segments) & image.memory.pages).total)
 
 
 _BY_FUNCTION = {
