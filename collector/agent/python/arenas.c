@@ -114,10 +114,16 @@ static const struct interpreter *interpreter_at(uintptr_t return_address) {
 }
 
 bool python_notice_mapping(uintptr_t return_address, const void *start, size_t size) {
-    if (likely(size != ARENA_BYTES) || !settings.follows_python || shim_state != SHIM_RECORDING)
+    if (likely(size < ARENA_BYTES) || !settings.follows_python || shim_state != SHIM_RECORDING)
         return false;
     const struct interpreter *interpreter = interpreter_at(return_address);
-    if (!interpreter || !pymalloc_hook(interpreter, attached_environment != NULL)) return false;
+    if (!interpreter) return false;
+    if (size != ARENA_BYTES) {
+        /* This may be the first sign of mimalloc, whose mappings are larger. */
+        pymalloc_hook_unless_tried(interpreter);
+        return false;
+    }
+    if (!pymalloc_hook(interpreter, attached_environment != NULL)) return false;
     add_arena(start, size);
     store_relaxed(&unseen_block, pool_of((const char *)start + POOL_BYTES - 1) + POOL_HEADER_BYTES);
     return true;

@@ -1,5 +1,7 @@
 #include "code.h"
 
+#include <string.h>
+
 #include "../clock.h"
 
 struct code_caches *code_caches;
@@ -73,18 +75,28 @@ static uint64_t hash_string(uint64_t hash, const struct python_build *build, con
     return hash_bytes(hash, text.first, text.count * text.width);
 }
 
+static bool is_importlibs(struct characters file) {
+    static const char start[] = "<frozen importlib._bootstrap";
+    return file.count >= strlen(start) && memcmp(file.first, start, strlen(start)) == 0;
+}
+
+static uint64_t identity_from_content(const struct python_build *build, const char *code) {
+    const char *file = FIELD(const char *, code, build->code.file);
+    const char *lines = FIELD(const char *, code, build->code.line_table);
+    uint64_t hash = hash_word(0, FIELD(uint32_t, code, build->code.first_line));
+    hash = hash_string(hash, build, FIELD(const char *, code, build->code.name));
+    hash = hash_string(hash, build, file);
+    hash = hash_bytes(hash, lines + BYTES_CONTENT, FIELD(size_t, lines, OBJECT_LENGTH));
+    return (hash & ~IDENTITY_OF_IMPORTLIB) | IDENTITY_IS_VALID |
+           (is_importlibs(characters_of(build, file)) ? IDENTITY_OF_IMPORTLIB : 0);
+}
+
 uint64_t code_identity_slowly(const struct interpreter *interpreter, const char *code) {
-    const struct python_build *build = interpreter->build;
     struct checked_pair *ways = code_slots(code_caches, code);
     uint64_t identity;
     if (pair_find(&ways[1], (uintptr_t)code, &identity)) return identity;
     if (!code || FIELD(const char *, code, OBJECT_TYPE) != interpreter->code_type) return 0;
-    const char *lines = FIELD(const char *, code, build->code.line_table);
-    identity = hash_word(0, FIELD(uint32_t, code, build->code.first_line));
-    identity = hash_string(identity, build, FIELD(const char *, code, build->code.name));
-    identity = hash_string(identity, build, FIELD(const char *, code, build->code.file));
-    identity = hash_bytes(identity, lines + BYTES_CONTENT, FIELD(size_t, lines, OBJECT_LENGTH)) |
-               1ULL << 63;
+    identity = identity_from_content(interpreter->build, code);
     /* An entry is never moved to the other way, since its code object may be dying meanwhile. When
      * both ways are taken, the clock picks one, so that two busy functions soon get one each. */
     bool is_full = load_relaxed(&ways[0].value) && load_relaxed(&ways[1].value);

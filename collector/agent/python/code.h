@@ -57,6 +57,10 @@ INLINE struct checked_pair *code_slots(struct code_caches *caches, const void *c
     return caches->codes[(uintptr_t)code / 32 % (1 << CODE_CACHE_BITS)];
 }
 
+/* A bit that is set in every identity, and one that is set for the code that runs imports. */
+#define IDENTITY_IS_VALID (1ULL << 63)
+#define IDENTITY_OF_IMPORTLIB (1ULL << 62)
+
 uint64_t code_identity_slowly(const struct interpreter *interpreter, const char *code);
 
 /* The identity of a code object that the calling thread is running. 0 if it is no code object.

@@ -1,5 +1,6 @@
 #include "hooking.h"
 
+#include "../shim/shim.h"
 #include "arenas.h"
 #include "objects.h"
 
@@ -76,12 +77,23 @@ static enum outcome try_to_hook(const struct interpreter *interpreter, bool is_l
     return HOOKED_NOW;
 }
 
+static _Atomic(const struct interpreter *) tried;
+/* Set while a thread is trying. Another does not wait, since it would only find the same. */
+static _Atomic bool is_trying;
+
 bool pymalloc_hook(const struct interpreter *interpreter, bool is_late) {
+    if (shim_state != SHIM_RECORDING || atomic_exchange(&is_trying, true)) return false;
     enum outcome outcome = try_to_hook(interpreter, is_late);
+    store_relaxed(&tried, interpreter);
+    store_release(&is_trying, false); /* pairs with the exchange above, in another thread */
     if (outcome != NOT_NEEDED)
         session_add_flags(outcome == UNKNOWN_ALLOCATOR ? SEGMENT_PYTHON_UNKNOWN_ALLOCATOR
                                                        : SEGMENT_PYTHON_OBJECTS);
     return outcome == HOOKED_NOW;
+}
+
+void pymalloc_hook_unless_tried(const struct interpreter *interpreter) {
+    if (unlikely(load_relaxed(&tried) != interpreter)) pymalloc_hook(interpreter, true);
 }
 
 void pymalloc_unhook(const struct interpreter *interpreter) {

@@ -12,5 +12,9 @@
  * did. `is_late` says that pymalloc may have arenas already. */
 bool pymalloc_hook(const struct interpreter *interpreter, bool is_late);
 
+/* For an interpreter that has begun to make objects. If it has not mapped an arena in the usual way
+ * by now, this finds out what its allocator is. */
+void pymalloc_hook_unless_tried(const struct interpreter *interpreter);
+
 /* Removes the hooks. If another tool has wrapped them, they stay, and only pass their calls on. */
 void pymalloc_unhook(const struct interpreter *interpreter);

@@ -80,17 +80,18 @@ static bool recognise(const struct dynamic_module *symbols, struct interpreter *
            (found->set_arena_allocator = function_of(symbols, "PyObject_SetArenaAllocator"));
 }
 
-static bool is_named_python(const struct module *module) {
-    const char *slash = strrchr(module->path, '/'), *name = slash ? slash + 1 : module->path;
-    return strncmp(name, "python", strlen("python")) == 0 ||
-           strncmp(name, "libpython", strlen("libpython")) == 0;
+bool file_name_starts_with(const struct module *module, const char *start) {
+    const char *slash = strrchr(module->path, '/');
+    return strncmp(slash ? slash + 1 : module->path, start, strlen(start)) == 0;
 }
 
 /* Several threads may get here at once. Each describes the interpreter, and the first one wins. */
 static void adopt(const struct module *module, const struct dynamic_module *symbols) {
     const struct interpreter *earlier = python_interpreter();
     if (earlier && earlier->module == module) return;
-    struct interpreter draft = {.module = module, .is_alone_in_module = is_named_python(module)};
+    struct interpreter draft = {.module = module,
+                                .is_alone_in_module = file_name_starts_with(module, "python") ||
+                                                      file_name_starts_with(module, "libpython")};
     /* Only one interpreter is followed at a time. */
     if ((earlier && load_relaxed(&earlier->module->loaded)) || !recognise(symbols, &draft))
         return session_add_flags(SEGMENT_PYTHON_UNKNOWN_BUILD);

@@ -51,6 +51,8 @@ INLINE const struct interpreter *python_interpreter(void) {
  * thread must hold the loader's lock. */
 void python_examine(const struct module *module);
 
+bool file_name_starts_with(const struct module *module, const char *start);
+
 /* For `attach` and `detach`, with the loader's lock held. The first examines every module, and
  * hooks the interpreter's allocator. The second undoes all changes to the interpreter. */
 void python_attach(void);

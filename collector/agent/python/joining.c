@@ -1,6 +1,7 @@
 #include "joining.h"
 
 #include "../stacks/sites.h"
+#include "hooking.h"
 
 /* How many frames are kept at each end of a long series of the interpreter's own. */
 enum { KEPT_AT_EACH_END = 4 };
@@ -70,14 +71,34 @@ uint64_t python_hash_native_frames(const struct python_thread *thread,
     return hash;
 }
 
+/* The joined stack's locations, while they are being listed from the inner end. */
+struct listing {
+    uint32_t *next;
+    /* Where the latest frames start that are all the interpreter's own or importlib's. */
+    uint32_t *machinery;
+};
+
 /* Adds the locations of the frames from `frame` on that have its record, and returns the next. */
 INLINE const struct python_frame *add_run(const struct python_thread *thread,
                                           struct session *session, struct python_scratch *scratch,
-                                          const struct python_frame *frame, uint32_t **out) {
+                                          const struct python_frame *frame, struct listing *list) {
     const struct python_frame *end = scratch->frames.innermost_first + scratch->frames.count;
-    for (uintptr_t record = frame->record; frame < end && frame->record == record; frame++)
-        *(*out)++ = code_location(thread->interpreter, session, &frame->place, &scratch->code);
+    for (uintptr_t record = frame->record; frame < end && frame->record == record; frame++) {
+        bool is_importlibs = frame->place.identity & IDENTITY_OF_IMPORTLIB;
+        if (is_importlibs) list->next = list->machinery;
+        *list->next++ = code_location(thread->interpreter, session, &frame->place, &scratch->code);
+        if (!is_importlibs) list->machinery = list->next;
+    }
     return frame;
+}
+
+/* A greenlet runs on its thread's stack, below the frames of the greenlet that started it. Those
+ * have changed or gone since, so a stack must end with the outermost of the library's own frames.
+ */
+static bool is_greenlets_start(const struct walker *walker, const struct level *level) {
+    const struct module *module = level->rule->module;
+    return module && (level == walker->levels + 1 || level[-1].rule->module != module) &&
+           file_name_starts_with(module, "_greenlet.");
 }
 
 /* Lists the locations of the joined stack, with GLUE added to those that `shorten` may leave out.
@@ -90,25 +111,33 @@ static uint32_t *list_joined(struct writer *writer, const struct python_thread *
     const struct python_frame *frame = scratch->frames.innermost_first;
     const struct python_frame *end = frame + scratch->frames.count;
     const struct level_range left_out = left_out_levels(thread, walker);
-    uint32_t *out = scratch->joined.locations, glue = 0;
+    const bool is_alone = thread->interpreter->is_alone_in_module;
+    struct listing list = {scratch->joined.locations, scratch->joined.locations};
+    uint32_t glue = 0;
     uintptr_t record = frame < end ? frame->record : 0;
     for (const struct level *level = &walker->levels[walker->depth]; level > walker->levels;
          level = level == left_out.end ? left_out.first - 1 : level - 1) {
         struct rule *rule = level->rule;
         if (rule->module != module) {
-            if (!rule->is_agent) *out++ = location_of(session, rule);
+            if (rule->is_agent) continue;
+            *list.next++ = location_of(session, rule);
+            list.machinery = list.next;
+            if (frame == end &&
+                (scratch->joined.ends_at_greenlet = is_greenlets_start(walker, level)))
+                break;
         } else if (!level_holds(level, record)) {
-            *out++ = location_of(session, rule) | glue;
+            *list.next++ = location_of(session, rule) | glue;
+            if (!is_alone) list.machinery = list.next;
         } else {
-            frame = add_run(thread, session, scratch, frame, &out);
+            frame = add_run(thread, session, scratch, frame, &list);
             if (frame == end && scratch->frames.has_more) break;
             record = frame < end ? frame->record : 0;
-            glue = frame < end && thread->interpreter->is_alone_in_module ? GLUE : 0;
+            glue = frame < end && is_alone ? GLUE : 0;
         }
     }
     /* If the native walk was cut short, the Python frames beyond its end still follow. */
-    while (frame < end) frame = add_run(thread, session, scratch, frame, &out);
-    return out;
+    while (frame < end) frame = add_run(thread, session, scratch, frame, &list);
+    return list.next;
 }
 
 struct joined_stack *python_join(struct writer *writer, const struct python_thread *thread) {
@@ -117,6 +146,9 @@ struct joined_stack *python_join(struct writer *writer, const struct python_thre
         return NULL;
     struct joined_stack *joined = &writer->python->joined;
     python_list_frames(thread, &writer->python->frames);
+    joined->has_python = thread->frame;
+    if (joined->has_python) pymalloc_hook_unless_tried(thread->interpreter);
+    joined->ends_at_greenlet = false;
     joined->depth = (uint32_t)(list_joined(writer, thread) - joined->locations);
     joined->is_too_deep = writer->python->frames.has_more;
     if (joined->depth > MAX_STACK_DEPTH) shorten(joined);
@@ -124,4 +156,14 @@ struct joined_stack *python_join(struct writer *writer, const struct python_thre
     for (uint32_t i = 0, depth = joined->depth; i < depth; i++)
         missing |= !(joined->locations[i] &= ~GLUE);
     return missing ? NULL : joined;
+}
+
+void python_keep_telling_frames(struct session *session, struct joined_stack *joined) {
+    uint32_t kept = 1;
+    for (uint32_t i = 1; i < joined->depth; i++) {
+        const struct location_record *location =
+            table_record(&session->segment, TABLE_LOCATIONS, joined->locations[i]);
+        if (location->function) joined->locations[kept++] = joined->locations[i];
+    }
+    if (kept > 1) joined->depth = kept;
 }

@@ -6,10 +6,12 @@
  *     native:  main  Py_RunMain  evaluate          sorted  evaluate  PyList_New
  *     joined:  main  Py_RunMain  <module>  report  sorted  by_name   PyList_New
  *
- * Some of the interpreter's own native frames are left out, where they would do harm:
+ * Some of the interpreter's own frames are left out, where they would do harm:
  *
  * - Its parser, compiler and unmarshaller recurse, and would give one line of Python thousands of
  *   stacks. So of a long series of its frames at a stack's inner end, only both ends are kept.
+ * - Each import would have hundreds of stacks, and make all those below it 20 frames deeper. So
+ *   importlib's frames, with the interpreter's inside them, become just the outermost one.
  * - If the joined stack is too deep, its frames between the Python ones make room for those. */
 #pragma once
 
@@ -19,6 +21,8 @@
 /* A stack as the ids of its locations. */
 struct joined_stack {
     uint32_t depth;
+    bool has_python;                         /* false while the interpreter starts and ends */
+    bool ends_at_greenlet;                   /* it reaches the start of a greenlet */
     bool is_too_deep;                        /* outer frames were left out */
     uint32_t locations[2 * MAX_STACK_DEPTH]; /* innermost first */
     struct call_path path; /* for sites.c: the previous stack's path in the call tree */
@@ -32,3 +36,7 @@ uint64_t python_hash_native_frames(const struct python_thread *thread, const str
 
 /* Joins the thread's frames with the stack just walked. NULL if there is no room. */
 struct joined_stack *python_join(struct writer *writer, const struct python_thread *thread);
+
+/* For a stack that must be cut to a few frames, because the tables are nearly full. It leaves the
+ * innermost frame and the Python ones, so that the few have a line of the program. */
+void python_keep_telling_frames(struct session *session, struct joined_stack *joined);

@@ -114,7 +114,7 @@ static uint32_t add_site_record(struct writer *writer, uint32_t heap, const stru
 struct wanted_stack {
     struct joined_stack *joined; /* NULL unless it has Python's frames */
     uint32_t depth;
-    bool is_too_deep;
+    bool is_truncated, is_too_deep;
 };
 
 /* The site of the stack's innermost `depth` frames, or 0. */
@@ -125,8 +125,7 @@ static uint32_t site_of_depth(struct writer *writer, uint32_t heap, const struct
     if (!(stack->joined ? find_joined_frame(writer, stack->joined, depth, may_add, &frame)
                         : find_frame(writer, depth, may_add, &frame)))
         return 0;
-    bool is_cut =
-        depth && (writer->walker.is_truncated || stack->is_too_deep || depth < stack->depth);
+    bool is_cut = depth && (stack->is_truncated || depth < stack->depth);
     /* Nearly every stack has just one site, which is of this kind. So the tree has room for it. */
     if (!writer->task && !is_cut) {
         _Atomic uint32_t *place = &call_tree_node(&session->call_tree, frame)->site;
@@ -156,9 +155,14 @@ static uint32_t site_from_call_tree(struct writer *writer, uint32_t heap,
                                     const struct caller *caller, struct joined_stack *joined) {
     struct session *session = writer->session;
     const struct walker *walker = &writer->walker;
-    const struct wanted_stack stack = {joined, joined ? joined->depth : walker->depth,
-                                       (walker->is_truncated && walker->depth == MAX_STACK_DEPTH) ||
-                                           (joined && joined->is_too_deep)};
+    bool is_truncated = walker->is_truncated && !(joined && joined->ends_at_greenlet);
+    /* Nested imports often outrun the walk. That is no loss to warn of, since Python's frames go
+     * on. */
+    bool is_too_deep = joined && joined->has_python
+                           ? joined->is_too_deep
+                           : is_truncated && walker->depth == MAX_STACK_DEPTH;
+    struct wanted_stack stack = {joined, joined ? joined->depth : walker->depth,
+                                 is_truncated || is_too_deep, is_too_deep};
     for (size_t i = 0; i < LENGTH(stack_depths); i++) {
         uint32_t depth = stack_depths[i].depth, free_parts = stack_depths[i].free_parts;
         bool has_sites = has_room(session, TABLE_SITES, free_parts);
@@ -168,6 +172,10 @@ static uint32_t site_from_call_tree(struct writer *writer, uint32_t heap,
         if (id) return id;
         if (may_add) break; /* then it is memory that has run out */
         if (i == 0) table_refuse(&session->segment, has_sites ? TABLE_FRAMES : TABLE_SITES);
+        if (i == 0 && joined && joined->depth > stack_depths[1].depth) {
+            python_keep_telling_frames(session, joined);
+            stack = (struct wanted_stack){joined, joined->depth, .is_truncated = true};
+        }
     }
     /* The last records are for sites with no stack, so that memory by task stays right. */
     return writer->task ? site_of_depth(writer, heap, caller, &stack, 0, true) : 0;
