@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from collector.analysis.folding import first_of, own_indexes
+from collector.analysis.folding import Mark, first_of, own_indexes
 from collector.analysis.origins import Origin
 from collector.analysis.stacks import Frame, is_library_helper, marks_of, short_function
 from collector.base.text import counted, fit
@@ -30,11 +30,18 @@ def _without_repeats(frames: Sequence[Frame], indexes: list[int]) -> list[int]:
     return kept
 
 
+def _is_in_system_program(frame: Frame, mark: Mark) -> bool:
+    return frame.home == mark.origin == Origin.COMMON and ".so" not in (frame.module or "")
+
+
 def fold(frames: Sequence[Frame], most: int, most_via: int) -> Folded:
     """At most `most` of the user's frames. If a stack has none, its innermost ones."""
     marks = marks_of(frames)
     if not (own := own_indexes(marks)):
         return Folded(list(frames[:most]), len(frames[most:]), [])
+    # A program in /usr/bin may be the user's own too, so its calls of the user's library are kept.
+    callers = (i for i in range(own[0], len(frames)) if _is_in_system_program(frames[i], marks[i]))
+    own = sorted({*own, *callers})
     shown = first_of(own if len(own) <= most else _without_repeats(frames, own), marks, most)
     inner = [
         index

@@ -174,6 +174,12 @@ def test_a_stack_without_the_users_code_shows_the_best_that_it_has():
     ]
 
 
+def test_a_program_in_a_system_folder_is_shown_as_the_caller_of_its_library():
+    program = [native(name, "/usr/bin/shop") for name in ("pool_get", "main")]
+    frames = [program[0], native("price", "/usr/lib/shop/prices.so"), program[1]]
+    assert shown(frames, 5) == ["price prices.so", "main shop", "via pool_get shop"]
+
+
 def test_a_recursion_leaves_room_for_its_caller():
     lines = list(wide_stack_lines([*[native("walk")] * 50, native("load"), native("main")], 4))
     assert [line.split()[0] for line in lines] == ["walk", "walk", "load", "main", "(48"]
