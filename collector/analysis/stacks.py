@@ -114,7 +114,8 @@ class Stacks:
         self._process = process
         self._tree = memoryview(process.frames)[: len(process.frames) // 8 * 8].cast("I")
         self._expanded: dict[int, tuple[Frame, ...]] = {}
-        self._names: dict[int, tuple[_Name, ...]] = {}
+        self._names: dict[int, tuple[list[_Name], int]] = {}
+        self._site_names: dict[tuple[int, ...], str] = {}  # by the locations that decide them
 
     def location_ids(self, stack: int) -> Iterator[int]:
         """A stack's locations, innermost first.
@@ -169,12 +170,12 @@ class Stacks:
     def frames(self, stack: int) -> list[Frame]:
         return [frame for id_ in self.program_location_ids(stack) for frame in self.frames_at(id_)]
 
-    def _names_at(self, location_id: int) -> tuple[_Name, ...]:
-        """Without the frames that can be no part of a name."""
-        if location_id not in self._names:
-            frames = () if self.is_entry_point(location_id) else self.frames_at(location_id)
-            names = (_name_of(frame) for frame in frames if frame.function not in _COMPREHENSIONS)
-            self._names[location_id] = tuple(name for name in names if own_indexes([name.mark]))
+    def _names_at(self, location_id: int) -> tuple[list[_Name], int]:
+        """The frames that can be a part of a name, and how many of them have the best mark."""
+        frames = () if self.is_entry_point(location_id) else self.frames_at(location_id)
+        names = [_name_of(frame) for frame in frames if frame.function not in _COMPREHENSIONS]
+        names = [name for name in names if own_indexes([name.mark])]
+        self._names[location_id] = names, sum(name.mark == self._best_mark for name in names)
         return self._names[location_id]
 
     @functools.cached_property
@@ -195,16 +196,24 @@ class Stacks:
 
         `instances` has, by a frame's title, names that tell the instances of a template apart.
         """
-        names: list[_Name] = []
-        best, wanted = self._best_mark, _FUNCTIONS_PER_NAME
+        locations, wanted = self._process.locations, _FUNCTIONS_PER_NAME
+        ids, in_interpreter = [], 0
         for id_ in self.location_ids(stack):
-            if self._process.locations[id_].symbols is None:
+            if locations[id_].symbols is None:
                 return None
-            for name in self._names_at(id_):
-                names.append(name)
-                wanted -= name.mark == best
-            if wanted <= 0:
+            names, best_names = self._names.get(id_) or self._names_at(id_)
+            # Most of a script's stack is its interpreter's, whose innermost frames are enough.
+            if names and names[-1].mark.origin == Origin.INTERPRETER:
+                in_interpreter += 1
+                if in_interpreter > _FUNCTIONS_PER_NAME:
+                    continue
+            ids.append(id_)
+            if (wanted := wanted - best_names) <= 0:
                 break
-        if text := _joined(names, instances or {}):
+        if instances or (text := self._site_names.get(tuple(ids))) is None:
+            text = _joined([name for id_ in ids for name in self._names[id_][0]], instances or {})
+            if not instances:
+                self._site_names[tuple(ids)] = text
+        if text:
             return text
         return next((frame.module or frame.title for frame in self.frames(stack)), OTHER)
