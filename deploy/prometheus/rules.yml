@@ -1,6 +1,7 @@
 # Recording rules and alerts for itt-collector's metrics.
 # No rule adds domains together, since one can lie inside another: the blocks of an annotated pool
-# are part of the memory that the pool took from malloc.
+# are part of the memory that the pool took from malloc. The domain mmap is no heap. Its figures are
+# sizes, of which much may be untouched, so its growth is judged as resident memory.
 groups:
   - name: itt-collector
     rules:
@@ -12,7 +13,7 @@ groups:
       # Load makes peaks in a heap, while a leak also raises the low points between them. So growth
       # is measured on the lowest value of each 30 minutes.
       - record: instance_program_domain:itt_heap_live_bytes:min30m
-        expr: min_over_time(itt_heap_live_bytes[30m])
+        expr: min_over_time(itt_heap_live_bytes{domain!="mmap"}[30m])
       - record: instance_program_domain:itt_heap_live_bytes:growth1h
         expr: |
           instance_program_domain:itt_heap_live_bytes:min30m
@@ -40,7 +41,10 @@ groups:
       # The standard error of a sampled figure; 0 for an exact one.
       - record: instance_program_domain:itt_heap_live_bytes:error
         expr: |
-          sqrt(itt_heap_live_bytes * ignoring (domain) group_left itt_heap_sample_interval_bytes)
+          sqrt(
+            itt_heap_live_bytes{domain!="mmap"}
+            * ignoring (domain) group_left itt_heap_sample_interval_bytes
+          )
 
       # The daemon names a leak suspect within a minute or so. The wait lets a cache finish filling,
       # after which the daemon withdraws it.
@@ -50,7 +54,10 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.program }} on {{ $labels.instance }} may leak in {{ $labels.site }}"
+          summary: >-
+            {{ $labels.program }} on {{ $labels.instance }} grew by {{ $value | humanize1024 }}B in
+            {{ if eq $labels.domain "mmap" }}mappings or stacks{{ else }}heap blocks{{ end }}
+            from {{ $labels.site }}, which may be a leak
           description: >-
             That site has gained {{ $value | humanize1024 }}B in the domain {{ $labels.domain }}, and
             keeps it. `itt-collector report` shows its stack and the evidence.
@@ -75,7 +82,28 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "The heap of {{ $labels.program }} on {{ $labels.instance }} keeps growing"
+          # Says which part of the resident memory grew most, and which site in that part.
+          summary: &what_grew >-
+            {{- $of := printf "instance=%q,program=%q" $labels.instance $labels.program -}}
+            {{- $gain := "topk(1, %[1]s - (%[1]s offset 3h or 0 * %[1]s) > 0)" -}}
+            {{- $labels.program }} on {{ $labels.instance }}
+            {{ with printf $gain (printf "itt_resident_bytes{%s}" $of) | query -}}
+            grew by {{ . | first | value | humanize1024 }}B in 3 h
+            {{- else }}keeps growing{{ end }}
+            {{- range printf $gain (printf "itt_memory_bytes{%s}" $of) | query -}}
+            {{- $part := .Labels.part -}}
+            , {{ .Value | humanize1024 }}B of it in
+            {{ if eq $part "heap_used" }}heap blocks
+            {{- else if eq $part "heap_free" }}free heap that the allocator keeps (fragmentation)
+            {{- else if eq $part "stacks" }}threads' stacks
+            {{- else if eq $part "mappings" "files" }}{{ $part }}
+            {{- else }}{{ $part }} memory{{ end }}
+            {{- if eq $part "heap_used" "mappings" "stacks" }}
+            {{- $domains := "mmap" }}
+            {{- if eq $part "heap_used" }}{{ $domains = "malloc|python" }}{{ end }}
+            {{- $sites := printf "itt_heap_site_live_bytes{%s,domain=~%q}" $of $domains }}
+            {{- range printf $gain $sites | query }} from {{ .Labels.site }}{{ end }}
+            {{- end }}{{ end }}
           description: >-
             Its domain {{ $labels.domain }} gained {{ $value | humanize1024 }}B in the last hour.
             itt_heap_site_live_bytes shows where it was allocated.
@@ -98,10 +126,10 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.program }} on {{ $labels.instance }} grows outside its heap"
+          summary: *what_grew
           description: >-
             Resident memory outside the tracked heap gained {{ $value | humanize1024 }}B in the
-            last hour. Look for fragmentation, raw mmap, threads or another allocator.
+            last hour. `itt-collector report` shows its parts, and the stacks behind them.
 
       # increase() misses events that a program lost before its first scrape. The part after `or`
       # catches those: a new series that starts above 0.

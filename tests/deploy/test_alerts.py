@@ -48,6 +48,14 @@ def program(name, heap=HEALTHY["flat"], outside=HEALTHY["flat"], processes=lambd
     ]
 
 
+def run_promtool(folder, inputs, **checks):
+    step = f"{STEP_MINUTES}m"
+    test = {"interval": step, "input_series": inputs, **checks}
+    rules = {"rule_files": [str(PROMETHEUS / "rules.yml")], "evaluation_interval": step}
+    (folder / "test.yml").write_text(json.dumps(rules | {"tests": [test]}))
+    output_of(require("promtool"), "test", "rules", folder / "test.yml")
+
+
 def assert_only_these_ever_fire(folder, inputs, label, expected):
     fired = f'group by (alertname, {label}) (max_over_time(ALERTS{{alertstate="firing"}}[1d]))'
     samples = [
@@ -55,11 +63,7 @@ def assert_only_these_ever_fire(folder, inputs, label, expected):
         for alert, value in expected
     ]
     check = {"expr": fired, "eval_time": f"{HOURS * 60 - STEP_MINUTES}m", "exp_samples": samples}
-    step = f"{STEP_MINUTES}m"
-    test = {"interval": step, "input_series": inputs, "promql_expr_test": [check]}
-    rules = {"rule_files": [str(PROMETHEUS / "rules.yml")], "evaluation_interval": step}
-    (folder / "test.yml").write_text(json.dumps(rules | {"tests": [test]}))
-    output_of(require("promtool"), "test", "rules", folder / "test.yml")
+    run_promtool(folder, inputs, promql_expr_test=[check])
 
 
 def test_growth_alerts_fire_on_leaks_and_never_on_caches(tmp_path):
@@ -110,3 +114,30 @@ def test_alerts_fire_for_lost_events_and_for_a_daemon_that_stays_down(tmp_path):
     assert_only_these_ever_fire(
         tmp_path, inputs, "instance", [*expected, ("IttCollectorDown", "dead")]
     )
+
+
+def test_a_growth_alert_says_which_part_grew_and_where(tmp_path):
+    leak, name = GROWING["leak"], 'a"pi'
+    labels = {"program": name.replace('"', r"\"")}
+    inputs = program(labels["program"], outside=leak)
+    inputs.append(series("itt_resident_bytes", lambda t: (leak(t) + t) * MIB, **labels))
+    for part, shape in (("mappings", leak), ("heap_used", lambda t: t), ("files", lambda t: 900)):
+        inputs.append(
+            series("itt_memory_bytes", lambda t, f=shape: f(t) * MIB, part=part, **labels)
+        )
+    for domain, site, shape in (("mmap", "load_table", leak), ("mmap", "set_up", lambda t: 900)):
+        sizes = {"domain": domain, "site": site, **labels}
+        inputs.append(series("itt_heap_site_live_bytes", lambda t, f=shape: f(t) * MIB, **sizes))
+    inputs.append(series("itt_heap_live_bytes", lambda t: leak(t) * MIB, domain="mmap", **labels))
+    annotations = {
+        "summary": f"{name} on a grew by 33MiB in 3 h, 30MiB of it in mappings from load_table",
+        "description": "Resident memory outside the tracked heap gained 10MiB in the last hour. "
+        "`itt-collector report` shows its parts, and the stacks behind them.",
+    }
+    labels = {"program": name, "instance": "a", "job": "itt-collector", "severity": "warning"}
+    alerts = [{"exp_labels": labels, "exp_annotations": annotations}]
+    checks = [
+        {"alertname": "IttMemoryGrowsOutsideHeap", "eval_time": "8h", "exp_alerts": alerts},
+        {"alertname": "IttHeapGrowsSteadily", "eval_time": "8h", "exp_alerts": []},
+    ]
+    run_promtool(tmp_path, inputs, alert_rule_test=checks)
