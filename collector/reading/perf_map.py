@@ -26,8 +26,9 @@ _PIECE_BYTES = 256 << 10
 _LONGEST_LINE = 1024
 _TAIL_BYTES = 256
 _LARGEST_MARK = 2**32 - 1  # it stands for any greater length too
-# A last line without a line feed is taken to be whole once the file has been left alone this long.
-_SETTLED_SECONDS = 1.0
+# A last line without a line feed is taken to be whole once the file has been left alone this long,
+# unless the file ends where a writer's buffer would.
+_SETTLED_SECONDS, _BUFFER_BYTES = 1.0, 4096
 
 _LINE = re.compile(
     rb"(?:\xef\xbb\xbf)?[ \t]*(?:0x)?([0-9a-f]+)[ \t]+(?:0x)?([0-9a-f]+)[ \t]+([^\n]*)",
@@ -123,7 +124,8 @@ class PerfMapSearch:
         self._has_new_addresses = False
         if not self._sought or status.st_size <= self._searched_bytes:
             return None
-        is_settled = is_final or time.time() - status.st_mtime > _SETTLED_SECONDS
+        is_quiet = is_final or time.time() - status.st_mtime > _SETTLED_SECONDS
+        is_settled = is_quiet and status.st_size % _BUFFER_BYTES > 0
         return self._go_through(file, self._searched_bytes, status.st_size, is_settled=is_settled)
 
     def advance(self, file: int, deadline: float, *, is_final: bool) -> None:

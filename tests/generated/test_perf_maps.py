@@ -51,6 +51,13 @@ def test_code_at_a_reused_address_keeps_its_own_name(mapped_jit, product, perf_m
     assert process["runtime_hints"] == []
 
 
+def test_code_in_a_variable_of_the_program_is_generated(mapped_jit, product, perf_map_of):
+    process = product.run(mapped_jit, "in_a_variable").process
+    perf_map_of(process["pid"])
+    assert generated_names(process) == {1001: "in a variable"}
+    assert not any(site["truncated"] for site in process["sites"])
+
+
 def test_every_view_and_check_has_the_names(mapped_jit, product, perf_map_of):
     outcome = product.run(mapped_jit, "reusing", input="")
     perf_map_of(outcome.process["pid"]).unlink()

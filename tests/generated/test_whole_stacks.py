@@ -35,11 +35,14 @@ def test_threads_clones_and_fibers_are_not_truncated(stacks, product):
     assert outcomes(cloned, 1204) == {("allocate", "fiber_main", "cloned_main", False)}
 
 
-def test_a_constructor_that_the_loader_runs_is_not_truncated(build, product):
-    library = build("generated/constructor.c", *PLUGIN, name="constructor.so")
+def test_what_the_loader_runs_is_not_truncated(build, product):
+    library = build("generated/constructor.c", *PLUGIN, "-Wl,-z,lazy", name="constructor.so")
     program = build("generated/whole_stacks.c", "-Wl,--no-as-needed", library)
-    site = one(product.run(program, "assembly").process["sites"], allocated_bytes=1701)
-    assert (functions(site)[0], site["truncated"]) == ("construct", False)
+    sites = product.run(program, "assembly").process["sites"]
+    for size, expected in ((1701, ["construct"]), (1702, ["choose", "construct"])):
+        site = one(sites, allocated_bytes=size)
+        own = [f["function"] for f in site["frames"] if f["module"] == "constructor.so"]
+        assert (own, site["truncated"]) == (expected, False)
 
 
 @ON_X86

@@ -10,8 +10,9 @@
 enum { MOST_RULES = 1 << 16, MOST_DOUBTFUL_RULES = 1 << 12 };
 
 struct generated_rule {
-    struct rule rule; /* first, so that a pointer to one is a pointer to the other */
-    uint64_t method;  /* a hash of what the JIT API said of the address, or 0 */
+    struct rule rule;    /* first, so that a pointer to one is a pointer to the other */
+    uint64_t method;     /* a hash of what the JIT API said of the address, or 0 */
+    bool is_in_variable; /* it lies in the data of one of the loader's modules */
     struct mapped_address in_perf_map;
 };
 
@@ -19,7 +20,12 @@ static struct arena arena = {.limit = 16 << 20};
 static struct index rules_by_identity;
 static _Atomic uint32_t rule_count, doubtful_rule_count;
 
-#define SHARED_RULE(number, ...) {.identity = (number), .step = __VA_ARGS__, .may_go_stale = true}
+#define SHARED_RULE(number, ...)                                                                   \
+    {.return_address = ANY_GENERATED_ADDRESS,                                                      \
+     .address = ANY_GENERATED_ADDRESS,                                                             \
+     .identity = (number),                                                                         \
+     .step = __VA_ARGS__,                                                                          \
+     .may_go_stale = true}
 
 const struct rule generated_watch = SHARED_RULE(1, {.flags = FRAME_IS_GENERATED});
 static struct rule no_code = SHARED_RULE(2, {.flags = FRAME_IS_GENERATED | FRAME_FOLLOWS_NO_CALL});
@@ -50,14 +56,16 @@ static struct rule *make_rule(struct session *session, uintptr_t return_address,
     made->rule.address = made->in_perf_map.address = plan.address;
     made->rule.step = plan.step;
     made->rule.may_go_stale = true;
+    made->is_in_variable = !loader_disowns(plan.address);
     if (!made->method) perf_map_watch(&made->in_perf_map);
     uintptr_t winner = index_add(&rules_by_identity, &arena, made->rule.identity, (uintptr_t)made);
     return winner ? (struct rule *)winner : &past_the_limit;
 }
 
 static struct generated_rule *as_generated(const struct rule *rule) {
-    return rule && rule_is_generated(rule) && rule->return_address ? (struct generated_rule *)rule
-                                                                   : NULL;
+    return rule && rule_is_generated(rule) && rule->address != ANY_GENERATED_ADDRESS
+               ? (struct generated_rule *)rule
+               : NULL;
 }
 
 static struct rule *find_or_make_rule(struct session *session, uintptr_t return_address,
@@ -101,8 +109,8 @@ bool generated_still_applies(const struct rule *rule) {
     }
     const struct generated_rule *own = as_generated(rule);
     return load_relaxed(&rule->epoch) == generated_epoch() &&
-           (!own ||
-            (!load_relaxed(&own->in_perf_map.is_replaced) && loader_disowns(rule->address)));
+           (!own || (!load_relaxed(&own->in_perf_map.is_replaced) &&
+                     (own->is_in_variable || loader_disowns(rule->address))));
 }
 
 uint32_t generated_location(struct session *session, const struct rule *rule) {
@@ -120,8 +128,7 @@ uint32_t generated_location(struct session *session, const struct rule *rule) {
     if (!(id = table_append(&session->segment, TABLE_LOCATIONS, 1, (void **)&record))) return 0;
     *record = draft;
     /* Pairs with the engine's acquire loads in Reader.read_words: the rest is complete. */
-    __atomic_store_n(&record->address, own ? rule->address : ANY_GENERATED_ADDRESS,
-                     __ATOMIC_RELEASE);
+    __atomic_store_n(&record->address, rule->address, __ATOMIC_RELEASE);
     if (key) index_add(&session->names, &session->arena, key, id);
     return id;
 }

@@ -9,9 +9,9 @@
 
 #include "../stacks/rules.h"
 
-/* The rule for an address outside the loader's modules. `latest` is the one that the address had
- * last, or NULL. Where there is no code, or no room for more rules, the result is a rule that
- * stands for all such addresses, and has no `return_address`. */
+/* The rule for an address outside the code of the loader's modules. `latest` is the one that the
+ * address had last, or NULL. Where there is no code, or no room for more rules, the result is a
+ * rule that stands for all such addresses, and has ANY_GENERATED_ADDRESS in place of its own. */
 struct rule *generated_rule(struct session *session, uintptr_t return_address, struct rule *latest);
 
 /* A rule of no frame. Checking it makes the agent look for what JITs have said since the last look,

@@ -63,6 +63,11 @@ void module_mark_unloaded(struct module_reporter *reporter, struct module *modul
  * room. */
 uint32_t module_record_id(struct session *session, struct module *module);
 bool module_holds(const struct module *module, uintptr_t start, size_t size);
+
+INLINE bool module_has_code_at(const struct module *module, uintptr_t address) {
+    return address >= module->code.start && address < module->last_code_end;
+}
+
 struct module *module_loaded_at(enum module_source source, uintptr_t address);
 
 /* Adds records for the modules that a forked child got from its parent. They count as no load. */

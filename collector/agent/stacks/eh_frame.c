@@ -3,12 +3,12 @@
 #include "dwarf_cursor.h"
 
 #if defined(__x86_64__)
-enum { REGISTER_FP = 6, REGISTER_SP = 7, HAS_LINK_REGISTER = false };
+enum { REGISTER_FP = 6, REGISTER_SP = 7, REGISTER_RBX = 3, HAS_LINK_REGISTER = false };
 #elif defined(__aarch64__)
-enum { REGISTER_FP = 29, REGISTER_SP = 31, HAS_LINK_REGISTER = true };
+enum { REGISTER_FP = 29, REGISTER_SP = 31, REGISTER_RBX = -4, HAS_LINK_REGISTER = true };
 #else
 /* No rule matches these, so stacks are one frame deep. */
-enum { REGISTER_FP = -2, REGISTER_SP = -3, HAS_LINK_REGISTER = false };
+enum { REGISTER_FP = -2, REGISTER_SP = -3, REGISTER_RBX = -4, HAS_LINK_REGISTER = false };
 #endif
 
 /* DWARF 5, sections 7.24 and 7.7.1. */
@@ -58,7 +58,7 @@ struct saved_at {
 struct row {
     int32_t cfa_register, cfa_offset;
     bool cfa_indirect;
-    struct saved_at fp, return_address;
+    struct saved_at fp, rbx, return_address;
 };
 
 /* What a common information entry (CIE) gives the functions that refer to it. */
@@ -141,6 +141,7 @@ static bool read_common(struct cursor entry, struct common *common) {
 
 static void place(struct machine *machine, uint64_t number, struct saved_at location) {
     if (number == (uint64_t)REGISTER_FP) machine->row.fp = location;
+    if (number == (uint64_t)REGISTER_RBX) machine->row.rbx = location;
     if (number == machine->common->return_register) machine->row.return_address = location;
 }
 
@@ -150,8 +151,11 @@ static void place_at_cfa(struct machine *machine, uint64_t number, uint64_t fact
 }
 
 static void restore(struct machine *machine, uint64_t number) {
-    bool is_fp = number == (uint64_t)REGISTER_FP;
-    place(machine, number, is_fp ? machine->initial.fp : machine->initial.return_address);
+    const struct row *initial = &machine->initial;
+    place(machine, number,
+          number == (uint64_t)REGISTER_FP    ? initial->fp
+          : number == (uint64_t)REGISTER_RBX ? initial->rbx
+                                             : initial->return_address);
 }
 
 /* Reads one of the two expressions that GCC writes when it realigns the stack:
@@ -274,18 +278,18 @@ static struct unwind_step step_of(const struct row *row) {
         [NOWHERE] = STEP_FP_LOST,
         [UNDEFINED] = STEP_FP_LOST,
     };
-    bool from_fp = row->cfa_register == REGISTER_FP;
+    bool from_fp = row->cfa_register == REGISTER_FP, from_rbx = row->cfa_register == REGISTER_RBX;
     bool in_link = HAS_LINK_REGISTER && row->return_address.place == UNCHANGED;
     if ((row->return_address.place != AT_CFA && !in_link) ||
-        (!from_fp && row->cfa_register != REGISTER_SP))
+        (!from_fp && !from_rbx && row->cfa_register != REGISTER_SP))
         return (struct unwind_step){0};
     return (struct unwind_step){
         .cfa_offset = row->cfa_offset,
         .return_offset = row->return_address.offset,
         .fp_offset = row->fp.offset,
         .flags = STEP_KNOWN | (from_fp ? STEP_CFA_FROM_FP : 0) |
-                 (in_link ? STEP_RETURN_IN_LINK : 0) | (row->cfa_indirect ? STEP_CFA_INDIRECT : 0) |
-                 fp_flags[row->fp.place],
+                 (from_rbx ? STEP_CFA_FROM_RBX : 0) | (in_link ? STEP_RETURN_IN_LINK : 0) |
+                 (row->cfa_indirect ? STEP_CFA_INDIRECT : 0) | fp_flags[row->fp.place],
     };
 }
 
@@ -310,5 +314,7 @@ struct frame_description eh_frame_describe(const struct unwind_tables *tables, u
     if (!run(&machine, entry)) return found;
     found.step = step_of(&machine.row);
     found.is_outermost = machine.row.return_address.place == UNDEFINED;
+    found.keeps_rbx = machine.row.rbx.place == UNCHANGED;
+    found.rbx_offset = machine.row.rbx.place == AT_CFA ? machine.row.rbx.offset : 0;
     return found;
 }

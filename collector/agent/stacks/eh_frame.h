@@ -4,7 +4,7 @@
  * up to an address says where the caller's registers are saved at that point. Places are given
  * relative to the canonical frame address (CFA), which is the caller's stack pointer.
  *
- * This reader follows only the stack pointer, the frame pointer and the return address. It gives no
+ * This reader follows only the registers that lead to the caller's frame. It gives no
  * step for whatever it does not understand. */
 #pragma once
 
@@ -31,6 +31,8 @@ enum step_flag {
     STEP_FP_LOST = 32,     /* the caller's frame pointer cannot be recovered */
     /* The return address is still in aarch64's link register, as in a function that calls none. */
     STEP_RETURN_IN_LINK = 64,
+    /* The CFA is counted from x86-64's rbx, as in the loader's code that binds a function. */
+    STEP_CFA_FROM_RBX = 128,
 };
 
 /* How to get from a frame to its caller's: the CFA is a register plus `cfa_offset`, and the return
@@ -50,6 +52,10 @@ struct frame_description {
     /* Where that function starts. For an address that is not covered, where the nearest listed
      * function before it ends, or 0. */
     uintptr_t code_start;
+    /* Whether the caller's rbx is still in that register. If not, where it is saved from the CFA,
+     * or else 0. */
+    bool keeps_rbx;
+    int32_t rbx_offset;
 };
 
 struct frame_description eh_frame_describe(const struct unwind_tables *tables, uintptr_t address);

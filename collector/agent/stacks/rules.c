@@ -35,10 +35,14 @@ static struct rule *latest_rule_at(uintptr_t return_address) {
 }
 
 COLD struct rule *rule_learn(struct module_reporter *reporter, uintptr_t return_address) {
-    struct module *module = loader_module_at(reporter, instruction_of(return_address));
+    if (!return_address) return NULL;
+    uintptr_t address = instruction_of(return_address);
+    struct module *module = loader_module_at(reporter, address);
+    /* A program can also generate code in one of its own variables. */
     struct rule *rule =
-        module ? rule_in_module(module, return_address)
-               : generated_rule(reporter->session, return_address, latest_rule_at(return_address));
+        module && module_has_code_at(module, address)
+            ? rule_in_module(module, return_address)
+            : generated_rule(reporter->session, return_address, latest_rule_at(return_address));
     /* A rule that stands for many addresses is not filed, since there is no end to those. */
     if (!rule || rule->return_address != return_address) return rule;
     struct latest_rule *latest =

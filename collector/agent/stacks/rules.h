@@ -42,8 +42,8 @@ INLINE _Atomic(struct rule *) *recent_slot(uintptr_t return_address) {
     return &recent_rules[address_key(return_address) >> (64 - RECENT_BITS)];
 }
 
-/* The next four functions return NULL if there is no room for another rule. rule_learn finds the
- * module that is at the address now, and that module's rule. */
+/* The next four functions return NULL for address 0, and if there is no room for a rule. rule_learn
+ * finds the module that is at the address now, and that module's rule. */
 struct rule *rule_learn(struct module_reporter *reporter, uintptr_t return_address);
 struct rule *rule_recall_slowly(struct module_reporter *reporter, uintptr_t return_address);
 

@@ -21,12 +21,11 @@ static void *place_in(struct code_around *code, uintptr_t address, struct addres
     return (uint8_t *)code + BYTES_AROUND - (address - part.start);
 }
 
-/* The module's segment of code that holds the address, or an empty range. */
-static struct address_range segment_of_code(const struct module *module, uintptr_t address) {
+/* The module's readable segment that holds the address, or an empty range. */
+static struct address_range segment_at(const struct module *module, uintptr_t address) {
     const struct address_range *readable = module->unwind.readable;
-    if (address >= module->code.start && address < module->last_code_end)
-        for (size_t i = 0; i < MAX_READABLE_RANGES; i++)
-            if (address >= readable[i].start && address < readable[i].end) return readable[i];
+    for (size_t i = 0; i < MAX_READABLE_RANGES; i++)
+        if (address >= readable[i].start && address < readable[i].end) return readable[i];
     return (struct address_range){0};
 }
 
@@ -57,11 +56,8 @@ struct frame_plan plan_in_module(const struct module *module, uintptr_t return_a
     struct frame_description found = eh_frame_describe(&module->unwind, inside);
     struct frame_plan plan = {found.step, inside};
     if (found.is_outermost) return (struct frame_plan){{.flags = FRAME_MAY_BE_START}, inside};
-    struct address_range segment = segment_of_code(module, inside);
-    if (!segment.end) { /* data, or else code that can be run but not read */
-        if (!found.is_covered) plan.step.flags = FRAME_FOLLOWS_NO_CALL;
-        return plan;
-    }
+    struct address_range segment = segment_at(module, inside);
+    if (!segment.end) return plan; /* the code can be run, but not read */
     struct code_around code = {0};
     struct address_range part = around(address, segment);
     memcpy(place_in(&code, address, part), (const void *)part.start, part.end - part.start);

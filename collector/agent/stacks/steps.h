@@ -22,7 +22,7 @@ enum frame_flag {
      * on a stack that is not the thread's own. */
     FRAME_MAY_BE_START = 1 << 11,
     FRAME_MAY_START_FIBER = 1 << 12,
-    FRAME_IS_GENERATED = 1 << 13, /* it is in no file that the loader has mapped */
+    FRAME_IS_GENERATED = 1 << 13, /* it is not the code of a file that the loader has mapped */
 };
 
 /* Marks an address that is an instruction's own, such as the one that a signal interrupted. A
@@ -48,7 +48,7 @@ struct frame_plan {
     uintptr_t address;
 };
 
-/* For a module that the loader has mapped. */
+/* For the code of a module that the loader has mapped. */
 struct frame_plan plan_in_module(const struct module *module, uintptr_t return_address);
 
 /* For any other address. The plan's `address` is 0 if no memory can be read there. */

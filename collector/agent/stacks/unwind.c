@@ -22,7 +22,7 @@ INLINE uintptr_t without_signature(uintptr_t return_address) {
 
 /* Where the kernel has saved the registers of the code that a signal interrupted. */
 struct saved_registers {
-    uintptr_t pc, sp, fp, link;
+    uintptr_t pc, sp, fp, link, rbx;
 };
 
 /* `sp` is the stack pointer with which the handler returns. */
@@ -30,11 +30,11 @@ static struct saved_registers saved_by_signal(uintptr_t sp UNUSED) {
 #if defined(__x86_64__)
     const greg_t *saved = ((const ucontext_t *)sp)->uc_mcontext.gregs;
     return (struct saved_registers){(uintptr_t)&saved[REG_RIP], (uintptr_t)&saved[REG_RSP],
-                                    (uintptr_t)&saved[REG_RBP], 0};
+                                    (uintptr_t)&saved[REG_RBP], 0, (uintptr_t)&saved[REG_RBX]};
 #elif defined(__aarch64__)
     const mcontext_t *saved = &((const ucontext_t *)(sp + sizeof(siginfo_t)))->uc_mcontext;
     return (struct saved_registers){(uintptr_t)&saved->pc, (uintptr_t)&saved->sp,
-                                    (uintptr_t)&saved->regs[29], (uintptr_t)&saved->regs[30]};
+                                    (uintptr_t)&saved->regs[29], (uintptr_t)&saved->regs[30], 0};
 #else
     return (struct saved_registers){0};
 #endif
@@ -75,7 +75,7 @@ INLINE bool step_by_table(struct registers *frame, struct stepped_frame *stepped
 struct position {
     struct registers frame;
     struct stack_window window;
-    bool has_changed_stack;
+    bool prevents_reuse; /* the step has left the stack, or used a word of an inner frame */
 };
 
 static bool step_over_signal(struct position *at, struct stepped_frame *stepped,
@@ -90,7 +90,7 @@ static bool step_over_signal(struct position *at, struct stepped_frame *stepped,
     stepped->cfa_place = (const uintptr_t *)saved.sp;
     stepped->fp_place = (const uintptr_t *)saved.fp;
     if (sp <= at->frame.sp || !window_holds(&at->window, sp)) {
-        at->has_changed_stack = true;
+        at->prevents_reuse = true;
         at->window = window_after_signal(stack, sp);
     }
     at->frame.return_address = pc | EXACT_ADDRESS;
@@ -120,7 +120,7 @@ static bool step_by_frame_pointer(struct position *at, struct stepped_frame *ste
     stepped->fp_place = (const uintptr_t *)fp;
     stepped->return_place = stepped->fp_place + 1;
     at->frame = (struct registers){without_signature(record[1]), fp + sizeof record, record[0]};
-    if (!record[1] || at->frame.return_address & EXACT_ADDRESS) return false;
+    if (at->frame.return_address & EXACT_ADDRESS) return false;
     const struct rule *caller = rule_recall(reporter, at->frame.return_address);
     if (!caller) return false;
     /* A table would lead on from any word that points into its function, to frames that are not
@@ -130,7 +130,30 @@ static bool step_by_frame_pointer(struct position *at, struct stepped_frame *ste
            find_callers_stack_pointer(&at->frame, &caller->step);
 }
 
-enum { RARE_STEPS = FRAME_BY_POINTER | FRAME_OF_SIGNAL | STEP_RETURN_IN_LINK };
+/* So few frames need rbx that a walk does not follow it. This finds the nearest inner frame that
+ * has saved it, and returns that place, or 0. */
+static uintptr_t place_of_rbx(const struct stepped_frame *first,
+                              const struct stepped_frame *frame) {
+    while (frame-- > first) {
+        const struct rule *rule = frame->rule;
+        if (rule->step.flags & FRAME_OF_SIGNAL) return saved_by_signal(frame->sp).rbx;
+        if (rule->step.flags & FRAME_BY_POINTER) break;
+        struct frame_description found = eh_frame_describe(&rule->module->unwind, rule->address);
+        if (!found.keeps_rbx)
+            return found.rbx_offset ? frame[1].sp + (uintptr_t)found.rbx_offset : 0;
+    }
+    return 0;
+}
+
+static bool step_from_rbx(struct position *at, struct stepped_frame *stepped, uintptr_t place) {
+    uintptr_t rbx;
+    at->prevents_reuse = true;
+    if (!place || !window_read(&at->window, place, &rbx) || rbx < at->frame.sp) return false;
+    at->frame.sp = rbx;
+    return step_by_table(&at->frame, stepped, &at->window, stepped->rule->step.flags, 0);
+}
+
+enum { RARE_STEPS = FRAME_BY_POINTER | FRAME_OF_SIGNAL | STEP_RETURN_IN_LINK | STEP_CFA_FROM_RBX };
 
 static __attribute__((noinline)) bool step_rarely(struct position *at, struct walker *walker,
                                                   struct stepped_frame *stepped,
@@ -138,6 +161,8 @@ static __attribute__((noinline)) bool step_rarely(struct position *at, struct wa
     uint32_t flags = stepped->rule->step.flags;
     if (flags & FRAME_BY_POINTER) return step_by_frame_pointer(at, stepped, reporter);
     if (flags & FRAME_OF_SIGNAL) return step_over_signal(at, stepped, &walker->stack);
+    if (flags & STEP_CFA_FROM_RBX)
+        return step_from_rbx(at, stepped, place_of_rbx(walker->stepped, stepped));
     /* Only a signal's frame has a copy of the link register. */
     return stepped > walker->stepped && stepped[-1].rule->step.flags & FRAME_OF_SIGNAL &&
            step_by_table(&at->frame, stepped, &at->window, flags,
@@ -290,9 +315,7 @@ struct level *unwind(struct walker *walker, struct module_reporter *reporter,
             if (known == met) goto add_inner_levels;
         }
         struct stepped_frame *stepped = &walker->stepped[count];
-        struct rule *rule = frame.return_address
-                                ? rule_for(reporter, stepped->rule, frame.return_address, &checked)
-                                : NULL;
+        struct rule *rule = rule_for(reporter, stepped->rule, frame.return_address, &checked);
         if (unlikely(!rule)) break;
         stepped->rule = rule;
         stepped->sp = frame.sp;
@@ -309,7 +332,7 @@ struct level *unwind(struct walker *walker, struct module_reporter *reporter,
             bool may_go_on = step_rarely(&at, walker, stepped, reporter);
             frame = at.frame;
             window = at.window;
-            if (at.has_changed_stack) is_own = false, known = none;
+            if (at.prevents_reuse) is_own = false, known = none;
             if (may_go_on) continue;
         }
         has_stepped = false;

@@ -45,6 +45,13 @@ KEEP static void described_by_test(NO_ARGUMENTS) {
     }
 }
 
+KEEP static void in_a_variable(NO_ARGUMENTS) {
+    static _Alignas(4096) char space[4096];
+    CHECK(mprotect(space, sizeof space, PROT_READ | PROT_WRITE | PROT_EXEC) == 0);
+    name(open_map(O_TRUNC), compile(space), "in a variable");
+    run(space, 1001);
+}
+
 /* Makes new code without end, and then allocates from a function of its own. */
 KEEP static void endless(char **count) {
     size_t pieces = strtoul(*count, NULL, 10);
@@ -58,4 +65,5 @@ KEEP static void endless(char **count) {
     used(malloc(1001));
 }
 
-SCENARIOS(SCENARIO(reusing), SCENARIO(described_by_test), SCENARIO(endless))
+SCENARIOS(SCENARIO(reusing), SCENARIO(described_by_test), SCENARIO(in_a_variable),
+          SCENARIO(endless))

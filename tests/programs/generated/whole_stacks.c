@@ -116,7 +116,6 @@ KEEP static void busy_work(char *text) {
 KEEP static void ticking(char **count) {
     char text[64];
     free(used(malloc(1)));
-    busy_work(text); /* binds its functions */
     handle(SIGALRM, on_tick, NULL);
     setitimer(ITIMER_REAL, &(struct itimerval){{0, 100}, {0, 100}}, NULL);
     for (int wanted = atoi(*count); ticks < wanted;) busy_work(text);
