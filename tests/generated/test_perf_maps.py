@@ -51,6 +51,12 @@ def test_code_at_a_reused_address_keeps_its_own_name(mapped_jit, product, perf_m
     assert process["runtime_hints"] == []
 
 
+def test_reuse_is_noticed_in_a_program_that_allocates_fast(mapped_jit, product, perf_map_of):
+    process = product.run(mapped_jit, "reusing_when_busy").process
+    perf_map_of(process["pid"])
+    assert generated_names(process) == {8: "busy"} | {n: str(n) for n in range(1001, 1011)}
+
+
 def test_code_in_a_variable_of_the_program_is_generated(mapped_jit, product, perf_map_of):
     process = product.run(mapped_jit, "in_a_variable").process
     perf_map_of(process["pid"])
@@ -162,18 +168,23 @@ def test_a_process_with_its_own_tmp_and_pids(mapped_jit, daemon, start_target, p
     assert generated_names(process) == {1001: "first", 1002: "second", 1003: "third"}
 
 
-def test_ever_new_code_leaves_room_for_the_programs_own(mapped_jit, product, perf_map_of, scaled):
-    pieces = scaled(66_000, 2_000_000)
-    done = product("run", "-o", "capture", "--", mapped_jit, "endless", str(pieces))
+@pytest.mark.parametrize("is_deep", [False, True], ids=["many addresses", "many frames"])
+def test_ever_new_code_leaves_room_for_the_programs_own(
+    mapped_jit, product, perf_map_of, scaled, is_deep
+):
+    pieces = scaled(32_000 if is_deep else 66_000, 1_000_000)
+    command = (mapped_jit, "endless", str(pieces), *["deep"] * is_deep)
+    done = product("run", "-o", "capture", "--", *command)
     report = product("report", "capture", "--format=json", "--top=3").stdout
     (process,) = json.loads(report)["processes"]
     perf_map_of(process["pid"])
     assert "too much generated code" in done.stderr
     assert list(process["overflows"]) == ["generated_code"]
     assert functions(one(process["sites"], live_bytes=1001))[:2] == ["endless", "main"]
-    past_the_limit = one(process["sites"], allocations=pieces - 65_536)
+    past_the_limit = max(process["sites"], key=lambda site: site["live_blocks"])
     assert functions(past_the_limit)[:3] == ["allocate", None, "run"]
     assert not past_the_limit["truncated"]
+    assert is_deep or past_the_limit["live_blocks"] == pieces - 65_536
 
 
 @pytest.mark.parametrize(

@@ -35,9 +35,20 @@ static struct rule past_the_limit =
 /* Changes whenever a module or a method of the JIT API comes or goes. */
 static uint32_t generated_epoch(void) { return load_relaxed(&modules_epoch) + jit_changes(); }
 
+static bool is_half_full(struct session *session, enum table_id id) {
+    struct table *table = &session->segment.tables[id];
+    return load_relaxed(&table->count) > table->capacity / 2;
+}
+
+/* Each new address brings new frames and sites too, for all that its code calls. */
+static bool has_room(struct session *session) {
+    return load_relaxed(&rule_count) < MOST_RULES && !is_half_full(session, TABLE_LOCATIONS) &&
+           !is_half_full(session, TABLE_FRAMES) && !is_half_full(session, TABLE_SITES);
+}
+
 static struct rule *make_rule(struct session *session, uintptr_t return_address,
                               const struct generated_rule *draft) {
-    if (load_relaxed(&rule_count) >= MOST_RULES) {
+    if (!has_room(session)) {
         add_relaxed(&session->segment.header->unnamed_generated_frames, 1);
         return &past_the_limit;
     }
@@ -74,10 +85,10 @@ static struct rule *find_or_make_rule(struct session *session, uintptr_t return_
     struct generated_rule draft = {.rule.module = module_loaded_at(SOURCE_ITT, address),
                                    .method = jit_method_hash(address)};
     if (latest && latest->rule.module == draft.rule.module && latest->method == draft.method &&
-        !load_relaxed(&latest->in_perf_map.is_replaced))
+        (draft.method || perf_map_still_has(&latest->in_perf_map)))
         return &latest->rule;
     uint64_t version = draft.method;
-    if (!draft.method && load_relaxed(&rule_count) < MOST_RULES) {
+    if (!draft.method && has_room(session)) {
         draft.in_perf_map.had_map = perf_map_catch_up(session);
         if (latest) version = load_relaxed(&latest->in_perf_map.line);
         store_relaxed(&draft.in_perf_map.line, version);
@@ -103,14 +114,13 @@ struct rule *generated_rule(struct session *session, uintptr_t return_address,
 
 bool generated_still_applies(const struct rule *rule) {
     if (rule == &generated_watch) {
-        struct session *session = session_if_started();
-        if (session) perf_map_look(session);
+        perf_map_look();
         return true;
     }
-    const struct generated_rule *own = as_generated(rule);
-    return load_relaxed(&rule->epoch) == generated_epoch() &&
-           (!own || (!load_relaxed(&own->in_perf_map.is_replaced) &&
-                     (own->is_in_variable || loader_disowns(rule->address))));
+    if (load_relaxed(&rule->epoch) != generated_epoch()) return false;
+    struct generated_rule *own = as_generated(rule);
+    return !own || ((own->method || perf_map_still_has(&own->in_perf_map)) &&
+                    (own->is_in_variable || loader_disowns(rule->address)));
 }
 
 uint32_t generated_location(struct session *session, const struct rule *rule) {

@@ -8,10 +8,13 @@
 #include "perf_map_line.h"
 
 enum {
-    /* A look costs a system call. A program that allocates fast gets one in each interval, and one
-     * that allocates in bursts gets one for each allocation. */
-    LOOK_INTERVAL_NS = 250 * 1000,
+    /* A look costs a system call, so looks are rationed: a burst of them, and then one in each
+     * interval. Code has to lie unused for a while before its memory is used again, so an address
+     * that was on no stack for a whole period gets a look from a second, larger ration. */
     LOOKS_IN_A_BURST = 256,
+    INTERVAL_NS = 250 * 1000,
+    INTERVAL_AFTER_REST_NS = 20 * 1000,
+    PERIOD_NS = 4 * 1000 * 1000,
     /* Reading more than this would hold up the thread for milliseconds. */
     MOST_NEW_BYTES = 1 << 20,
     PIECE_BYTES = 512, /* it lies on the thread's stack, which may be small */
@@ -22,7 +25,11 @@ enum {
 
 static _Atomic(struct mapped_address *) buckets[BUCKETS];
 static _Atomic bool is_watching;
-static _Atomic uint64_t next_look_ns;
+/* When each ration will be full again. */
+static _Atomic uint64_t refilled_at, refilled_after_rest_at;
+/* Of the latest call of perf_map_look: its period, and whether it had to go without a look. */
+static _Atomic uint32_t period;
+static _Atomic bool was_refused;
 
 /* The PID of the process in which a thread is reading the map, or 0. Other threads do not wait for
  * that one. A forked child finds its parent's PID here, and goes ahead. */
@@ -126,11 +133,33 @@ bool perf_map_catch_up(struct session *session) {
     return true;
 }
 
-void perf_map_look(struct session *session) {
-    uint64_t now = clock_ns(CLOCK_MONOTONIC), next = load_relaxed(&next_look_ns);
-    if (next > now + (uint64_t)LOOKS_IN_A_BURST * LOOK_INTERVAL_NS) return;
-    store_relaxed(&next_look_ns, (next > now ? next : now) + LOOK_INTERVAL_NS);
+static bool look_within_ration(_Atomic uint64_t *refilled, uint64_t interval, uint64_t now) {
+    struct session *session = session_if_started();
+    uint64_t at = load_relaxed(refilled);
+    if (!session || at > now + LOOKS_IN_A_BURST * interval) return false;
+    store_relaxed(refilled, (at > now ? at : now) + interval);
     perf_map_catch_up(session);
+    return true;
+}
+
+/* Here and below, a word is written only when it changes, since all threads read it. */
+void perf_map_look(void) {
+    uint64_t now = clock_ns(CLOCK_MONOTONIC);
+    uint32_t present = (uint32_t)(now / PERIOD_NS);
+    bool is_refused = !look_within_ration(&refilled_at, INTERVAL_NS, now);
+    if (load_relaxed(&period) != present) store_relaxed(&period, present);
+    if (load_relaxed(&was_refused) != is_refused) store_relaxed(&was_refused, is_refused);
+}
+
+bool perf_map_still_has(struct mapped_address *mapped) {
+    uint32_t present = load_relaxed(&period), used_at = load_relaxed(&mapped->used_at);
+    if (used_at != present) {
+        store_relaxed(&mapped->used_at, present);
+        if (present - used_at > 1 && load_relaxed(&was_refused))
+            look_within_ration(&refilled_after_rest_at, INTERVAL_AFTER_REST_NS,
+                               clock_ns(CLOCK_MONOTONIC));
+    }
+    return !load_relaxed(&mapped->is_replaced);
 }
 
 uint32_t perf_map_note_place(struct session *session) {

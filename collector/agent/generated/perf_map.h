@@ -16,7 +16,8 @@ struct mapped_address {
      * the address is taken to be about the same code, as when a JVM writes its map on request. */
     bool had_map;
     _Atomic bool is_replaced;
-    _Atomic uint64_t line; /* a hash of the last line that covered it since then, or 0 */
+    _Atomic uint64_t line;    /* a hash of the last line that covered it since then, or 0 */
+    _Atomic uint32_t used_at; /* the period in which it was last on a stack */
     struct mapped_address *next_nearby;
 };
 
@@ -27,7 +28,11 @@ void perf_map_watch(struct mapped_address *mapped);
 bool perf_map_catch_up(struct session *session);
 
 /* The same, unless that has been done very often just now. */
-void perf_map_look(struct session *session);
+void perf_map_look(void);
+
+/* Whether no line has replaced the code at an address that is on a stack. Call perf_map_look first,
+ * once for the whole stack. */
+bool perf_map_still_has(struct mapped_address *mapped);
 
 /* Tells the daemon where to find the map, and returns its present length. */
 uint32_t perf_map_note_place(struct session *session);

@@ -33,6 +33,20 @@ KEEP static void reusing(NO_ARGUMENTS) {
     checkpoint("done");
 }
 
+/* Replaces code that has rested, while other code allocates as fast as it can. */
+KEEP static void reusing_when_busy(NO_ARGUMENTS) {
+    char *busy = compile(code_space(2)), *rested = compile(busy + CODE_BYTES), text[16];
+    int map = open_map(O_TRUNC);
+    name(map, busy, "busy");
+    for (size_t size = 1001; size <= 1010; size++) {
+        usleep(9000);
+        for (int turn = 0; turn < 1000; turn++) run(busy, 8);
+        snprintf(text, sizeof text, "%zu", size);
+        name(map, rested, text);
+        run(rested, size);
+    }
+}
+
 /* Prints the address of its code, which the test then describes in a map of its own making. It
  * allocates after the first checkpoint, and again after each later one. */
 KEEP static void described_by_test(NO_ARGUMENTS) {
@@ -52,18 +66,27 @@ KEEP static void in_a_variable(NO_ARGUMENTS) {
     run(space, 1001);
 }
 
-/* Makes new code without end, and then allocates from a function of its own. */
-KEEP static void endless(char **count) {
-    size_t pieces = strtoul(*count, NULL, 10);
+KEEP static void descend(int depth) {
+    depth ? descend(depth - 1) : free(used(malloc(8)));
+    used(NULL);
+}
+
+KEEP static void allocate_far_below(void) { descend(100); }
+
+/* Makes new code without end, and then allocates from a function of its own. With a second
+ * argument, each piece of code also has a deep stack below it. */
+KEEP static void endless(char **arguments) {
+    size_t pieces = strtoul(arguments[0], NULL, 10);
     char *space = code_space(pieces), text[32];
     int map = open_map(O_TRUNC);
     for (size_t i = 0; i < pieces; i++) {
         snprintf(text, sizeof text, "piece %zu", i);
         name(map, compile(space + i * CODE_BYTES), text);
+        if (arguments[1]) ((generated_code *)(space + i * CODE_BYTES))(allocate_far_below);
         run(space + i * CODE_BYTES, 8);
     }
     used(malloc(1001));
 }
 
-SCENARIOS(SCENARIO(reusing), SCENARIO(described_by_test), SCENARIO(in_a_variable),
-          SCENARIO(endless))
+SCENARIOS(SCENARIO(reusing), SCENARIO(reusing_when_busy), SCENARIO(described_by_test),
+          SCENARIO(in_a_variable), SCENARIO(endless))
