@@ -17,7 +17,8 @@ from typing import NamedTuple
 import numpy as np
 
 from collector.analysis import suspects
-from collector.model import Ages, Process, Waits
+from collector.engine import EMPTY_HEAP
+from collector.model import Ages, Heap, Process, Waits
 from collector.reading.history import History
 from collector.sites import Sites
 
@@ -128,6 +129,13 @@ class World:
             if new >= len(entries):
                 deaths[entries[place]], entries[place] = births[new], new
         return self.blocks(births, deaths - births)
+
+    def preloaded_cache(self, units):
+        """Two sites: one fills a cache at the start, and the other slowly replaces its entries."""
+        lifetime = self.between(0.3, 3)
+        first = self.times(units, 0, 0.02)
+        lifetimes = self.random.exponential(lifetime * self.seconds, len(first))
+        return self.blocks(first, lifetimes), self.working_set(units, lifetime)
 
     def wandering_queue(self, units):
         """A random walk. Its blocks leave in the order of their arrival, or in the opposite one."""
@@ -265,6 +273,7 @@ def _ages(blocks, period_ends):
         bytes_by_period=held.tolist(),
         mean_birth_by_period=(weighted / np.maximum(held, 1)).tolist(),
         waits=_waits(blocks, is_dead),
+        heap=0,
     )
 
 
@@ -277,7 +286,7 @@ def _point_times(seconds):
     return seconds - np.array(ages[-2::-1])
 
 
-def findings_among(world, sites, *, idle_seconds=0, named=(), seen_from=0):
+def findings_among(world, sites, *, idle_seconds=0, named=(), seen_from=0, are_mappings=False):
     """Runs a process with these sites, and gives its suspects. Each has its site's index as slot.
 
     The daemon starts at the time `seen_from`, without the state of an earlier one.
@@ -296,7 +305,8 @@ def findings_among(world, sites, *, idle_seconds=0, named=(), seen_from=0):
     process = _BLANK._replace(
         history=tuple(history.points), seconds=times[-1] + 1, sample_bytes=world.sample_bytes
     )
-    process = process._replace(started_at=0, has_partial_history=seen_from > 0)
+    heaps = (Heap("", EMPTY_HEAP.figures, 0, 0, 0, (), has_mappings=are_mappings),)
+    process = process._replace(started_at=0, heaps=heaps, has_partial_history=seen_from > 0)
     never_freed = [
         slot for slot, site in enumerate(sites) if not (site.deaths <= world.seconds).any()
     ]
@@ -316,12 +326,16 @@ def _world(seed, is_sampled):
     return World([seed, is_sampled], seconds, is_sampled)
 
 
-def _healthy_sites(world, count):
+def _sizes(world, count):
     """As in real heaps, small sites are common and large ones rare: from 2 to 400 units."""
+    return (2 / world.random.uniform(0.02, 1, count) ** 1.35).tolist()
+
+
+def _healthy_sites(world, count):
     kinds, sites = [], []
     for choices, number in ((HEALTHY, count), (LIKE_BACKLOGS, count // 5)):
         chosen = world.random.choice(choices, number).tolist()
-        sizes = (2 / world.random.uniform(0.02, 1, number) ** 1.35).tolist()
+        sizes = _sizes(world, number)
         kinds += chosen
         sites += [getattr(world, kind)(size) for kind, size in zip(chosen, sizes, strict=True)]
     return kinds, sites
@@ -331,6 +345,8 @@ def false_suspects(seed, is_sampled):
     """The kinds of the sites that are named in a healthy process with 10, 60 or 300 of them."""
     world = _world(seed, is_sampled)
     kinds, sites = _healthy_sites(world, (10, 60, 300)[seed % 3])
+    kinds += ["preloaded_cache"] * 2
+    sites += world.preloaded_cache(*_sizes(world, 1))
     return [kinds[index] for index in suspects_among(world, sites)]
 
 

@@ -1,10 +1,22 @@
 """How often the rule finds simulated leaks, and how often it names a healthy site."""
 
+import numpy as np
 import pytest
 
 from collector.model import Finding
 from support import simulator
-from support.simulator import DAY, HOUR, MINUTE, UNIT, WEEK, World, findings_among, suspects_among
+from support.simulator import (
+    DAY,
+    HOUR,
+    MINUTE,
+    NEVER,
+    UNIT,
+    WEEK,
+    Blocks,
+    World,
+    findings_among,
+    suspects_among,
+)
 
 # The quick form guards against regressions, on seeds that the rule was tuned on. The long form
 # measures it on others.
@@ -80,3 +92,24 @@ def test_a_daemon_that_starts_late_judges_a_sampled_processs_whole_life():
     others = world.full_cache, world.warm_up, world.pool, world.cache_with_turnover
     sites = [world.steady(40), *(kind(100) for kind in others)]
     assert suspects_among(world, sites, seen_from=DAY - 1) == [0]
+
+
+@both_modes
+def test_a_site_that_takes_over_a_preloaded_cache_is_not_named(is_sampled):
+    world = World(UNSEEN_SEED, HOUR, is_sampled)
+    births = world.times(300, 0, 0.01)
+    preloaded = world.blocks(births, np.linspace(0, 2 * HOUR, len(births)))
+    sites = [world.steady(30), world.steady(150)]
+    assert suspects_among(world, [*sites, preloaded]) == [0]
+    assert suspects_among(world, sites) == [1, 0]
+
+
+def test_a_few_more_threads_are_no_leak():
+    def stacks(count):
+        births = np.linspace(5, MINUTE, count)
+        return Blocks(births, births + NEVER, np.full(count, 8 << 20))
+
+    world = World(UNSEEN_SEED, MINUTE, is_sampled=True)
+    sites = [stacks(count) for count in (4, 8, 16, 60)]
+    assert suspects_among(world, sites, are_mappings=True) == [3]
+    assert suspects_among(world, sites) == [3, 2, 1, 0]

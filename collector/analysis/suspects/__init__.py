@@ -10,6 +10,7 @@ import itertools
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 
+from collector.analysis.suspects.handovers import draining_sites, have_like_blocks
 from collector.analysis.suspects.rule import evidence_against
 from collector.analysis.suspects.site_history import SiteHistory, least_gain
 from collector.analysis.suspects.timeline import (
@@ -17,7 +18,9 @@ from collector.analysis.suspects.timeline import (
     PERIODS_PER_POINT,
     SHORTEST_SECONDS,
     Timeline,
+    held_by_slot,
 )
+from collector.analysis.suspects.timeline import held_at as held_at
 from collector.model import Ages, Finding, Point, Process
 
 # How many sites are judged for their growth since each of several points, and for their size.
@@ -30,17 +33,6 @@ _UNSEEN_SPACING = 1 / 12  # as a share of their age, like the points of a histor
 # Given slots and the times at which periods end, it describes each site's live blocks. Ages are
 # counted at the last of those times.
 AgesReader = Callable[[Sequence[int], Sequence[float]], Sequence[Ages | None]]
-
-
-def held_at(point: Point, slot: int) -> int:
-    """The bytes that a site held at a point.
-
-    A point lists only the largest sites. For any other, this gives the most that it can have held.
-    """
-    slots = memoryview(point.slots).cast("I")
-    at = bisect.bisect_left(slots, slot)
-    is_kept = at < len(slots) and slots[at] == slot
-    return memoryview(point.held_bytes).cast("Q")[at] if is_kept else point.floor
 
 
 def _past_points(process: Process) -> list[Point]:
@@ -80,11 +72,6 @@ def smallest_visible_leak(process: Process) -> int | None:
     return max(2 * least_gain(0), _VISIBLE_SAMPLES * process.sample_bytes)
 
 
-def _held(point: Point) -> dict[int, int]:
-    sizes = memoryview(point.held_bytes).cast("Q")
-    return dict(zip(memoryview(point.slots).cast("I"), sizes, strict=True))
-
-
 def _candidates(points: Sequence[Point], large: dict[int, int]) -> set[int]:
     """Those of the `large` sites that grew most since an early, a middle or a late point.
 
@@ -93,7 +80,7 @@ def _candidates(points: Sequence[Point], large: dict[int, int]) -> set[int]:
     slots: set[int] = set()
     changed: set[int] = set()
     for at in {0, len(points) // 8, len(points) // 3, len(points) * 2 // 3, -FEWEST_POINTS}:
-        then, floor = _held(points[at]), points[at].floor
+        then, floor = held_by_slot(points[at]), points[at].floor
         gains = {slot: size - then.get(slot, floor) for slot, size in large.items()}
         grown = (slot for slot, gain in gains.items() if gain > 0)
         slots.update(heapq.nlargest(_CANDIDATES, grown, key=gains.__getitem__))
@@ -131,10 +118,10 @@ class _Trial:
     """Judges the sites of one process."""
 
     def __init__(self, process: Process, last: Point, named: Collection[Finding]) -> None:
-        self._process, self.held = process, _held(last)
+        self._process, self.held = process, held_by_slot(last)
         self._sizes = sorted(self.held.values())
         self._named = {found.slot: found for found in named}
-        self._mapping_heaps = [heap.id for heap in process.heaps if heap.domain == "mmap"]
+        self._mapping_heaps = [heap.id for heap in process.heaps if heap.has_mappings]
 
     def finding(
         self, slot: int, timeline: Timeline, levels: Sequence[float], ages: Ages
@@ -150,6 +137,25 @@ class _Trial:
         if ages.heap in self._mapping_heaps and _may_be_a_thread_pool(ages, grown, bool(earlier)):
             return None
         return Finding(slot, rise.evidence, grown, rise.end - rise.start, rise.end)
+
+
+def _without_handovers(
+    findings: Sequence[tuple[Finding, Ages]],
+    points: Sequence[Point],
+    sample_bytes: int,
+    read_ages: AgesReader,
+) -> Iterator[Finding]:
+    def givers_of(found: Finding, ages: Ages) -> list[int]:
+        start = bisect.bisect(points, found.until_seconds - found.seconds, key=lambda p: p.seconds)
+        unit = max(sample_bytes, ages.bytes / ages.blocks)
+        return list(draining_sites(points[min(start, len(points) - 1) :], found.slot, unit))
+
+    givers = list(itertools.starmap(givers_of, findings))
+    slots = sorted(set(itertools.chain.from_iterable(givers)))
+    ages_of = dict(zip(slots, read_ages(slots, [points[-1].seconds]) if slots else (), strict=True))
+    for (found, ages), own in zip(findings, givers, strict=True):
+        if not any(have_like_blocks(ages, ages_of[slot]) for slot in own):
+            yield found
 
 
 def find(
@@ -168,7 +174,7 @@ def find(
     trial, least = _Trial(process, points[-1], named), least_gain(process.sample_bytes)
     large = {slot: size for slot, size in trial.held.items() if size >= least}
     again = large.keys() & {found.slot for found in named}
-    findings: dict[int, Finding | None] = {}
+    judged: dict[int, tuple[Finding | None, Ages]] = {}
 
     def with_ages(slots: Collection[int], timeline: Timeline) -> Iterator[tuple[int, Ages]]:
         pairs = zip(slots, read_ages(list(slots), timeline.time.period_ends), strict=True)
@@ -180,15 +186,16 @@ def find(
         for slot, ages in with_ages(keepers, timeline):
             levels = list(itertools.accumulate(ages.bytes_by_period))[::PERIODS_PER_POINT]
             known = ages._replace(mean_lifetime=0, longest_lifetime=0)
-            findings[slot] = trial.finding(slot, timeline, levels, known)
+            judged[slot] = trial.finding(slot, timeline, levels, known), ages
     has_history = large and len(points) >= FEWEST_POINTS
-    if slots := has_history and (_candidates(points, large) | again) - findings.keys():
+    if slots := has_history and (_candidates(points, large) | again) - judged.keys():
         timeline = Timeline(points)
         for slot, ages in with_ages(sorted(slots), timeline):
             # Without all of its events, it is not known how long the site's freed blocks lived.
             longest = math.inf if process.has_partial_history else ages.longest_lifetime
             levels = [held_at(point, slot) for point in points]
             known = ages._replace(longest_lifetime=longest)
-            findings[slot] = trial.finding(slot, timeline, levels, known)
-    suspects = filter(None, findings.values())
+            judged[slot] = trial.finding(slot, timeline, levels, known), ages
+    findings = [(found, ages) for found, ages in judged.values() if found]
+    suspects = _without_handovers(findings, points, process.sample_bytes, read_ages)
     return tuple(heapq.nlargest(MOST_FINDINGS, suspects, key=lambda found: found.grown_bytes))

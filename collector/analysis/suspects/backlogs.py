@@ -80,6 +80,9 @@ def of_waits(site: SiteHistory) -> Rise | None:
     errors = 1.2 + 0.3 * site.doubt if gain >= then else 4.5
     if gain < max(site.least_gain, errors * noise):
         return None
+    # So do they in a cache that filled just after its first free.
+    if site.level(time).at(start + (time.now - start) / 4) > then + 0.7 * gain:
+        return None
     return Rise("backlog", gain, start, time.now)
 
 

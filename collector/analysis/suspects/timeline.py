@@ -21,6 +21,22 @@ _SHORTENING = 0.8  # each stretch that is tried is this share of the one before
 PERIODS_PER_POINT = 3
 
 
+def held_at(point: Point, slot: int) -> int:
+    """The bytes that a site held at a point.
+
+    A point lists only the largest sites. For any other, this gives the most that it can have held.
+    """
+    slots = memoryview(point.slots).cast("I")
+    at = bisect.bisect_left(slots, slot)
+    is_kept = at < len(slots) and slots[at] == slot
+    return memoryview(point.held_bytes).cast("Q")[at] if is_kept else point.floor
+
+
+def held_by_slot(point: Point) -> dict[int, int]:
+    sizes = memoryview(point.held_bytes).cast("Q")
+    return dict(zip(memoryview(point.slots).cast("I"), sizes, strict=True))
+
+
 class Curve(NamedTuple):
     """Values at rising positions, joined by straight lines."""
 
