@@ -181,7 +181,7 @@ def allocations_by_heaptrack(tmp_path_factory):
 
 
 def test_python_agrees_with_heaptrack_and_llvm(product, allocations_by_heaptrack):
-    outcome = product.run(*PYTHON_SETTINGS, *PYTHON_COMMAND)
+    outcome = product.run(*PYTHON_SETTINGS, *PYTHON_COMMAND, flags=["--no-python"])
     assert outcome.stdout == "20000\n"
     process = outcome.processes[-1]
     assert process["complete"]

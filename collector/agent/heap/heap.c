@@ -176,12 +176,16 @@ void heap_allocated(struct heap *heap, uint32_t mark, const void *block, size_t 
     call_leave(&call);
 }
 
-void heap_freeing(struct heap *heap, const void *block) {
+INLINE void free_plainly(struct heap *heap, const void *block) {
     struct heap_call call;
     if (!call_enter(&call, heap)) return;
     release(&call, EVENT_FREE, block, NULL);
     call_leave(&call);
 }
+
+void heap_freeing_malloc_block(const void *block) { free_plainly(&malloc_heap, block); }
+
+void heap_freeing_python_object(const void *block) { free_plainly(&python_heap, block); }
 
 void heap_freeing_one_of(const void *const *addresses, size_t count) {
     struct heap_call call;

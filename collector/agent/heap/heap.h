@@ -72,7 +72,8 @@ void heap_allocated(struct heap *heap, uint32_t mark, const void *block, size_t 
                     const struct caller *caller);
 
 /* Records a free that makes no nested call, and so needs no matching end. It takes no stack. */
-void heap_freeing(struct heap *heap, const void *block);
+void heap_freeing_malloc_block(const void *block);
+void heap_freeing_python_object(const void *block);
 
 /* The same for a block of malloc whose address is known only to be one of these. No other live
  * block may start at any of them. */

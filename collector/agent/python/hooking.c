@@ -71,9 +71,14 @@ static enum outcome try_to_hook(const struct interpreter *interpreter, bool is_l
     hooked_module = interpreter->module;
     /* Pairs with other threads' loads of the hooks' addresses, as in arenas_hook. */
     store_load_fence();
-    for (int domain = MEMORY_DOMAIN; domain < DOMAINS; domain++)
-        replace(interpreter, domain, &chains[domain],
-                settings.sample_bytes && !is_late ? &counting_hooks : &recording_hooks);
+    /* Frees are hooked first, or another thread could free a recorded block unseen. */
+    struct python_allocator only_free = pymalloc;
+    only_free.free = recording_hooks.free;
+    const struct python_allocator *steps[] = {
+        &only_free, settings.sample_bytes && !is_late ? &counting_hooks : &recording_hooks};
+    for (size_t step = 0; step < LENGTH(steps); step++)
+        for (int domain = MEMORY_DOMAIN; domain < DOMAINS; domain++)
+            replace(interpreter, domain, &chains[domain], steps[step]);
     return HOOKED_NOW;
 }
 

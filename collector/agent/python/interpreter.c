@@ -6,13 +6,13 @@
 #include "code.h"
 #include "hooking.h"
 
-enum { EXAMINED_BITS = 6 };
+enum { PASSED_OVER_BITS = 6 };
 
 _Atomic(const struct interpreter *) known_interpreter;
 
 static struct arena arena = {.limit = 1 << 20};
-/* Some of the modules that are known to be no interpreter, by a hash of each. */
-static _Atomic(const struct module *) examined[1 << EXAMINED_BITS];
+/* Some of the modules that were found to be no interpreter of a known build, by a hash of each. */
+static _Atomic(const struct module *) passed_over[1 << PASSED_OVER_BITS];
 
 static bool read_symbols(const struct module *module, struct dynamic_module *symbols) {
     const ElfW(Ehdr) *file = (const void *)module->start;
@@ -85,47 +85,59 @@ bool file_name_starts_with(const struct module *module, const char *start) {
     return strncmp(slash ? slash + 1 : module->path, start, strlen(start)) == 0;
 }
 
-/* Several threads may get here at once. Each describes the interpreter, and the first one wins. */
-static void adopt(const struct module *module, const struct dynamic_module *symbols) {
-    const struct interpreter *earlier = python_interpreter();
-    if (earlier && earlier->module == module) return;
+static bool is_interpreter(const struct module *module, struct dynamic_module *symbols) {
+    return read_symbols(module, symbols) &&
+           (function_of(symbols, "Py_GetVersion") || function_of(symbols, "PyPy_GetVersion"));
+}
+
+/* Makes the module the known interpreter in place of `earlier`, or returns false. Several threads
+ * may get here at once. Each describes the interpreter, and the first one wins. */
+static bool adopt(const struct module *module, const struct dynamic_module *symbols,
+                  const struct interpreter *earlier) {
     struct interpreter draft = {.module = module,
                                 .is_alone_in_module = file_name_starts_with(module, "python") ||
                                                       file_name_starts_with(module, "libpython")};
     /* Only one interpreter is followed at a time. */
-    if ((earlier && load_relaxed(&earlier->module->loaded)) || !recognise(symbols, &draft))
-        return session_add_flags(SEGMENT_PYTHON_UNKNOWN_BUILD);
+    if ((earlier && load_relaxed(&earlier->module->loaded)) || !recognise(symbols, &draft)) {
+        session_add_flags(SEGMENT_PYTHON_UNKNOWN_BUILD);
+        return false;
+    }
     struct interpreter *found = arena_take(&arena, sizeof *found);
-    if (!found || !code_prepare()) return;
+    if (!found || !code_prepare()) return false;
     *found = draft;
     session_add_flags(SEGMENT_PYTHON_FRAMES);
     atomic_compare_exchange_strong(&known_interpreter, &earlier, found);
+    return true;
 }
 
 void python_examine(const struct module *module) {
     _Atomic(const struct module *) *place =
-        &examined[hash_word(0, (uintptr_t)module) >> (64 - EXAMINED_BITS)];
-
-    if (!settings.follows_python || load_relaxed(place) == module) return;
+        &passed_over[hash_word(0, (uintptr_t)module) >> (64 - PASSED_OVER_BITS)];
+    const struct interpreter *known = python_interpreter();
+    if (!settings.follows_python || load_relaxed(place) == module ||
+        (known && known->module == module))
+        return;
+    int saved = errno;
     struct dynamic_module symbols;
-    if (read_symbols(module, &symbols) &&
-        (function_of(&symbols, "Py_GetVersion") || function_of(&symbols, "PyPy_GetVersion"))) {
-        int saved = errno;
-        adopt(module, &symbols);
-        errno = saved;
-    } else {
+    if (!is_interpreter(module, &symbols) || !adopt(module, &symbols, known))
         store_relaxed(place, module);
-    }
+    errno = saved;
 }
 
 void python_attach(void) {
+    /* An extension may have brought a second copy of libpython, which never runs: the loader binds
+     * all calls to the first. The list of modules starts with the newest. */
+    const struct module *first = NULL;
+    struct dynamic_module symbols;
     for (const struct module *module = modules_newest(); module; module = module->older)
-        if (load_relaxed(&module->loaded)) python_examine(module);
+        if (load_relaxed(&module->loaded) && is_interpreter(module, &symbols)) first = module;
+    if (first) python_examine(first);
     const struct interpreter *interpreter = python_interpreter();
     if (interpreter && load_relaxed(&interpreter->module->loaded)) pymalloc_hook(interpreter, true);
 }
 
 void python_detach(void) {
+    for (size_t i = 0; i < LENGTH(passed_over); i++) store_relaxed(&passed_over[i], NULL);
     const struct interpreter *interpreter = atomic_exchange(&known_interpreter, NULL);
     if (!interpreter || !load_relaxed(&interpreter->module->loaded)) return;
     pymalloc_unhook(interpreter);

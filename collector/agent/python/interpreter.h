@@ -53,7 +53,7 @@ void python_examine(const struct module *module);
 
 bool file_name_starts_with(const struct module *module, const char *start);
 
-/* For `attach` and `detach`, with the loader's lock held. The first examines every module, and
- * hooks the interpreter's allocator. The second undoes all changes to the interpreter. */
+/* For `attach` and `detach`, with the loader's lock held. The first looks for an interpreter, and
+ * hooks its allocator. The second undoes all changes to the interpreter. */
 void python_attach(void);
 void python_detach(void);

@@ -18,7 +18,8 @@ struct python_scratch {
 
 bool python_is_on_stack(const struct interpreter *interpreter, const struct walker *walker) {
     for (uint32_t i = walker->depth; i; i--)
-        if (walker->levels[i].rule->module == interpreter->module) return true;
+        if (walker->levels[i].rule->module == interpreter->module)
+            return !(walker->levels[i].rule->return_address & EXACT_ADDRESS);
     return false;
 }
 

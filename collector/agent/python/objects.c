@@ -35,7 +35,7 @@ INLINE void record_allocation(const void *block, size_t size, const struct calle
 static void record_free(const void *block) {
     if (arenas_forget_unseen(block) || !is_recording()) return;
     if (!this_thread.fast->python_cell || sample_table_may_hold(block) || !count_free())
-        heap_freeing(&python_heap, block);
+        heap_freeing_python_object(block);
 }
 
 __attribute__((noinline)) static void *recording_malloc(void *context, size_t size) {

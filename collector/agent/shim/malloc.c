@@ -144,7 +144,7 @@ __attribute__((noinline)) static void slow_free(void *block) {
     if (!block) return;
     accesses_before_release(block);
     if (shim_records() && this_thread.fast->cell != &discarded_tallies)
-        heap_freeing(&malloc_heap, block);
+        heap_freeing_malloc_block(block);
     NEXT(free)(block);
 }
 

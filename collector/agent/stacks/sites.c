@@ -121,7 +121,7 @@ struct wanted_stack {
 static uint32_t site_of_depth(struct writer *writer, uint32_t heap, const struct caller *caller,
                               const struct wanted_stack *stack, uint32_t depth, bool may_add) {
     struct session *session = writer->session;
-    uint32_t frame, id;
+    uint32_t frame = 0, id;
     if (!(stack->joined ? find_joined_frame(writer, stack->joined, depth, may_add, &frame)
                         : find_frame(writer, depth, may_add, &frame)))
         return 0;
@@ -198,12 +198,12 @@ INLINE uint32_t site_of_python_stack(struct writer *writer, uint32_t heap,
 }
 
 uint32_t site_of_known_python_stack(struct writer *writer, uint32_t heap,
-                                    const struct caller *caller, uint64_t known_key) {
+                                    const struct caller *caller) {
+    const struct known_stack *known = writer->known_stacks->latest;
     struct python_thread thread = {.interpreter = python_interpreter()};
-    if (unlikely(!thread.interpreter)) return site_by_walking(writer, heap, caller, known_key);
+    if (unlikely(!thread.interpreter)) return site_by_walking(writer, heap, caller, known->key);
     python_read_thread(&thread, &writer->walker.stack, caller->registers.sp);
-    return site_of_python_stack(writer, heap, caller, &thread,
-                                known_native_hash(writer->known_stacks->latest), false);
+    return site_of_python_stack(writer, heap, caller, &thread, known_native_hash(known), false);
 }
 
 /* For a stack that was just walked. `known` is its new entry in the known stacks, or NULL. */

@@ -30,7 +30,7 @@ uint32_t site_by_walking(struct writer *writer, uint32_t heap, const struct call
 
 /* Steps 2 and 3 for the latest of the thread's known stacks, which is a KNOWN_PYTHON_STACK. */
 uint32_t site_of_known_python_stack(struct writer *writer, uint32_t heap,
-                                    const struct caller *caller, uint64_t known_key);
+                                    const struct caller *caller);
 
 /* All that tells sites apart beside their stacks, in one word. */
 INLINE uint64_t site_scope(const struct writer *writer, uint32_t heap) {
@@ -44,5 +44,6 @@ INLINE uint32_t site_of(struct writer *writer, uint32_t heap, const struct calle
     uint32_t site =
         known ? known_stacks_find(known, &caller->registers, site_scope(writer, heap), &key) : 0;
     if (likely((int32_t)site > 0)) return site;
-    return (site ? site_of_known_python_stack : site_by_walking)(writer, heap, caller, key);
+    return unlikely(site) ? site_of_known_python_stack(writer, heap, caller)
+                          : site_by_walking(writer, heap, caller, key);
 }
