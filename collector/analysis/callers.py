@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from collector.analysis.call_tree import CallTree, Numbering
 from collector.analysis.origins import Origin
-from collector.analysis.stacks import Frame, mark_of, short_function
+from collector.analysis.stacks import COMPREHENSIONS, Frame, mark_of, short_function
 from collector.arrays import Array, np
 from collector.model import Process
 
@@ -18,7 +18,7 @@ def _tests(by: str) -> list[Callable[[Frame], bool]]:
     levels = [Origin.OWN, Origin.PACKAGE] * (by == "function") + [Origin.COMMON]
 
     def at_least(level: Origin) -> Callable[[Frame], bool]:
-        return lambda frame: mark_of(frame).origin >= level
+        return lambda frame: mark_of(frame).origin >= level and frame.function not in COMPREHENSIONS
 
     return [*map(at_least, levels), lambda frame: mark_of(frame).is_script]
 

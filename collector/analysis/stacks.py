@@ -22,8 +22,8 @@ _NO_SYMBOL = (Symbol(None, None, None),)
 _ENTRY_POINT = re.compile(r"operator new(\[\])?\(|__itt_\w+_init_\d")
 
 CALLED_FROM, THROUGH = " < ", " via "
-# Python 3.12 no longer gives these a frame. A site's name is the same for all versions.
-_COMPREHENSIONS = {"<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>"}
+# Python 3.12 no longer gives these a frame. Names skip them, and so are alike in all versions.
+COMPREHENSIONS = {"<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>"}
 
 
 class Frame(NamedTuple):
@@ -173,7 +173,7 @@ class Stacks:
     def _names_at(self, location_id: int) -> tuple[list[_Name], int]:
         """The frames that can be a part of a name, and how many of them have the best mark."""
         frames = () if self.is_entry_point(location_id) else self.frames_at(location_id)
-        names = [_name_of(frame) for frame in frames if frame.function not in _COMPREHENSIONS]
+        names = [_name_of(frame) for frame in frames if frame.function not in COMPREHENSIONS]
         names = [name for name in names if own_indexes([name.mark])]
         self._names[location_id] = names, sum(name.mark == self._best_mark for name in names)
         return self._names[location_id]

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from collector.analysis import origins
+from collector.analysis.callers import charged_frame
 from collector.analysis.origins import Origin
 from collector.analysis.stacks import Frame, mark_of
 from collector.base.text import columns
@@ -178,6 +179,11 @@ def test_a_program_in_a_system_folder_is_shown_as_the_caller_of_its_library():
     program = [native(name, "/usr/bin/shop") for name in ("pool_get", "main")]
     frames = [program[0], native("price", "/usr/lib/shop/prices.so"), program[1]]
     assert shown(frames, 5) == ["price prices.so", "main shop", "via pool_get shop"]
+
+
+def test_a_comprehension_is_charged_to_its_function():
+    frames = [python(name, "/srv/app.py") for name in ("<listcomp>", "audit", "index")]
+    assert charged_frame(frames, "function").function == "audit"
 
 
 def test_a_recursion_leaves_room_for_its_caller():
