@@ -176,6 +176,8 @@ shared_module(
   gnu_symbol_visibility: 'hidden',
   # The agent keeps a pointer to its table.
   link_args: ['-Wl,-z,defs', '-Wl,-z,nodelete'],
+  link_depends: libdl_stand_in,
+  dependencies: libdl,
   install: true,
   install_dir: agent_folder,
 )

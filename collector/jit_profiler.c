@@ -5,6 +5,7 @@
  * It is apart from the agent for two reasons. The API makes it export the names `Initialize` and
  * `NotifyEvent`, and in a preloaded library those would replace a program's own functions. And it
  * collects methods before there is any agent, so that `attach` can name them later. */
+#include <dlfcn.h>
 #include <string.h>
 
 #include "agent/arena.h"
@@ -51,16 +52,23 @@ static struct arena arena = {.limit = MEMORY_BYTES};
 static _Atomic uint64_t serials;
 static _Atomic uint32_t next_victim;
 
-/* What arena.c needs of an agent. The system call is made directly, so that the agent's hook of
- * mmap does not charge this memory to the program. */
+typedef long system_call_function(long number, ...);
+
+/* `Initialize` replaces this with libc's own function. An agent's hook would charge the memory of
+ * this library to the program. */
+static _Atomic(system_call_function *) call_kernel = syscall;
+
+/* These three are what arena.c needs of an agent. */
 struct settings settings = {.page_size = 64 << 10};
 
 void *map_private(size_t size) {
-    return mapping_or_null(
-        syscall(SYS_mmap, NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+    return mapping_or_null(load_relaxed(&call_kernel)(SYS_mmap, NULL, size, PROT_READ | PROT_WRITE,
+                                                      MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
 }
 
-void unmap_private(void *start, size_t size) { syscall(SYS_munmap, start, size); }
+void unmap_private(void *start, size_t size) {
+    load_relaxed (&call_kernel)(SYS_munmap, start, size);
+}
 
 /* Ends a region's life. Its slot is free once nobody has it pinned. */
 static void retire(struct jit_group *group, struct jit_region *region) {
@@ -231,7 +239,10 @@ static bool take_in(enum jit_event event, const struct reported_method *method) 
     }
 }
 
-EXPORT unsigned Initialize(void) { return JIT_PROFILING; }
+EXPORT unsigned Initialize(void) {
+    store_relaxed(&call_kernel, (system_call_function *)dlsym(RTLD_NEXT, "syscall"));
+    return JIT_PROFILING;
+}
 
 /* Returns 1 on success. */
 EXPORT unsigned NotifyEvent(unsigned event, void *data) {

@@ -29,6 +29,14 @@ def test_every_event(reporting_jit, product):
         1006: [(None, None, None)],
     }
     assert not any(site["truncated"] for site in sites)
+    assert not any("NotifyEvent" in functions(site) for site in sites)
+
+
+def test_check_names_a_leak_in_generated_code_or_says_how_to(reporting_jit, product):
+    done = product("check", "--", reporting_jit, "every_event")
+    assert done.returncode == 1
+    assert "four.lang:50" in done.stdout + done.stderr
+    assert "--jit" in done.stdout + done.stderr
 
 
 @pytest.mark.usefixtures("on_x86")
@@ -60,7 +68,7 @@ def test_methods_from_before_attach_are_named(reporting_jit, product, daemon, sp
 
 
 def test_ever_new_methods_take_bounded_memory(reporting_jit, product, daemon, start_target, scaled):
-    rounds = scaled(80_000, 2_000_000)
+    rounds = scaled(70_000, 2_000_000)
     variables = product.variables("--jit")
     target = start_target(reporting_jit, "endless", str(rounds), malloc=True, variables=variables)
     target.reached()

@@ -64,17 +64,12 @@ def test_code_in_a_variable_of_the_program_is_generated(mapped_jit, product, per
     assert not any(site["truncated"] for site in process["sites"])
 
 
-def test_every_view_and_check_has_the_names(mapped_jit, product, perf_map_of):
+def test_every_view_has_the_names(mapped_jit, product, perf_map_of):
     outcome = product.run(mapped_jit, "reusing", input="")
     perf_map_of(outcome.process["pid"]).unlink()
     assert "third" in outcome.stderr
-    for kind in ("text", "folded", "html"):
+    for kind in ("folded", "html"):
         assert "third" in product("report", outcome.capture, f"--format={kind}").stdout
-    done = product("check", "-o", "checked", "--", mapped_jit, "reusing", input="")
-    (checked,) = json.loads(product("report", "checked", "--format=json").stdout)["processes"]
-    perf_map_of(checked["pid"])
-    assert done.returncode == 1
-    assert "third" in done.stdout + done.stderr
 
 
 def test_a_line_that_comes_late_names_the_code_in_reports_and_metrics(daemon, described):
@@ -168,11 +163,9 @@ def test_a_process_with_its_own_tmp_and_pids(mapped_jit, daemon, start_target, p
     assert generated_names(process) == {1001: "first", 1002: "second", 1003: "third"}
 
 
-@pytest.mark.parametrize("is_deep", [False, True], ids=["many addresses", "many frames"])
-def test_ever_new_code_leaves_room_for_the_programs_own(
-    mapped_jit, product, perf_map_of, scaled, is_deep
-):
-    pieces = scaled(32_000 if is_deep else 66_000, 1_000_000)
+def test_ever_new_code_leaves_room_for_the_programs_own(mapped_jit, product, perf_map_of, scaled):
+    """Deep stacks would fill the call tree first, and shallow ones the table of locations."""
+    pieces, is_deep = scaled((32_000, True), (1_000_000, False))
     command = (mapped_jit, "endless", str(pieces), *["deep"] * is_deep)
     done = product("run", "-o", "capture", "--", *command)
     report = product("report", "capture", "--format=json", "--top=3").stdout

@@ -17,11 +17,10 @@ SAMPLED = "--sample-bytes=256K"
 
 
 def largest_site(process):
-    return max(process["sites"], key=lambda site: site["allocated_bytes"] * is_buffer(site))
-
-
-def is_buffer(site):
-    return site["memprof"]["MaxSize"] == 777_777
+    """Of those that have allocated the test's buffers."""
+    sites = (site for site in process["sites"] if site["domain"] == "malloc")
+    buffers = (site for site in sites if site["memprof"]["MaxSize"] // 1000 == 777)
+    return max(buffers, key=lambda site: site["allocated_bytes"])
 
 
 def generated_functions(site):

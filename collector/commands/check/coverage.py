@@ -10,6 +10,7 @@ from collector.commands.run import diagnosis
 from collector.model import Parts, Process
 from collector.namespace import SHM_FOLDER, is_shm_full
 from collector.views.caveats import python_gaps
+from collector.views.runtime_hints import runtime_hints
 
 # The gaps that a program asked for itself. They get a note; any other gap rules out a pass.
 _DELIBERATE = {
@@ -135,4 +136,5 @@ def notes(everyone: list[Process], judged: list[Process], command: list[str]) ->
         count = counted(len(others), "process", "processes")
         yield f"Not checked: {count} of {_names(others)}. --program picks the programs to check."
     yield from _untracked(judged)
+    yield from runtime_hints(judged)
     yield from _about_python(judged, command)
