@@ -81,7 +81,7 @@ class Daemon:
         self._programs = Programs()
         self._exits = exits
         self.expects_scrapes = False
-        self._was_scraped = False  # since the last survey
+        self._are_suspects_wanted = False  # since the last survey
         self._has_news = asyncio.Event()
         self.budget = budget
         names = self._tracker.names
@@ -133,8 +133,8 @@ class Daemon:
         survey_all(targets, self.budget.history_bytes)
         for target in targets if self.expects_scrapes else ():
             self.naming.prepare_for_scrape(target)
-        if self._was_scraped:
-            self._was_scraped = False
+        if self._are_suspects_wanted:
+            self._are_suspects_wanted = False
             judge_those_due(targets, _SURVEY_JUDGING_SECONDS)
         self._health.watch_shm()
         if self.expects_scrapes:  # `run` and `check` say this at their end instead
@@ -267,6 +267,7 @@ class Daemon:
         """
 
         def take(tracker: Tracker) -> Report:
+            self._are_suspects_wanted = True
             processes = [*tracker.ended, *tracker.running(SiteDetail.NONE)]
             if with_post_mortems:
                 known = {process.id for process in processes}
@@ -342,7 +343,7 @@ class Daemon:
         def measure() -> Series:
             limit, targets = _SCRAPE_JUDGING_SECONDS, self._tracker.targets
             judge_those_due((t for t in targets if t.suspicion.cost_seconds < limit), limit)
-            self._was_scraped = True
+            self._are_suspects_wanted = True
             read_parts_of_newcomers(targets)
             taken = list(map(self.naming.holdings, self._tracker.targets))
             running = [process for process, _ in taken]

@@ -26,7 +26,7 @@ from collector.analysis.suspects import (
 )
 from collector.arrays import Array, np
 from collector.base.times import AFTER_WARM_UP, Since
-from collector.model import Ages, Evidence, Finding, Point, Process
+from collector.model import MALLOC_DOMAIN, PYTHON_DOMAIN, Ages, Evidence, Finding, Point, Process
 from collector.sites import Site
 
 __all__ = ["Growth", "Suspect", "Trends", "by_slot", "held_at"]
@@ -177,10 +177,14 @@ class Trends:
     def suspects(self) -> list[Suspect]:
         """The sites that look like leaks. Those that have gained most come first."""
         process, standing = self._process, list(self._standing_findings())
-        # One domain can lie inside another, so only the sites of one domain are added up.
+        # An annotated domain can lie inside another, so only the built-in ones are added up.
+        built_in = {MALLOC_DOMAIN, PYTHON_DOMAIN, process.mapping_domain}
+        in_use = process.sites.bytes_in_use() if standing else ()
         rates: defaultdict[str, float] = defaultdict(float)
-        for _, site, found in standing:
-            rates[site.domain] += found.grown_bytes / max(found.seconds, 1)
+        for row, site, found in standing:
+            resident_share = int(in_use[row]) / max(1, site.figures.live_bytes)
+            rate = resident_share * found.grown_bytes / max(found.seconds, 1)
+            rates[MALLOC_DOMAIN if site.domain in built_in else site.domain] += rate
         free, rate = process.cgroup_free_bytes, max(rates.values(), default=0)
         return [
             Suspect(

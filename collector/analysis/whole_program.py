@@ -14,9 +14,10 @@ from collector.analysis.call_tree import CallTree
 from collector.analysis.grouping import Groups, Members
 from collector.analysis.mapped_sites import bytes_in_use
 from collector.analysis.ranking import Domain, Group
-from collector.analysis.resident import as_resident, counted_once, parts_of, total_memory
+from collector.analysis.resident import as_resident, counted_once, growth_of, parts_of, total_memory
 from collector.analysis.trends import Growth, Suspect, Trends
 from collector.arrays import Array, np
+from collector.base.times import AFTER_WARM_UP
 from collector.model import Heap, Location, LostSize, Module, Parts, Point, Process, Resident, Scan
 from collector.sites import TOTAL_COLUMNS, Figures, Sites
 
@@ -24,6 +25,7 @@ _ID_PREFIX = "program:"
 
 # A worker stands out if it is above the median by more than each of these margins.
 _LEAST_EXCESS_BYTES = 256 << 10
+_LEAST_RESIDENT_EXCESS_BYTES = 2 << 20  # which pages of code a worker has run differs by chance
 _SIZE_SHARE, _GROWTH_SHARE = 0.25, 0.03  # of the median worker's size
 _SPREADS = 6  # times the workers' median distance from their median
 _SAMPLING_ERRORS = 4
@@ -62,10 +64,26 @@ def _far_above(values: dict[str, int], margin: float) -> list[str]:
     return [id_ for id_, value in values.items() if value > bound]
 
 
+def _odd_in_resident_memory(
+    workers: Sequence[Process], trends: dict[str, Trends]
+) -> dict[str, str]:
+    """Resident sizes are measured, so they show a difference that sampling would hide."""
+    sizes = {worker.id: worker.resident_bytes for worker in workers if worker.resident_bytes}
+    usual = statistics.median(sizes.values() or [0])
+    old_enough = (worker for worker in workers if trends[worker.id].baseline_seconds)
+    gains = {w.id: growth.total for w in old_enough if (growth := growth_of(w, AFTER_WARM_UP))}
+    larger = _far_above(sizes, max(_LEAST_RESIDENT_EXCESS_BYTES, _SIZE_SHARE * usual))
+    faster = _far_above(gains, max(_LEAST_RESIDENT_EXCESS_BYTES, _GROWTH_SHARE * usual))
+    return dict.fromkeys(larger, "holds more") | dict.fromkeys(faster, "grows faster")
+
+
 def odd_workers(workers: Sequence[Process]) -> dict[str, str]:
     """By id, the workers that hold or gain far more than the others, each with which it is."""
+    # A master holds what it loaded before it forked, which its workers' figures leave out.
+    parents = {worker.parent_pid for worker in workers}
+    workers = [worker for worker in workers if worker.pid not in parents]
     trends = {worker.id: Trends(worker) for worker in workers}
-    odd: dict[str, str] = {}
+    odd = _odd_in_resident_memory(workers, trends)
     # A worker whose growth counts from its start is too young to be compared.
     growth = {id_: each.heap_growth() for id_, each in trends.items() if each.baseline_seconds}
     for domain in Group(list(workers)).domains():

@@ -8,7 +8,7 @@ import operator
 import time
 import zlib
 from array import array
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from collector.engine import SiteRows
 from collector.model import Point, Resident
@@ -131,9 +131,6 @@ class History:
             if any(unverified)
             else live
         )
-        # Only a gap makes blocks unverified, so a rise in those bytes shows that there was one.
-        earlier = sum(self.points[-1].unverified_bytes) if self.points else 0
-        point = point._replace(follows_gap=sum(point.unverified_bytes) > earlier)
         return _with_sites(point, rows.slots, held, self._most_sites)
 
     def add(
@@ -143,12 +140,20 @@ class History:
         packed_rows: bytes,
         most_sites: int,
         allocations: int | None = None,
+        unverified: Mapping[int, int] | None = None,
     ) -> None:
+        """`unverified` has each heap's unverified bytes, if those are not just its sites' sum."""
         began = time.thread_time()
         if most_sites < self._most_sites:
             self.points = narrowed(self.points, most_sites)
         self._most_sites = most_sites
         point = self._point(seconds, resident, packed_rows)
+        if unverified:
+            by_heap = _by_heap(list(unverified), list(unverified.values()))
+            point = point._replace(unverified_bytes=by_heap)
+        # Only a gap makes blocks unverified, so a rise in those bytes shows that there was one.
+        earlier = sum(self.points[-1].unverified_bytes) if self.points else 0
+        point = point._replace(follows_gap=sum(point.unverified_bytes) > earlier)
         self._append(point._replace(allocations=allocations), time.thread_time() - began)
 
     def repeat(self, seconds: float, resident: int | None) -> None:

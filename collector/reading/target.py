@@ -64,7 +64,10 @@ class Target:
         self._last_resident_bytes: int | None = None
         self._last_activity: object = None
         self._idle_surveys = 0
-        self.seen_at_age = 0.0  # its age in seconds when a daemon last saw it running
+        # Its age in seconds when a daemon last saw it running. A daemon that was killed has left
+        # only the time at which it last applied one of its events.
+        silence = time.monotonic() - segment.header.progress / 1e9
+        self.seen_at_age = max(0, self._age() - max(0, silence)) if segment.header.progress else 0.0
 
     def damage(self) -> str | None:
         """What is wrong with the segment, if it can no longer be read."""
@@ -268,6 +271,13 @@ class Target:
         except ValueError:  # the segment was truncated, which the next read of its tables reports
             return b""
 
+    def _unverified_by_heap(self) -> dict[int, int] | None:
+        """None if the sites' rows have it all. They lack what a killed daemon had counted."""
+        if self.segment.header.sample_bytes:
+            return None
+        heaps = self.segment.engine.ledger(SiteDetail.NONE).heaps
+        return {id_: heap.figures.unverified_bytes for id_, heap in heaps.items()}
+
     def _allocations(self) -> int | None:
         try:
             return count_allocations(self.segment)
@@ -319,7 +329,8 @@ class Target:
         else:
             self.segment.engine.reader.tidy()
             age, rows = self._age(), self._packed_rows()
-            self.history.add(age, resident, rows, most_sites, self._allocations())
+            allocations, unverified = self._allocations(), self._unverified_by_heap()
+            self.history.add(age, resident, rows, most_sites, allocations, unverified)
 
     def set_paused(self, paused: bool) -> None:
         flags = self.segment.current_header().flags

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from collector.analysis.call_tree import CallTree, Numbering
 from collector.analysis.grouping import Groups, Members
 from collector.analysis.ranking import Domain, groups_by_interest
+from collector.analysis.scopes import growth_in_use
 from collector.analysis.stacks import Stacks, short_function
 from collector.analysis.trends import Trends
 from collector.arrays import Array, np
@@ -41,7 +42,8 @@ def _domain_cell(name: str, process: Process) -> str:
 def amounts(process: Process, measure: str, since: Since) -> Array:
     """For each site, what the measure counts."""
     if measure == "growth":
-        return Trends(process, since).growth().bytes.clip(min=0).astype(np.uint64)
+        growth = growth_in_use(process, Trends(process, since).growth())
+        return growth.bytes.clip(min=0).astype(np.uint64)
     if measure == "live":
         return process.sites.bytes_in_use()
     return process.sites.column(MEASURES[measure])

@@ -103,6 +103,10 @@ def _untouched(memory: Memory) -> str:
     return f"; another {size(untouched)} is allocated, but untouched or swapped out"
 
 
+def is_notable(grown_bytes: int, resident_bytes: int) -> bool:
+    return grown_bytes >= max(_LEAST_GROWTH_BYTES, _LEAST_GROWTH_SHARE * resident_bytes)
+
+
 def memory_of(processes: Sequence[Process]) -> Memory | None:
     """The reading of one process, running or not, or that of several running ones together."""
     return processes[0].memory if len(processes) == 1 else total_memory(processes)
@@ -114,8 +118,7 @@ def answer(processes: Sequence[Process], since: Since = AFTER_WARM_UP) -> str | 
         return None
     total = sum(memory.resident.parts)
     growth = total_growth(growth_of(process, since) for process in processes)
-    least = max(_LEAST_GROWTH_BYTES, _LEAST_GROWTH_SHARE * total)
-    if growth and growth.total >= least:
+    if growth and is_notable(growth.total, total):
         part = _largest(growth.by_part)
         gained = growth.by_part[part]
         share = (
@@ -128,7 +131,7 @@ def answer(processes: Sequence[Process], since: Since = AFTER_WARM_UP) -> str | 
     holds = f"{'holds' if processes[0].running else 'held'} {size(total)}"
     if not growth:
         opening = holds.capitalize()[:1] + holds[1:]
-    elif growth.total <= -least:
+    elif is_notable(-growth.total, total):
         opening = f"Shrank by {size(-growth.total)} in {duration(growth.seconds)}, and {holds}"
     else:
         opening = f"Did not grow in {duration(growth.seconds)}, and {holds}"

@@ -12,7 +12,7 @@ from collector.views.text.answer import memory_of
 from collector.views.text.fragmentation import is_fragmented, remedy
 from collector.views.text.lines import Lines, duration, narrow_stack_lines, paragraph
 
-_TITLES = {
+TITLES = {
     "heap_used": "heap in use",
     "heap_free": "free heap",
     "mappings": "own mappings",
@@ -37,7 +37,7 @@ def _table(processes: Sequence[Process], memory: Memory, since: Since) -> Lines:
     title = "Resident memory" if processes[0].running else "Last resident memory"
     yield ""
     yield _row(title, size(sum(parts)), "", f"in {duration(growth.seconds)}" if growth else "")
-    for part, name in _TITLES.items():
+    for part, name in TITLES.items():
         held, grown = getattr(parts, part), growth.by_part[part] if growth else 0
         if held or grown:
             about = "~" * bool(part.startswith("heap") and memory.heap_error_bytes)

@@ -1,6 +1,6 @@
 """The table of processes that `status` and `top` show. It needs no sites, so it is cheap."""
 
-from collector.analysis.mapped_sites import bytes_in_use
+from collector.analysis.scopes import scopes_of
 from collector.analysis.selection import hidden_note
 from collector.base.text import age, counted, fit, printable, size, table
 from collector.model import Process, Report
@@ -36,22 +36,20 @@ def _notes(process: Process) -> list[str]:
 def row(process: Process, now: float) -> list[str]:
     """The cells of one process's row.
 
-    They show only its largest domain. A sum would count twice where one domain lies inside another.
+    They show the built-in domains added up, or an annotated domain if that holds more.
     """
-    heaps = [heap for heap in process.heaps if heap.figures.allocations]
+    scopes = [scope for scope in scopes_of(process) if scope.total("allocations")]
     figures, notes = [_UNKNOWN] * 3, _notes(process)
-    if heaps:
-        heap = max(heaps, key=lambda h: bytes_in_use(process, h) + h.figures.unverified_bytes)
-        domain, held = heap.domain, heap.figures
-        estimate_mark = "~" * process.is_estimated(domain)
-        others = f" +{len(heaps) - 1}" * (len(heaps) > 1)
+    if scopes:
+        scope, estimate_mark = scopes[0], "~" * scopes[0].is_estimated
+        others = sum(len(each.heaps) == 1 for each in scopes) - len(scope.heaps)
         figures = [
-            estimate_mark + size(bytes_in_use(process, heap)),
-            f"{estimate_mark}{held.live_blocks:,}",
-            (fit(domain, _NAME_WIDTH) or "(unnamed)") + others,
+            estimate_mark + size(scope.live_bytes),
+            f"{estimate_mark}{scope.total('live_blocks'):,}",
+            (fit(scope.name, _NAME_WIDTH) or "(unnamed)") + f" +{others}" * bool(others),
         ]
-        if held.unverified_bytes:
-            notes.append(f"{estimate_mark}{size(held.unverified_bytes)} unverified")
+        if unverified := scope.total("unverified_bytes"):
+            notes.append(f"{estimate_mark}{size(unverified)} unverified")
     else:
         notes.append("no heap events")
     return [
