@@ -485,11 +485,12 @@ enum range_kind {
     RANGE_HANDLE, /* means nothing to the daemon; see agent/mappings/ranges.c */
 };
 enum range_flag {
-    RANGE_RESERVED = 1 << 0, /* PROT_NONE. It is no block. */
-    RANGE_NO_SWAP = 1 << 1,  /* MAP_NORESERVE */
-    RANGE_SPARSE = 1 << 2,   /* a reservation that can be accessed. Its block has a size of 0. */
-    RANGE_ENDED = 1 << 3,    /* the stack's thread has ended */
-    RANGE_CLAIMED = 1 << 4,  /* the stack's thread was detached, or someone joins it */
+    RANGE_RESERVED = 1 << 0,  /* PROT_NONE. It is no block. */
+    RANGE_NO_SWAP = 1 << 1,   /* MAP_NORESERVE */
+    RANGE_SPARSE = 1 << 2,    /* a reservation that can be accessed. Its block has a size of 0. */
+    RANGE_ENDED = 1 << 3,     /* the stack's thread has ended */
+    RANGE_CLAIMED = 1 << 4,   /* the stack's thread was detached, or someone joins it */
+    RANGE_INHERITED = 1 << 5, /* from the parent process. It is no block, and has no site. */
 };
 
 /* Records are changed in place. A copy is sound if its two versions are equal. */

@@ -327,6 +327,7 @@ struct session *session_start(void) {
     }
     store_release(session_slot, session); /* pairs with session_if_started */
     struct session *inherited = atomic_exchange(&latest_session, session);
+    if (inherited) records_add_parents_mappings(session, inherited);
     if (inherited) discard(inherited);
     modules_publish_inherited(session);
     records_add_earlier_memory(session);

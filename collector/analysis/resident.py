@@ -1,6 +1,7 @@
 """Adds up the resident memory of a program's processes, and finds the part of it that grew."""
 
 import math
+import operator
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -10,8 +11,24 @@ from collector.model import MappedSite, Memory, Parts, Point, Process, Resident
 # A figure from samples is believed only if it is so many standard errors above zero.
 _STANDARD_ERRORS = 3
 _SHORTEST_GROWTH_SECONDS = 0.3
+_NEARLY = 0.95
 # Several processes share these two, so the largest process's growth stands for all.
 _COMMON_PARTS = ("files", "shared")
+
+
+def _most_shared(residents: Sequence[Resident]) -> Parts:
+    """The most that any one process shares: of files, of shared memory, and of anonymous memory.
+
+    A parent and its child can put one anonymous page into different parts. So those parts are all
+    taken from one process: of those that share nearly the most, the one that knows them best.
+    """
+    shared = [each.shared_parts for each in residents]
+    common = {part: max(getattr(each, part) for each in shared) for part in _COMMON_PARTS}
+    anonymous = [each._replace(files=0, shared=0) for each in shared]
+    most = max(map(sum, anonymous))
+    leaders = (each for each in anonymous if sum(each) >= _NEARLY * most)
+    leader = min(leaders, key=lambda each: (each.other, -each.heap_free))
+    return Parts._make(size * most // (sum(leader) or 1) for size in leader)._replace(**common)
 
 
 def counted_once(residents: Sequence[Resident]) -> Parts:
@@ -23,16 +40,15 @@ def counted_once(residents: Sequence[Resident]) -> Parts:
     """
     if len(residents) == 1:
         return residents[0].parts
-    shared = list(zip(*(each.shared_parts for each in residents), strict=True))
-    sizes = zip(*(each.parts for each in residents), strict=True)
-    private = [sum(whole) - sum(common) for whole, common in zip(sizes, shared, strict=True)]
-    least, most = list(map(max, shared)), list(map(sum, shared))
-    proportional = sum(each.proportional_bytes or 0 for each in residents)
-    room = sum(most) - sum(least)
-    share = min(1, max(0, proportional - sum(private) - sum(least)) / room) if room else 0
+    sizes = map(sum, zip(*(each.parts for each in residents), strict=True))
+    shared = list(map(sum, zip(*(each.shared_parts for each in residents), strict=True)))
+    private, least = list(map(operator.sub, sizes, shared)), _most_shared(residents)
+    missing = sum(each.proportional_bytes or 0 for each in residents) - sum(private) - sum(least)
+    rooms = [max(0, high - low) for high, low in zip(shared, least, strict=True)]
+    share = min(1, max(0, missing) / (sum(rooms) or 1))
     return Parts._make(
-        own + low + round(share * (high - low))
-        for own, low, high in zip(private, least, most, strict=True)
+        own + low + round(share * room)
+        for own, low, room in zip(private, least, rooms, strict=True)
     )
 
 

@@ -156,7 +156,10 @@ def _find_parameters(image: Image, data: Mapping, main: Arena) -> Parameters | N
     fits &= (flags >> 33 == 0) & (limits | flags != 0)
     for i in np.flatnonzero(fits).tolist():
         address, start = data.start + (i + 4) * WORD_BYTES, align_chunk(int(base[i]))
-        if not main.start <= address < main.end and image.memory.word(start) == 0:
+        # Some other word may by chance point into a runtime's reservation, which reads as zeros.
+        before, size = image.memory.words(start, 2).tolist()
+        is_first_chunk = not before and size & CHUNK_FLAGS == PREVIOUS_IN_USE
+        if is_first_chunk and not main.start <= address < main.end:
             return Parameters(address, start, int(mapped[i]))
     return None
 

@@ -82,22 +82,23 @@ def test_a_programs_total_counts_shared_pages_once(holding, start_under, daemon,
     target.proceed()
     target.reached()
     processes = daemon.processes(top=1)
-    assert sum(process["resident_bytes"] for process in processes) > 5 * 72 * MIB
+    assert sum(process["resident_bytes"] for process in processes) > 5 * 92 * MIB
     assert daemon.metric("itt_memory_bytes", program="holding", part="shared") == 40 * MIB
     assert daemon.metric("itt_resident_bytes", program="holding") == pytest.approx(
-        110 * MIB, abs=6 * MIB
+        130 * MIB, abs=6 * MIB
     )
     assert daemon.metric("itt_untracked_bytes", program="holding") == pytest.approx(
-        46 * MIB, abs=6 * MIB
+        66 * MIB, abs=6 * MIB
     )
     assert re.search(
-        r"5 running processes, 1[01]\d\.\d MiB resident", daemon.get("/api/v1/report?format=text")
+        r"5 running processes, 1[23]\d\.\d MiB resident", daemon.get("/api/v1/report?format=text")
     )
 
     # A worker's inherited blocks are unknown to the daemon, which must not call them free.
     worker = children(target.process.pid)[0]
     memory = one(processes, pid=worker)["memory"]
     assert memory["parts"]["heap_free"] < MIB
+    assert memory["parts"]["mappings"] == 20 * MIB
     assert memory["unsplit_heap_bytes"] == pytest.approx(32 * MIB, abs=MIB)
     memory = scanned(product, worker)["memory"]
     assert memory["unsplit_heap_bytes"] == 0

@@ -131,7 +131,8 @@ def test_node(trial):
 
 
 def test_jvm(trial):
-    pid = trial.start(require("java"), PROGRAMS / "scan/Service.java", trial.port)
+    # A heap of this size is put at 4 GiB, an address that libc's data also holds as a number.
+    pid = trial.start(require("java"), "-Xmx2g", PROGRAMS / "scan/Service.java", trial.port)
     with trial.load(HTTP_REQUEST):
         trial.judge(pid)
 

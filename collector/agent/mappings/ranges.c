@@ -9,7 +9,7 @@ static const uintptr_t least_sparse_bytes = 1 << 30;
 
 static bool is_block(const struct range *range) {
     return (range->use.kind == RANGE_MAPPING || range->use.kind == RANGE_STACK) &&
-           !(range->use.flags & RANGE_RESERVED);
+           !(range->use.flags & (RANGE_RESERVED | RANGE_INHERITED));
 }
 
 static size_t block_size(const struct range *range) {
@@ -101,7 +101,7 @@ static void protect(struct session *session, uintptr_t start, uintptr_t end, uin
         start = range->end < end ? range->end : end;
         struct range_use use = range->use;
         if (use.kind != RANGE_MAPPING || (use.flags & RANGE_RESERVED) == reserved) continue;
-        use.flags = (use.flags & RANGE_NO_SWAP) | reserved;
+        use.flags = (use.flags & (RANGE_NO_SWAP | RANGE_INHERITED)) | reserved;
         replace(session, from, start, use, 0);
     }
 }
@@ -118,7 +118,7 @@ static void begin_move(struct session *session, const struct range_change *chang
 static void end_move(struct session *session, const struct range_change *change) {
     struct range_use use = change->earlier_use;
     use.site = change->use.site ?: use.site;
-    use.flags &= ~RANGE_SPARSE;
+    use.flags &= ~(RANGE_SPARSE | (use.site ? RANGE_INHERITED : 0));
     replace(session, change->start, change->end, use, 0);
 }
 

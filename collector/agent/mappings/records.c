@@ -3,6 +3,9 @@
 #include "../exit/guide.h"
 #include "../session.h"
 
+/* Copying so many of its parent's ranges takes a forked child about a quarter of a millisecond. */
+enum { MOST_INHERITED = 1024 };
+
 /* These stores pair with the loads in the engine's merge_copy_words, which reads the record in the
  * opposite order. If it finds the two versions equal, no store came between its loads. */
 void range_record_write(struct range_record *record, uint32_t version, uintptr_t start,
@@ -47,6 +50,20 @@ void records_remove_own_memory(const void *start) {
         break;
     }
     session_leave();
+}
+
+/* The tree may have been in the middle of a change at the fork, and is then left alone. */
+void records_add_parents_mappings(struct session *session, struct session *parent) {
+    if (load_relaxed(&parent->mappings.is_being_changed)) return;
+    struct range *range;
+    uintptr_t at = 0;
+    for (int left = MOST_INHERITED; left && (range = tree_find(parent->mappings.tree, at));
+         left--) {
+        at = range->end;
+        struct range_use use = {0, range->use.kind, range->use.flags | RANGE_INHERITED};
+        if (use.kind == RANGE_MAPPING || use.kind == RANGE_HEAP)
+            change_range(session, CHANGE_USE, range->start, range->end, use);
+    }
 }
 
 void records_add_earlier_memory(struct session *session) {

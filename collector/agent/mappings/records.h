@@ -15,3 +15,6 @@ void records_remove_own_memory(const void *start);
 
 /* Lists what the agent and the allocator had mapped before the session began. */
 void records_add_earlier_memory(struct session *session);
+
+/* Lists the mappings that a forked child has inherited, given the copy of its parent's session. */
+void records_add_parents_mappings(struct session *session, struct session *parent);

@@ -102,12 +102,12 @@ def _advice(search: Search, process: Process, scan: Scan, has_stacks: bool) -> s
     return f"to see where the lost blocks were allocated, {HOW_TO_ADD_AGENT}"
 
 
-def _with_parts(process: Process, search: Search, pid: int) -> Process:
+def _with_parts(process: Process, search: Search) -> Process:
     """A daemon's reading names sites, so it is kept, unless it could not split glibc's heap."""
     seen, known = search.sighting, process.memory
     if not seen or (known and not (known.unsplit_bytes and seen.blocks and not process.python)):
         return process
-    if not (memory := parts.read_parts(pid, seen)):
+    if not (memory := parts.read_parts(search.plan.pid, seen)):
         return process
     # The history's parts were split by what the daemon knew, so growth cannot be told from them.
     history = tuple(point._replace(resident=None) for point in process.history)
@@ -116,20 +116,10 @@ def _with_parts(process: Process, search: Search, pid: int) -> Process:
     return process._replace(memory=memory, resident_bytes=resident, history=history)
 
 
-def _scan(options: argparse.Namespace, rules: list[Suppression]) -> tuple[Process, int, str | None]:
-    """The process with its scan, the exit status, and a line of advice."""
-    pid = _process_id(options.pid)
-    with explaining_failures(pid):
-        process = _process_without_agent(pid)
-    search = Search(pid, options.max_pause)
-    try:
-        found = search.run()
-    except TraceError as error:
-        # Where the memory is may be known, even though it cannot be told what is lost.
-        reported = search.sighting and search.daemon and search.daemon.process()
-        if not (process := _with_parts(reported or process, search, pid)).memory:
-            raise
-        return process._replace(scan=None), worker.CANNOT_TELL, f"cannot scan {pid}: {error}"
+def _find_lost_blocks(
+    search: Search, process: Process, rules: list[Suppression]
+) -> tuple[Process, int, str | None]:
+    found = search.run()
     recorded, daemon = found.recorded, search.daemon
     if daemon and (reported := daemon.process()):
         process = reported
@@ -149,10 +139,26 @@ def _scan(options: argparse.Namespace, rules: list[Suppression]) -> tuple[Proces
     process = with_lost_sites(process._replace(scan=scan), sites)
     advice = _advice(search, process, scan, bool(sites and process.sites))
     return (
-        _with_parts(process, search, pid),
+        _with_parts(process, search),
         SOMETHING_LOST if scan.lost_blocks else NOTHING_LOST,
         advice,
     )
+
+
+def _scan(options: argparse.Namespace, rules: list[Suppression]) -> tuple[Process, int, str | None]:
+    """The process with its scan, the exit status, and a line of advice."""
+    pid = _process_id(options.pid)
+    with explaining_failures(pid):
+        process = _process_without_agent(pid)
+    search = Search(pid, options.max_pause)
+    try:
+        return _find_lost_blocks(search, process, rules)
+    except TraceError as error:
+        # Where the memory is may be known, even though it cannot be told what is lost.
+        reported = search.sighting and search.daemon and search.daemon.process()
+        if not (process := _with_parts(reported or process, search)).memory:
+            raise
+        return process._replace(scan=None), worker.CANNOT_TELL, f"cannot scan {pid}: {error}"
 
 
 def _render(report: Report, options: argparse.Namespace) -> Iterable[bytes]:

@@ -116,7 +116,8 @@ void survey_count_pages(struct survey *survey, int pagemap) {
             for (int sharing = EXCLUSIVE; sharing <= COMMON; sharing++)
                 survey->places[piece->area.place].bytes[backing][sharing] +=
                     counts.bytes[backing][sharing];
-        if (piece->kind == RANGE_MAPPING || piece->kind == RANGE_STACK)
+        if ((piece->kind == RANGE_MAPPING || piece->kind == RANGE_STACK) &&
+            !(piece->flags & RANGE_INHERITED))
             add_to_site(survey, piece, counts.bytes[ANONYMOUS]);
     }
     free(window);

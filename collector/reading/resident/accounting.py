@@ -30,6 +30,9 @@ class Knowledge(NamedTuple):
     range_records: bytes = b""
     mapping_heap: int = 0
     sample_bytes: int = 0
+    # Whether the process has a heap from before the agent's start: by a fork, or before `attach`.
+    was_forked: bool = False
+    was_attached: bool = False
 
 
 class _Counted(NamedTuple):
@@ -63,10 +66,13 @@ def _used_outside(found: Survey, unclaimed: float, known: Knowledge) -> float:
     return unclaimed if is_all_there_is else min(found.use.outside, unclaimed)
 
 
-def _resident(found: Survey, counted: _Counted, known: Knowledge) -> Resident:
+def _resident(found: Survey, counted: _Counted, known: Knowledge, areas: Areas) -> Resident:
     sizes, shared_shares, _ = counted
     inside = min(found.use.inside, sizes[Place.HEAP])
     outside = _used_outside(found, sizes[Place.UNCLAIMED], known)
+    # A forked child knows its parent's mappings, so the rest is the large blocks of glibc that it
+    # has inherited. After `attach`, most of the rest is heap if the allocator maps all its memory.
+    has_older_heap = areas.allocator is not GLIBC if known.was_attached else known.was_forked
     amounts = (
         ("files", Place.FILES, sizes[Place.FILES]),
         ("shared", Place.SHARED, sizes[Place.SHARED]),
@@ -76,7 +82,11 @@ def _resident(found: Survey, counted: _Counted, known: Knowledge) -> Resident:
         ("heap_free", Place.HEAP, sizes[Place.HEAP] - inside),
         ("mappings", Place.MAPPINGS, sizes[Place.MAPPINGS]),
         ("agent", Place.AGENT, sizes[Place.AGENT]),
-        ("other", Place.UNCLAIMED, sizes[Place.UNCLAIMED] - outside),
+        (
+            "heap_free" if has_older_heap else "other",
+            Place.UNCLAIMED,
+            sizes[Place.UNCLAIMED] - outside,
+        ),
     )
     parts, shared = dict.fromkeys(Parts._fields, 0), dict.fromkeys(Parts._fields, 0)
     for part, place, size in amounts:
@@ -158,7 +168,7 @@ def read_memory(folder: Path, known: Knowledge) -> Memory:
         )
     totals = _totals(folder)
     counted = _counted(found, *totals)
-    measured = _resident(found, counted, known)
+    measured = _resident(found, counted, known, areas)
     measured = measured._replace(proportional_bytes=_proportional_bytes(folder, areas, measured))
     free = measured.parts.heap_free
     variance = found.use.inside_variance + found.use.outside_variance

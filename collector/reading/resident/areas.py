@@ -70,6 +70,8 @@ def sort_mappings(maps: bytes) -> Areas:
                 named[name] = _place_of_named(name)
             if not (place := named[name]):
                 continue
+        elif start == last_end and len(named) == 1:
+            continue  # the executable's zeroed variables, which are in no part but `other`
         elif start % _ARENA_BYTES == 0 and start >= _LOWEST_ARENA:
             is_full = end % _ARENA_BYTES == 0
             place, arena_end = (heap, None) if is_full else (unclaimed, end)

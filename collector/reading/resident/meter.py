@@ -78,7 +78,16 @@ class Meter:
             zone_cells=max(1, _SAMPLES_PER_ZONE * sample_bytes // CELL_BYTES),
         )
         ranges = self._segment.table_bytes(Table.RANGES)
-        return Knowledge(blocks, ranges, header.mapping_heap % layout.MAX_HEAPS, sample_bytes)
+        return Knowledge(
+            blocks,
+            ranges,
+            header.mapping_heap % layout.MAX_HEAPS,
+            sample_bytes,
+            was_forked=bool(
+                header.flags & layout.SEGMENT_FORKED and header.flags & layout.SEGMENT_SHIM
+            ),
+            was_attached=bool(header.flags & layout.SEGMENT_ATTACHED),
+        )
 
     def _read(self, pid: int, has_every_event: bool) -> Memory:
         header = self._segment.current_header()

@@ -115,12 +115,13 @@ static void arenas(NO_ARGUMENTS) {
     checkpoint("fragmented");
 }
 
-/* Four workers share 40 MiB of shared memory and 32 MiB of their parent's heap. Each has 8 MiB of
- * its own. */
+/* Four workers share 40 MiB of shared memory, 32 MiB of their parent's heap and 20 MiB of its
+ * mappings. Each has 8 MiB of its own. */
 static void workers(NO_ARGUMENTS) {
     char *common =
         touched(mmap(NULL, 40 * MIB, USABLE, MAP_SHARED | MAP_ANONYMOUS, -1, 0), 40 * MIB);
-    for (int i = 0; i < 8192; i++) ALLOCATE(4088);
+    for (int i = 0; i < 4096; i++) ALLOCATE(4088);
+    ALLOCATE(16 * MIB), MAP(20 * MIB);
     checkpoint("alone");
     int ready[2];
     CHECK(pipe(ready) == 0);
