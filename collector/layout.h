@@ -200,6 +200,9 @@ struct segment_header {
     _Atomic uint64_t unnamed_generated_frames;
     /* Which folder the process knows as /tmp. Set with the first location in generated code. */
     _Atomic uint64_t tmp_device, tmp_inode;
+    /* Since when a thread has been changing the ranges, or 0. If that thread never comes back, as
+     * after a longjmp out of a signal handler, the ranges and the heap above are out of date. */
+    _Atomic uint64_t ranges_busy_stamp;
 };
 
 /* Why a process that had events has no segment. */
@@ -247,7 +250,7 @@ enum event_kind {
     /* Only for a scan at exit: the process forks, and its child inherits the blocks now live. */
     EVENT_FORK,
 
-    EVENT_TRIM, /* address: a mapping of which a part was unmapped; value: the size that is left */
+    EVENT_SET_SIZE, /* address: a mapping that was cut or extended; value: its new size */
 };
 
 /* An event that is followed by text has the text's length in `site`. The text of metadata is a
@@ -258,7 +261,7 @@ enum { TRACE_TEXT_BYTES = 16 };
  * inside it. */
 enum ending { ENDING_NESTED, ENDING_CROSSED, ENDING_CANCELLED, ENDING_UNFINISHED, ENDING_UNTIMED };
 
-/* In a sampled segment the only heap events are ALLOCATE, RESIZE, TRIM and FREE, and only for
+/* In a sampled segment the only heap events are ALLOCATE, RESIZE, SET_SIZE and FREE, and only for
  * samples. Their `address` holds the sample's `count` in its high half, and its record's id in the
  * low half. A FREE's `value` is 1 if the block was temporary, which means that its thread allocated
  * nothing else while it lived. */

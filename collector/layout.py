@@ -112,7 +112,7 @@ class Event(IntEnum):
     TRACE_METADATA = 21
     TRACE_TEXT = 22
     FORK = 23
-    TRIM = 24
+    SET_SIZE = 24
 
 
 class Span(IntEnum):
@@ -199,6 +199,8 @@ class SegmentHeader(Structure):
         ("unnamed_generated_frames", c_uint64),
         ("tmp_device", c_uint64),
         ("tmp_inode", c_uint64),
+        ("ranges_busy_stamp", c_uint64),
+        ("_rest_of_last_line", c_uint64 * 7),
     )
 
 

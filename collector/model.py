@@ -520,8 +520,8 @@ class Report(NamedTuple):
     unobserved_processes: tuple[Count, ...] = ()
 
 
-def without_certainty(process: Process) -> Process:
-    """Counts every live block as unverified, for a process whose frees may have gone unseen."""
+def without_certainty(process: Process, domain: str | None = None) -> Process:
+    """Counts live blocks as unverified, whose frees may have gone unseen: one domain's, or all."""
 
     def doubt(figures: Figures) -> Figures:
         return figures._replace(
@@ -532,8 +532,11 @@ def without_certainty(process: Process) -> Process:
         )
 
     return process._replace(
-        heaps=tuple(heap._replace(figures=doubt(heap.figures)) for heap in process.heaps),
-        sites=process.sites.without_certainty(),
+        heaps=tuple(
+            heap._replace(figures=doubt(heap.figures)) if domain in (None, heap.domain) else heap
+            for heap in process.heaps
+        ),
+        sites=process.sites.without_certainty(domain),
     )
 
 

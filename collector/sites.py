@@ -211,16 +211,18 @@ class Sites:
         columns = {name: narrowed(self.stored(name)[rows] * has_row) for name in stored}
         return dataclasses.replace(self, slots=slots.astype(np.uint32).tobytes(), columns=columns)
 
-    def without_certainty(self) -> "Sites":
-        """Counts every live block as unverified."""
+    def without_certainty(self, domain: str | None = None) -> "Sites":
+        """Counts the live blocks of one domain as unverified, or else those of all."""
         if not self:
             return self
-        doubted = {
-            f"unverified_{unit}": self.column(f"unverified_{unit}") + self.column(f"live_{unit}")
-            for unit in ("blocks", "bytes")
-        }
-        nothing = np.zeros(len(self), np.uint8)
-        return self.with_columns(doubted | {"live_blocks": nothing, "live_bytes": nothing})
+        rows = slice(None) if domain is None else self.in_domain(domain)
+        columns: dict[str, Array] = {}
+        for unit in ("blocks", "bytes"):
+            live, unverified = self.column(f"live_{unit}"), self.column(f"unverified_{unit}")
+            unverified[rows] += live[rows]
+            live[rows] = 0
+            columns |= {f"live_{unit}": live, f"unverified_{unit}": unverified}
+        return self.with_columns(columns)
 
     def with_tasks_renamed(self, names: Mapping[str | None, str]) -> "Sites":
         return dataclasses.replace(self, tasks=tuple(names.get(task, task) for task in self.tasks))

@@ -163,11 +163,14 @@ INLINE void change_block(struct ledger *ledger, struct heap *heap, struct lane_m
     blocks_remove(&ledger->blocks, shard, block);
 }
 
-/* Unlike a resize, this leaves what was allocated as it is. */
-static void trim(struct ledger *ledger, const struct event *event) {
+/* A resize corrects an allocation. This comes later, and takes nothing back from the totals. */
+static void change_mapping(struct ledger *ledger, const struct event *event) {
     struct shard *shard = shard_of(&ledger->blocks, event->address);
     struct block *block = shard_find(shard, event->heap, event->address);
-    if (!block->address || event->value > block->size) return;
+    if (!block->address) return;
+    struct heap *heap = ledger->heaps[block->heap];
+    struct site *site = site_at(ledger, block->site);
+    if (event->value > block->size) ADD_TO_BOTH(allocated_bytes, event->value - block->size);
     set_size(ledger, block, event->value);
 }
 
@@ -177,7 +180,7 @@ static void apply_rarer_kind(struct ledger *ledger, const struct event *event) {
     case EVENT_RESET:
     case EVENT_RECORD: return apply_mark(ledger, event);
     case EVENT_FORK: ledger->departures.fork_stamp = event->stamp; return;
-    case EVENT_TRIM: return trim(ledger, event);
+    case EVENT_SET_SIZE: return change_mapping(ledger, event);
     case EVENT_ACCESS:
         ledger->account.refused_accesses +=
             !access_counts_add(&ledger->accesses, event->address, event->value);

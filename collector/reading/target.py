@@ -37,6 +37,7 @@ _NO_ROWS = SiteRows.of(b"")
 # A daemon looks at each process about once a second. After a longer silence, the time at which it
 # finds one gone says nothing about when that ended.
 _UNWATCHED_SECONDS = 3
+_STALLED_SECONDS = 0.5  # the agent takes microseconds to record a mapping
 # An idle process's sites are still read now and then, since a gap changes them without any call.
 _IDLE_SURVEYS_PER_LOOK = 16
 # A point gets no parts if the process has grown by more than this since they were last read.
@@ -184,9 +185,20 @@ class Target:
             notices = tuple(view.notices(ledger))
             process = process._replace(sites=view.all_sites(ledger), notices=notices)
             process = with_resident_sites(process)
-        process = with_lost_sites(process, self.lost_sites)
+        process = self._with_stalled_mappings(with_lost_sites(process, self.lost_sites))
         process = without_certainty(process) if self._is_unwatched() else process
         return self._with_findings(process, detail)
+
+    def _with_stalled_mappings(self, process: Process) -> Process:
+        """If the agent has stopped following the mappings, any of them may be gone."""
+        busy_stamp = self._last.tables.header.ranges_busy_stamp
+        seconds = process.seconds - self.segment.seconds_at(busy_stamp)
+        # The age of a process that was killed is known only roughly.
+        patience = _STALLED_SECONDS if process.exited is not False else _UNWATCHED_SECONDS
+        if not busy_stamp or seconds < patience or process.mapping_domain is None:
+            return process
+        process = process._replace(overflows=process.overflows | {"stalled_ranges": 1})
+        return without_certainty(process, process.mapping_domain)
 
     def _with_findings(self, process: Process, detail: SiteDetail) -> Process:
         """Adds the leak suspects. Only a full snapshot waits for them to be judged anew."""

@@ -7,7 +7,7 @@ import struct
 import time
 from collections.abc import Callable
 
-from collector.tracee import kernel, registers, threads
+from collector.tracee import kernel, maps, registers, threads
 from collector.tracee.errors import TraceError
 from collector.tracee.forked_copy import ForkedCopy
 from collector.tracee.kernel import Request
@@ -18,10 +18,21 @@ from collector.tracee.memory import ProcessMemory
 _RETURN, CALLBACK = 1, 2
 _ARGUMENTS = ("rdi", "rsi", "rdx", "rcx", "r8", "r9")
 _STACK_BYTES, _SCRATCH_BYTES = 1 << 20, 4096
-_MMAP = 9
+_MMAP, _MPROTECT = 9, 10
 # A lock that another thread held at the fork stays taken, and a call then never returns.
 _PATIENCE_SECONDS, _LONGEST_CALL_SECONDS = 1, 20
 _WORD = struct.Struct("q")
+
+
+def _cut_off(copy: ForkedCopy) -> None:
+    """Keeps the copy's code from changing anything that the process itself can see."""
+    if copy.has_descriptors:
+        raise TraceError("its copy shares its descriptors")
+    for mapping in maps.read_mappings(copy.pid):
+        size = mapping.end - mapping.start
+        is_common = mapping.is_shared and mapping.is_writable
+        if is_common and copy.make_system_call(_MPROTECT, mapping.start, size, mmap.PROT_READ) < 0:
+            raise TraceError("its copy shares memory with it")
 
 
 class CopyCalls:
@@ -29,6 +40,7 @@ class CopyCalls:
 
     def __init__(self, copy: ForkedCopy) -> None:
         self._pid, self.memory = copy.pid, ProcessMemory(copy.pid)
+        _cut_off(copy)
         access, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
         stack = copy.make_system_call(_MMAP, 0, _STACK_BYTES + _SCRATCH_BYTES, access, flags, -1)
         if stack < 0:

@@ -74,10 +74,12 @@ class ForkedCopy:
 
     def __init__(self, caller: Caller, pid: int, pid_in_namespace: int) -> None:
         self.pid, self._pid_in_namespace, self._caller = pid, pid_in_namespace, caller
+        self.has_descriptors = True
 
     def drop_descriptors(self) -> None:
         """Otherwise they would stay open if the process ended. Linux 5.9 brought the call."""
-        self.make_system_call(_CLOSE_RANGE, 0, _LAST_DESCRIPTOR, _CLOSE_RANGE_UNSHARE)
+        result = self.make_system_call(_CLOSE_RANGE, 0, _LAST_DESCRIPTOR, _CLOSE_RANGE_UNSHARE)
+        self.has_descriptors = result < 0
 
     def make_system_call(self, number: int, *arguments: int) -> int:
         return self._caller.call_in_child(self.pid, number, *arguments).result

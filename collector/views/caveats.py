@@ -54,7 +54,11 @@ _OVERFLOWS = {
     "sites": "there were too many sites, so later stacks are cut short or under 'other'",
     "frames": "the call tree filled up, so later stacks are cut short or under 'other'",
     "generated_code": "there was too much generated code, so the latest has no names",
-    "ranges": "there were too many mappings, so some are missing from the domain mmap",
+    "ranges": "there was no room to follow every mapping, so the domain mmap lacks some",
+    "stalled_ranges": (
+        "a thread was interrupted for good while it recorded a mapping, so the domain mmap is "
+        "unverified"
+    ),
     "samples": "samples were not kept",
     "thread_names": "threads were not listed",
     "spans": "spans with too many names, or without memory, are under 'other' or missing",

@@ -1,6 +1,7 @@
 """The domain `mmap`: the program's own mappings and its threads' stacks."""
 
 import json
+import shutil
 
 import pytest
 
@@ -25,6 +26,7 @@ SHAPES = {
     "advised": (1, 4 * MIB, MIB),
     "reserved": (1, 3 * MIB, MIB),
     "committing": (1, 2 * MIB, MIB),
+    "guarded_in_turn": (2, 4 * MIB, 4 * MIB),
     "sparse": (1, 0, MIB),
     "by_number": (1, 3 * MIB, 3 * MIB),
     "by_sbrk": (1, 2 * MIB, 2 * MIB),
@@ -85,6 +87,7 @@ def test_a_stack_belongs_to_whoever_started_its_thread_until_it_is_released(run_
         process = one(daemon.processes())
         released = sites_in({"sites": in_mmap(process)}, "start_released")
         ended = sum(site.get("unjoined_threads", 0) for site in in_mmap(process))
+        released += sites_in({"sites": in_mmap(process)}, "start_detached_by_default")
         return ended == 20 and not any(site["live_blocks"] for site in released) and process
 
     stacks = {"sites": in_mmap(eventually(settled))}
@@ -116,6 +119,24 @@ def test_the_mappings_of_a_process_that_ran_without_a_daemon_are_known(
     expected = int(target.reached())
     process = one(start_daemon().processes(top=50))
     assert one(process["heaps"], domain="mmap")["live_bytes"] == expected
+
+
+def test_a_jump_out_of_the_agent_never_leaves_an_unmapped_range_live(mappings, start_under, daemon):
+    start_under("glibc", "sampled", mappings, "jump_out").reached()
+    eventually(lambda: one(one(daemon.processes())["heaps"], domain="mmap")["live_bytes"] < MIB)
+
+
+def test_a_block_that_the_kernel_has_merged_with_a_stack_is_heap(mappings, start_under, daemon):
+    start_under("glibc", "exact", mappings, "block_above_stack").reached()
+    parts = one(daemon.processes())["memory"]["parts"]
+    assert parts["stacks"] < MIB < 32 * MIB <= parts["heap_used"]
+
+
+def test_a_second_copy_of_the_agent_does_no_harm(mappings, product, tmp_path):
+    agent = product.variables("--malloc")["LD_PRELOAD"]
+    preloads = f"{shutil.copy(agent, tmp_path)}:{agent}"
+    done = product("run", "--", "env", f"LD_PRELOAD={preloads}", mappings, "threads", input="")
+    assert (done.returncode, done.stdout) == (0, "started\nrunning\n")
 
 
 def test_diff_names_the_function_that_mapped_more(build, product):

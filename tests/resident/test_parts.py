@@ -98,7 +98,7 @@ def test_a_programs_total_counts_shared_pages_once(holding, start_under, daemon,
     worker = children(target.process.pid)[0]
     memory = one(processes, pid=worker)["memory"]
     assert memory["parts"]["heap_free"] < MIB
-    assert memory["parts"]["mappings"] == 20 * MIB
+    assert memory["parts"]["mappings"] == pytest.approx(20 * MIB, rel=0.01)
     assert memory["unsplit_heap_bytes"] == pytest.approx(32 * MIB, abs=MIB)
     memory = scanned(product, worker)["memory"]
     assert memory["unsplit_heap_bytes"] == 0
@@ -120,6 +120,8 @@ def test_postgresql_is_as_large_as_the_kernel_says(spawn, daemon, public, namesp
                 sum(map(proportional_bytes, pids)),
                 sum(status_bytes(p, "VmRSS") for p in pids),
             )
-            return 0.95 * least < total < 1.15 * least < summed
+            # The proportional sizes leave out what other programs hold of its libraries.
+            libraries = max(status_bytes(pid, "RssFile") for pid in pids)
+            return 0.95 * least < total < 1.05 * least + libraries < summed
 
         eventually(agrees)

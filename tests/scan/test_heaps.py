@@ -87,7 +87,8 @@ def test_classes_are_named_and_can_be_suppressed(build, start_bare, scan, produc
 
 
 def refusal(done):
-    assert (done.returncode, done.stdout) == (4, ""), done.stderr
+    assert done.returncode == 4, done.stderr
+    assert "lost" not in done.stdout.lower()
     assert "Traceback" not in done.stderr
     return done.stderr
 

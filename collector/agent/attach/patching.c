@@ -202,6 +202,10 @@ static enum patching_result run_pass(bool applies) {
     return pass.result;
 }
 
-enum patching_result patching_apply(void) { return run_pass(true); }
+enum patching_result patching_apply(void) {
+    /* The allocator may have unmapped any of these since an earlier `detach`. */
+    page_set_remove(&scan_guide.allocator_pages, NULL, (size_t)1 << 57);
+    return run_pass(true);
+}
 
 enum patching_result patching_undo(void) { return run_pass(false); }

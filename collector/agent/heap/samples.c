@@ -195,7 +195,10 @@ void samples_follow_always(const struct heap_call *call, const struct event *eve
     struct sample_slot slot = sample_table_find(&call->session->samples, call->heap, block).own;
     if (event->kind == EVENT_FREE || !slot.record) return drop(call, block, slot, false);
     struct sample sample = read_sample(&slot);
-    add_live_bytes(&call->session->segment, call->heap, event->value - sample.size);
+    if (event->value > sample.size)
+        count_allocated(call, sample.site, 0, event->value - sample.size);
+    else
+        add_live_bytes(&call->session->segment, call->heap, event->value - sample.size);
     store_relaxed(&slot.record->size, event->value);
-    publish(call, &slot, sample, EVENT_TRIM, event->value);
+    publish(call, &slot, sample, EVENT_SET_SIZE, event->value);
 }

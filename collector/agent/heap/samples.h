@@ -13,5 +13,5 @@ void samples_follow(struct heap_call call, enum event_kind kind, const void *blo
                     const struct caller *caller);
 
 /* For a heap whose every block is a sample, and stands only for itself. The event is an
- * EVENT_ALLOCATE, an EVENT_TRIM or an EVENT_FREE, as exact mode would publish it. */
+ * EVENT_ALLOCATE, an EVENT_SET_SIZE or an EVENT_FREE, as exact mode would publish it. */
 void samples_follow_always(const struct heap_call *call, const struct event *event);

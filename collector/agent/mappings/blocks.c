@@ -50,20 +50,22 @@ struct range_use block_use(struct session *session, enum range_kind kind,
     return use;
 }
 
-void block_record(struct session *session, enum event_kind kind, const struct range *range,
-                  size_t size, uint32_t site) {
+static void tally(struct session *session, enum heap_value which, uint64_t step) {
+    struct heap_record *heap = table_record(&session->segment, TABLE_HEAPS, mapping_heap(session));
+    add_relaxed(&heap->shared[which], step);
+}
+
+static void publish(struct session *session, enum event_kind kind, const struct range *range,
+                    size_t size) {
     /* A range's start can change, so the block is known by its node. The high bit keeps that apart
      * from every address in another domain. */
     uintptr_t key = (uintptr_t)range | 1ULL << 63;
     struct heap_call call = {session, writer_enter(session), NULL, mapping_heap(session)};
-    struct heap_record *heap = table_record(&session->segment, TABLE_HEAPS, call.heap);
-    if (kind == EVENT_FREE) add_relaxed(&heap->shared[HEAP_FREES], 1);
-    if (kind == EVENT_ALLOCATE) {
-        add_relaxed(&heap->shared[HEAP_ALLOCATIONS], 1);
-        add_relaxed(&heap->shared[HEAP_BYTES], size);
-    }
-    struct event event = {
-        .kind = kind, .heap = (uint8_t)call.heap, .address = key, .value = size, .site = site};
+    struct event event = {.kind = kind,
+                          .heap = (uint8_t)call.heap,
+                          .address = key,
+                          .value = size,
+                          .site = range->use.site};
     if (settings.sample_bytes)
         samples_follow_always(&call, &event);
     else if (call.writer)
@@ -71,4 +73,21 @@ void block_record(struct session *session, enum event_kind kind, const struct ra
     else
         count_loss(&session->segment.header->laneless_loss);
     if (call.writer) writer_leave(call.writer);
+}
+
+void block_add(struct session *session, const struct range *range, size_t size) {
+    tally(session, HEAP_ALLOCATIONS, 1);
+    tally(session, HEAP_BYTES, size);
+    publish(session, EVENT_ALLOCATE, range, size);
+}
+
+void block_set_size(struct session *session, const struct range *range, size_t earlier_size,
+                    size_t size) {
+    if (size > earlier_size) tally(session, HEAP_BYTES, size - earlier_size);
+    publish(session, EVENT_SET_SIZE, range, size);
+}
+
+void block_remove(struct session *session, const struct range *range) {
+    tally(session, HEAP_FREES, 1);
+    publish(session, EVENT_FREE, range, 0);
 }

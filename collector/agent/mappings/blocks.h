@@ -11,9 +11,11 @@ struct session;
 struct range_use block_use(struct session *session, enum range_kind kind,
                            const struct caller *caller);
 
-/* Records an EVENT_ALLOCATE, EVENT_TRIM or EVENT_FREE of the range's block. */
-void block_record(struct session *session, enum event_kind kind, const struct range *range,
-                  size_t size, uint32_t site);
+/* These record the life of a range's block. */
+void block_add(struct session *session, const struct range *range, size_t size);
+void block_set_size(struct session *session, const struct range *range, size_t earlier_size,
+                    size_t size);
+void block_remove(struct session *session, const struct range *range);
 
 /* Each new thread starts in a function of the agent's that has this attribute. In a build without
  * optimisation, its frame stays on the stack. */

@@ -1,11 +1,12 @@
 #include "changes.h"
 
+#include "../clock.h"
 #include "../session.h"
 #include "ranges.h"
 
 enum {
     /* So many pile up only if the thread that applies them never comes back. */
-    MOST_CHANGES = 1 << 16,
+    MOST_CHANGES = 1 << 18,
     /* After so many batches of other threads' changes, a thread leaves the rest to the next one. */
     MOST_BATCHES = 64,
     /* A change's address has 48 bits, of which the lowest 4 are zero. */
@@ -66,8 +67,10 @@ static void apply_unless_another_does(struct session *session) {
         if (atomic_exchange(&mappings->is_being_changed, true)) return;
         /* Read first, so that all that was queued before the missed change is forgotten too. */
         bool has_missed = atomic_exchange(&mappings->has_missed_a_change, false);
+        store_relaxed(&session->segment.header->ranges_busy_stamp, clock_stamp());
         apply_queued(session);
-        if (has_missed) ranges_forget_all(session);
+        if (has_missed) ranges_forget_blocks(session);
+        store_relaxed(&session->segment.header->ranges_busy_stamp, 0);
         atomic_store(&mappings->is_being_changed, false);
         if (!atomic_load(&mappings->newest_change) && !atomic_load(&mappings->has_missed_a_change))
             return;

@@ -47,7 +47,7 @@ struct mappings {
 struct session;
 
 /* Returns an empty change for the caller to fill in and submit. Returns NULL if there is no memory,
- * and the map then forgets all that it holds, since a stale range would look like a leak. */
+ * and the map then forgets its blocks, since a stale one would look like a leak. */
 struct range_change *change_take(struct session *session);
 
 /* The caller must not be using its writer. */

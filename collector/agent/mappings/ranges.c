@@ -6,6 +6,7 @@
 
 /* A mapping without swap reservation that is this large is taken for a sparse array. */
 static const uintptr_t least_sparse_bytes = 1 << 30;
+static const uintptr_t largest_joined_bytes = 1 << 20;
 
 static bool is_block(const struct range *range) {
     return (range->use.kind == RANGE_MAPPING || range->use.kind == RANGE_STACK) &&
@@ -46,11 +47,11 @@ static void add(struct session *session, uintptr_t start, uintptr_t end, struct 
     range->stamp = stamp;
     tree_insert(&session->mappings.tree, range);
     write_record(range);
-    if (is_block(range)) block_record(session, EVENT_ALLOCATE, range, block_size(range), use.site);
+    if (is_block(range)) block_add(session, range, block_size(range));
 }
 
 static void drop(struct session *session, struct range *range) {
-    if (is_block(range)) block_record(session, EVENT_FREE, range, 0, 0);
+    if (is_block(range)) block_remove(session, range);
     tree_remove(&session->mappings.tree, range);
     range->use.kind = RANGE_UNUSED;
     write_record(range);
@@ -58,11 +59,13 @@ static void drop(struct session *session, struct range *range) {
     session->mappings.spare_ranges = range;
 }
 
-static void trim(struct session *session, struct range *range, uintptr_t start, uintptr_t end) {
+static void set_bounds(struct session *session, struct range *range, uintptr_t start,
+                       uintptr_t end) {
+    size_t earlier_size = block_size(range);
     range->start = start;
     range->end = end;
     write_record(range);
-    if (is_block(range)) block_record(session, EVENT_TRIM, range, block_size(range), 0);
+    if (is_block(range)) block_set_size(session, range, earlier_size, block_size(range));
 }
 
 /* Takes the addresses from `start` to `end` out of a range that overlaps them. If that leaves two
@@ -74,10 +77,10 @@ static void cut(struct session *session, struct range *range, uintptr_t start, u
     if (range->use.kind == RANGE_STACK) below = 0;
     if (!below && !above) return drop(session, range);
     if (below > above) {
-        trim(session, range, first, start);
+        set_bounds(session, range, first, start);
         add(session, end, end + above, range->use, 0);
     } else {
-        trim(session, range, end, last);
+        set_bounds(session, range, end, last);
         add(session, first, first + below, range->use, 0);
     }
 }
@@ -95,6 +98,27 @@ static void replace(struct session *session, uintptr_t start, uintptr_t end, str
     add(session, start, end, use, stamp);
 }
 
+static struct range *if_used_for(struct range *range, struct range_use use) {
+    bool is_same = range && range->use.kind == use.kind && range->use.site == use.site &&
+                   range->use.flags == use.flags;
+    return is_same ? range : NULL;
+}
+
+/* Adds a range to its neighbours of the same use, or a program that protects its pages one by one
+ * would fill the table. A large block only fills a gap, so that steady growth still makes new
+ * blocks, whose ages show a leak. */
+static void add_joined(struct session *session, uintptr_t start, uintptr_t end,
+                       struct range_use use) {
+    struct range *lower = if_used_for(first_in(session, start - 1, start), use);
+    struct range *upper = if_used_for(first_in(session, end, end + 1), use);
+    size_t below = lower ? start - lower->start : 0, above = upper ? upper->end - end : 0;
+    struct range *kept = below >= above ? lower : upper, *other = kept == lower ? upper : lower;
+    if (!kept || (!other && is_block(kept) && below + above >= largest_joined_bytes))
+        return add(session, start, end, use, 0);
+    if (other) drop(session, other);
+    set_bounds(session, kept, start - below, end + above);
+}
+
 static void protect(struct session *session, uintptr_t start, uintptr_t end, uint16_t reserved) {
     for (struct range *range; (range = first_in(session, start, end));) {
         uintptr_t from = range->start > start ? range->start : start;
@@ -102,7 +126,8 @@ static void protect(struct session *session, uintptr_t start, uintptr_t end, uin
         struct range_use use = range->use;
         if (use.kind != RANGE_MAPPING || (use.flags & RANGE_RESERVED) == reserved) continue;
         use.flags = (use.flags & (RANGE_NO_SWAP | RANGE_INHERITED)) | reserved;
-        replace(session, from, start, use, 0);
+        cut(session, range, from, start);
+        add_joined(session, from, start, use);
     }
 }
 
@@ -156,6 +181,10 @@ void ranges_apply(struct session *session, const struct range_change *change) {
     }
 }
 
-void ranges_forget_all(struct session *session) {
-    replace(session, 0, UINTPTR_MAX, (struct range_use){0}, 0);
+void ranges_forget_blocks(struct session *session) {
+    uintptr_t at = 0;
+    for (struct range *range; (range = tree_find(session->mappings.tree, at));) {
+        at = range->end;
+        if (range->use.kind != RANGE_HEAP) drop(session, range);
+    }
 }

@@ -11,4 +11,4 @@
 #include "changes.h"
 
 void ranges_apply(struct session *session, const struct range_change *change);
-void ranges_forget_all(struct session *session);
+void ranges_forget_blocks(struct session *session);

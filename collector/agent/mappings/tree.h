@@ -26,6 +26,7 @@ struct range {
 /* The lowest range that ends after this address, or NULL. */
 struct range *tree_find(struct range *root, uintptr_t address);
 
-/* A range that is in the tree may shrink, since that keeps the order. */
+/* A range that is in the tree may shrink, or grow into free addresses, since that keeps the order.
+ */
 void tree_insert(struct range **root, struct range *range);
 void tree_remove(struct range **root, struct range *range);

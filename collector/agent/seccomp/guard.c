@@ -128,9 +128,11 @@ bool syscall_is_allowed(long number, long a, long b, long c, long d, long e, lon
             all_allow(filters, &(struct system_call){SYS_close, {SOME_FILE}}));
 }
 
+_Atomic(long (*)(long, ...)) guard_next_syscall;
+
 static long call_kernel(long number, long a, long b, long c, long d, long e, long f) {
     int saved = errno;
-    long result = syscall(number, a, b, c, d, e, f);
+    long result = (load_relaxed(&guard_next_syscall) ?: syscall)(number, a, b, c, d, e, f);
     if (result == -1) result = -errno;
     errno = saved;
     return result;

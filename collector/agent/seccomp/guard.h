@@ -13,6 +13,10 @@
 
 struct guarded_filter;
 
+/* The definition of `syscall` that follows the agent's hook, once that hook has been called. The
+ * agent then calls it directly, so the hook can take every call for the program's. */
+SHARED _Atomic(long (*)(long, ...)) guard_next_syscall;
+
 /* Obeys a copy of this filter from now on. If there is no memory for the copy, the agent makes no
  * more calls at all. The result is for guard_settle. */
 struct guarded_filter *guard_add(const struct sock_filter *code, size_t length);

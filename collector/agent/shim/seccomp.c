@@ -8,7 +8,6 @@
 #include <string.h>
 #include <sys/prctl.h>
 
-#include "../exit/guide.h"
 #include "../seccomp/guard.h"
 #include "../writer.h"
 #include "mappings.h"
@@ -160,10 +159,12 @@ HOOK(long, syscall, (long number, ...)) {
     va_start(rest, number);
     for (size_t i = 0; i < LENGTH(call.arguments); i++) call.arguments[i] = va_arg(rest, long);
     va_end(rest);
-    /* The agent's own system calls come through here too. */
-    uintptr_t caller = (uintptr_t)__builtin_return_address(0);
-    if (unlikely(is_mapping_call(number)) && NEXT(syscall) &&
-        (caller < scan_guide.agent_start || caller >= scan_guide.agent_end))
+    if (unlikely(!load_relaxed(&guard_next_syscall))) {
+        /* This call may still be the agent's own. */
+        if (!NEXT(syscall)) hook_find_next(HOOK_syscall);
+        store_relaxed(&guard_next_syscall, NEXT(syscall));
+    } else if (unlikely(is_mapping_call(number))) {
         return mappings_system_call(&call, &CALLER_OF("syscall"));
+    }
     return handle(HOOK_syscall, call);
 }

@@ -4,7 +4,9 @@
  * starts. It ends once the thread has ended and someone has claimed it, by joining or detaching it.
  * A thread's handle is the address of its control block, which lies at the top of its stack. */
 #include <dlfcn.h>
+#include <gnu/libc-version.h>
 #include <pthread.h>
+#include <string.h>
 
 #include "../address_space.h"
 #include "../clock.h"
@@ -27,14 +29,17 @@ struct launch {
  * therefore not listed as the agent's. */
 static _Atomic(struct launch *) launches;
 
-/* The destructor of this key tells when a thread ends, also by pthread_exit or a cancellation. */
-static pthread_key_t key_of_end;
-static bool has_key;
-
 /* To link against these would tie the agent to the glibc that it was built with. */
-static int (*set_specific)(pthread_key_t key, const void *value);
-static int (*get_stack)(const pthread_attr_t *attributes, void **start, size_t *size);
-static int (*get_stack_size)(const pthread_attr_t *attributes, size_t *size);
+#define THREAD_HELPERS(X)                                                                          \
+    X(pthread_key_create)                                                                          \
+    X(pthread_key_delete)                                                                          \
+    X(pthread_setspecific) X(pthread_getattr_default_np) X(pthread_attr_getstack)                  \
+        X(pthread_attr_getstacksize)
+#define DECLARE_HELPER(name) __typeof__(&name) name;
+static struct {
+    THREAD_HELPERS(DECLARE_HELPER)
+} helpers;
+static _Atomic bool has_looked_up;
 
 /* Before glibc 2.34 these functions are in a library of their own, which a plugin may bring in
  * where the search for the next definition does not look. */
@@ -45,35 +50,45 @@ static void *find_in_pthreads(const char *name) {
     return found;
 }
 
-static void note_end(void *unused);
-
-/* Key 0 is left to the program, since code that forgets to create its key uses that one. */
-static bool create_key(void) {
-    __typeof__(&pthread_key_create) create = find_in_pthreads("pthread_key_create");
-    __typeof__(&pthread_key_delete) delete = find_in_pthreads("pthread_key_delete");
-    if (!create || !delete || create(&key_of_end, note_end) != 0) return false;
-    if (key_of_end) return true;
-    bool has_other = create(&key_of_end, note_end) == 0;
-    delete(0);
-    return has_other;
-}
-
 /* dlsym takes the loader's lock, which a thread must not need in order to join another. So all is
- * looked up at the first call of any of these hooks, which comes while there is only one thread. */
+ * looked up at once, while there is only one thread. */
 void shim_start_threads(void) {
     static const enum hook_id ids[] = {THREAD_HOOKS(HOOK_ID)};
     /* Pairs with the release store below. */
-    if (__atomic_load_n(&get_stack_size, __ATOMIC_ACQUIRE)) return;
+    if (load_acquire(&has_looked_up)) return;
     int saved = errno;
     for (size_t i = 0; i < LENGTH(ids); i++)
         if (!next_definitions[ids[i]])
             next_definitions[ids[i]] = find_in_pthreads(hooks[ids[i]].name);
-    set_specific = find_in_pthreads("pthread_setspecific");
-    get_stack = find_in_pthreads("pthread_attr_getstack");
-    has_key = has_key || create_key();
-    __atomic_store_n(&get_stack_size, find_in_pthreads("pthread_attr_getstacksize"),
-                     __ATOMIC_RELEASE);
+    bool has_all = true;
+#define FIND_HELPER(name) has_all &= (helpers.name = find_in_pthreads(#name)) != NULL;
+    THREAD_HELPERS(FIND_HELPER)
+    store_release(&has_looked_up, has_all);
     errno = saved;
+}
+
+/* dlsym also clears the message that dlerror would give, so it is best done before the program
+ * runs. With an older glibc it would fail in a program without threads, and that allocates. */
+__attribute__((constructor)) static void look_up_early(void) {
+    if (strverscmp(gnu_get_libc_version(), "2.34") >= 0) shim_start_threads();
+}
+
+static void note_end(void *unused);
+
+/* Returns the key whose destructor tells when a thread ends, also by pthread_exit or a
+ * cancellation. It is 0 if there is none: that key is left to code that forgets to create its own,
+ * and uses it. */
+static pthread_key_t key_of_end(void) {
+    static _Atomic pthread_key_t shared_key;
+    pthread_key_t key = atomic_load(&shared_key), earlier = 0;
+    if (key || helpers.pthread_key_create(&key, note_end) != 0) return key;
+    if (!key) {
+        helpers.pthread_key_create(&key, note_end);
+        helpers.pthread_key_delete(0);
+    }
+    if (!key || atomic_compare_exchange_strong(&shared_key, &earlier, key)) return key;
+    helpers.pthread_key_delete(key);
+    return earlier;
 }
 
 static struct launch *take_launch(void *(*routine)(void *), void *argument) {
@@ -133,7 +148,8 @@ static void note_end(void *unused UNUSED) { add_flag(pthread_self(), RANGE_ENDED
 __attribute__((noinline)) static void note_start(struct launch *launch) {
     /* Without the hook, glibc would keep the argument reachable for as long as the thread runs. As
      * the key's value it still is. A key whose value is NULL has no destructor. */
-    bool will_see_end = set_specific(key_of_end, launch->argument ?: &key_of_end) == 0;
+    bool will_see_end =
+        helpers.pthread_setspecific(key_of_end(), launch->argument ?: &launches) == 0;
     struct session *session = will_see_end ? session_enter(false) : NULL;
     if (session && session->generation == launch->generation)
         submit(session, CHANGE_THREAD_START, pthread_self(), launch->stack_size, launch->use,
@@ -150,36 +166,42 @@ STARTS_THREADS static void *run_thread(void *given) {
     return routine(argument);
 }
 
-/* The size of the stack that glibc will map, or 0 if the program supplies the memory. */
-static size_t stack_size(const pthread_attr_t *attributes) {
+/* What a thread's attributes say. `size` is 0 if the program supplies the stack. */
+struct stack_request {
+    size_t size;
+    int detach_state;
+};
+
+static struct stack_request read_attributes(const pthread_attr_t *attributes) {
+    struct stack_request request = {0};
     pthread_attr_t defaults;
-    if (!attributes && pthread_attr_init(&defaults) == 0) attributes = &defaults;
+    if (!attributes && helpers.pthread_getattr_default_np(&defaults) == 0) {
+        request = read_attributes(&defaults);
+        pthread_attr_destroy(&defaults);
+    }
     void *start;
     size_t size;
     /* glibc stores the stack's end, which is NULL unless the program has set one. */
-    if (!attributes || get_stack(attributes, &start, &size) != 0 || (uintptr_t)start + size)
-        return 0;
-    return get_stack_size(attributes, &size) == 0 ? size : 0;
-}
-
-static bool starts_detached(const pthread_attr_t *attributes) {
-    int state;
-    return attributes && pthread_attr_getdetachstate(attributes, &state) == 0 &&
-           state == PTHREAD_CREATE_DETACHED;
+    if (attributes && helpers.pthread_attr_getstack(attributes, &start, &size) == 0 &&
+        (uintptr_t)start + size == 0) {
+        helpers.pthread_attr_getstacksize(attributes, &request.size);
+        pthread_attr_getdetachstate(attributes, &request.detach_state);
+    }
+    return request;
 }
 
 /* Returns NULL if the thread is to start as it would without the agent. */
 static struct launch *prepare_launch(const pthread_attr_t *attributes, void *(*routine)(void *),
                                      void *argument, const struct caller *caller) {
-    if (!shim_records() || !has_key || !set_specific || !get_stack || !get_stack_size) return NULL;
-    size_t size = stack_size(attributes);
-    struct session *session = size ? session_enter(true) : NULL;
+    if (!shim_records() || !load_relaxed(&has_looked_up) || !key_of_end()) return NULL;
+    struct stack_request request = read_attributes(attributes);
+    struct session *session = request.size ? session_enter(true) : NULL;
     if (!session) return NULL;
     struct range_use use = block_use(session, RANGE_STACK, caller);
-    use.flags = starts_detached(attributes) ? RANGE_CLAIMED : 0;
+    use.flags = request.detach_state == PTHREAD_CREATE_DETACHED ? RANGE_CLAIMED : 0;
     struct launch *launch = use.kind == RANGE_STACK ? take_launch(routine, argument) : NULL;
     if (launch) {
-        launch->stack_size = size;
+        launch->stack_size = request.size;
         launch->use = use;
         launch->stamp = clock_stamp();
         launch->generation = session->generation;
@@ -192,6 +214,8 @@ HOOK(int, pthread_create,
      (pthread_t * thread, const pthread_attr_t *attributes, void *(*routine)(void *),
       void *argument)) {
     shim_start_threads();
+    /* A program on an older glibc may have found this hook while it tested for threads. */
+    if (!NEXT(pthread_create)) return ENOSYS;
     int saved = errno;
     struct launch *launch =
         prepare_launch(attributes, routine, argument, &CALLER_OF("pthread_create"));

@@ -74,6 +74,7 @@ def _mimalloc(calls: CopyCalls, find: Lookup, image: Image) -> Totals:
         segments.add((start & -_SEGMENT_BYTES, start + size + -(start + size) % _SEGMENT_BYTES))
         return True
 
+    calls.call(find("mi_register_deferred_free"), 0, 0)  # or the program's own would be called
     calls.call(find("mi_collect"), True)  # the main thread takes over what ended threads have left
     for thread in image.threads:
         if thread.thread_pointer:

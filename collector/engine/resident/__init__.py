@@ -22,6 +22,7 @@ class Place(IntEnum):
     MAPPINGS = 4
     AGENT = 5
     UNCLAIMED = 6
+    LIKELY_STACKS = 7
 
 
 class PageCounts(NamedTuple):

@@ -75,7 +75,7 @@ static struct page_counts count_piece(struct survey *survey, struct window *wind
                                       const struct piece *piece) {
     const struct area *area = &piece->area;
     const uint64_t page = window->page_bytes;
-    bool may_have_blocks = area->place == PLACE_HEAP || area->place == PLACE_UNCLAIMED;
+    bool may_have_blocks = area->place == PLACE_HEAP || area->place >= PLACE_UNCLAIMED;
     struct page_counts counts = {0};
     for (uint64_t at = area->start; at < area->end;) {
         if (at >= window->end && !move_window(survey, window, piece, at)) break;

@@ -64,7 +64,7 @@ void survey_cut_pieces(struct survey *survey, struct array areas, struct array r
     for (const struct piece *each = range; each < last; each++)
         if (each->kind == RANGE_STACK) count_thread(survey, each);
     for (size_t i = 0; i < COUNT(areas, struct area); i++) {
-        const struct piece whole = {.area = ITEM(areas, struct area, i)};
+        struct piece whole = {.area = ITEM(areas, struct area, i)};
         uint64_t at = whole.area.start, end = whole.area.end;
         /* A range can be out of date, so it counts only where the kernel has anonymous memory. */
         for (; whole.area.is_anonymous && range < last && range->area.start < end; range++) {
@@ -73,6 +73,8 @@ void survey_cut_pieces(struct survey *survey, struct array areas, struct array r
             add_piece(survey, whole, at, from);
             at = range->area.end < end ? range->area.end : end;
             add_piece(survey, *range, from, at);
+            /* What followed the guard page ends here, so the rest is something else. */
+            if (whole.area.place == PLACE_LIKELY_STACKS) whole.area.place = PLACE_UNCLAIMED;
             if (range->area.end > end) break; /* it goes on in the next area */
         }
         add_piece(survey, whole, at, end);

@@ -19,6 +19,8 @@ enum place {
     PLACE_MAPPINGS,
     PLACE_AGENT,
     PLACE_UNCLAIMED, /* anonymous memory of which nothing is known */
+    /* It follows a guard page. Before Linux 6.7, a stack's mapping can merge with the next one. */
+    PLACE_LIKELY_STACKS,
     PLACES,
 };
 

@@ -70,6 +70,7 @@ def _resident(found: Survey, counted: _Counted, known: Knowledge, areas: Areas) 
     sizes, shared_shares, _ = counted
     inside = min(found.use.inside, sizes[Place.HEAP])
     outside = _used_outside(found, sizes[Place.UNCLAIMED], known)
+    beside_stacks = min(max(0, found.use.outside - outside), sizes[Place.LIKELY_STACKS])
     # A forked child knows its parent's mappings, so the rest is the large blocks of glibc that it
     # has inherited. After `attach`, most of the rest is heap if the allocator maps all its memory.
     has_older_heap = areas.allocator is not GLIBC if known.was_attached else known.was_forked
@@ -77,6 +78,8 @@ def _resident(found: Survey, counted: _Counted, known: Knowledge, areas: Areas) 
         ("files", Place.FILES, sizes[Place.FILES]),
         ("shared", Place.SHARED, sizes[Place.SHARED]),
         ("stacks", Place.STACKS, sizes[Place.STACKS]),
+        ("stacks", Place.LIKELY_STACKS, sizes[Place.LIKELY_STACKS] - beside_stacks),
+        ("heap_used", Place.LIKELY_STACKS, beside_stacks),
         ("heap_used", Place.HEAP, inside),
         ("heap_used", Place.UNCLAIMED, outside),
         ("heap_free", Place.HEAP, sizes[Place.HEAP] - inside),

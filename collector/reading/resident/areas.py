@@ -32,56 +32,65 @@ class Areas(NamedTuple):
     largest_bytes: int  # the size of the largest mapping that can be accessed
 
 
-def _place_of_named(name: bytes) -> tuple[Place, bool] | None:
-    """The place of a mapping that has a name, and whether it is anonymous."""
-    if name == b"[heap]":
-        return Place.HEAP, True
-    if name == b"[stack]":
-        return Place.STACKS, True
-    if name.startswith(b"[anon:"):
-        return Place.UNCLAIMED, True
-    if name.startswith(_NOT_COUNTED):
-        return None
-    if name.startswith(_SHARED_MEMORY):
-        return Place.AGENT if _AGENTS_FILE.match(name) else Place.SHARED, False
-    return Place.FILES, False
+# An area's place, and whether it is anonymous. None leaves it out, so that it counts as `other`.
+Use = tuple[Place, bool] | None
+_HEAP, _UNCLAIMED, _LIKELY_STACKS = (
+    (place, True) for place in (Place.HEAP, Place.UNCLAIMED, Place.LIKELY_STACKS)
+)
+
+
+class _UsesByName(dict[bytes, Use]):
+    def __missing__(self, name: bytes) -> Use:
+        use: Use = Place.FILES, False
+        if name in (b"[heap]", b"[stack]"):
+            use = Place.HEAP if name == b"[heap]" else Place.STACKS, True
+        elif name.startswith(b"[anon:"):
+            use = _UNCLAIMED
+        elif name.startswith(_NOT_COUNTED):
+            use = None
+        elif name.startswith(_SHARED_MEMORY):
+            use = Place.AGENT if _AGENTS_FILE.match(name) else Place.SHARED, False
+        self[name] = use
+        return use
+
+
+def _starts_as_arena(start: int) -> bool:
+    return start % _ARENA_BYTES == 0 and start >= _LOWEST_ARENA
+
+
+def _heaps_before(words: "array[int]", start: int, end: int) -> int:
+    """How many heaps of an arena the last area is, given an inaccessible range. 0 if it is none."""
+    if not words or words[-3] != start or words[-2] != Place.UNCLAIMED:
+        return 0
+    is_arena = _starts_as_arena(words[-4]) and end >= start + -start % _ARENA_BYTES
+    return is_arena * ((start - words[-4]) // _ARENA_BYTES + 1)
 
 
 def sort_mappings(maps: bytes) -> Areas:
     """A mapping that cannot be accessed is left out, since such reservations can be terabytes."""
-    words, arenas, largest = array("Q"), 0, 0
-    named: dict[bytes, tuple[Place, bool] | None] = {}
-    unclaimed, stacks, heap = (Place.UNCLAIMED, True), (Place.STACKS, True), (Place.HEAP, True)
+    words, arenas, largest, by_name = array("Q"), 0, 0, _UsesByName()
     guard_end = last_end = 0
-    arena_end = None  # of the area before, if that starts as an arena's heap does
     for line in _LINE.finditer(maps):
         first, last, access, name = line.groups()
         start, end = int(first, 16), int(last, 16)
+        use: Use = _UNCLAIMED
         if access == b"---":
-            if start == arena_end and end >= start + -start % _ARENA_BYTES and not name:
-                arenas += (words[-3] - words[-4]) // _ARENA_BYTES + 1
-                words[-2] = Place.HEAP
+            use = None
+            if heaps := _heaps_before(words, start, end):
+                arenas, words[-2] = arenas + heaps, Place.HEAP
             elif end - start <= _LARGEST_GUARD and not name:
                 guard_end = end
-            continue
-        arena_end = None
-        if name:
-            if name not in named:
-                named[name] = _place_of_named(name)
-            if not (place := named[name]):
-                continue
-        elif start == last_end and len(named) == 1:
-            continue  # the executable's zeroed variables, which are in no part but `other`
-        elif start % _ARENA_BYTES == 0 and start >= _LOWEST_ARENA:
-            is_full = end % _ARENA_BYTES == 0
-            place, arena_end = (heap, None) if is_full else (unclaimed, end)
-            arenas += is_full * (end - start) // _ARENA_BYTES
-        else:
-            place = stacks if start == guard_end and end - start >= _SMALLEST_STACK else unclaimed
+        elif name or (len(by_name) == 1 and words[-3:-1].tolist() == [start, Place.FILES]):
+            # The second is the executable's zeroed variables.
+            use = by_name[name] if name else None
+        elif _starts_as_arena(start):
+            heaps = (end % _ARENA_BYTES == 0) * (end - start) // _ARENA_BYTES
+            use, arenas = _HEAP if heaps else _UNCLAIMED, arenas + heaps
+        elif start == guard_end and end - start >= _SMALLEST_STACK:
+            use = _LIKELY_STACKS
         # The file is read in pieces while the process goes on, so a range can come twice.
-        if start >= last_end:
-            words.extend((start, end, *place))
-            last_end, largest = end, max(largest, end - start)
-        else:
-            arena_end = None
-    return Areas(words, allocator_in(named) or GLIBC, arenas, largest)
+        if use and start >= last_end:
+            words.extend((start, end, *use))
+            largest = max(largest, end - start)
+        last_end = max(last_end, end)
+    return Areas(words, allocator_in(by_name) or GLIBC, arenas, largest)

@@ -1,6 +1,8 @@
 /* Maps memory and starts threads in every way that the agent must follow. */
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <semaphore.h>
+#include <setjmp.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <sys/syscall.h>
@@ -58,6 +60,13 @@ KEEP void reserved(void) {
     committing(start + 64 * MIB), used(NULL);
 }
 
+KEEP void guarded_in_turn(void) {
+    char *start = MAP(4 * MIB);
+    for (size_t at = PAGE; at < 4 * MIB; at += PAGE)
+        CHECK(mprotect(start + at, PAGE, PROT_NONE) == 0 &&
+              mprotect(start + at, PAGE, USABLE) == 0);
+}
+
 KEEP void sparse(void) {
     char *start = mmap(NULL, 64UL << 30, USABLE, ANONYMOUS | MAP_NORESERVE, -1, 0);
     touched(start + (50UL << 30), MIB);
@@ -80,9 +89,10 @@ KEEP void by_sbrk(void) {
 static void shapes(NO_ARGUMENTS) {
     used(malloc(1));
     checkpoint("started");
-    void (*const all[])(void) = {half_touched, only_read, unmapped, badly_unmapped, trimmed,
-                                 with_hole,    covered,   grown,    not_grown,      advised,
-                                 reserved,     sparse,    shared,   by_number,      by_sbrk};
+    void (*const all[])(void) = {half_touched, only_read, unmapped, badly_unmapped,
+                                 trimmed,      with_hole, covered,  grown,
+                                 not_grown,    advised,   reserved, sparse,
+                                 shared,       by_number, by_sbrk,  guarded_in_turn};
     for (size_t i = 0; i < sizeof all / sizeof *all; i++) all[i]();
     checkpoint("mapped");
 }
@@ -135,6 +145,13 @@ KEEP void start_released(void) {
     pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_JOINABLE);
 }
 
+KEEP void start_detached_by_default(void) {
+    pthread_t thread;
+    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+    pthread_setattr_default_np(&attributes);
+    CHECK(pthread_create(&thread, NULL, returning, NULL) == 0);
+}
+
 KEEP void start_on_own_stack(void) {
     pthread_attr_setstack(&attributes, mmap(NULL, MIB, USABLE, ANONYMOUS, -1, 0), MIB);
     START(waiting);
@@ -143,11 +160,14 @@ KEEP void start_on_own_stack(void) {
 static void threads(NO_ARGUMENTS) {
     used(malloc(1));
     checkpoint("started");
+    CHECK(!dlopen("there is no such library", RTLD_NOW));
     pthread_attr_init(&attributes);
     pthread_attr_setstacksize(&attributes, 2 * MIB);
     for (int i = 0; i < 10; i++) start_running(), start_unjoined(), start_released();
+    start_detached_by_default();
     start_on_own_stack();
-    for (int i = 0; i < 10 * 10 + 1; i++) sem_wait(&started);
+    CHECK(dlerror());
+    for (int i = 0; i < 10 * 10 + 2; i++) sem_wait(&started);
     checkpoint("running");
 }
 
@@ -193,4 +213,33 @@ static void contend(char **arguments) {
     checkpoint(total);
 }
 
-SCENARIOS(SCENARIO(shapes), SCENARIO(threads), SCENARIO(contend))
+static sigjmp_buf timed_out;
+
+static void give_up(int number) { siglongjmp(timed_out, number); }
+
+/* Sooner or later a jump leaves the agent in the middle of recording a change. */
+static void jump_out(NO_ARGUMENTS) {
+    static volatile int jumps;
+    char *volatile page = MAP(PAGE), *volatile large = MAP(20 * MIB);
+    signal(SIGALRM, give_up);
+    sigsetjmp(timed_out, 1);
+    if (jumps++ < 300) {
+        setitimer(ITIMER_REAL, &(struct itimerval){.it_value = {0, 200}}, NULL);
+        for (int turn = 0;; turn++) mprotect(page, PAGE, turn % 2 ? USABLE : PROT_NONE);
+    }
+    munmap(large, 20 * MIB);
+    checkpoint("unmapped");
+}
+
+/* Before Linux 6.7, the kernel merges these two. The advice makes later ones do so too. */
+static void block_above_stack(NO_ARGUMENTS) {
+    char *block = ALLOCATE(32 * MIB);
+    madvise(block - (size_t)block % PAGE, 32 * MIB + PAGE, MADV_NOHUGEPAGE);
+    pthread_attr_init(&attributes);
+    start_running();
+    sem_wait(&started);
+    checkpoint("running");
+}
+
+SCENARIOS(SCENARIO(jump_out), SCENARIO(block_above_stack), SCENARIO(shapes), SCENARIO(threads),
+          SCENARIO(contend))
