@@ -130,9 +130,9 @@ class World:
                 deaths[entries[place]], entries[place] = births[new], new
         return self.blocks(births, deaths - births)
 
-    def preloaded_cache(self, units):
+    def preloaded_cache(self, units, lifetime=None):
         """Two sites: one fills a cache at the start, and the other slowly replaces its entries."""
-        lifetime = self.between(0.3, 3)
+        lifetime = lifetime or self.between(0.3, 3)
         first = self.times(units, 0, 0.02)
         lifetimes = self.random.exponential(lifetime * self.seconds, len(first))
         return self.blocks(first, lifetimes), self.working_set(units, lifetime)

@@ -113,3 +113,13 @@ def test_a_few_more_threads_are_no_leak():
     sites = [stacks(count) for count in (4, 8, 16, 60)]
     assert suspects_among(world, sites, are_mappings=True) == [3]
     assert suspects_among(world, sites) == [3, 2, 1, 0]
+
+
+def test_a_leak_is_named_beside_a_preloaded_cache_of_its_size(scaled):
+    def is_found(seed):
+        world = World(seed, MINUTE, is_sampled=True)
+        sites = [world.steady(20), *world.preloaded_cache(24, lifetime=0.12)]
+        return suspects_among(world, sites) == [0]
+
+    seeds = seeds_of(scaled, 20, 200)
+    assert sum(map(is_found, seeds)) >= 0.9 * len(seeds)

@@ -10,7 +10,7 @@ import itertools
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 
-from collector.analysis.suspects.handovers import draining_sites, have_like_blocks
+from collector.analysis.suspects.handovers import givers_to, have_like_blocks
 from collector.analysis.suspects.rule import evidence_against
 from collector.analysis.suspects.site_history import SiteHistory, least_gain
 from collector.analysis.suspects.timeline import (
@@ -148,7 +148,7 @@ def _without_handovers(
     def givers_of(found: Finding, ages: Ages) -> list[int]:
         start = bisect.bisect(points, found.until_seconds - found.seconds, key=lambda p: p.seconds)
         unit = max(sample_bytes, ages.bytes / ages.blocks)
-        return list(draining_sites(points[min(start, len(points) - 1) :], found.slot, unit))
+        return givers_to(found.slot, points[min(start, len(points) - 1) :], unit)
 
     givers = list(itertools.starmap(givers_of, findings))
     slots = sorted(set(itertools.chain.from_iterable(givers)))

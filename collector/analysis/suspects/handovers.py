@@ -4,36 +4,64 @@ A cache is often filled at start-up by one call stack, and refreshed by another.
 then grows as steadily as a leak, although the cache does not grow at all.
 """
 
+import bisect
 import itertools
 import math
 from collections.abc import Iterator, Sequence
 
-from collector.analysis.suspects.timeline import Curve, held_at, held_by_slot
+from collector.analysis.suspects.timeline import held_at, held_by_slot
 from collector.model import Ages, Point
 
 _SAMPLING_ERRORS = 2.5
 _SIZE_RATIO = 1.3  # blocks whose mean sizes differ by more are of different kinds
 
 
-def draining_sites(points: Sequence[Point], slot: int, unit: float) -> Iterator[int]:
-    """The slots of the sites that only fell over these points, by about what this one rose.
+def _changes_by_half(points: Sequence[Point], slot: int) -> tuple[int, int]:
+    """How much a site gained in the first half of these points' time, and in the second."""
+    halfway = (points[0].seconds + points[-1].seconds) / 2
+    middle = points[bisect.bisect_left(points, halfway, key=lambda point: point.seconds)]
+    first, second, last = (held_at(point, slot) for point in (points[0], middle, points[-1]))
+    return second - first, last - second
+
+
+def _only_drains(points: Sequence[Point], slot: int) -> bool:
+    levels = [held_at(point, slot) for point in points]
+    falls = [earlier - later for earlier, later in itertools.pairwise(levels)]
+    return min(falls) >= 0 and max(falls) <= sum(falls) / 2
+
+
+def givers_to(slot: int, points: Sequence[Point], unit: float) -> list[int]:
+    """The slots of the sites that only fell over these points, at the pace of this one's rise.
 
     Both change by a `unit` at a time, which is a sample or a block.
     """
-    gain = held_at(points[-1], slot) - held_at(points[0], slot)
-    times = [point.seconds for point in points]
-    for other, at_first in held_by_slot(points[0]).items():
-        fall = at_first - held_at(points[-1], other) if 3 * at_first >= gain > 0 else 0
-        if 3 * fall < max(1, gain):
-            continue
-        if abs(fall - gain) > gain / 4 + _SAMPLING_ERRORS * math.sqrt((fall + gain) * unit):
-            continue
-        levels = [held_at(point, other) for point in points]
-        falls = [earlier - later for earlier, later in itertools.pairwise(levels)]
-        # It must have fallen all along, and not only at the end, as a cache does at exit.
-        halfway = Curve(times, levels).at((times[0] + times[-1]) / 2)
-        if min(falls) >= 0 and max(falls) <= fall / 2 and at_first - halfway >= fall / 6:
-            yield other
+    gains = _changes_by_half(points, slot)
+    if (gain := sum(gains)) <= 0:
+        return []
+
+    def is_balanced(rise: int, change: int) -> bool:
+        noise = math.sqrt((abs(rise) + abs(change)) * unit)
+        return abs(rise + change) <= gain / 6 + _SAMPLING_ERRORS * noise
+
+    def large_at(point: Point) -> Iterator[tuple[int, tuple[int, int]]]:
+        large = (other for other, size in held_by_slot(point).items() if 3 * size >= gain)
+        return ((other, _changes_by_half(points, other)) for other in large)
+
+    givers = {
+        other: changes
+        for other, changes in large_at(points[0])
+        if all(-8 * change >= gain for change in changes)
+        and all(map(is_balanced, gains, changes))
+        and _only_drains(points, other)
+    }
+
+    # A leak beside such a cache may rise as fast by chance, but the cache's own site fits better.
+    def better_takers(changes: tuple[int, int]) -> int:
+        falls = [-change for change in changes]
+        own = math.dist(gains, falls)
+        return sum(math.dist(other, falls) < own for _, other in large_at(points[-1]))
+
+    return [other for other, changes in givers.items() if better_takers(changes) < len(givers)]
 
 
 def have_like_blocks(one: Ages, other: Ages | None) -> bool:
