@@ -14,8 +14,7 @@ _DEEPEST_ARGUMENTS = 8
 
 def plain_name(frame: Frame) -> str:
     """The name without template arguments and parameters."""
-    is_native = frame.function and frame.language == "native"
-    return short_function(frame.title) if is_native else frame.title
+    return short_function(frame.title) if frame.function else frame.title
 
 
 def _instance_name(title: str) -> str:

@@ -160,3 +160,14 @@ def test_top_shows_the_telling_part_of_long_names_and_takes_a_token_in_the_url(
     assert "a_company_with_a_long_name::and_its_storage_engine::Table<int>::grow()" in screen
     assert (daemon.url in screen, token[:8] in screen) == (True, False)
     daemon.stop()
+
+
+def test_top_starts_with_what_grew_and_counts_a_mappings_resident_bytes(
+    terminal, daemon, start_target, build
+):
+    start_target(build("resident/growing.c"), "touching", "50", malloc=True).reached()
+    terminal.start("--since=1h")
+    terminal.shows(r"\A.*running.*\n .* in mappings made by\s+make_arena")
+    terminal.shows(r"Resident: own mappings [12]\d\.\d MiB")
+    terminal.shows(r"\n +[12]\d\.\d MiB .* make_arena")
+    terminal.shows(r"512\.0 MiB mapped")

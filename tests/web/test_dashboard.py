@@ -4,6 +4,7 @@ import gzip
 import re
 import signal
 import subprocess
+import sys
 import time
 import urllib.request
 from datetime import datetime
@@ -77,7 +78,7 @@ def test_it_leads_from_an_empty_page_to_the_demos_leak(
     start_target(leaky_service)
     first = browser.shows("#figures", "KiB")
     eventually(lambda: browser.shows("#figures") != first)
-    assert "Untracked" in browser.shows("#memory .legend", "Resident")
+    assert "Files and code" in browser.shows("#memory .parts", "Resident")
 
     browser.click(".box", "queue_retry")
     assert browser.texts(".box")[-2:] == ["queue_retry", "buffer_get"]
@@ -204,6 +205,75 @@ def test_it_shows_what_a_scan_has_found(browser, daemon, start_target, build, pr
     assert "392 B in 5 blocks" in card
     assert "shop::Box<int>" in card
     assert_quiet(browser, daemon.url)
+
+
+def test_it_starts_with_what_grew_and_adds_up_only_memory_that_is_in_use(
+    browser, daemon, start_target, build
+):
+    start_target(build("resident/growing.c"), "masked", "100", malloc=True).reached()
+    browser.open(f"{daemon.url}#since=1h")
+    browser.shows("#answer", "in mappings made by load_table")
+    assert re.search(r"Own mappings\s+39\.1 MiB", browser.shows("#memory .parts"))
+    assert browser.find("#memory path.mappings")
+    figures = browser.shows("#figures", "Live in malloc + mmap")
+    assert re.search(r"mmap\s+39\.1 MiB\s+and (1\.0 GiB|1024\.0 MiB) untouched", figures)
+    assert re.search(rb";load_table\S* 40960000\n", saved_file(browser, "folded"))
+    browser.click("button", "At peak")
+    assert b"load_table" not in saved_file(browser, "folded")
+
+    named = {"ITT_COLLECTOR_PROGRAM": "unjoined"}
+    start_target(
+        build("resident/growing.c"), "unjoined", "100", malloc=True, variables=named
+    ).reached()
+    browser.open(f"{daemon.url}#program=unjoined&tab=sites&sort=mapped")
+    assert re.search(r"KiB\s+\d+\.\d [MG]iB", browser.shows(".sites tr", "forget_worker"))
+    browser.click(".sites a", "forget_worker")
+    browser.shows("dialog[open]", "Ended, not joined")
+    assert_quiet(browser, daemon.url)
+
+
+def test_it_names_the_site_that_pins_free_heap(browser, daemon, start_target, build):
+    start_target(build("resident/holding.c"), "fragments", "1000", "3", malloc=True).reached()
+    browser.open(daemon.url)
+    assert "MiB pinned" in browser.shows("#fragmentation", "keep_session")
+
+
+def test_it_shows_scripts_without_their_interpreter(browser, product, tmp_path):
+    (tmp_path / "app.py").write_text(
+        "import json, os\n"
+        "def remember(): return json.dumps('x' * 9_000_000)\n"
+        "kept = remember()\n"
+        "os._exit(0)\n"
+    )
+    outcome = product.run(sys.executable, "-S", tmp_path / "app.py")
+    product("report", outcome.capture, "--format", "html", "-o", "page.html")
+    browser.open(url := (product.folder / "page.html").as_uri())
+    browser.shows(".box", "remember")
+    boxes = browser.texts(".box")
+    assert boxes.index("app.py") < boxes.index("remember") < boxes.index("dumps")
+    assert not any("Py" in box for box in boxes)
+    browser.click(".tabs a", "Sites")
+    assert browser.texts(".sites code")[0] == "remember \u2039 app.py"
+    browser.click(".sites a")
+    assert re.search(r"remember\s*Python\s+app\.py:2", browser.shows(".stack"))
+    shown = len(browser.texts(".stack li"))
+    browser.click("dialog a", "Show the interpreter")
+    eventually(lambda: len(browser.texts(".stack li")) > shown)
+    assert_quiet(browser, url)
+
+
+def test_growth_and_suspects_come_back_after_a_daemon_was_killed(
+    browser, start_daemon, start_target, leaky_service
+):
+    daemon = start_daemon()
+    start_target(leaky_service)
+    eventually(lambda: [p for p in daemon.processes() if p["heaps"] and p["heaps"][0]["frees"]])
+    daemon.kill()
+    daemon = start_daemon()
+    browser.open(daemon.url)
+    assert re.search(r"unverified\s+Growth\s+\+", browser.shows("#figures", "+"))
+    browser.shows("#suspects", "queue_retry")
+    daemon.stop()
 
 
 def saved_file(browser, extension):

@@ -21,10 +21,10 @@ from collector.analysis.whole_program import program_in
 from collector.base.errors import UserError
 from collector.base.text import age, counted, fit, printable
 from collector.client import loading
-from collector.commands.top import columns
+from collector.commands.top import columns, texts
 from collector.commands.top.columns import Row
 from collector.commands.top.feed import Feed, Overview, ProcessSites
-from collector.views.caveats import caveats, memory_outside
+from collector.views.caveats import caveats
 from collector.views.text import status
 
 Result = TypeVar("Result")
@@ -89,7 +89,8 @@ class Top(App[None]):
     CSS = """
     #source { height: auto; padding: 0 1; background: $primary; color: $text; }
     .stale #source { background: $error; }
-    .stale Table, .stale #frames { text-opacity: 55%; }
+    .stale Table, .stale #frames, .stale #answer, .stale #caveats { text-opacity: 55%; }
+    #answer { height: auto; max-height: 3; padding: 0 1; text-style: bold; }
     #processes { height: auto; max-height: 25%; min-height: 2; }
     #caveats { height: auto; max-height: 3; padding: 0 1; color: $text-warning; }
     #sites { height: 2fr; }
@@ -100,7 +101,7 @@ class Top(App[None]):
     Table:blur > .datatable--cursor { background: $primary 35%; }
     #search { display: none; height: 1; border: none; }
     .searching #search { display: block; }
-    .zoomed #processes, .zoomed #sites { display: none; }
+    .zoomed #answer, .zoomed #processes, .zoomed #sites { display: none; }
     """
     # With priority, keys act in the order typed, also when a slow link delivers them together.
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -135,6 +136,7 @@ class Top(App[None]):
 
     def compose(self) -> ComposeResult:
         yield Static(id="source")
+        yield Static(id="answer")
         yield self._process_table
         yield Static(id="caveats")
         yield self._site_table
@@ -220,14 +222,14 @@ class Top(App[None]):
         self.query_one("#source", Static).update(Text(line + "  FROZEN" * self._is_frozen))
 
     def _show_processes(self) -> None:
-        # A narrow screen leaves out the blocks, to make room for the notes.
-        spare = "BLOCKS" if self.size.width < _WIDE else None
+        # A narrow screen leaves out two columns, to make room for the notes.
+        spare = ("BLOCKS", "DOMAIN") if self.size.width < _WIDE else ()
 
         def cells(texts: list[str], style: str = "") -> list[Text]:
             return [
                 Text(text, style, justify="left" if side == "<" else "right")
                 for text, side, name in zip(texts, status.ALIGNMENTS, status.HEADINGS, strict=True)
-                if name != spare
+                if name not in spare
             ]
 
         table = self._process_table
@@ -254,14 +256,15 @@ class Top(App[None]):
 
     def _show_caveats(self) -> None:
         if self._sites:
-            processes = self._sites.workers
-            notes = *caveats(processes), *columns.findings(self._sites), memory_outside(processes)
-            text = " ".join(filter(None, notes))
+            # A small screen cuts the last sentences, and only incompleteness matters more.
+            notes = [*texts.findings(self._sites), *caveats(self._sites.workers)]
+            text = " ".join(sorted(notes, key=lambda note: not note.startswith("INCOMPLETE")))
         elif self._overview.entries:
             text = "Reading its sites..."
         else:
             text = printable(self._feed.mismatch or "") or _NOBODY
         self.query_one("#caveats", Static).update(Text(text))
+        self.query_one("#answer", Static).update(Text((self._sites and self._sites.answer) or ""))
 
     def _show_sites(self, *, from_the_top: bool = False) -> None:
         self._show_caveats()
@@ -308,7 +311,7 @@ class Top(App[None]):
     @on(DataTable.RowHighlighted, "#sites")
     def _show_stack(self) -> None:
         row = self._rows.get(self._site_table.chosen)
-        text = columns.details(self._sites, row) if self._sites and row else Text()
+        text = texts.details(self._sites, row) if self._sites and row else Text()
         self.query_one("#frames", Static).update(text)
         if self._stack_slot != self._site_table.chosen:
             self._stack_slot = self._site_table.chosen

@@ -1,29 +1,25 @@
-"""The table of sites: its columns, its order, and the text below it."""
+"""The table of sites: its columns and its order."""
 
-import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
-from rich.cells import cell_len
 from rich.text import Text
 
 from collector.analysis.grouping import largest
 from collector.analysis.search import name_matches, site_matches
-from collector.analysis.stacks import is_library_helper
+from collector.analysis.stacks import CALLED_FROM
 from collector.analysis.trends import Suspect
 from collector.arrays import Array, np
-from collector.base.text import counted, fit, printable, signed_size, size
+from collector.base.text import signed_size, size
 from collector.commands.top.feed import ProcessSites
 from collector.model import Process
 from collector.sites import Site
-from collector.views import frames
-from collector.views.function_names import plain_name, shortened
-from collector.views.text.suspects import sentences
+from collector.views.function_names import shortened
+from collector.views.shortening import fit_site_name
 
 MOST_ROWS = 200
 _UNKNOWN = "-"
 _CLEAR_ERRORS = 3
-_FUNCTIONS_PER_NAME = 3
 
 
 class Row(NamedTuple):
@@ -31,6 +27,7 @@ class Row(NamedTuple):
 
     site: Site
     growth: int | None
+    live_bytes: int  # of mappings, the resident ones
     suspect: tuple[Suspect, Process] | None  # with the process that has it
 
 
@@ -43,10 +40,13 @@ class Column(NamedTuple):
     def _value(self, sites: ProcessSites, row: Row) -> int | None:
         if self.figure == "peak_bytes" and sites.process.has_partial_history:
             return None
-        return row.growth if self.figure == "growth" else getattr(row.site.figures, self.figure)
+        own = {"growth": row.growth, "live_bytes": row.live_bytes}
+        return own[self.figure] if self.figure in own else getattr(row.site.figures, self.figure)
 
     def values(self, sites: ProcessSites) -> Array:
         """What the sites are sorted by. Unknown growth comes after any that is known."""
+        if self.figure == "live_bytes":
+            return sites.process.sites.bytes_in_use()
         if self.figure != "growth":
             return sites.process.sites.column(self.figure)
         return np.where(sites.growth.is_known, sites.growth.bytes, np.iinfo(np.int64).min)
@@ -54,14 +54,16 @@ class Column(NamedTuple):
     def cell(self, sites: ProcessSites, row: Row) -> Text:
         if (value := self._value(sites, row)) is None:
             return Text(_UNKNOWN, justify="right")
-        about = "~" * bool(sites.process.sample_bytes)
+        is_scaled = self.figure == "growth" and row.live_bytes < row.site.figures.live_bytes
+        about = "~" * (is_scaled or sites.process.is_estimated(row.site.domain))
         grew = self.spell is signed_size and _is_clear_rise(sites.process, row.site, value)
         return Text(about + self.spell(value), "bold red" if grew else "", justify="right")
 
 
 def _is_clear_rise(process: Process, site: Site, grown: int) -> bool:
     """Whether growth is more than sampling can show by chance."""
-    variance = process.sample_bytes * (2 * site.figures.live_bytes - grown)
+    interval = process.sample_bytes * process.is_estimated(site.domain)
+    variance = interval * (2 * site.figures.live_bytes - grown)
     return grown > 0 and grown**2 > _CLEAR_ERRORS**2 * variance
 
 
@@ -97,60 +99,16 @@ def top_rows(sites: ProcessSites, rows: Array, column: Column) -> list[Row]:
         rows = np.concatenate([rows[values[rows] > least], equal[largest(live[equal], MOST_ROWS)]])
     shown = rows[np.lexsort((~live[rows], ~values[rows]))][:MOST_ROWS].tolist()
     return [
-        Row(site, sites.growth.at(row), sites.suspects.get(row))
+        Row(site, sites.growth.at(row), int(live[row]), sites.suspects.get(row))
         for row, site in zip(shown, sites.process.sites.rows(shown), strict=True)
     ]
 
 
 def name(sites: ProcessSites, site: Site, width: int) -> str:
-    """The site's innermost function in at most so many columns, and the callers that fit."""
-    stacks = sites.tree.stacks
-    own = (frame for frame in stacks.frames(site.stack) if not is_library_helper(frame))
-    names = [
-        sites.instances.get(frame.title) or plain_name(frame)
-        for frame in itertools.islice(own, _FUNCTIONS_PER_NAME)
-    ] or [stacks.site_name(site.stack) or "..."]
-    text = shortened(names[0], width)
-    for caller in names[1:]:
-        if cell_len(longer := f"{text} < {printable(caller)}") > width:
-            break
-        text = longer
-    return text
-
-
-def details(sites: ProcessSites, row: Row) -> Text:
-    domain, stack, task, figures = row.site.domain, row.site.stack, row.site.task, row.site.figures
-    about = "~" * bool(sites.process.sample_bytes)
-    facts = [
-        f"ever allocated: {about}{size(figures.allocated_bytes)}"
-        f" in {counted(figures.allocations, 'block')}",
-        f"domain {fit(domain, 60) or '(unnamed)'}",
-        *([f"task {printable(task)}"] if task is not None else []),
-    ]
-    if figures.unverified_blocks:
-        facts.append(f"{about}{size(figures.unverified_bytes)} unverified")
-    if row.site.lost_bytes:
-        facts.insert(0, f"{about}{size(row.site.lost_bytes)} lost")
-    text = Text(", ".join(facts), "dim")
-    for frame in frames.telling_frames(sites.tree.stacks.frames(stack)):
-        # The whole name tells a template's instances apart. A helper's could fill the screen.
-        title = frames.title(frame) if is_library_helper(frame) else printable(frame.title)
-        text.append(f"\n{title}", "not dim bold")
-        text.append(f"  {printable(frames.place(frame))}", "not dim")
-    if not stack:
-        text.append("\n(other: no stack was recorded)")
-    if row.suspect:
-        suspect, worker = row.suspect
-        where = f" in pid {worker.visible_pid or worker.pid}" * (len(sites.workers) > 1)
-        text.append(f"\nLeak suspect{where}. {' '.join(sentences(suspect))}", "not dim red")
-    return text
-
-
-def findings(sites: ProcessSites) -> Iterator[str]:
-    """Sentences on what a scan found, and on how small a leak would have been named."""
-    if scan := sites.process.scan:
-        about = "~" * scan.is_estimate
-        lost = f"{about}{size(scan.lost_bytes)} lost" if scan.lost_blocks else "no lost block"
-        yield f"The latest scan found {lost}."
-    if not sites.suspects and sites.smallest_visible_leak is not None:
-        yield f"No suspect; a leak under {size(sites.smallest_visible_leak)} would not show."
+    """The site's own functions, innermost first, in at most so many columns."""
+    whole = sites.tree.stacks.site_name(site.stack, sites.instances) or "..."
+    first, separator, callers = whole.partition(CALLED_FROM)
+    # Its template arguments tell it from its fellow instances, so they outlast its namespaces.
+    if first in sites.instances.values():
+        whole = shortened(first, width) + separator + callers
+    return fit_site_name(whole, width)

@@ -4,6 +4,8 @@ import itertools
 from typing import NamedTuple
 
 from collector.analysis.call_tree import CallTree
+from collector.analysis.pins import pins_of
+from collector.analysis.scopes import growth_in_use
 from collector.analysis.selection import Selection
 from collector.analysis.trends import Growth, Suspect, Trends
 from collector.analysis.whole_program import (
@@ -21,6 +23,8 @@ from collector.commands.top import listing
 from collector.model import Process, Report
 from collector.sites import Sites
 from collector.views.function_names import instance_names
+from collector.views.text.answer import answer
+from collector.views.text.fragmentation import is_fragmented
 
 # In a younger process, growth is mostly its start-up, so it counts from when it is first shown.
 _TELLING_HISTORY_SECONDS = 60
@@ -42,6 +46,8 @@ class ProcessSites(NamedTuple):
     growth_seconds: float | None  # how long ago the baseline was taken
     suspects: dict[int, tuple[Suspect, Process]]  # by row, each with the worker that has it
     smallest_visible_leak: int | None
+    answer: str | None  # the sentence on what has grown
+    pinned_bytes: dict[int, int]  # by slot, the free heap that a site's old blocks pin
 
 
 class _Baseline(NamedTuple):
@@ -121,17 +127,20 @@ class Feed:
         growths = [
             self._growth(*pair, report.taken_at) for pair in zip(workers, trends, strict=True)
         ]
-        tree = CallTree(whole.process)
+        tree, memory = CallTree(whole.process), whole.process.memory
+        pins = pins_of(whole) if memory and is_fragmented(memory) else []
         frames = map(tree.stacks.frames_at, range(len(whole.process.locations)))
         return ProcessSites(
             whole.process,
             workers,
             tree,
             instance_names(itertools.chain.from_iterable(frames)),
-            whole.growth([growth for growth, _ in growths]),
+            growth_in_use(whole.process, whole.growth([growth for growth, _ in growths])),
             max((seconds for _, seconds in growths if seconds is not None), default=None),
             {row: pairs[0] for row, pairs in whole.suspects(trends).items()},
             smallest_visible_leak(trends),
+            answer(workers, self._since),
+            {whole.process.sites[row].slot: size for row, size, _ in pins},
         )
 
     def _growth(self, process: Process, trends: Trends, now: float) -> tuple[Growth, float | None]:

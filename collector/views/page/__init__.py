@@ -18,8 +18,8 @@ from collector.views.json_report import Object
 from collector.views.page import data
 
 _SCRIPTS = (
-    *("dom", "format", "profile", "chart", "flame", "sites", "findings", "panels", "programs"),
-    *("layout", "daemon", "app"),
+    *("dom", "format", "frames", "profile", "chart", "resident", "flame", "sites", "findings"),
+    *("panels", "programs", "layout", "daemon", "app"),
 )
 _WINDOWS = ("5m", "15m", "1h", "6h", "24h")
 _ENCODED_AT_ONCE = 3 << 16  # a multiple of 3, so that base64 pads only the last piece

@@ -59,25 +59,25 @@ function followAddress() {
   if (changed.length) refresh();
 }
 
-// What every panel needs: the process, and the chosen domain, growth window and search text. It is
-// null while the process's details have not been loaded.
+// What every panel needs: the process, and the chosen scope, growth window and search text. It is
+// null while the process's details have not been loaded. A scope is one domain, or the built-in
+// domains added up; a process without heap events has none.
 function contextOf(chosen) {
   if (!profile || profile.process.id !== chosen?.id) return null;
   const { process } = profile;
-  const heaps = [...process.heaps].sort(
-    (a, b) => b.live_bytes - a.live_bytes || b.peak_bytes - a.peak_bytes,
-  );
-  const heap = heaps.find(({ domain }) => domain === view.domain) ?? heaps[0];
+  const growthWindow =
+    new Map(Object.entries(process.windows)).get(view.since ?? "") ??
+    Object.values(process.windows)[0];
+  const { scopes } = growthWindow;
+  const scope = scopes.find(({ name }) => name === view.domain) ?? scopes[0];
   // A process that freed everything before it ended would open on an empty graph.
-  const usualMeasure = process.running || heap?.live_bytes ? "live" : "allocated";
+  const usualMeasure = process.running || scope?.live_bytes ? "live" : "allocated";
   return {
     profile,
     process,
-    domain: heap?.domain,
+    scope,
     measure: MEASURES.some(([key]) => key === view.measure) ? view.measure : usualMeasure,
-    growthWindow:
-      new Map(Object.entries(process.windows)).get(view.since ?? "") ??
-      Object.values(process.windows)[0],
+    growthWindow,
     search: (view.search ?? "").trim().toLowerCase(),
   };
 }

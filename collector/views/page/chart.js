@@ -1,6 +1,7 @@
 // The chart of memory over time, and the small charts in tables and in the dialog of a site.
 
-const CHART = { height: 210, left: 68, right: 12, top: 10, bottom: 24 };
+const CHART = { height: 220, left: 68, right: 12, top: 16, bottom: 24 };
+const PARTS_TABLE_PIXELS = 330; // as .beside in style.css has it
 // The time under the pointer, in seconds since the process's start. It is null outside the chart.
 let hoveredSeconds = null;
 
@@ -17,22 +18,22 @@ function timeStep(span, most) {
 
 // The points of the process's history, followed by its present figures. `held` is the live bytes
 // plus the unverified ones, whose free may have been lost.
-function chartPoints(process, domain) {
-  const now = { seconds: process.seconds, resident_bytes: process.resident_bytes };
+function chartPoints(process, domains) {
+  const now = {
+    seconds: process.seconds,
+    resident_bytes: process.resident_bytes,
+    parts: process.running ? process.memory?.parts : null,
+  };
   for (const figure of ["live_bytes", "unverified_bytes"])
     now[figure] = Object.fromEntries(process.heaps.map((heap) => [heap.domain, heap[figure]]));
-  return [...process.history, now].map((point) => {
-    const held = (name) => point.live_bytes[name] + point.unverified_bytes[name];
-    const tracked = Math.max(0, ...process.heaps.map((heap) => held(heap.domain)));
-    return {
-      seconds: point.seconds,
-      live: point.live_bytes[domain] ?? 0,
-      held: held(domain) || 0,
-      resident: point.resident_bytes,
-      // One domain's blocks may lie inside another's, so the largest domain is used, not the sum.
-      tracked: Math.min(tracked, point.resident_bytes ?? 0),
-    };
-  });
+  const sum = (byDomain) => domains.reduce((total, name) => total + (byDomain[name] ?? 0), 0);
+  return [...process.history, now].map((point) => ({
+    seconds: point.seconds,
+    live: sum(point.live_bytes),
+    held: sum(point.live_bytes) + sum(point.unverified_bytes),
+    resident: point.resident_bytes,
+    parts: point.parts,
+  }));
 }
 
 // The grid lines and the labels of both axes. `x` and `y` turn seconds and bytes into pixels.
@@ -62,13 +63,38 @@ function chartAxes(process, [first, last], top, width, x, y) {
   return marks;
 }
 
-function chartLegend(process, point, isHovered, showsResident) {
+// A layer of the chart is [CSS class, points, upper edge, lower edge]. An edge is a function from a
+// point to bytes. A layer without a lower edge is a line.
+function partLayers(points) {
+  const upTo = (end) => (point) =>
+    PARTS.slice(0, end).reduce((total, [key]) => total + point.parts[key], 0);
+  return PARTS.map(([key], index) => [`part.${key}`, points, upTo(index + 1), upTo(index)]);
+}
+
+function liveLayers(points, showsResident) {
+  const live = (point) => point.live,
+    measured = points.filter((point) => showsResident && point.resident != null);
+  return [
+    ["unverified", points, (point) => point.held, live],
+    ["live", points, live, () => 0],
+    ["resident", measured, (point) => point.resident],
+    ["live", points, live],
+  ];
+}
+
+function liveLegend({ process, scope }, point, showsResident) {
   const entry = (kind, text, value, title) =>
     h("li", { title }, h(`i.key.${kind}`), `${text} `, h("b", value));
-  const untracked = point.resident == null ? null : point.resident - point.tracked;
+  const domains = scope?.counted_domains ?? [];
+  const verb = domains.includes(process.mapping_domain) ? "Mapped" : "Live";
   return h(
     "ul.legend",
-    entry("live", "Live", markEstimate(process, formatBytes(point.live))),
+    scope &&
+      entry(
+        "live",
+        `${verb} in ${scopeTitle({ domains })}`,
+        markEstimate(scope, formatBytes(point.live)),
+      ),
     point.held > point.live &&
       entry(
         "unverified",
@@ -76,124 +102,108 @@ function chartLegend(process, point, isHovered, showsResident) {
         formatBytes(point.held - point.live),
         "Their free may have been lost",
       ),
-    showsResident && [
-      entry("resident", "Resident (RSS)", formatBytes(point.resident)),
-      entry(
-        "untracked",
-        "Untracked",
-        markEstimate(process, formatBytes(untracked)),
-        UNTRACKED_EXPLANATION,
-      ),
-    ],
-    h(
-      "li.quiet",
-      isHovered
-        ? `at ${formatTime(process.started_at + point.seconds)}`
-        : process.running
-          ? "latest"
-          : "at its end",
-    ),
+    showsResident && entry("resident", "Resident", formatBytes(point.resident)),
   );
 }
 
-function memoryChart({ process, domain, growthWindow }, width) {
-  const points = chartPoints(process, domain),
-    showsResident = view.resident !== "hidden";
-  if (points.length < 2)
-    return emptyNotice(
-      "No history",
-      process.running ? "The first point comes within seconds." : "The process ended too soon.",
-    );
-  const range = [points[0].seconds, Math.max(process.seconds, points[0].seconds + 1)];
-  const highest = Math.max(
-    4,
-    ...points.map((p) => Math.max(p.held, showsResident ? (p.resident ?? 0) : 0)),
-  );
+function nearestPoint(points, seconds) {
+  const distance = (point) => Math.abs(point.seconds - seconds);
+  return points.reduce((a, b) => (distance(b) < distance(a) ? b : a));
+}
+
+// Draws layers over the time that `points` cover. A click sets the time from which growth counts.
+function timeChart({ process, growthWindow }, points, layers, width) {
+  const range = [points[0].seconds, Math.max(points.at(-1).seconds, points[0].seconds + 1)];
+  const highest = Math.max(4, ...layers.flatMap(([, some, upper]) => some.map(upper)));
   const top = Math.ceil(highest / byteStep(highest, 4)) * byteStep(highest, 4);
   const plot = width - CHART.left - CHART.right,
     floor = CHART.height - CHART.bottom;
   const x = (seconds) => CHART.left + (plot * (seconds - range[0])) / (range[1] - range[0]);
   const y = (size) => floor - ((floor - CHART.top) * size) / top;
-  const line = (some, value) =>
-    some.map((p) => `${x(p.seconds).toFixed(1)},${y(value(p)).toFixed(1)}`).join("L");
-  const band = (kind, some, upper, lower) =>
-    some.length > 1 &&
-    h(`path.band.${kind}`, { d: `M${line(some, upper)}L${line([...some].reverse(), lower)}Z` });
-  const stroke = (kind, some, value) =>
-    some.length > 1 && h(`path.stroke.${kind}`, { d: `M${line(some, value)}` });
-  const nearest = (seconds) =>
-    points.reduce((a, b) =>
-      Math.abs(b.seconds - seconds) < Math.abs(a.seconds - seconds) ? b : a,
-    );
-  const under = (event, svg) =>
-    nearest(
-      range[0] +
-        ((event.clientX - svg.getBoundingClientRect().left - CHART.left) / plot) *
-          (range[1] - range[0]),
-    );
+  const line = (some, edge) =>
+    some.map((p) => `${x(p.seconds).toFixed(1)},${y(edge(p)).toFixed(1)}`).join("L");
+  const path = ([kind, some, upper, lower]) =>
+    lower
+      ? h(`path.band.${kind}`, { d: `M${line(some, upper)}L${line(some.toReversed(), lower)}Z` })
+      : h(`path.stroke.${kind}`, { d: `M${line(some, upper)}` });
+  const secondsUnder = (event, svg) => {
+    const share = (event.clientX - svg.getBoundingClientRect().left - CHART.left) / plot;
+    return nearestPoint(points, range[0] + share * (range[1] - range[0])).seconds;
+  };
   const hover = (seconds) => {
     if (seconds === hoveredSeconds) return;
     hoveredSeconds = seconds;
     render();
   };
-  const measured = showsResident ? points.filter((p) => p.resident != null) : [];
-  const shown = nearest(hoveredSeconds ?? process.seconds),
-    baseline = growthWindow.baseline_seconds;
+  const growFrom = (seconds) =>
+    changeView({ since: new Date(1000 * (process.started_at + seconds)).toISOString() });
   const rule = (kind, seconds) =>
     h(`line.${kind}`, { x1: x(seconds), x2: x(seconds), y1: CHART.top, y2: floor });
-  return [
-    chartLegend(process, shown, hoveredSeconds != null, showsResident),
+  const baseline = growthWindow.baseline_seconds;
+  return h(
+    "svg.chart",
+    {
+      width,
+      height: CHART.height,
+      role: "img",
+      "aria-label": "Memory over time",
+      onpointermove: (event, svg) => hover(secondsUnder(event, svg)),
+      onpointerleave: () => hover(null),
+      onclick: isLive && ((event, svg) => growFrom(secondsUnder(event, svg))),
+    },
+    chartAxes(process, range, top, width, x, y),
+    layers.filter(([, some]) => some.length > 1).map(path),
+    baseline != null &&
+      baseline >= range[0] && [
+        rule("baseline", baseline),
+        x(baseline) < width - 110 &&
+          h("text", { x: x(baseline) + 5, y: CHART.top - 4 }, "growth from here"),
+      ],
+    hoveredSeconds != null && rule("cursor", nearestPoint(points, hoveredSeconds).seconds),
+  );
+}
+
+// The parts of resident memory over time or, at a click, the live bytes of the chosen scope. A
+// process whose parts are not known has only the second, with its resident size as a line.
+function memoryCard(context, width) {
+  const { process, scope } = context,
+    every = chartPoints(process, scope?.counted_domains ?? []),
+    withParts = every.filter((point) => point.parts);
+  const isResidentWanted = view.resident !== "hidden",
+    showsParts = isResidentWanted && withParts.length > 0;
+  const points = showsParts ? withParts : every,
+    shown = nearestPoint(points, hoveredSeconds ?? process.seconds);
+  const isBeside = showsParts && width > 2 * PARTS_TABLE_PIXELS;
+  const layers = showsParts ? partLayers(points) : liveLayers(points, isResidentWanted);
+  const tooEarly = process.running
+    ? "The first point comes within seconds."
+    : "The process ended too soon.";
+  return h(
+    "section.card",
+    { id: "memory" },
     h(
-      "svg.chart",
-      {
-        width,
-        height: CHART.height,
-        role: "img",
-        "aria-label": "Live bytes and resident memory over time",
-        onpointermove: (event, svg) => hover(under(event, svg).seconds),
-        onpointerleave: () => hover(null),
-        onclick:
-          isLive &&
-          ((event, svg) =>
-            changeView({
-              since: new Date(
-                1000 * (process.started_at + under(event, svg).seconds),
-              ).toISOString(),
-            })),
-      },
-      chartAxes(process, range, top, width, x, y),
-      band(
-        "untracked",
-        measured,
-        (p) => p.resident,
-        (p) => p.tracked,
+      "div.heading",
+      h(
+        "div.title",
+        h("h2", "Memory over time"),
+        hoveredSeconds != null &&
+          h("span.quiet", `at ${formatTime(process.started_at + shown.seconds)}`),
       ),
-      band(
-        "unverified",
-        points,
-        (p) => p.held,
-        (p) => p.live,
+      link(
+        "a.plain",
+        { resident: isResidentWanted ? "hidden" : null },
+        isResidentWanted ? "Live bytes only" : "Resident memory",
       ),
-      band(
-        "live",
-        points,
-        (p) => p.live,
-        () => 0,
-      ),
-      stroke("resident", measured, (p) => p.resident),
-      stroke("live", points, (p) => p.live),
-      baseline >= range[0] &&
-        baseline != null && [
-          rule("baseline", baseline),
-          h(
-            "text",
-            { x: x(baseline) + 5, y: CHART.top + 12 },
-            x(baseline) < width - 110 ? "growth from here" : "",
-          ),
-        ],
-      hoveredSeconds != null && rule("cursor", shown.seconds),
     ),
-  ];
+    !showsParts && liveLegend(context, shown, isResidentWanted),
+    h(
+      isBeside ? "div.beside" : "div",
+      points.length < 2
+        ? emptyNotice("No history", tooEarly)
+        : timeChart(context, points, layers, width - isBeside * PARTS_TABLE_PIXELS),
+      showsParts && partsTable(context, shown, shown === points.at(-1)),
+    ),
+  );
 }
 
 // A small chart without axes, from [seconds, bytes] pairs.

@@ -136,14 +136,17 @@ function table(headings, rows) {
 // How many items of each long list are shown, by the list's name, once the user has asked for more.
 const shownCounts = new Map();
 
-// Returns the first items of a list, and a button that shows more if some are left out.
+// Returns the first items of a list, and a button that shows more if some are left out. While
+// none is shown, the button has the list's name on it.
 function firstFew(name, items, atFirst) {
   const count = shownCounts.get(name) ?? atFirst;
   const onclick = () => {
     shownCounts.set(name, Math.max(3 * count, 50));
     render();
   };
-  const text = `Show more (${formatCount(count)} of ${formatCount(items.length)} shown)`;
+  const text = count
+    ? `Show more (${formatCount(count)} of ${formatCount(items.length)} shown)`
+    : `Show the ${name}`;
   return [
     items.slice(0, count),
     items.length > count && h("button.plain.more", { type: "button", onclick }, text),

@@ -12,7 +12,7 @@ function noSuspectText({ process, growthWindow }) {
     : "None among the blocks that were seen, and the figures are incomplete.";
   const cause = process.estimated ? "With this sampling, a" : "A";
   const where = isProgram(process) ? " in one process" : "";
-  return `${lead} ${cause} leak smaller than about ${formatBytes(smallest)}${where} could not have been seen, nor one in untracked memory.`;
+  return `${lead} ${cause} leak smaller than about ${formatBytes(smallest)}${where} could not have been seen.`;
 }
 
 function suspectsCard(context) {
@@ -22,27 +22,26 @@ function suspectsCard(context) {
     tab: "flame",
     measure: growthWindow.growth[row] > 0 ? "growth" : "live",
     task: null,
-    domain: sites.domains[row],
+    domain: context.scope.domains.includes(sites.domains[row]) ? view.domain : sites.domains[row],
     zoom: JSON.stringify(
       profile
-        .frames(profile.stacks[row])
+        .shownFrames(profile.stacks[row])
         .map((frame) => frame.name)
         .reverse(),
     ),
   });
+  const amount = (row, text) =>
+    markEstimate(profile.accuracyOf(row), text) + (profile.isMapping(row) ? " mapped" : "");
   const entry = ({ row, grown_bytes: grown, seconds, bytes_per_hour: hourly, evidence, workers }) =>
     h(
       "li",
       siteLink(profile, row),
       h(
         "div.evidence",
-        h(
-          "b.rising",
-          `${markEstimate(process, formatSignedBytes(grown))} in ${formatDuration(seconds)}`,
-        ),
+        h("b.rising", `${amount(row, formatSignedBytes(grown))} in ${formatDuration(seconds)}`),
         h(
           "span.quiet",
-          `${markEstimate(process, formatBytes(hourly))} an hour · mean age ${formatDuration(profile.age(sites.mean_birth_ms, row))} · ${displayName(sites.domains[row])}`,
+          `${amount(row, formatBytes(hourly))} an hour · mean age ${formatDuration(profile.age(sites.mean_birth_ms, row))} · ${displayName(sites.domains[row])}`,
         ),
       ),
       link("a.plain", { ...inFlame(row), scroll: true }, "In flame graph"),
@@ -60,6 +59,8 @@ function suspectsCard(context) {
           ". ",
         ],
         evidence.join(" "),
+        profile.isMapping(row) &&
+          ` Of its mappings, ${formatBytes(sites.live_bytes[row])} is resident.`,
       ),
     );
   const [shown, more] = firstFew("suspects", growthWindow.suspects, FINDINGS_AT_FIRST);
@@ -91,7 +92,13 @@ function lostCard({ profile, process }) {
     profile.memo("lost", "", () => lostRows(profile.sites)),
     FINDINGS_AT_FIRST,
   );
-  const [sizes, moreSizes] = firstFew("lost sizes", scan.sizes, FINDINGS_AT_FIRST);
+  // Bare sizes add little to the sites, but classes do.
+  const areSizesTelling = !rows.length || scan.sizes.some(({ type }) => type);
+  const [sizes, moreSizes] = firstFew(
+    "block sizes",
+    scan.sizes,
+    areSizesTelling * FINDINGS_AT_FIRST,
+  );
   const amount = scan.lost_blocks
     ? `${about}${formatBytes(scan.lost_bytes)} in ${about}${countWithNoun(scan.lost_blocks, "block")} that no pointer reaches`
     : "no lost block";
@@ -121,8 +128,7 @@ function lostCard({ profile, process }) {
     ),
     rows.length > 0 && h("ol.suspects", rows.map(siteEntry)),
     moreRows,
-    scan.sizes.length > 0 &&
-      table(["Class", ">Block size", ">Blocks", ">Lost"], sizes.map(sizeRow)),
+    sizes.length > 0 && table(["Class", ">Block size", ">Blocks", ">Lost"], sizes.map(sizeRow)),
     moreSizes,
     scan.notes.map((note) => h("p.hint", displayName(note))),
   );

@@ -8,6 +8,7 @@ const FLAME_ROW_PIXELS = 22;
 const NARROWEST_PIXELS = 3;
 const MOST_BOXES = 4000;
 const PIXELS_PER_LETTER = 7;
+const FIRST_HUES = { native: 6, python: 105, generated: 255 };
 const MEASURES = [
   ["live", "Live"],
   ["peak", "At peak"],
@@ -27,7 +28,7 @@ class Flame {
     this.firstCallee = new Int32Array(size);
     this.nextSibling = new Int32Array(size);
     for (const row of rows) if (values[row] > 0) this.totals[profile.stacks[row]] += values[row];
-    const stackless = this.totals[0];
+    this.stackless = this.totals[0];
     for (let node = size - 1; node > 0; node--) {
       if (!this.totals[node]) continue;
       const caller = profile.caller(node);
@@ -36,13 +37,6 @@ class Flame {
       this.firstCallee[caller] = node;
     }
     this.root = { name: "all", value: this.totals[0], cursors: [[0, 0]], path: [] };
-    if (stackless)
-      this.children(this.root).push({
-        name: "(no stack)",
-        value: stackless,
-        cursors: [],
-        path: ["(no stack)"],
-      });
   }
 
   // The boxes below a box, one for each function name. A box can stand for several places in the
@@ -51,9 +45,14 @@ class Flame {
   children(box) {
     if (box.children) return box.children;
     const byName = new Map();
+    let hidesCallees = false;
     const add = (node, inlined) => {
       const frame = this.profile.framesAt(node)[inlined];
       if (!frame) return;
+      if (this.profile.hides(frame)) {
+        hidesCallees = true;
+        return addCallees(node, inlined);
+      }
       if (!byName.has(frame.name))
         byName.set(frame.name, {
           name: frame.name,
@@ -65,13 +64,23 @@ class Flame {
       byName.get(frame.name).value += this.totals[node];
       byName.get(frame.name).cursors.push([node, inlined]);
     };
-    for (const [node, inlined] of box.cursors)
-      if (inlined) add(node, inlined - 1);
-      else
-        for (let callee = this.firstCallee[node]; callee; callee = this.nextSibling[callee])
-          add(callee, this.profile.framesAt(callee).length - 1);
+    const addCallees = (node, inlined) => {
+      if (inlined) return add(node, inlined - 1);
+      for (let callee = this.firstCallee[node]; callee; callee = this.nextSibling[callee])
+        add(callee, this.profile.framesAt(callee).length - 1);
+    };
+    for (const cursor of box.cursors) addCallees(...cursor);
     // They are sorted by name, not by size, so that they keep their order when the figures change.
     box.children = [...byName.values()].sort((a, b) => (a.name < b.name ? -1 : 1));
+    const addLeaf = (name, value) =>
+      value > 0 && box.children.push({ name, value, cursors: [], path: [...box.path, name] });
+    if (box === this.root) addLeaf("(no stack)", this.stackless);
+    // Below a script's function, the interpreter allocates for that function. Elsewhere, for itself.
+    if (hidesCallees && !box.frame?.isScript)
+      addLeaf(
+        "(interpreter)",
+        box.children.reduce((rest, child) => rest - child.value, box.value),
+      );
     return box.children;
   }
 
@@ -140,11 +149,11 @@ function scrollToZoomedBox() {
   if (box) box.closest(".flame-scroller").scrollTop = box.offsetTop - 4 * FLAME_ROW_PIXELS;
 }
 
-// A hue between red and yellow that depends only on the name, so that a function keeps its colour.
-function hue(name) {
-  return (
-    ([...name.slice(0, 40)].reduce((sum, c) => (sum * 31 + c.charCodeAt(0)) % 9973, 7) % 32) + 6
-  );
+// A hue in the range of the box's language. It depends only on the name, so that a function keeps
+// its colour.
+function hue({ name, frame }) {
+  const hash = [...name.slice(0, 40)].reduce((sum, c) => (sum * 31 + c.charCodeAt(0)) % 9973, 7);
+  return FIRST_HUES[frame?.language ?? "native"] + (hash % 32);
 }
 
 // Moves the focus to a neighbouring box when an arrow key is pressed.
@@ -169,16 +178,16 @@ function moveInFlame(event, placed) {
   if (targets[event.key]) buttons[placed.indexOf(targets[event.key])].focus();
 }
 
-function flameCaption(flame, box, process, format) {
+function flameCaption(flame, box, scope, format) {
   const frame = flame.heaviestFrame(box);
   return h(
     "p.caption",
     { "aria-live": "off" },
-    h("code", frame?.title ?? box.name),
+    h("span", h("code", frame?.title ?? box.name), frame && languageTag(frame)),
     h("span.place", placeText(frame ? sourcePlace(frame) : "")),
     h(
       "b",
-      `${markEstimate(process, format(box.value))} (${formatPercent(box.value / flame.root.value)})`,
+      `${markEstimate(scope, format(box.value))} (${formatPercent(box.value / flame.root.value)})`,
     ),
   );
 }
@@ -190,7 +199,7 @@ function emptyFlameNotice(measure, { process, growthWindow }) {
       ? emptyNotice("Growth is unknown", "There is no history yet, or none since the last gap.")
       : emptyNotice(
           "No site has grown in this time",
-          "Try a longer time above. If RSS rises, look at the untracked band.",
+          "Try a longer time above. If resident memory rises, see which part does.",
         );
   if (measure === "peak" && !process.has_peak_shares)
     return emptyNotice("The shares of the peak are unknown", "No daemon saw some of the samples.");
@@ -216,9 +225,9 @@ function flameBoxes(flame, placed, width, search) {
       ? "match"
       : entry.isAbove || search
         ? "faded"
-        : !box.frame || box.frame.isHelper
+        : !box.frame || box.frame.origin <= ORIGIN.standard
           ? "helper"
-          : "";
+          : box.frame.language;
     return h(
       `button.box.${look}`,
       {
@@ -226,7 +235,7 @@ function flameBoxes(flame, placed, width, search) {
         title: box.frame?.title,
         tabindex: entry === zoomed ? 0 : -1,
         "aria-label": printable(`${box.name}, ${formatBytes(box.value)}`),
-        style: `left:${100 * entry.left}%;width:${100 * entry.width}%;top:${FLAME_ROW_PIXELS * entry.depth}px;--hue:${hue(box.name)}`,
+        style: `left:${100 * entry.left}%;width:${100 * entry.width}%;top:${FLAME_ROW_PIXELS * entry.depth}px;--hue:${hue(box)}`,
         onclick: () => {
           zoomTo(box.path);
           document.querySelector(".box[tabindex='0']")?.focus({ preventScroll: true });
@@ -252,18 +261,17 @@ function flameBoxes(flame, placed, width, search) {
 }
 
 function flamePanel(context, width) {
-  const { profile, process, domain, measure, growthWindow, search } = context,
+  const { profile, scope, measure, growthWindow, search } = context,
     { sites } = profile;
   const values = {
     live: sites.live_bytes,
-    peak: process.has_peak_shares ? sites.peak_bytes : [],
-    allocated: sites.allocated_bytes,
+    ...profile.pastColumns(scope),
     growth: growthWindow.growth,
   }[measure];
   const flame = profile.memo(
     "flame",
-    JSON.stringify([domain, measure, view.since, view.task]),
-    () => new Flame(profile, profile.rowsWith(domain, "", view.task), values),
+    JSON.stringify([scope.name, measure, view.since, view.task, view.frames]),
+    () => new Flame(profile, profile.rowsWith(scope, "", view.task), values),
   );
   const format = measure === "growth" ? formatSignedBytes : formatBytes,
     path = zoomPath();
@@ -286,6 +294,7 @@ function flamePanel(context, width) {
     ),
     searchBox(),
     taskFilter(),
+    interpreterToggle(profile),
     h(
       "button.plain",
       { type: "button", disabled: !path.length, onclick: () => zoomTo([]) },
@@ -296,11 +305,11 @@ function flamePanel(context, width) {
   const matched =
     search &&
     profile
-      .rowsWith(domain, search, view.task)
+      .rowsWith(scope, search, view.task)
       .reduce((sum, row) => sum + Math.max(0, values[row] ?? 0), 0);
   return [
     toolbar,
-    flameCaption(flame, flame.trail(pointedPath ?? path).at(-1), process, format),
+    flameCaption(flame, flame.trail(pointedPath ?? path).at(-1), scope, format),
     h(
       "div.flame-scroller",
       {
@@ -314,7 +323,7 @@ function flamePanel(context, width) {
     h(
       "p.hint",
       search
-        ? `${markEstimate(process, format(matched))} (${formatPercent(matched / flame.root.value)}) is under frames that match.`
+        ? `${markEstimate(scope, format(matched))} (${formatPercent(matched / flame.root.value)}) is under frames that match.`
         : "Click or Enter zooms, the arrow keys move, Esc zooms out and / searches.",
     ),
   ];

@@ -2,6 +2,7 @@
 
 const UNTRACKED_EXPLANATION =
   "Resident, but in no tracked block: code, stacks, fragmentation, raw mmap, other allocators";
+const NOTABLE_UNTOUCHED_BYTES = 4 << 20;
 const WINDOWS = [
   ["5m", "5 minutes"],
   ["15m", "15 minutes"],
@@ -52,7 +53,7 @@ function searchBox() {
 }
 
 // The Save menu. A page that was saved as a file has no daemon to download from.
-function saveMenu({ process, domain, measure }) {
+function saveMenu({ process, scope, measure }) {
   if (!isLive) return null;
   const query = {
     ...view,
@@ -60,7 +61,7 @@ function saveMenu({ process, domain, measure }) {
     process: process.id,
     // The moments of a live page are soon dropped, and its links must outlast them.
     moment: isFrozen ? process.moment : null,
-    domain,
+    domain: scope?.name,
     measure,
   };
   const stem = `${process.program.replace(/[^\w.-]/g, "_")}-${isProgram(process) ? "all" : process.pid}`;
@@ -149,7 +150,7 @@ function identityText(process) {
   return `pid ${process.pid} · ${endOf(process)}, after ${age}${unseen}`;
 }
 
-function heading({ process, domain }) {
+function heading({ process, scope, growthWindow }) {
   const chip = (text, kind = "") => h(`span.chip.${kind}`, text);
   return h(
     "div.heading",
@@ -168,11 +169,11 @@ function heading({ process, domain }) {
     ),
     h(
       "div.toolbar",
-      process.heaps.length > 1 &&
+      growthWindow.scopes.length > 1 &&
         dropDown(
           "Domain",
-          process.heaps.map((heap) => [heap.domain, displayName(heap.domain)]),
-          domain,
+          growthWindow.scopes.map((each) => [each.name, scopeTitle(each)]),
+          scope.name,
           (name) => changeView({ domain: name, zoom: null }),
         ),
       dropDown("Growth", windowOptions(process), view.since ?? "", (since) =>
@@ -182,56 +183,86 @@ function heading({ process, domain }) {
   );
 }
 
-function figureTiles({ process, domain, growthWindow }) {
-  const heap = process.heaps.find((each) => each.domain === domain),
-    grown = new Map(growthWindow.heaps).get(domain);
-  const tile = (name, value, note, { kind = "", title } = {}) =>
-    h("div.tile", { title }, h("dt", name), h(`dd.${kind}`, value), h("dd.note", note));
-  const resident = process.resident_bytes ?? process.last_resident_bytes;
+function scopeTitle(scope) {
+  return scope.domains.map(displayName).join(" + ");
+}
+
+// Says what the live bytes leave out or include, where that matters, and otherwise their blocks.
+function liveNote(scope) {
+  const { live_bytes: live, untouched_bytes: untouched, mapped_bytes: mapped } = scope;
+  if (scope.unverified_bytes) return `and ${formatBytes(scope.unverified_bytes)} unverified`;
+  const idle = markEstimate(scope, formatBytes(untouched));
+  if (scope.leaves_out_untouched) return `and ${idle} untouched or swapped out`;
+  if (untouched > Math.max(NOTABLE_UNTOUCHED_BYTES, live / 2))
+    return `${idle} of it untouched or swapped out`;
+  if (mapped && scope.domains.length === 1) return `resident, of ${formatBytes(mapped)} mapped`;
+  return markEstimate(scope, countWithNoun(scope.live_blocks, "block"));
+}
+
+function tile(name, value, note, { isRising = false, title } = {}) {
+  return h(
+    "div.tile",
+    { title },
+    h("dt", name),
+    h(isRising ? "dd.rising" : "dd", value),
+    h("dd.note", note),
+  );
+}
+
+function scopeTiles({ process, scope, growthWindow }) {
+  if (!scope) return tile("Live", UNKNOWN, "no heap events");
+  const { baseline_seconds: baseline, resident_growth: resident } = growthWindow;
+  const isSum = scope.domains.length > 1,
+    hasMappings = scope.domains.includes(process.mapping_domain);
+  const ofMappings =
+    resident && hasMappings ? resident.by_part.mappings + resident.by_part.stacks : 0;
+  const grown = scope.growth_bytes == null ? null : scope.growth_bytes + (isSum ? ofMappings : 0);
+  const unit = hasMappings && !isSum ? "mapped, " : "";
+  const peakNote = isProgram(process)
+    ? "of the largest process"
+    : countWithNoun(scope.allocations, "allocation");
+  return [
+    tile(
+      `${process.running ? "Live" : "Unfreed"} in ${scopeTitle(scope)}`,
+      markEstimate(scope, formatBytes(scope.live_bytes)),
+      liveNote(scope),
+    ),
+    tile(
+      "Growth",
+      markEstimate(scope, formatSignedBytes(grown)),
+      baseline == null
+        ? "no history to compare with"
+        : `${unit}in the last ${formatDuration(process.seconds - baseline)}`,
+      { isRising: isClearRise(scope, grown, scope.live_bytes) },
+    ),
+    tile(
+      isSum ? `Peak of ${scope.peak_domain}` : "Peak",
+      markEstimate(scope, formatBytes(scope.peak_bytes)),
+      unit + peakNote,
+    ),
+  ];
+}
+
+function figureTiles(context) {
+  const { process } = context,
+    resident = process.resident_bytes ?? process.last_resident_bytes;
+  const whose = isProgram(process) ? "a shared page counts once" : "the whole process";
   return h(
     "dl.tiles",
     { id: "figures" },
     tile(
-      heap ? `${process.running ? "Live" : "Unfreed"} in ${displayName(domain)}` : "Live",
-      markEstimate(process, formatBytes(heap?.live_bytes)),
-      !heap
-        ? "no heap events"
-        : heap.unverified_bytes
-          ? `and ${formatBytes(heap.unverified_bytes)} unverified`
-          : markEstimate(process, countWithNoun(heap.live_blocks, "block")),
-    ),
-    tile(
-      "Growth",
-      markEstimate(process, formatSignedBytes(grown)),
-      growthWindow.baseline_seconds == null
-        ? "no history to compare with"
-        : `in the last ${formatDuration(process.seconds - growthWindow.baseline_seconds)}`,
-      { kind: isClearRise(process, grown, heap?.live_bytes) ? "rising" : "" },
-    ),
-    tile(
-      "Peak",
-      markEstimate(process, formatBytes(heap?.peak_bytes)),
-      isProgram(process)
-        ? "of the largest process"
-        : heap
-          ? countWithNoun(heap.allocations, "allocation")
-          : "",
-    ),
-    tile(
-      "Resident (RSS)",
+      "Resident",
       formatBytes(resident),
-      isProgram(process)
-        ? "shared pages count in each"
-        : process.running || resident == null
-          ? "the whole process"
-          : "when last seen",
+      process.running || resident == null ? whose : "when last seen",
     ),
-    tile(
-      "Untracked",
-      markEstimate(process, formatBytes(process.untracked_bytes)),
-      "resident, in no block",
-      { title: UNTRACKED_EXPLANATION },
-    ),
+    scopeTiles(context),
+    !process.memory &&
+      tile(
+        "Untracked",
+        markEstimate(process, formatBytes(process.untracked_bytes)),
+        "resident, in no block",
+        { title: UNTRACKED_EXPLANATION },
+      ),
   );
 }
 
@@ -269,9 +300,10 @@ function tabs(context, width) {
 }
 
 function processView(context, width) {
-  const hidesResident = view.resident === "hidden";
+  const { answer } = context.growthWindow;
   return [
     heading(context),
+    answer && h("p", { id: "answer" }, answer),
     h(
       "div.caveats",
       context.process.caveats.map((text) =>
@@ -279,23 +311,11 @@ function processView(context, width) {
       ),
     ),
     figureTiles(context),
-    lostCard(context),
     suspectsCard(context),
+    lostCard(context),
+    memoryCard(context, width),
+    fragmentationCard(context),
     workersCard(context),
-    h(
-      "section.card",
-      { id: "memory" },
-      h(
-        "div.heading",
-        h("h2", "Memory over time"),
-        link(
-          "a.plain",
-          { resident: hidesResident ? null : "hidden" },
-          hidesResident ? "Show RSS" : "Heap only",
-        ),
-      ),
-      memoryChart(context, width),
-    ),
     tabs(context, width),
   ];
 }

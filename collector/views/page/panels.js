@@ -29,17 +29,12 @@ function searchableTable(search, headings, items, texts, cells) {
   ];
 }
 
-function tasksPanel({ profile, process, domain, growthWindow, search }) {
+function tasksPanel({ profile, process, scope, growthWindow, search }) {
   const { sites } = profile,
-    columns = [
-      sites.live_bytes,
-      growthWindow.growth,
-      sites.peak_bytes,
-      sites.allocations,
-      sites.allocated_bytes,
-    ];
+    past = profile.pastColumns(scope),
+    columns = [sites.live_bytes, growthWindow.growth, past.peak, sites.allocations, past.allocated];
   const byTask = new Map();
-  for (const row of profile.rowsIn(domain)) {
+  for (const row of profile.rowsIn(scope)) {
     if (!byTask.has(sites.tasks[row]))
       byTask.set(
         sites.tasks[row],
@@ -75,7 +70,7 @@ function tasksPanel({ profile, process, domain, growthWindow, search }) {
         formatBytes(process.has_peak_shares ? peak : null),
         formatCount(allocations),
         formatBytes(allocated),
-      ].map((text) => markEstimate(process, text)),
+      ].map((text) => markEstimate(scope, text)),
     ],
   );
 }

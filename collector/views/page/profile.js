@@ -32,17 +32,29 @@ function convertColumn(base64, count, convert) {
   return values;
 }
 
-function decodeSites(sent) {
+// The live bytes of a site in `mappingDomain` are the resident ones, and its `mapped_bytes` are its
+// whole size. Other sites have no `mapped_bytes`.
+function decodeSites(sent, mappingDomain) {
   const column = (name) => decodeColumn(sent[name], sent.count);
   // These store each value plus one, so that 0 can stand for unknown.
   const optional = (name) => convertColumn(sent[name], sent.count, (n) => (n ? n - 1 : null));
+  const domains = convertColumn(sent.domain, sent.count, (index) => sent.domains[index]);
+  let live = column("live_bytes"),
+    mapped = [];
+  if (mappingDomain != null) {
+    const resident = optional("resident_bytes"),
+      sizes = live;
+    mapped = domains.map((domain, row) => (domain === mappingDomain ? sizes[row] : null));
+    live = domains.map((domain, row) => (domain === mappingDomain ? resident[row] : sizes[row]));
+  }
   return {
     slots: column("slot"),
     stacks: column("stack"),
-    domains: convertColumn(sent.domain, sent.count, (index) => sent.domains[index]),
+    domains,
     tasks: convertColumn(sent.task, sent.count, (index) => sent.tasks[index]),
     live_blocks: column("live_blocks"),
-    live_bytes: column("live_bytes"),
+    live_bytes: live,
+    mapped_bytes: mapped,
     unverified_bytes: column("unverified_bytes"),
     peak_bytes: column("peak_bytes"),
     allocations: column("allocations"),
@@ -67,20 +79,24 @@ function decodeWindows(windows, count) {
 class Profile {
   constructor(process) {
     this.process = { ...process, windows: decodeWindows(process.windows, process.sites.count) };
-    this.sites = decodeSites(process.sites);
+    this.sites = decodeSites(process.sites, process.mapping_domain);
     this.tree = new Uint32Array(fromBase64(process.tree));
     this.nodeCount = Math.max(1, this.tree.length / 2);
     this.locations = process.locations.map(({ frames }) =>
-      frames.map(([name, title, file, line, module, isHelper, plainName]) => ({
+      frames.map(([name, title, file, line, module, language, origin, isScript, plainName]) => ({
         name,
         plainName: plainName || name, // without the arguments of a template
         title,
         file,
         line,
         module,
-        isHelper,
+        language,
+        origin,
+        isScript,
+        isStart: title === "main" || title === "<module>",
       })),
     );
+    this.hasScripts = this.locations.some((frames) => frames.some((frame) => frame.isScript));
     this.stacks = this.sites.stacks.map((stack) => this.withoutEntryPoints(stack));
     this.memos = new Map();
   }
@@ -128,17 +144,47 @@ class Profile {
     return frames;
   }
 
-  // The three frames by which a site is named. Library helpers, such as the internals of a
-  // container, are passed over, because many sites share them.
-  namingFrames(stack) {
-    const frames = this.frames(stack),
-      own = frames.filter((frame) => !frame.isHelper);
-    return (own.length ? own : frames).slice(0, 3);
+  // Whether a frame is left out of stacks and graphs. Between any two lines of a script lie many
+  // frames of its interpreter, which say nothing about the program.
+  hides(frame) {
+    return this.hasScripts && frame.origin === ORIGIN.interpreter && !view.frames;
   }
 
-  rowsIn(domain) {
-    return this.memo("rows", domain, () =>
-      [...this.sites.domains.keys()].filter((row) => this.sites.domains[row] === domain),
+  // The frames of a stack that are not hidden. A stack that has no others keeps those.
+  shownFrames(stack) {
+    const frames = this.frames(stack),
+      shown = frames.filter((frame) => !this.hides(frame));
+    return shown.length ? shown : frames;
+  }
+
+  isMapping(row) {
+    return this.sites.mapped_bytes[row] != null;
+  }
+
+  // Whether a site's figure is an estimate, for markEstimate and isClearRise. Mappings are never
+  // left to sampling, but their growth is scaled to the share of them that is resident.
+  accuracyOf(row, figure) {
+    if (!this.isMapping(row)) return this.process;
+    const isScaled = this.sites.live_bytes[row] < this.sites.mapped_bytes[row];
+    return { estimated: figure === "growth" && isScaled, sample_bytes: 0 };
+  }
+
+  // The columns of the sites' shares of the peak, and of all that they have allocated. For mappings
+  // these are only address space, so a scope that adds up several domains leaves those out.
+  pastColumns(scope) {
+    const isWhole = scope.counted_domains.length === scope.domains.length;
+    const inScope = (column) =>
+      isWhole ? column : Array.from(column, (size, row) => (this.isMapping(row) ? null : size));
+    return this.memo("past", scope.name, () => ({
+      peak: this.process.has_peak_shares ? inScope(this.sites.peak_bytes) : [],
+      allocated: inScope(this.sites.allocated_bytes),
+    }));
+  }
+
+  rowsIn(scope) {
+    const { domains } = this.sites;
+    return this.memo("rows", scope.name, () =>
+      [...domains.keys()].filter((row) => scope.domains.includes(domains[row])),
     );
   }
 
@@ -153,12 +199,12 @@ class Profile {
     });
   }
 
-  // The rows of the sites in a domain whose stack or task matches the search text. If `task` is
+  // The rows of the sites in a scope whose stack or task matches the search text. If `task` is
   // given, only the sites of exactly that task count.
-  rowsWith(domain, search, task) {
+  rowsWith(scope, search, task) {
     const { tasks } = this.sites;
     const rows =
-      task == null ? this.rowsIn(domain) : this.rowsIn(domain).filter((row) => tasks[row] === task);
+      task == null ? this.rowsIn(scope) : this.rowsIn(scope).filter((row) => tasks[row] === task);
     if (!search) return rows;
     const nodes = this.nodesWith(search);
     return rows.filter(
@@ -172,43 +218,4 @@ class Profile {
     const isKnown = birthMs[row] != null && this.sites.live_blocks[row];
     return isKnown ? Math.max(0, this.process.seconds - birthMs[row] / 1000) : null;
   }
-}
-
-// analysis/search.py searches the same texts, for `top` and for the files of the Save menu.
-function frameHas(frame, search) {
-  return `${frame.plainName}\n${frame.title}\n${frame.file ?? ""}:${frame.line ?? ""}\n${frame.module ?? ""}`
-    .toLowerCase()
-    .includes(search);
-}
-
-// Where a frame is: "file.c:12", or else its module, unless the frame is already named after that.
-function sourcePlace(frame) {
-  if (!frame.file) return frame.name.startsWith(`${frame.module}+`) ? "" : (frame.module ?? "");
-  return frame.file.split("/").pop() + (frame.line ? `:${frame.line}` : "");
-}
-
-// A place as an element that can wrap, but never within or before its line number.
-function placeText(place) {
-  const [, start, end] = place.match(/^(.*?)(.{0,12}:\d+)?$/su);
-  return [start, end && h("span.unbroken", end)];
-}
-
-// The program's own functions get their whole names. Those of library helpers can fill a screen, so
-// they are shown only in a tooltip.
-function stackList(frames) {
-  if (!frames.length) return h("p.quiet", "No stack was recorded.");
-  return h(
-    "ol.stack",
-    frames.map((frame) =>
-      h(
-        frame.isHelper ? "li.quiet" : "li",
-        h(
-          "code",
-          { title: frame.title },
-          frame.isHelper ? frame.name : (frame.title ?? frame.name),
-        ),
-        h("span.place", { title: frame.file }, placeText(sourcePlace(frame))),
-      ),
-    ),
-  );
 }

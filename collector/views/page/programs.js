@@ -4,6 +4,7 @@
 // their totals. It is chosen and shown like a process.
 
 const LISTED_PER_PROGRAM = 12;
+const LEAST_RED_BYTES = 1 << 20; // healthy workers drift by less
 const PROGRAM_ID_PREFIX = "program:";
 
 function isProgram(entry) {
@@ -26,7 +27,7 @@ function chosenProcess() {
       processes.find(({ id }) => id === view.process) ??
       tops.find((p) => p.running && PROGRAM_ID_PREFIX + p.program === view.process)
     );
-  const weight = (p) => (p.running ? p.growth_bytes : p.live_bytes) ?? 0;
+  const weight = (p) => (p.running ? p.resident_growth?.total : p.live_bytes) ?? 0;
   return tops
     .filter(({ program }) => view.program == null || program === view.program)
     .sort(
@@ -57,9 +58,26 @@ function markedFirst(a, b) {
   return b.has_suspect - a.has_suspect || Boolean(b.oddity) - Boolean(a.oddity);
 }
 
+// A running process's resident size, or else what it holds or has left unfreed in its blocks.
+function sizeText(entry) {
+  return entry.resident_bytes == null
+    ? markEstimate(entry, formatBytes(entry.live_bytes))
+    : formatBytes(entry.resident_bytes);
+}
+
+function residentGrowth({ resident_growth: growth }) {
+  return h(
+    growth?.is_notable && growth.total >= LEAST_RED_BYTES
+      ? "span.number.rising"
+      : "span.number.quiet",
+    { title: "Growth of its resident memory" },
+    formatSignedBytes(growth?.total),
+  );
+}
+
 function listEntry(entry, chosen) {
   const state = entry.running ? "running" : endOf(entry);
-  const growth = markEstimate(entry, formatSignedBytes(entry.growth_bytes));
+  const meaning = entry.resident_bytes == null ? "Unfreed in its blocks" : "Resident";
   return link(
     isProgram(entry) ? "a.process.total" : "a.process",
     { ...changesToSelect(entry), current: entry.id === chosen?.id },
@@ -69,14 +87,10 @@ function listEntry(entry, chosen) {
       isProgram(entry) ? `All ${entry.worker_count}` : entry.pid || UNKNOWN,
       !entry.complete && h("span.warning", { title: "Its figures are incomplete" }, " !"),
     ),
-    h("span.number", markEstimate(entry, formatBytes(entry.live_bytes))),
-    h(
-      entry.running && isClearRise(entry, entry.growth_bytes, entry.live_bytes)
-        ? "span.number.rising"
-        : "span.number.quiet",
-      { title: state },
-      entry.running ? growth : entry.is_post_mortem ? "saved" : "ended",
-    ),
+    h("span.number", { title: meaning }, sizeText(entry)),
+    entry.running
+      ? residentGrowth(entry)
+      : h("span.number.quiet", { title: state }, entry.is_post_mortem ? "saved" : "ended"),
     markChip(entry),
   );
 }
@@ -108,7 +122,7 @@ function processList(chosen) {
     [
       p.program,
       isProgram(p) ? `all ${p.worker_count}` : p.pid,
-      p.running ? markEstimate(p, formatBytes(p.live_bytes)) : endOf(p),
+      p.running ? sizeText(p) : endOf(p),
       ...(markOf(p) ? [markOf(p)] : []),
     ].join(" · "),
   ];
@@ -140,20 +154,21 @@ function workersCard({ process, growthWindow }) {
   const workers = [...growthWindow.workers].sort(
     (a, b) => markedFirst(a, b) || a.started_at - b.started_at,
   );
-  const largest = Math.max(...workers.map((worker) => worker.live_bytes));
+  const largest = Math.max(...workers.map((worker) => worker.resident_bytes));
   const [shown, more] = firstFew("workers", workers, 4);
   const row = (worker) => [
     [link("a", changesToSelect(worker), `pid ${worker.pid}`), markChip(worker)],
-    meter(worker.live_bytes / largest),
+    meter(worker.resident_bytes / largest),
+    formatBytes(worker.resident_bytes),
+    residentGrowth(worker),
     markEstimate(worker, formatBytes(worker.live_bytes)),
-    markEstimate(worker, formatSignedBytes(worker.growth_bytes)),
     formatDuration(worker.seconds),
   ];
   return h(
     "section.card",
     { id: "workers" },
     h("h2", "Workers"),
-    table(["Process", "", ">Live", ">Growth", ">Up"], shown.map(row)),
+    table(["Process", "", ">Resident", ">Growth", ">Live", ">Up"], shown.map(row)),
     more,
   );
 }

@@ -1,23 +1,31 @@
 // The table of allocation sites, and the dialog with one site's details.
 
 const SITES_AT_FIRST = 50;
+// The facts that only a few sites have, as [key in the details, name, function that formats it].
+const MEMORY_FACTS = [
+  ["pinned_bytes", "Free heap pinned", formatBytes],
+  ["running_threads", "Running threads", formatCount],
+  ["unjoined_threads", "Ended, not joined", formatCount],
+];
 const LETTERS_PER_NAME = 48; // in a list; the dialog of a site has the whole names
 
 // The table's columns. Each is [key in the URL, heading, function from a row to its value, function
 // that formats the value].
-function siteColumns({ profile, process, growthWindow }) {
+function siteColumns({ profile, process, scope, growthWindow }) {
   const { sites } = profile,
+    { peak, allocated } = profile.pastColumns(scope),
     fromColumn = (column) => (row) => column[row];
   const columns = [
     ["live", "Live", fromColumn(sites.live_bytes), formatBytes],
+    ["mapped", "Mapped", fromColumn(sites.mapped_bytes), formatBytes],
     ["unverified", "Unverified", fromColumn(sites.unverified_bytes), formatBytes],
     ["lost", "Lost", fromColumn(sites.lost_bytes), formatBytes],
     ["growth", "Growth", fromColumn(growthWindow.growth), formatSignedBytes],
     ["blocks", "Blocks", fromColumn(sites.live_blocks), formatCount],
     ["age", "Mean age", (row) => profile.age(sites.mean_birth_ms, row), formatDuration],
-    ["peak", "At peak", fromColumn(process.has_peak_shares ? sites.peak_bytes : []), formatBytes],
+    ["peak", "At peak", fromColumn(peak), formatBytes],
     ["allocations", "Allocations", fromColumn(sites.allocations), formatCount],
-    ["allocated", "Allocated", fromColumn(sites.allocated_bytes), formatBytes],
+    ["allocated", "Allocated", fromColumn(allocated), formatBytes],
     [
       "size",
       "Mean size",
@@ -26,16 +34,17 @@ function siteColumns({ profile, process, growthWindow }) {
       formatBytes,
     ],
   ];
-  const hasUnverified = process.heaps.some((heap) => heap.unverified_bytes);
-  return columns.filter(
-    ([key]) => (key !== "unverified" || hasUnverified) && (key !== "lost" || process.scan),
-  );
+  const isNeeded = {
+    mapped: scope.domains.includes(process.mapping_domain),
+    unverified: process.heaps.some((heap) => heap.unverified_bytes),
+    lost: Boolean(process.scan),
+  };
+  return columns.filter(([key]) => isNeeded[key] ?? true);
 }
 
 function siteName(profile, stack, mostPerName = Infinity) {
   return (
-    profile
-      .namingFrames(stack)
+    namingFrames(profile.frames(stack))
       .map((frame) => shortened(frame.name, mostPerName))
       .join(" ‹ ") || "other (no stack)"
   );
@@ -43,7 +52,7 @@ function siteName(profile, stack, mostPerName = Infinity) {
 
 // A link with a stack's name and places. `changes` open the dialog that has the whole stack.
 function stackLink(profile, stack, task, changes) {
-  const places = [...new Set(profile.namingFrames(stack).map(sourcePlace))].filter(Boolean);
+  const places = [...new Set(namingFrames(profile.frames(stack)).map(sourcePlace))].filter(Boolean);
   return link(
     "a.site",
     changes,
@@ -69,19 +78,19 @@ function taskFilter() {
 }
 
 function sitesPanel(context) {
-  const { profile, process, domain, growthWindow, search } = context,
+  const { profile, scope, growthWindow, search } = context,
     columns = siteColumns(context);
   const isRising = view.sort?.endsWith("-rising");
   const [order, , value] =
     columns.find(([key]) => key === view.sort?.replace("-rising", "")) ?? columns[0];
   const rows = profile.memo(
     "sorted",
-    JSON.stringify([domain, search, view.task, view.sort, view.since]),
+    JSON.stringify([scope.name, search, view.task, view.sort, view.since]),
     () => {
       const keys = Float64Array.from(profile.stacks, (_, row) =>
         value(row) == null ? Infinity : isRising ? value(row) : -value(row),
       );
-      return [...profile.rowsWith(domain, search, view.task)].sort(
+      return [...profile.rowsWith(scope, search, view.task)].sort(
         (a, b) => keys[a] - keys[b] || a - b,
       );
     },
@@ -89,7 +98,7 @@ function sitesPanel(context) {
   const [shown, more] = firstFew("sites", rows, SITES_AT_FIRST);
   const suspects = new Set(growthWindow.suspects.map((suspect) => suspect.row));
   const isRed = (row) =>
-    isClearRise(process, growthWindow.growth[row], profile.sites.live_bytes[row]);
+    isClearRise(profile.accuracyOf(row), growthWindow.growth[row], profile.sites.live_bytes[row]);
   const heading = ([key, text]) =>
     h(
       "th.number",
@@ -129,7 +138,7 @@ function sitesPanel(context) {
                   columns.map(([key, , valueAt, format]) =>
                     h(
                       key === "growth" && isRed(row) ? "td.number.rising" : "td.number",
-                      markEstimate(process, format(valueAt(row))),
+                      markEstimate(profile.accuracyOf(row, key), format(valueAt(row))),
                     ),
                   ),
                 ),
@@ -150,12 +159,12 @@ function factList(pairs) {
 }
 
 // What each worker holds of a program's summed site. A link opens the site in that worker.
-function workerShares(shares, process) {
+function workerShares(shares, accuracy) {
   const ordered = [...shares].sort((a, b) => b.live_bytes - a.live_bytes);
   const row = ({ id, pid, slot, live_bytes: live }) => [
     link("a", { process: id, site: slot }, `pid ${pid}`),
     meter(live / ordered[0].live_bytes),
-    markEstimate(process, formatBytes(live)),
+    markEstimate(accuracy, formatBytes(live)),
   ];
   return [
     h("h3", "By worker (open one for its history, sizes and lifetimes)"),
@@ -163,7 +172,7 @@ function workerShares(shares, process) {
   ];
 }
 
-function siteStatistics(details, process) {
+function siteStatistics(details, accuracy) {
   if (details === undefined) return h("p.quiet", "Loading…");
   if (!details)
     return h(
@@ -172,8 +181,8 @@ function siteStatistics(details, process) {
         ? "Its sizes and lifetimes could not be loaded."
         : "This file has sizes and lifetimes only of the largest sites. The JSON report has all.",
     );
-  if (details.shares) return workerShares(details.shares, process);
-  const estimated = process.estimated ? " (estimated)" : "";
+  if (details.shares) return workerShares(details.shares, accuracy);
+  const estimated = accuracy.estimated ? " (estimated)" : "";
   return [
     details.history.length > 1 && [
       h("h3", `Held over time${estimated}`),
@@ -199,19 +208,25 @@ function siteSheet(context) {
   const row = view.site ? sites.slots.indexOf(Number(view.site)) : -1;
   if (row < 0) return null;
   const oldest = formatDuration(profile.age(sites.first_birth_ms, row));
-  const amounts = [
-    ...siteColumns(context).map(([, name, valueAt, format]) => [name, format(valueAt(row))]),
-    ...(isProgram(process) ? [] : [["Oldest block", oldest]]),
-  ];
+  const own = context.growthWindow.scopes.find(({ name }) => name === sites.domains[row]);
+  const amounts = siteColumns({ ...context, scope: own }).map(([key, name, valueAt, format]) => [
+    name,
+    markEstimate(profile.accuracyOf(row, key), format(valueAt(row))),
+  ]);
+  if (!isProgram(process)) amounts.push(["Oldest block", markEstimate(own, oldest)]);
   return {
     stack: profile.stacks[row],
     facts: [
-      ...amounts.map(([name, text]) => [name, markEstimate(process, text)]),
+      ...amounts,
+      ...MEMORY_FACTS.filter(([key]) => siteDetails?.[key]).map(([key, name, format]) => [
+        name,
+        format(siteDetails[key]),
+      ]),
       ["Domain", displayName(sites.domains[row])],
       ["Task", sites.tasks[row] ?? UNKNOWN],
     ],
     isCut: siteDetails?.truncated,
-    rest: siteStatistics(siteDetails, process),
+    rest: siteStatistics(siteDetails, profile.accuracyOf(row)),
   };
 }
 
@@ -235,8 +250,12 @@ function siteDialog(context) {
           h("button.plain", { type: "button", onclick: closeDialog }, "Close"),
         ),
         factList(sheet.facts),
-        h("h3", sheet.isCut ? "Stack (its outer frames are cut)" : "Stack"),
-        stackList(context.profile.frames(sheet.stack)),
+        h(
+          "div.heading",
+          h("h3", sheet.isCut ? "Stack (its outer frames are cut)" : "Stack"),
+          interpreterToggle(context.profile),
+        ),
+        stackList(context.profile.shownFrames(sheet.stack)),
         sheet.rest,
       ),
   );
