@@ -8,6 +8,8 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
+import pytest
+
 from collector.metrics.catalogue import METRICS
 from support import REPOSITORY, repository_files
 from support.product import fetch
@@ -15,15 +17,17 @@ from support.product import fetch
 FLAG = re.compile(r"(?<![\w-])--[a-z][a-z0-9-]*")
 
 
-def test_the_demo_shows_a_growing_leak_and_stops_on_ctrl_c(leaky_service, spawn, namespace):
+@pytest.mark.slow
+def test_the_demo_shows_its_leaks_and_stops_on_ctrl_c(leaky_service, spawn, namespace, scaled):
     script = REPOSITORY / "examples/demo.py"
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     demo = spawn(sys.executable, script, leaky_service, process_group=0, **pipes)
     shown = ""
-    while len(set(re.findall(r"in (\d+) blocks.*\n.*buffer_get.*\n.*queue_retry", shown))) < 2:
+    leaks = "queue_retry", "record_order", "print_label", *scaled([], ["of its blocks lost."])
+    while not all(leak in shown for leak in leaks):
         shown += (line := demo.stdout.readline())
         assert line, demo.stderr.read()
-    assert "http/requests" in shown
+    assert re.search(r"shop\.py \(4 running.*\n=+\nGrew by", shown)
     assert "<title>itt-collector" in fetch(re.search(r"dashboard is at (\S+)", shown)[1])
     os.killpg(demo.pid, signal.SIGINT)
     rest, errors = demo.communicate(timeout=30)
