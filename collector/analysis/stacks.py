@@ -1,6 +1,7 @@
 """Reads call stacks out of a process's call tree."""
 
 import functools
+import itertools
 import posixpath
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -70,11 +71,15 @@ def mark_of(frame: Frame) -> Mark:
     return _mark(frame.function or "", frame.file or "", frame.language, frame.home)
 
 
+def _is_rusts_start(frame: Frame, callee: Frame) -> bool:
+    """rustc adds a `main` of its own, which only starts the runtime."""
+    return frame.function == "main" and "lang_start" in callee.title
+
+
 def marks_of(frames: Sequence[Frame]) -> list[Mark]:
     marks = list(map(mark_of, frames))
-    # rustc adds a `main` of its own, which only starts the runtime.
-    for index, frame in enumerate(frames):
-        if frame.function == "main" and index and "lang_start" in frames[index - 1].title:
+    for index, (callee, frame) in enumerate(itertools.pairwise(frames), 1):
+        if _is_rusts_start(frame, callee):
             marks[index] = Mark(Origin.STANDARD, is_script=False)
     return marks
 
@@ -191,13 +196,18 @@ class Stacks:
         homes = (home for index, home in enumerate(self._homes) if index in used)
         return Mark(max(homes, default=Origin.OWN), is_script=False)
 
+    def _ends_in_rusts_start(self, location_ids: list[int]) -> bool:
+        *callees, last = (frame for id_ in location_ids for frame in self.frames_at(id_))
+        return bool(callees) and _is_rusts_start(last, callees[-1])
+
     def site_name(self, stack: int, instances: Mapping[str, str] | None = None) -> str | None:
         """The user's innermost functions, as in `get < handle`. None until they are looked up.
 
         `instances` has, by a frame's title, names that tell the instances of a template apart.
         """
         locations, wanted = self._process.locations, _FUNCTIONS_PER_NAME
-        ids, in_interpreter = [], 0
+        ids: list[int] = []
+        in_interpreter = 0
         for id_ in self.location_ids(stack):
             if locations[id_].symbols is None:
                 return None
@@ -207,6 +217,8 @@ class Stacks:
                 in_interpreter += 1
                 if in_interpreter > _FUNCTIONS_PER_NAME:
                     continue
+            if names and names[-1].is_start and self._ends_in_rusts_start([*ids[-1:], id_]):
+                break
             ids.append(id_)
             if (wanted := wanted - best_names) <= 0:
                 break

@@ -56,11 +56,6 @@ def fold(frames: Sequence[Frame], most: int, most_via: int) -> Folded:
     return Folded([frames[i] for i in shown], len(own) - len(shown), [frames[i] for i in via])
 
 
-def telling_frames(frames: Sequence[Frame]) -> Sequence[Frame]:
-    """All of the user's own frames."""
-    return fold(frames, len(frames), most_via=1).own
-
-
 def title(frame: Frame, width: int = _LONGEST_TITLE) -> str:
     """A frame's function, or else its module and offset, in at most `width` columns."""
     if not frame.function:

@@ -8,8 +8,9 @@ import pytest
 from collector.analysis import origins
 from collector.analysis.callers import charged_frame
 from collector.analysis.origins import Origin
-from collector.analysis.stacks import Frame, mark_of
+from collector.analysis.stacks import Frame, Stacks, mark_of
 from collector.base.text import columns
+from collector.storage import capture
 from collector.views.frames import wide_stack_lines
 from collector.views.shortening import fit_function, fit_site_name
 from collector.views.text.lines import WIDTH, narrow_stack_lines
@@ -36,7 +37,11 @@ def site_labels(daemon):
 )
 def test_a_lost_rust_string_is_shown_at_the_programs_line(product, tmp_path, flags):
     output_of(require("rustc"), *flags, PROGRAMS / "stacks/lost_strings.rs", "-o", tmp_path / "app")
-    string, order, *_ = stacks_in(product.run(tmp_path / "app").stderr)
+    outcome = product.run(tmp_path / "app")
+    (process,) = capture.load(str(outcome.capture)).processes
+    names = set(map(Stacks(process).site_name, process.sites.values("stack")))
+    assert "lost_strings::remember < lost_strings::main" in names
+    string, order, *_ = stacks_in(outcome.stderr)
     lines = ("lost_strings.rs:10", "lost_strings.rs:14") if "-g" in flags else ("app", "app")
     assert string[:2] == [f"lost_strings::remember {lines[0]}", f"lost_strings::main {lines[1]}"]
     assert re.fullmatch(r"via .*::to_string \S+", *string[2:])
