@@ -347,6 +347,8 @@ void session_add_flags(uint32_t flags) {
     session_leave();
 }
 
+bool session_has_flag(uint32_t flag) { return load_relaxed(&lasting_flags) & flag; }
+
 uint32_t session_name_up_to(struct session *session, const char *text, size_t limit) {
     uint64_t key = hash_text(0, text);
     uint32_t id = (uint32_t)index_find(&session->names, key);

@@ -148,6 +148,7 @@ void session_map_ahead(struct session *session);
 
 /* Sets flags in this process's segment, and in those of the children that it forks later. */
 void session_add_flags(uint32_t flags);
+bool session_has_flag(uint32_t flag);
 
 /* Returns the id of a name in the segment, which is added only once however often it is asked
  * for. It is cut to `limit` bytes. Returns 0 if the table is full. */

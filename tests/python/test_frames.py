@@ -207,3 +207,34 @@ def test_python_may_end_while_its_threads_allocate_without_the_gil(product, nati
     settings = [f"{name}={value}" for name, value in variables.items()]
     for version in VERSIONS * scaled(1, 60):
         output_of("env", *settings, *python(version), "-c", DAEMON_THREADS, native)
+
+
+MANY_STACKS = """
+def walk(depth):
+    if not depth: return bytes(100)
+    walk(depth - 1)
+    walk(depth - 1)
+walk(15)
+"""
+AFTER_THE_IMPORT = """
+import ctypes, sys
+import many_stacks
+def work(): ctypes.CDLL(sys.argv[1]).leak_natively(100_001)
+def lines():
+    for number in range(8000): exec(compile("bytes(100)", f"<{number:040}>", "exec"))
+    exec(compile("work()", "<late>", "exec"))
+ctypes.CDLL(sys.argv[1]).leak_natively(100_003)
+lines()
+"""
+
+
+def test_a_huge_import_and_endless_new_code_leave_room_for_later_stacks(product, native):
+    """A limit on the size of files makes the tables small."""
+    (product.folder / "many_stacks.py").write_text(MANY_STACKS)
+    command = ("prlimit", f"--fsize={16 << 20}", *python(), "-c", AFTER_THE_IMPORT, native)
+    summary, process = record(product, *command, least_bytes=99_000)
+    first = one(process["sites"], live_bytes=100_003)
+    assert (python_frames(first), first["truncated"]) == ([("<module>", 8)], False)
+    late = python_frames(one(process["sites"], live_bytes=100_001))
+    assert [name for name, _ in late] == ["other", "other", "other", "<module>"]
+    assert "too many lines of Python" in " ".join(summary.split())

@@ -9,6 +9,8 @@ import urllib.request
 
 import pytest
 
+from collector.commands.attach.attachment import Attachment
+from collector.namespace import VARIABLE
 from support.outside import eventually
 from support.product import Target, children, fetch, one
 from support.pythons import DEBIAN, SCRIPTS, VERSIONS, by_line, named_lines, python
@@ -142,3 +144,18 @@ def test_every_view_of_a_flask_service_names_its_three_leaks(product, daemon, sh
         return {dict(labels).get("site", "") for _, labels in daemon.metrics()}
 
     eventually(lambda: any("audit" in label for label in site_labels()), 20)
+
+
+def test_attaching_again_and_again_harms_no_busy_interpreter(namespace, start_service, scaled):
+    """Its threads make objects and code, and allocate without the GIL, while the hooks change."""
+    work = "[eval(f'[bytes({n})] * 9') and ctypes.CDLL(None).opendir(b'') for n in range(900)]"
+    busy = f"lambda: all({work} for _ in iter(int, 1))"
+    for version in scaled([DEBIAN], VERSIONS):
+        service = start_service(version)
+        service.evaluate(f"[__import__('_thread').start_new_thread({busy}, ()) for _ in 'ab']")
+        for turn in range(scaled(2, 20)):
+            settings = {"ITT_COLLECTOR_SAMPLE_BYTES": str(64 + turn % 2 * 4096)}
+            Attachment(service.process.pid).attach(settings | {VARIABLE: namespace})
+            service.evaluate("churn(100)")
+            Attachment(service.process.pid).detach()
+        assert service.evaluate("__import__('_thread')._count()") == "2"

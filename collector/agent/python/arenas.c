@@ -2,7 +2,7 @@
 
 #include "../exit/page_set.h"
 #include "../modules/loader.h"
-#include "../shim/shim.h"
+#include "../writer.h"
 #include "hooking.h"
 
 enum { ARENA_BYTES = 1 << 20, POOL_HEADER_BYTES = 48 };
@@ -114,7 +114,7 @@ static const struct interpreter *interpreter_at(uintptr_t return_address) {
 }
 
 bool python_notice_mapping(uintptr_t return_address, const void *start, size_t size) {
-    if (likely(size < ARENA_BYTES) || !settings.follows_python || shim_state != SHIM_RECORDING)
+    if (likely(size < ARENA_BYTES) || !settings.follows_python || !session_has_flag(SEGMENT_SHIM))
         return false;
     const struct interpreter *interpreter = interpreter_at(return_address);
     if (!interpreter) return false;

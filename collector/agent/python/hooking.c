@@ -1,6 +1,5 @@
 #include "hooking.h"
 
-#include "../shim/shim.h"
 #include "arenas.h"
 #include "objects.h"
 
@@ -87,7 +86,7 @@ static _Atomic(const struct interpreter *) tried;
 static _Atomic bool is_trying;
 
 bool pymalloc_hook(const struct interpreter *interpreter, bool is_late) {
-    if (shim_state != SHIM_RECORDING || atomic_exchange(&is_trying, true)) return false;
+    if (!session_has_flag(SEGMENT_SHIM) || atomic_exchange(&is_trying, true)) return false;
     enum outcome outcome = try_to_hook(interpreter, is_late);
     store_relaxed(&tried, interpreter);
     store_release(&is_trying, false); /* pairs with the exchange above, in another thread */

@@ -141,6 +141,12 @@ static uint32_t *list_joined(struct writer *writer, const struct python_thread *
     return list.next;
 }
 
+static bool is_in_import(const struct python_frames *frames) {
+    for (uint32_t i = 0; i < frames->count; i++)
+        if (frames->innermost_first[i].place.identity & IDENTITY_OF_IMPORTLIB) return true;
+    return false;
+}
+
 struct joined_stack *python_join(struct writer *writer, const struct python_thread *thread) {
     if (!writer->python &&
         !(writer->python = arena_take(&writer->session->arena, sizeof *writer->python)))
@@ -149,6 +155,7 @@ struct joined_stack *python_join(struct writer *writer, const struct python_thre
     python_list_frames(thread, &writer->python->frames);
     joined->has_python = thread->frame;
     if (joined->has_python) pymalloc_hook_unless_tried(thread->interpreter);
+    joined->is_in_import = is_in_import(&writer->python->frames);
     joined->ends_at_greenlet = false;
     joined->depth = (uint32_t)(list_joined(writer, thread) - joined->locations);
     joined->is_too_deep = writer->python->frames.has_more;
@@ -159,12 +166,25 @@ struct joined_stack *python_join(struct writer *writer, const struct python_thre
     return missing ? NULL : joined;
 }
 
+static bool is_python(struct session *session, uint32_t location) {
+    const struct location_record *record =
+        table_record(&session->segment, TABLE_LOCATIONS, location);
+    return record->function;
+}
+
 void python_keep_telling_frames(struct session *session, struct joined_stack *joined) {
     uint32_t kept = 1;
-    for (uint32_t i = 1; i < joined->depth; i++) {
-        const struct location_record *location =
-            table_record(&session->segment, TABLE_LOCATIONS, joined->locations[i]);
-        if (location->function) joined->locations[kept++] = joined->locations[i];
-    }
+    for (uint32_t i = 1; i < joined->depth; i++)
+        if (is_python(session, joined->locations[i]))
+            joined->locations[kept++] = joined->locations[i];
     if (kept > 1) joined->depth = kept;
+}
+
+void python_cut_import(struct writer *writer) {
+    struct joined_stack *joined = &writer->python->joined;
+    python_keep_telling_frames(writer->session, joined);
+    if (writer->python->frames.innermost_first->place.identity & IDENTITY_OF_IMPORTLIB) return;
+    if (joined->depth > 1 && !is_python(writer->session, joined->locations[0]))
+        joined->locations[0] = joined->locations[1];
+    joined->depth = 1;
 }

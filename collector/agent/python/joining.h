@@ -22,6 +22,7 @@
 struct joined_stack {
     uint32_t depth;
     bool has_python;                         /* false while the interpreter starts and ends */
+    bool is_in_import;                       /* it has a frame of importlib */
     bool ends_at_greenlet;                   /* it reaches the start of a greenlet */
     bool is_too_deep;                        /* outer frames were left out */
     uint32_t locations[2 * MAX_STACK_DEPTH]; /* innermost first */
@@ -37,6 +38,10 @@ uint64_t python_hash_native_frames(const struct python_thread *thread, const str
 
 /* Joins the thread's frames with the stack just walked. NULL if there is no room. */
 struct joined_stack *python_join(struct writer *writer, const struct python_thread *thread);
+
+/* Cuts a stack that `is_in_import` to its innermost line. If that is importlib's, which says
+ * nothing, it keeps what python_keep_telling_frames does. */
+void python_cut_import(struct writer *writer);
 
 /* For a stack that must be cut to a few frames, because the tables are nearly full. It leaves the
  * innermost frame and the Python ones, so that the few have a line of the program. */

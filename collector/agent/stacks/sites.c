@@ -163,6 +163,13 @@ static uint32_t site_from_call_tree(struct writer *writer, uint32_t heap,
                            : is_truncated && walker->depth == MAX_STACK_DEPTH;
     struct wanted_stack stack = {joined, joined ? joined->depth : walker->depth,
                                  is_truncated || is_too_deep, is_too_deep};
+    /* Importing a library such as PyTorch makes millions of stacks, each used once. They may fill
+     * only half of the tables, so that the program's own work finds room afterwards. */
+    if (joined && joined->is_in_import &&
+        !(has_room(session, TABLE_SITES, 2) && has_room(session, TABLE_FRAMES, 2))) {
+        python_cut_import(writer);
+        stack = (struct wanted_stack){joined, joined->depth, .is_truncated = true};
+    }
     for (size_t i = 0; i < LENGTH(stack_depths); i++) {
         uint32_t depth = stack_depths[i].depth, free_parts = stack_depths[i].free_parts;
         bool has_sites = has_room(session, TABLE_SITES, free_parts);
