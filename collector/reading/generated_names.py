@@ -22,7 +22,7 @@ from collector.model import (
 )
 from collector.reading.perf_map import PerfMapSearch
 from collector.reading.perf_map_file import PerfMapFile
-from collector.ring import Segment
+from collector.ring import Segment, SegmentError
 
 # A huge perf map may take this share of the daemon's time, and at most this long at once.
 _SHARE_OF_TIME, _MOST_SECONDS = 0.1, 1.0
@@ -91,6 +91,15 @@ class GeneratedNames:
                 self._given = None
         if self._symbols and not self._has_read_flags:
             self._read_flags()
+
+    def has_unread_locations(self) -> bool:
+        """Whether a process that has generated code has locations that `named` has not seen."""
+        if self._segment.record_count(Table.LOCATIONS) <= self._seen:
+            return False
+        try:
+            return bool(self._segment.current_header().tmp_inode)
+        except SegmentError:  # the next read of its tables reports the damage
+            return False
 
     def note_end(self) -> None:
         """Says that the process has ended, so that the next search is the last."""

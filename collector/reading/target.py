@@ -316,6 +316,9 @@ class Target:
         where a change can alter how many of its own pages are shared. The daemon follows
         `processes` processes.
         """
+        # A perf map may be gone by the time that symbols are next looked up.
+        if self.generated.has_unread_locations():
+            self._read(SiteDetail.NONE)
         self.generated.search_perf_map()
         if resident or self.segment.is_alive():
             self.seen_at_age = self._age()

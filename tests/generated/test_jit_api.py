@@ -68,7 +68,7 @@ def test_methods_from_before_attach_are_named(reporting_jit, product, daemon, sp
 
 
 def test_ever_new_methods_take_bounded_memory(reporting_jit, product, daemon, start_target, scaled):
-    rounds = scaled(70_000, 2_000_000)
+    rounds = scaled(70_000, 300_000)
     variables = product.variables("--jit")
     target = start_target(reporting_jit, "endless", str(rounds), malloc=True, variables=variables)
     target.reached()

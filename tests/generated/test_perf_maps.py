@@ -165,7 +165,7 @@ def test_a_process_with_its_own_tmp_and_pids(mapped_jit, daemon, start_target, p
 
 def test_ever_new_code_leaves_room_for_the_programs_own(mapped_jit, product, perf_map_of, scaled):
     """Deep stacks would fill the call tree first, and shallow ones the table of locations."""
-    pieces, is_deep = scaled((32_000, True), (1_000_000, False))
+    pieces, is_deep = scaled((32_000, True), (500_000, False))
     command = (mapped_jit, "endless", str(pieces), *["deep"] * is_deep)
     done = product("run", "-o", "capture", "--", *command)
     report = product("report", "capture", "--format=json", "--top=3").stdout

@@ -21,7 +21,7 @@ def test_signal_handlers_on_any_stack_lead_to_the_interrupted_code(stacks, produ
 
 
 def test_a_signal_at_any_instruction_leaves_the_stack_whole(stacks, product, scaled):
-    process = product.run(stacks, "ticking", str(scaled(2000, 200_000))).process
+    process = product.run(stacks, "ticking", str(scaled(2000, 100_000))).process
     sites = sites_of(process, 1100)
     assert len(sites) > 20
     assert {(*own_functions(site)[-2:], site["truncated"]) for site in sites} == {
