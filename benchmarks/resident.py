@@ -37,7 +37,7 @@ def watched(scratch: Path, program: str, mebibytes: int, mappings: int, seconds:
             first_parts, before = time.monotonic() - began, processor_seconds(daemon.pid)
             slowest = slowest_ms(target, seconds)
             share = 100 * (processor_seconds(daemon.pid) - before) / seconds
-    print(f"{mebibytes / 1024:g} GiB in {mappings:,} mappings")
+    print(f"{mebibytes:,} MiB in", f"{mappings:,} mappings" if mappings else "one shared mapping")
     return [
         row("  Its parts are known after", first_parts, "s", 4),
         row("  The daemon, of a core", share, "%", 2),
@@ -62,8 +62,8 @@ def measure(scratch: Path) -> list[bool]:
     return [
         *watched(scratch, program, 10 << 10, 60_000, WATCHED_SECONDS),
         *watched(scratch, program, 10 << 10, 1, WATCHED_SECONDS // 2),
-        # The largest process for which the kernel is asked for the proportional size.
-        *watched(scratch, program, 1000, 1, WATCHED_SECONDS // 4),
+        # The worst case: the largest mapping whose proportional size the kernel is asked for.
+        *watched(scratch, program, 1000, 0, WATCHED_SECONDS // 4),
         hook(scratch, program),
     ]
 

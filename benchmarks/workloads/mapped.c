@@ -1,9 +1,10 @@
 /* Holds memory in many mappings, and then keeps mapping, touching and unmapping a page. For each
  * line of input it prints its slowest mmap and its slowest page fault since the line before.
  *
- * Usage: mapped MEBIBYTES MAPPINGS
+ * Usage: mapped MEBIBYTES MAPPINGS    with 0 mappings, it shares one with a forked child
  *        mapped pairs        prints the ns that a call of mmap and one of munmap take together */
 #include <poll.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -24,6 +25,13 @@ static char *map(size_t size) {
     char *start = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (start == MAP_FAILED) perror("mmap"), exit(1);
     return start;
+}
+
+static void share_with_child(size_t size) {
+    memset(map(size), 1, size);
+    if (fork()) return;
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    for (;;) pause();
 }
 
 static void time_pairs(void) {
@@ -54,7 +62,8 @@ int main(int count, char **arguments) {
     if (count == 2) return time_pairs(), 0;
     prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
     size_t mappings = (size_t)atol(arguments[2]);
-    size_t size = ((size_t)atol(arguments[1]) << 20) / mappings / PAGE * PAGE;
+    size_t size = ((size_t)atol(arguments[1]) << 20) / (mappings ?: 1) / PAGE * PAGE;
+    if (!mappings) share_with_child(size);
     for (size_t i = 0; i < mappings; i++) {
         char *start = memset(map(size), 1, size);
         /* The kernel would merge neighbours that have the same protection. */

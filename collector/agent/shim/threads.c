@@ -33,8 +33,8 @@ static _Atomic(struct launch *) launches;
 #define THREAD_HELPERS(X)                                                                          \
     X(pthread_key_create)                                                                          \
     X(pthread_key_delete)                                                                          \
-    X(pthread_setspecific) X(pthread_getattr_default_np) X(pthread_attr_getstack)                  \
-        X(pthread_attr_getstacksize)
+    X(pthread_setspecific)                                                                         \
+    X(pthread_getattr_default_np) X(pthread_attr_getstack) X(pthread_attr_getstacksize)
 #define DECLARE_HELPER(name) __typeof__(&name) name;
 static struct {
     THREAD_HELPERS(DECLARE_HELPER)

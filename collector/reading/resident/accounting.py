@@ -100,9 +100,11 @@ def _resident(found: Survey, counted: _Counted, known: Knowledge, areas: Areas) 
 
 def _proportional_bytes(folder: Path, areas: Areas, measured: Resident) -> int | None:
     total, shared = sum(measured.parts), sum(measured.shared_parts)
-    if min(total, areas.largest_bytes) > _MOST_BYTES_UNDER_ONE_LOCK:
+    if shared <= _NEGLIGIBLE_SHARE * total:
         # A shared page counts as a half at most, so this is right to within half a percent.
-        return total - 3 * shared // 4 if shared <= _NEGLIGIBLE_SHARE * total else None
+        return total - 3 * shared // 4
+    if min(total, areas.largest_bytes) > _MOST_BYTES_UNDER_ONE_LOCK:
+        return None
     found = _PROPORTIONAL.search((folder / "smaps_rollup").read_bytes())
     return int(found[1]) << 10 if found else None
 
