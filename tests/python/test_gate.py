@@ -55,7 +55,7 @@ def test_only_blocks_of_malloc_are_lost_and_a_python_function_suppresses_them(tm
 
 
 GROWING = """
-import time
+import os, time
 class Node: __slots__ = ("next", "text")
 head = None
 for _ in range(100):
@@ -63,6 +63,7 @@ for _ in range(100):
         node = Node(); node.next = head; head = node
         node.text = "x" * 400 + str(number)
     time.sleep(0.02)
+os._exit(0)
 """
 
 

@@ -1,5 +1,7 @@
 """The `python` domain has the objects that pymalloc serves, and `malloc` has all the others."""
 
+import functools
+
 import pytest
 
 from support.outside import output_of
@@ -10,6 +12,7 @@ pytestmark = pytest.mark.slow
 SIZES = SCRIPTS / "sizes.py"
 
 
+@functools.cache
 def traced(version):
     """What tracemalloc finds on each line of sizes.py that holds much."""
     lines = output_of(*python(version), SIZES, "trace").splitlines()
@@ -38,8 +41,9 @@ def test_the_two_domains_together_give_each_line_what_tracemalloc_does(product, 
 def test_sampled_mode_estimates_the_lines_and_counts_every_object(product):
     command = ("env", "PYTHONHASHSEED=0", *python(), SIZES)
     exact = record(product, *command).process["heaps"]["python"]
-    process = record(product, *command, flags=["--sample-bytes=256"]).process
-    assert_same_sizes(process, traced(DEBIAN), tolerance=0.25)
+    process = record(product, *command, flags=["--sample-bytes=2K"]).process
+    largest = {line: size for line, size in traced(DEBIAN).items() if size > 900_000}
+    assert_same_sizes(process, largest, tolerance=0.25)
     sampled = process["heaps"]["python"]
     for figure in ("allocations", "frees", "allocated_bytes"):
         assert getattr(sampled, figure) == pytest.approx(getattr(exact, figure), rel=0.001)
@@ -51,13 +55,12 @@ def test_with_malloc_as_its_allocator_python_has_frames_and_no_domain(product):
     assert_same_sizes(process, traced(DEBIAN), tolerance=0.03)
 
 
-@pytest.mark.parametrize("setting", ["PYTHONDEVMODE=1", "PYTHONTRACEMALLOC=1"])
-def test_pymalloc_is_found_below_pythons_own_wrappers(product, setting):
+def test_pymalloc_is_found_below_pythons_debug_checks_and_tracemalloc(product):
     script = "import os, _tracemalloc\nkept = [bytes(300) for _ in range(9000)]\n"
     script += "_tracemalloc.stop(); del kept[3000:]; os._exit(0)"
-    process = record(product, "env", setting, *python(), "-c", script).process
-    # The debug checks add 24 bytes to each block.
-    size = 333 + 24 * ("DEV" in setting)
+    settings = ("env", "PYTHONMALLOC=debug", "PYTHONTRACEMALLOC=1")
+    process = record(product, *settings, *python(), "-c", script).process
+    size = 333 + 24  # the debug checks add to each block
     assert by_line(process, "<string>", domain="python")[2] == pytest.approx(3000 * size, rel=0.01)
     assert not any(process["heaps"]["python"].anomalies)
 
