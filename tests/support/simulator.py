@@ -4,7 +4,7 @@ Each site is a set of blocks with times of birth and death. The real History rec
 real rule judges them; only the engine is replaced. Sizes are in *units* of one sample interval. A
 sampled site has a random number of blocks of one unit each, and an exact one has smaller blocks.
 
-The rule was tuned on seeds below 3,000. To print its rates on others, run this in tests/:
+The rule was tuned on seeds below 4,000. To print its rates on others, run this in tests/:
 
     python -m support.simulator FIRST_SEED COUNT
 """
@@ -360,8 +360,8 @@ def print_rates(seeds):
     for is_sampled in (False, True):
         print("sampled" if is_sampled else "exact")
         for kind in LEAKS:
-            found = (sum(is_found(kind, n, s, is_sampled) for s in seeds) for n in (20, 40, 200))
-            print(f"  {kind:12}", *(f"{count / len(seeds):6.1%}" for count in found), flush=True)
+            found = (sum(is_found(kind, n, s, is_sampled) for s in seeds) for n in (20, 40))
+            print(f"  {kind:14}", *(f"{count / len(seeds):6.1%}" for count in found), flush=True)
         # False suspects are rare, so it takes more runs to count them.
         more_seeds = range(seeds.start, seeds.start + 5 * len(seeds))
         named = [false_suspects(seed, is_sampled) for seed in more_seeds]

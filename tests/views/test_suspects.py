@@ -20,7 +20,7 @@ from support.simulator import (
 
 # The quick form guards against regressions, on seeds that the rule was tuned on. The long form
 # measures it on others.
-TUNED_SEED, UNSEEN_SEED = 0, 3000
+TUNED_SEED, UNSEEN_SEED = 0, 4000
 both_modes = pytest.mark.parametrize("is_sampled", [False, True], ids=["exact", "sampled"])
 # In sampled mode, about one backlog in ten needs more than 20 sample intervals.
 LEAST_SHARES = {"backlog": 0.85, "uneven_backlog": 0.75}
@@ -41,7 +41,7 @@ def test_leaks_are_found(kind, is_sampled, scaled):
 
 @both_modes
 def test_healthy_processes_have_no_suspect(is_sampled, scaled):
-    seeds = seeds_of(scaled, 10, 500)
+    seeds = seeds_of(scaled, 10, 1000)
     named = list(filter(None, (simulator.false_suspects(seed, is_sampled) for seed in seeds)))
     assert len(named) <= len(seeds) // 100, named
 

@@ -196,6 +196,12 @@ def find(
             levels = [held_at(point, slot) for point in points]
             known = ages._replace(longest_lifetime=longest)
             judged[slot] = trial.finding(slot, timeline, levels, known), ages
-    findings = [(found, ages) for found, ages in judged.values() if found]
-    suspects = _without_handovers(findings, points, process.sample_bytes, read_ages)
+    suspects, doubtful = [], []
+    for found, ages in judged.values():
+        # A suspect that has still freed nothing is not withdrawn for a chance likeness.
+        if found and found.slot in again and not ages.longest_lifetime:
+            suspects.append(found)
+        elif found:
+            doubtful.append((found, ages))
+    suspects += _without_handovers(doubtful, points, process.sample_bytes, read_ages)
     return tuple(heapq.nlargest(MOST_FINDINGS, suspects, key=lambda found: found.grown_bytes))

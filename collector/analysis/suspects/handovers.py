@@ -13,6 +13,7 @@ from collector.analysis.suspects.timeline import held_at, held_by_slot
 from collector.model import Ages, Point
 
 _SAMPLING_ERRORS = 2.5
+_FEWEST_UNITS_TO_COMPARE = 14
 _SIZE_RATIO = 1.3  # blocks whose mean sizes differ by more are of different kinds
 
 
@@ -24,10 +25,10 @@ def _changes_by_half(points: Sequence[Point], slot: int) -> tuple[int, int]:
     return second - first, last - second
 
 
-def _only_drains(points: Sequence[Point], slot: int) -> bool:
+def _only_drains(points: Sequence[Point], slot: int, unit: float) -> bool:
     levels = [held_at(point, slot) for point in points]
     falls = [earlier - later for earlier, later in itertools.pairwise(levels)]
-    return min(falls) >= 0 and max(falls) <= sum(falls) / 2
+    return min(falls) >= 0 and max(falls) <= max(sum(falls) / 2, 2 * unit)
 
 
 def givers_to(slot: int, points: Sequence[Point], unit: float) -> list[int]:
@@ -47,12 +48,21 @@ def givers_to(slot: int, points: Sequence[Point], unit: float) -> list[int]:
         large = (other for other, size in held_by_slot(point).items() if 3 * size >= gain)
         return ((other, _changes_by_half(points, other)) for other in large)
 
+    # So few units cannot show whether the paces match. The site is named once it has more.
+    if gain < _FEWEST_UNITS_TO_COMPARE * unit:
+        return [
+            other
+            for other, (first, second) in large_at(points[0])
+            if -4 * (first + second) >= gain
+            and -4 * second >= -first  # it has not finished long ago
+            and _only_drains(points, other, unit)
+        ]
     givers = {
         other: changes
         for other, changes in large_at(points[0])
         if all(-8 * change >= gain for change in changes)
         and all(map(is_balanced, gains, changes))
-        and _only_drains(points, other)
+        and _only_drains(points, other, unit)
     }
 
     # A leak beside such a cache may rise as fast by chance, but the cache's own site fits better.
