@@ -154,20 +154,25 @@ ctypes.pythonapi.Py_IncRef(ctypes.py_object({0}()))
 """
 
 
+KEEP_FEW_OBJECTS = KEEP_OBJECTS.format("last").replace("5000", "500")
+
+
 def python_bytes_under(process, function):
     sites = (site for site in process["sites"] if site["domain"] == "python")
     return sum(site["live_bytes"] for site in sites if function in functions(site))
 
 
-def test_an_interpreter_that_is_opened_later_and_started_twice(product, build, scaled):
+def test_an_interpreter_that_is_opened_later_and_started_again(product, build, scaled):
     prefix, host = prefix_of(WITH_LIBRARY), build("python/embedding.c")
-    pieces = [KEEP_OBJECTS.format(name) for name in ("first", "second")]
+    # The later starts reuse the arenas that the earlier ones left.
+    pieces = [KEEP_OBJECTS.format("first"), "import json", KEEP_FEW_OBJECTS]
     library = prefix / f"lib/libpython{WITH_LIBRARY}.so"
     command = ("env", f"PYTHONHOME={prefix}", host, library, *pieces)
-    for sample_bytes in scaled([4096], [4096, 0]):
+    for sample_bytes in scaled([1024], [1024, 0]):
         process = record(product, *command, flags=[f"--sample-bytes={sample_bytes}"]).process
-        for name in ("first", "second"):
-            assert python_bytes_under(process, name) == pytest.approx(5000 * 333, rel=0.25)
+        assert python_bytes_under(process, "first") == pytest.approx(5000 * 333, rel=0.25)
+        assert python_bytes_under(process, "last") == pytest.approx(500 * 333, rel=0.4)
+        assert sample_bytes or not any(process["heaps"]["python"].anomalies)
 
 
 def test_a_program_with_its_own_copy_of_the_librarys_variables(product, build):
@@ -238,3 +243,11 @@ def test_a_huge_import_and_endless_new_code_leave_room_for_later_stacks(product,
     late = python_frames(one(process["sites"], live_bytes=100_001))
     assert [name for name, _ in late] == ["other", "other", "other", "<module>"]
     assert "too many lines of Python" in " ".join(summary.split())
+
+
+def test_a_host_that_leaves_stale_thread_states_is_not_harmed(product, build):
+    prefix = prefix_of(WITH_LIBRARY)
+    flags = (f"-L{prefix}/lib", f"-Wl,-rpath={prefix}/lib", f"-lpython{WITH_LIBRARY}")
+    variables = product.variables("--malloc", "--sample-bytes=1") | {"PYTHONHOME": prefix}
+    settings = [f"{name}={value}" for name, value in variables.items()]
+    output_of("env", *settings, build("python/careless.c", *flags))

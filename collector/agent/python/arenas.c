@@ -44,7 +44,7 @@ static void free_arena(void *context, void *start, size_t size) {
     next.free(context, start, size);
 }
 
-bool arenas_hook(const struct interpreter *interpreter) {
+bool arenas_hook(const struct interpreter *interpreter, bool is_restarted) {
     struct python_arena_allocator found;
     interpreter->get_arena_allocator(&found);
     if (found.free == free_arena) return true;
@@ -52,7 +52,7 @@ bool arenas_hook(const struct interpreter *interpreter) {
     if (!plain_pools && !(plain_pools = map_private(PLAIN_POOL_SLOTS * sizeof *plain_pools)))
         return false;
     /* Arenas may have been freed unseen since an earlier `attach`. */
-    page_set_remove(&pool_pages, NULL, (size_t)1 << 62);
+    if (!is_restarted) page_set_remove(&pool_pages, NULL, (size_t)1 << 62);
     for (size_t i = 0; next.free && i < PLAIN_POOL_SLOTS; i++)
         if (load_relaxed(&plain_pools[i])) store_relaxed(&plain_pools[i], 0);
     forget_plain_pool(NULL);
@@ -114,13 +114,16 @@ static const struct interpreter *interpreter_at(uintptr_t return_address) {
 }
 
 bool python_notice_mapping(uintptr_t return_address, const void *start, size_t size) {
-    if (likely(size < ARENA_BYTES) || !settings.follows_python || !session_has_flag(SEGMENT_SHIM))
+    /* A restarted interpreter may need no new arena, but it soon maps a little for its frames. */
+    const struct interpreter *interpreter = python_interpreter();
+    bool is_interpreters = interpreter && module_holds(interpreter->module, return_address, 1);
+    if ((size < ARENA_BYTES && !is_interpreters) || !settings.follows_python ||
+        !session_has_flag(SEGMENT_SHIM) || !(interpreter = interpreter_at(return_address)))
         return false;
-    const struct interpreter *interpreter = interpreter_at(return_address);
-    if (!interpreter) return false;
     if (size != ARENA_BYTES) {
+        pymalloc_keep_hooked(interpreter);
         /* This may be the first sign of mimalloc, whose mappings are larger. */
-        pymalloc_hook_unless_tried(interpreter);
+        if (size > ARENA_BYTES) pymalloc_hook_unless_tried(interpreter);
         return false;
     }
     if (!pymalloc_hook(interpreter, attached_environment != NULL)) return false;

@@ -28,8 +28,9 @@ INLINE bool is_in_plain_pool(const void *block) {
 }
 
 /* Starts to follow the interpreter's arenas. False if there is no memory for that, or if the
- * program supplies the arenas itself: they may then be blocks of malloc. */
-bool arenas_hook(const struct interpreter *interpreter);
+ * program supplies the arenas itself: they may then be blocks of malloc. `is_restarted` says that
+ * the interpreter has itself removed the hooks, and still has the arenas that are known. */
+bool arenas_hook(const struct interpreter *interpreter, bool is_restarted);
 void arenas_unhook(const struct interpreter *interpreter);
 
 /* Whether a block is pymalloc's. If its pool is plain, that goes into the cache. */

@@ -1,5 +1,7 @@
 #include "frames.h"
 
+#include "hooking.h"
+
 static void keep_loads_in_order(void) {
 #ifndef __SANITIZE_THREAD__ /* which supports no fences */
     atomic_thread_fence(memory_order_acquire);
@@ -73,6 +75,7 @@ void python_read_thread(struct python_thread *thread, const struct thread_stack 
                         uintptr_t sp) {
     const struct interpreter *interpreter = thread->interpreter;
     code_keep_watching(interpreter);
+    pymalloc_keep_hooked(interpreter);
     switch (interpreter->build->minor) {
 #define CASE(minor)                                                                                \
     case minor:                                                                                    \
@@ -104,6 +107,32 @@ INLINE bool read_place(const struct interpreter *interpreter, const struct pytho
 INLINE const char *entry_of_run(const struct python_build *build, const char *frame) {
     while (frame && !is_entry_frame(build, frame)) frame = caller_of(build, frame);
     return frame;
+}
+
+static bool can_read(const char *object, size_t last_field) {
+    return (uintptr_t)object % sizeof(uintptr_t) == 0 && is_readable(object) &&
+           is_readable(object + last_field);
+}
+
+uintptr_t python_find_record_carefully(const struct interpreter *interpreter) {
+    enum { MOST_FRAMES = 1 << 14 };
+    const struct python_build *build = interpreter->build;
+    const char *state = interpreter->this_threads_state(), *innermost_entry = NULL;
+    if (!state || !can_read(state, build->thread.frame)) return 0;
+    const char *frame = FIELD(const char *, state, build->thread.frame);
+    for (int left = MOST_FRAMES; frame; frame = caller_of(build, frame)) {
+        if (!left-- || !can_read(frame, build->frame.owner)) return 0;
+        if (is_entry_frame(build, frame)) {
+            /* An entry frame runs a few instructions that lie in the interpreter's own data. */
+            uintptr_t instruction = FIELD(uintptr_t, frame, build->frame.instruction);
+            if (!module_holds(interpreter->module, instruction, 1)) return 0;
+            innermost_entry = innermost_entry ?: frame;
+        } else if (!can_read(code_of(build, frame), OBJECT_TYPE) ||
+                   FIELD(char *, code_of(build, frame), OBJECT_TYPE) != interpreter->code_type) {
+            return 0;
+        }
+    }
+    return (uintptr_t)innermost_entry;
 }
 
 uintptr_t python_innermost_record(const struct python_thread *thread) {

@@ -4,7 +4,7 @@
  * needed, not even the GIL: only a thread itself changes its frames, and they keep their code
  * objects alive.
  *
- * These functions are only for a thread that has a frame of the interpreter on its native stack.
+ * These functions are only for a thread that python_is_on_stack has approved.
  * Any other thread's state may have been freed, and the interpreter unloaded. */
 #pragma once
 
@@ -34,6 +34,11 @@ struct python_frames {
 /* Fills in the rest of `thread`, whose `interpreter` is set. `sp` is its stack pointer. */
 void python_read_thread(struct python_thread *thread, const struct thread_stack *stack,
                         uintptr_t sp);
+
+/* For a build whose threads have no `record`, and a thread whose state may have been freed or whose
+ * frames may have been left by longjmp. It lets the kernel test each address before it reads there.
+ * Returns the innermost entry frame if all the frames are sound, and otherwise 0. */
+uintptr_t python_find_record_carefully(const struct interpreter *interpreter);
 
 /* An address in the native frame that evaluates the innermost Python frame, or 0. */
 uintptr_t python_innermost_record(const struct python_thread *thread);

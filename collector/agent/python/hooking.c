@@ -48,6 +48,18 @@ static bool is_hooked(const struct interpreter *interpreter, const struct chain 
 /* The interpreter into which the hooks were put, until they are taken out. */
 static const struct module *hooked_module;
 
+_Atomic(const uintptr_t *) pymalloc_hooked_word;
+
+/* The place of a hook in _PyRuntime, which has the allocators near its start; or NULL. */
+static const uintptr_t *find_hook_in_runtime(const struct interpreter *interpreter) {
+    enum { SEARCHED_WORDS = 512, FIRST_WITH_ALLOCATORS = 12 };
+    const uintptr_t *words = (const uintptr_t *)interpreter->runtime;
+    if (!words || interpreter->build->minor < FIRST_WITH_ALLOCATORS) return NULL;
+    for (size_t i = 0; i < SEARCHED_WORDS; i++)
+        if (words[i] == (uintptr_t)recording_hooks.free) return &words[i];
+    return NULL;
+}
+
 enum outcome { NOT_NEEDED, UNKNOWN_ALLOCATOR, HOOKED_BEFORE, HOOKED_NOW };
 
 static enum outcome try_to_hook(const struct interpreter *interpreter, bool is_late) {
@@ -65,7 +77,9 @@ static enum outcome try_to_hook(const struct interpreter *interpreter, bool is_l
     /* With PYTHONMALLOC=malloc, the shim sees every object. */
     if (object->malloc == raw->malloc) return NOT_NEEDED;
     /* mimalloc, Python's other choice, has separate functions for the two. */
-    if (object->malloc != memory->malloc || !arenas_hook(interpreter)) return UNKNOWN_ALLOCATOR;
+    bool is_restarted = hooked_module == interpreter->module;
+    if (object->malloc != memory->malloc || !arenas_hook(interpreter, is_restarted))
+        return UNKNOWN_ALLOCATOR;
     pymalloc = *object;
     hooked_module = interpreter->module;
     /* Pairs with other threads' loads of the hooks' addresses, as in arenas_hook. */
@@ -78,6 +92,7 @@ static enum outcome try_to_hook(const struct interpreter *interpreter, bool is_l
     for (size_t step = 0; step < LENGTH(steps); step++)
         for (int domain = MEMORY_DOMAIN; domain < DOMAINS; domain++)
             replace(interpreter, domain, &chains[domain], steps[step]);
+    store_relaxed(&pymalloc_hooked_word, find_hook_in_runtime(interpreter));
     return HOOKED_NOW;
 }
 
@@ -101,6 +116,7 @@ void pymalloc_hook_unless_tried(const struct interpreter *interpreter) {
 }
 
 void pymalloc_unhook(const struct interpreter *interpreter) {
+    store_relaxed(&pymalloc_hooked_word, NULL);
     struct chain chains[DOMAINS];
     for (int domain = MEMORY_DOMAIN; domain < DOMAINS; domain++) {
         follow(interpreter, domain, &chains[domain]);

@@ -71,7 +71,13 @@ static bool recognise(const struct dynamic_module *symbols, struct interpreter *
     if (!build || is_debug_build) return false;
     found->build = build;
     found->code_type = variable_of(symbols, "PyCode_Type");
-    return python_build_matches(build, found->code_type, variable_of(symbols, "_PyRuntime")) &&
+    found->runtime = variable_of(symbols, "_PyRuntime");
+    const ElfW(Sym) *evaluation = dynamic_find_function(symbols, "_PyEval_EvalFrameDefault");
+    if (evaluation) {
+        uintptr_t start = symbols->bias + evaluation->st_value;
+        found->evaluation = (struct address_range){start, start + evaluation->st_size};
+    }
+    return python_build_matches(build, found->code_type, found->runtime) &&
            (found->is_initialized = function_of(symbols, "Py_IsInitialized")) &&
            (found->this_threads_state = function_of(symbols, "PyGILState_GetThisThreadState")) &&
            (found->get_allocator = function_of(symbols, "PyMem_GetAllocator")) &&
@@ -105,6 +111,8 @@ static bool adopt(const struct module *module, const struct dynamic_module *symb
     struct interpreter *found = arena_take(&arena, sizeof *found);
     if (!found || !code_prepare()) return false;
     *found = draft;
+    /* That word would lie in the earlier interpreter, which has been unloaded. */
+    if (earlier) store_relaxed(&pymalloc_hooked_word, NULL);
     session_add_flags(SEGMENT_PYTHON_FRAMES);
     atomic_compare_exchange_strong(&known_interpreter, &earlier, found);
     return true;

@@ -32,6 +32,9 @@ struct interpreter {
     bool is_alone_in_module;
     const struct python_build *build;
     char *code_type;
+    const char *runtime; /* _PyRuntime */
+    /* The main part of the function that evaluates Python code. Its rare paths lie elsewhere. */
+    struct address_range evaluation;
     int (*is_initialized)(void);
     const char *(*this_threads_state)(void);
     void (*get_allocator)(int domain, struct python_allocator *allocator);

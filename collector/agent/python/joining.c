@@ -16,13 +16,6 @@ struct python_scratch {
     struct code_scratch code;
 };
 
-bool python_is_on_stack(const struct interpreter *interpreter, const struct walker *walker) {
-    for (uint32_t i = walker->depth; i; i--)
-        if (walker->levels[i].rule->module == interpreter->module)
-            return !(walker->levels[i].rule->return_address & EXACT_ADDRESS);
-    return false;
-}
-
 /* Makes a deep stack fit by leaving out its glue. If that is not enough, the outermost frames go.
  */
 static void shorten(struct joined_stack *joined) {
@@ -39,6 +32,43 @@ static void shorten(struct joined_stack *joined) {
  * does for the outermost level, since level 0 has no stack pointer. */
 INLINE bool level_holds(const struct level *level, uintptr_t address) {
     return address < level[-1].sp && address >= level->sp;
+}
+
+/* The place in a small cache of the rules that were found to be in the evaluating function's rare
+ * paths. */
+static _Atomic(const struct rule *) *evaluating_slot(const struct rule *rule) {
+    static _Atomic(const struct rule *) rules[256];
+    return &rules[rule->identity % LENGTH(rules)];
+}
+
+/* From 3.13, nothing in a thread's state shows cheaply that it is current. A careless host may have
+ * deleted it, or have left its frames by longjmp. So the native stack must show that the thread is
+ * evaluating code. `innermost` is its innermost level in the interpreter. */
+static bool is_evaluating(const struct interpreter *interpreter, const struct walker *walker,
+                          const struct level *innermost) {
+    const struct address_range code = interpreter->evaluation;
+    for (const struct level *level = innermost; level > walker->levels; level--)
+        if (level->rule->address - code.start < code.end - code.start ||
+            load_relaxed(evaluating_slot(level->rule)) == level->rule)
+            return true;
+    /* No frame is read while the interpreter starts or ends. */
+    if (!interpreter->is_initialized()) return true;
+    uintptr_t record = python_find_record_carefully(interpreter);
+    for (const struct level *level = innermost; record && level > walker->levels; level--) {
+        if (level->rule->module != interpreter->module || !level_holds(level, record)) continue;
+        store_relaxed(evaluating_slot(level->rule), level->rule);
+        return true;
+    }
+    return walker->is_truncated && record > walker->levels[1].sp;
+}
+
+bool python_is_on_stack(const struct interpreter *interpreter, const struct walker *walker) {
+    for (const struct level *level = &walker->levels[walker->depth]; level > walker->levels;
+         level--)
+        if (level->rule->module == interpreter->module)
+            return !(level->rule->return_address & EXACT_ADDRESS) &&
+                   (interpreter->build->thread.record || is_evaluating(interpreter, walker, level));
+    return false;
 }
 
 /* The levels from `first` inwards up to `end`, which is not one of them. */

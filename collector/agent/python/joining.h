@@ -29,8 +29,9 @@ struct joined_stack {
     struct call_path path; /* for sites.c: the previous stack's path in the call tree */
 };
 
-/* Whether the stack just walked has a frame of the interpreter. Also false in a signal handler that
- * has interrupted the interpreter's own code, which may be halfway through linking a frame. */
+/* Whether the stack just walked shows that the thread's Python frames may be read. False in a
+ * signal handler that has interrupted the interpreter's own code, which may be halfway through
+ * linking a frame. */
 bool python_is_on_stack(const struct interpreter *interpreter, const struct walker *walker);
 
 /* A hash of those frames of the stack just walked that python_join would use. */
