@@ -24,8 +24,9 @@ from collector.reading.perf_map import PerfMapSearch
 from collector.reading.perf_map_file import PerfMapFile
 from collector.ring import Segment, SegmentError
 
-# A huge perf map may take this share of the daemon's time, and at most this long at once.
+# All huge perf maps together may take this share of the daemon's time, and at most this long at once.
 _SHARE_OF_TIME, _MOST_SECONDS = 0.1, 1.0
+_LEAST_SECONDS = 0.001
 # The agent makes fewer locations in generated code than this, and nests fewer methods.
 _MOST_LOCATIONS, _MOST_METHODS = 1 << 17, 8
 _MOST_SETTINGS_BYTES = 1 << 20
@@ -41,6 +42,25 @@ def _reported_symbols(segment: Segment, method: int) -> tuple[Symbol, ...]:
     )
 
 
+class _Budget:
+    """The time that is left for searching perf maps. One is shared by all processes."""
+
+    def __init__(self) -> None:
+        self._seconds, self._counted_at = _MOST_SECONDS, time.monotonic()
+
+    def seconds_left(self) -> float:
+        now = time.monotonic()
+        earned = (now - self._counted_at) * _SHARE_OF_TIME
+        self._seconds, self._counted_at = min(_MOST_SECONDS, self._seconds + earned), now
+        return self._seconds
+
+    def spend(self, seconds: float) -> None:
+        self._seconds = max(-_MOST_SECONDS, self._seconds - seconds)
+
+
+_budget = _Budget()
+
+
 class GeneratedNames:
     def __init__(self, segment: Segment, visible_pid: Callable[[], int | None]) -> None:
         self._segment, self._visible_pid = segment, visible_pid
@@ -50,7 +70,6 @@ class GeneratedNames:
         self._symbols: dict[int, tuple[Symbol, ...]] = {}  # of each generated one, by its id
         self._given: tuple[Location, ...] | None = None
         self._named: tuple[Location, ...] = ()
-        self._seconds_to_spend, self._spent_at = _MOST_SECONDS, time.monotonic()
         self._flags: set[str] = set()
         self._has_ended = self._has_read_flags = False
         self.has_news = False  # set whenever the perf map has given names, for a cache to clear
@@ -103,7 +122,7 @@ class GeneratedNames:
 
     def note_end(self) -> None:
         """Says that the process has ended, so that the next search is the last."""
-        self._has_ended, self._seconds_to_spend = True, _MOST_SECONDS
+        self._has_ended = True
 
     def search_perf_map(self) -> None:
         """Goes on with the search for the names that are missing. It is cheap if nothing is new."""
@@ -112,15 +131,16 @@ class GeneratedNames:
         if self._file.refresh(self._visible_pid()):
             self._search.start_over()
         began = time.monotonic()
-        earned = (began - self._spent_at) * _SHARE_OF_TIME
-        seconds = min(_MOST_SECONDS, self._seconds_to_spend + earned)
-        if self._file.descriptor is not None and seconds > 0:
+        # Half is left for the other processes, and even an empty budget lets a small map be read.
+        seconds = (
+            _MOST_SECONDS if self._has_ended else max(_LEAST_SECONDS, _budget.seconds_left() / 2)
+        )
+        if self._file.descriptor is not None:
             with contextlib.suppress(OSError):
                 self._search.advance(
                     self._file.descriptor, began + seconds, is_final=self._has_ended
                 )
-        self._spent_at = time.monotonic()
-        self._seconds_to_spend = seconds - (self._spent_at - began)
+        _budget.spend(time.monotonic() - began)
         if found := self._search.found:
             self._symbols |= {id_: (symbol,) for id_, symbol in found.items()}
             self._search.found, self._given = {}, None

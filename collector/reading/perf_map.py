@@ -113,6 +113,7 @@ class PerfMapSearch:
                 self.found[id_] = symbol_of(name)
                 self.names_interpreted_code |= bool(_V8_INTERPRETED.match(name))
                 del self._sought[id_]
+            if found:
                 yield
         self._searched_bytes = offset
         self._searched_tail = self._tail(file)

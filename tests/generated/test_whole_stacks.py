@@ -71,6 +71,14 @@ def test_a_wrong_frame_pointer_truncates_the_stack_and_invents_no_frame(stacks, 
 
 
 @ON_X86
+def test_a_wrong_frame_pointer_into_a_library_that_is_being_unloaded_is_harmless(
+    stacks, build, product
+):
+    plugin = build("stacks/plugin.c", *PLUGIN)
+    assert sites_of(product.run(stacks, "wild_into_plugin", plugin).process, 1)
+
+
+@ON_X86
 def test_a_crashs_handler_may_allocate(stacks, product):
     process = product.run(stacks, "crashes").process
     (overflowed,), (lost,) = sites_of(process, 1601), sites_of(process, 1602)

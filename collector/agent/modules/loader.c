@@ -55,10 +55,12 @@ void loader_prepare(void) {
 
 static bool is_alone(void) { return single_threaded && *single_threaded; }
 
-/* The list can be read while the loader adds modules, but not while it removes them. */
-static bool is_consistent(void) {
-    return ((volatile struct r_debug *)&_r_debug)->r_state != RT_DELETE;
+bool loader_is_removing(void) {
+    return ((volatile struct r_debug *)&_r_debug)->r_state == RT_DELETE;
 }
+
+/* The list can be read while the loader adds modules, but not while it removes them. */
+static bool is_consistent(void) { return !loader_is_removing(); }
 
 struct module_scratch *loader_scratch(struct module_reporter *reporter) {
     if (!reporter->scratch)

@@ -49,6 +49,9 @@ bool loader_still_holds(struct module *module, uintptr_t address);
  * So one counts as running from the start, and the shim ends it with an extra call. */
 void loader_note_closing(bool begins);
 
+/* Whether another thread is in the middle of unloading a module. */
+bool loader_is_removing(void);
+
 /* Whether `address` is in none of the loader's modules. Also true if this glibc cannot tell. */
 bool loader_disowns(uintptr_t address);
 

@@ -34,10 +34,25 @@ static struct rule *latest_rule_at(uintptr_t return_address) {
     return latest ? load_acquire(&latest->rule) : NULL;
 }
 
-COLD struct rule *rule_learn(struct module_reporter *reporter, uintptr_t return_address) {
+/* Learning a rule reads its module, which only a true return address keeps from being unloaded
+ * meanwhile. So a guess must lie in a permanent module, or else follow a call, which the kernel is
+ * asked to read. */
+static bool may_read_module_of_guess(uintptr_t return_address) {
+    struct module *module = module_loaded_at(SOURCE_LOADER, instruction_of(return_address));
+    if (module && load_relaxed(&module->permanent)) return true;
+    uint32_t flags = plan_in_generated_code(return_address).step.flags;
+    return flags && !(flags & FRAME_FOLLOWS_NO_CALL) && !loader_is_removing();
+}
+
+COLD struct rule *rule_learn(struct module_reporter *reporter, uintptr_t return_address,
+                             bool is_guess) {
     if (!return_address) return NULL;
     uintptr_t address = instruction_of(return_address);
-    struct module *module = loader_module_at(reporter, address);
+    struct module *module = NULL;
+    if (!is_guess || may_read_module_of_guess(return_address))
+        module = loader_module_at(reporter, address);
+    else if (module_loaded_at(SOURCE_LOADER, address) || !loader_disowns(address))
+        return NULL;
     /* A program can also generate code in one of its own variables. */
     struct rule *rule =
         module && module_has_code_at(module, address)
@@ -55,9 +70,17 @@ COLD struct rule *rule_learn(struct module_reporter *reporter, uintptr_t return_
 
 struct rule *rule_recall_slowly(struct module_reporter *reporter, uintptr_t return_address) {
     struct rule *rule = latest_rule_at(return_address);
-    if (!rule) return rule_learn(reporter, return_address);
+    if (!rule) return rule_learn(reporter, return_address, false);
     store_release(recent_slot(return_address), rule); /* pairs with rule_recall */
     return rule;
+}
+
+struct rule *rule_recall_guess(struct module_reporter *reporter, uintptr_t return_address) {
+    struct rule *rule = load_acquire(recent_slot(return_address)); /* as in rule_recall */
+    if (!rule || rule->return_address != return_address) rule = latest_rule_at(return_address);
+    if (!rule) return rule_learn(reporter, return_address, true);
+    /* Checking the rule would read its module too. */
+    return rule->may_go_stale && !rule_is_generated(rule) && loader_is_removing() ? NULL : rule;
 }
 
 bool rule_still_applies(const struct rule *rule) {
@@ -69,5 +92,5 @@ struct rule *rule_of_function(struct module_reporter *reporter, const void *func
     uintptr_t address = (uintptr_t)function | EXACT_ADDRESS;
     struct rule *rule = rule_recall(reporter, address);
     bool is_stale = rule && rule->may_go_stale && !rule_still_applies(rule);
-    return is_stale ? rule_learn(reporter, address) : rule;
+    return is_stale ? rule_learn(reporter, address, false) : rule;
 }

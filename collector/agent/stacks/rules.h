@@ -43,8 +43,9 @@ INLINE _Atomic(struct rule *) *recent_slot(uintptr_t return_address) {
 }
 
 /* The next four functions return NULL for address 0, and if there is no room for a rule. rule_learn
- * finds the module that is at the address now, and that module's rule. */
-struct rule *rule_learn(struct module_reporter *reporter, uintptr_t return_address);
+ * finds the module that is at the address now, and that module's rule. `is_guess` says that the
+ * word may be no return address. */
+struct rule *rule_learn(struct module_reporter *reporter, uintptr_t return_address, bool is_guess);
 struct rule *rule_recall_slowly(struct module_reporter *reporter, uintptr_t return_address);
 
 /* The rule that was last used for the address. It may be stale. */
@@ -55,6 +56,9 @@ INLINE struct rule *rule_recall(struct module_reporter *reporter, uintptr_t retu
                ? rule
                : rule_recall_slowly(reporter, return_address);
 }
+
+/* Like rule_recall, for a word that may be no return address at all. */
+struct rule *rule_recall_guess(struct module_reporter *reporter, uintptr_t return_address);
 
 /* A rule whose location is the start of a function, for a task that is named by its function. */
 struct rule *rule_of_function(struct module_reporter *reporter, const void *function);

@@ -121,7 +121,7 @@ static bool step_by_frame_pointer(struct position *at, struct stepped_frame *ste
     stepped->return_place = stepped->fp_place + 1;
     at->frame = (struct registers){without_signature(record[1]), fp + sizeof record, record[0]};
     if (at->frame.return_address & EXACT_ADDRESS) return false;
-    const struct rule *caller = rule_recall(reporter, at->frame.return_address);
+    const struct rule *caller = rule_recall_guess(reporter, at->frame.return_address);
     if (!caller) return false;
     /* A table would lead on from any word that points into its function, to frames that are not
      * there. */
@@ -262,7 +262,10 @@ INLINE struct rule *rule_for(struct module_reporter *reporter, struct rule *rule
     } else if (!checked->generated_code) {
         checked->generated_code = generated_still_applies(&generated_watch);
     }
-    if (!rule_still_applies(rule) && !(rule = rule_learn(reporter, return_address))) return NULL;
+    /* Whatever lay in no module may have been a wrong guess. */
+    if (!rule_still_applies(rule) &&
+        !(rule = rule_learn(reporter, return_address, rule_is_generated(rule))))
+        return NULL;
     checked->module = rule->module;
     return rule;
 }

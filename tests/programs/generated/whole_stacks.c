@@ -1,7 +1,9 @@
 /* Allocates at the end of every kind of awkward stack. Each block's size tells which it was. */
+#include <dlfcn.h>
 #include <sched.h>
 #include <setjmp.h>
 #include <signal.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <sys/mman.h>
 #include <sys/time.h>
@@ -228,6 +230,29 @@ KEEP __attribute__((optimize("no-omit-frame-pointer"))) static void wild(NO_ARGU
     used(NULL);
 }
 
+static void *volatile in_plugin;
+static volatile bool is_over;
+
+static void *reload(void *path) {
+    while (!is_over) {
+        void *plugin = dlopen(path, RTLD_NOW);
+        in_plugin = dlsym(plugin, "plugin_entry");
+        CHECK(in_plugin && dlclose(plugin) == 0);
+    }
+    return NULL;
+}
+
+/* The frame pointer leads to a word that points into a library that another thread is unloading. */
+KEEP static void wild_into_plugin(char **arguments) {
+    pthread_t thread;
+    CHECK(pthread_create(&thread, NULL, reload, arguments[0]) == 0);
+    wanted_size = 1;
+    for (int i = 0; i < 200000; i++)
+        wild_assembly(allocate, (void *[]){NULL, (char *)in_plugin + 1});
+    is_over = true;
+    pthread_join(thread, NULL);
+}
+
 /* Each switches to the stack that ends at `top`, and starts `entry` as some library of fibers does:
  * with a return address of 0, with one that no call has pushed, or from a stub. */
 typedef void starter(void (*entry)(void), char *top);
@@ -273,7 +298,8 @@ KEEP static void crashes(NO_ARGUMENTS) {
     handle(SIGSEGV, on_fault, NULL);
     if (!sigsetjmp(recovery, 1)) ((void (*)(void))used(NULL))();
 }
-#define X86_SCENARIOS SCENARIO(wild), SCENARIO(own_fibers), SCENARIO(crashes)
+#define X86_SCENARIOS                                                                              \
+    SCENARIO(wild), SCENARIO(wild_into_plugin), SCENARIO(own_fibers), SCENARIO(crashes)
 #else
 #define X86_SCENARIOS
 #endif
