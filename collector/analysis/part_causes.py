@@ -35,7 +35,10 @@ def _holdings(process: Process, memory: Memory, part: str) -> Array:
         return _by_row(process, {pin.slot: pin.pinned_bytes for pin in memory.pins})
     if part == "heap_used":
         sites = process.sites
-        rows = np.concatenate([sites.in_domain(MALLOC_DOMAIN), sites.in_domain(PYTHON_DOMAIN)])
+        used = {heap.domain for heap in process.heaps if heap.figures.allocations}
+        # Without the shim, only the domains that the program annotates can explain its heap.
+        domains = used & {MALLOC_DOMAIN, PYTHON_DOMAIN} or used - {process.mapping_domain}
+        rows = np.concatenate([np.zeros(0, np.intp), *map(sites.in_domain, domains)])
         sizes = np.zeros(len(sites), np.int64)
         sizes[rows] = sites.column("live_bytes")[rows]
         return sizes

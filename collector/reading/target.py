@@ -132,7 +132,7 @@ class Target:
             return not (ledger.has_gap or ledger.refused_blocks)
 
         if self.visible_pid:
-            self.meter.refresh(self.visible_pid, state, self._age(), has_every_event)
+            self.meter.refresh(self.visible_pid, state, has_every_event)
 
     def _memory(self, resident: int | None) -> Memory | None:
         return self.meter.latest.fitted_to(resident) if self.meter.latest and resident else None

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from collector.engine import FIRST_SITE_SLOT, resident
 from collector.engine.resident import BlockSource, Place, Survey
-from collector.model import MappedSite, Memory, Parts, Pin, Resident
+from collector.model import LARGEST_SIZE, MappedSite, Memory, Parts, Pin, Resident
 from collector.reading.resident.allocators import GLIBC
 from collector.reading.resident.areas import Areas, sort_mappings
 
@@ -109,12 +109,17 @@ def _proportional_bytes(folder: Path, areas: Areas, measured: Resident) -> int |
     return int(found[1]) << 10 if found else None
 
 
+def _bounded(size: float) -> int:
+    """A forged segment can claim any size."""
+    return round(min(size, LARGEST_SIZE))
+
+
 def _mapped_sites(found: Survey, real_share: float, heap: int) -> tuple[MappedSite, ...]:
     return tuple(
         MappedSite(
             FIRST_SITE_SLOT + row.site if row.site else heap,
             row.exclusive + round(real_share * row.common),
-            *row[3:],
+            *map(_bounded, row[3:]),
         )
         for row in found.mapped_sites
     )
@@ -125,7 +130,7 @@ def _pins(found: Survey, free_bytes: int, known: Knowledge) -> tuple[Pin, ...]:
     scale = min(1, free_bytes / (sum(row.pinned for row in rows) or 1))
     least_records = _LEAST_PINNING_SAMPLES if known.sample_bytes else 1
     pins = (
-        Pin(row.slot, round(row.pinned * scale), row.blocks)
+        Pin(row.slot, round(row.pinned * scale), _bounded(row.blocks))
         for row in rows[:_MOST_PINS]
         if row.records >= least_records
     )
@@ -181,9 +186,9 @@ def read_memory(folder: Path, known: Knowledge) -> Memory:
         measured.fitted_to(sum(totals)),
         allocator=areas.allocator.name,
         arenas=areas.arenas if areas.allocator is GLIBC else 0,
-        heap_error_bytes=round(math.sqrt(variance)),
+        heap_error_bytes=_bounded(math.sqrt(variance)),
         empty_page_bytes=_empty_page_bytes(found, counted, free, areas, known),
-        untouched_bytes=round(found.use.untouched),
+        untouched_bytes=_bounded(found.use.untouched),
         mapped_sites=_mapped_sites(found, counted.real_share, known.mapping_heap),
         pins=_pins(found, free, known),
     )

@@ -99,10 +99,8 @@ class Meter:
         is_split = sees_blocks and (has_every_event or header.sample_bytes)
         return with_unsplit_heap(memory, self._older_heap_bytes if is_split else free)
 
-    def refresh(
-        self, pid: int, state: object, seconds: float, has_every_event: Callable[[], bool]
-    ) -> None:
-        """Takes a reading, unless `state` is as it was. `seconds` is the process's age."""
+    def refresh(self, pid: int, state: object, has_every_event: Callable[[], bool]) -> None:
+        """Takes a reading, unless `state` is as it was."""
         if state is not None and state == self._state:
             return
         began = time.thread_time()
@@ -111,5 +109,5 @@ class Meter:
             memory = self._read(pid, has_every_event())
             # Checked last, since its PID may have gone to another process.
             if self._segment.is_alive():
-                self.latest, self._state = memory._replace(seconds=seconds), state
+                self.latest, self._state = memory, state
         self._cost_seconds, self._read_at = time.thread_time() - began, time.monotonic()

@@ -41,7 +41,9 @@ def _table(processes: Sequence[Process], memory: Memory, since: Since) -> Lines:
         held, grown = getattr(parts, part), growth.by_part[part] if growth else 0
         if held or grown:
             about = "~" * bool(part.startswith("heap") and memory.heap_error_bytes)
-            yield _row(f"  {name}", about + size(held), f"{held / sum(parts):.0%}", _change(grown))
+            yield _row(
+                f"  {name}", about + size(held), f"{held / (sum(parts) or 1):.0%}", _change(grown)
+            )
     if len(processes) > 1:
         yield "A page that several of the processes share counts once."
     if 20 * memory.unsplit_bytes > sum(parts):
