@@ -24,7 +24,7 @@ from collector.reading.perf_map import PerfMapSearch
 from collector.reading.perf_map_file import PerfMapFile
 from collector.ring import Segment, SegmentError
 
-# All huge perf maps together may take this share of the daemon's time, and at most this long at once.
+# All perf maps together may take this share of the daemon's time, and at most this long at once.
 _SHARE_OF_TIME, _MOST_SECONDS = 0.1, 1.0
 _LEAST_SECONDS = 0.001
 # The agent makes fewer locations in generated code than this, and nests fewer methods.

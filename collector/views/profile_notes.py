@@ -5,9 +5,16 @@ The tools that read those formats add up all that they get, and cannot mark a fi
 
 from collections.abc import Iterator
 
+from collector.analysis.scopes import built_in_heaps
 from collector.analysis.selection import hidden_note
-from collector.model import Report
+from collector.model import Process, Report
 from collector.views.caveats import caveats
+
+
+def _may_count_twice(process: Process) -> bool:
+    used = process.sites.used_domains()
+    apart = {process.mapping_domain, *(heap.domain for heap in built_in_heaps(process))}
+    return len(used) > 1 and not used <= apart
 
 
 def profile_notes(report: Report) -> Iterator[str]:
@@ -19,7 +26,7 @@ def profile_notes(report: Report) -> Iterator[str]:
         return
     for caveat in caveats(processes):
         yield caveat.replace("figures marked ~", "the figures")
-    if any(len(process.sites.used_domains()) > 1 for process in processes):
+    if any(map(_may_count_twice, processes)):
         yield (
             "There are several domains, and one can lie inside another. Read each by itself, or "
             "pick one with --domain."

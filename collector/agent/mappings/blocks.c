@@ -5,8 +5,8 @@
 #include "../modules/loader.h"
 #include "../stacks/sites.h"
 
-/* The linker defines these two at the ends of the section of that name. */
-SHARED const char __start_thread_start[], __stop_thread_start[];
+/* The linker defines these two at the ends of the section of that name, if the shim is built in. */
+SHARED __attribute__((weak)) const char __start_thread_start[], __stop_thread_start[];
 
 /* Returns 0, the heap `other`, if the table is full. */
 static uint32_t mapping_heap(struct session *session) {
