@@ -147,8 +147,8 @@ def _without_handovers(
 ) -> Iterator[Finding]:
     def givers_of(found: Finding, ages: Ages) -> list[int]:
         start = bisect.bisect(points, found.until_seconds - found.seconds, key=lambda p: p.seconds)
-        unit = max(sample_bytes, ages.bytes / ages.blocks)
-        return givers_to(found.slot, points[min(start, len(points) - 1) :], unit)
+        stretch = points[min(start, len(points) - 1) :]
+        return givers_to(found.slot, stretch, sample_bytes, ages.bytes / ages.blocks)
 
     givers = list(itertools.starmap(givers_of, findings))
     slots = sorted(set(itertools.chain.from_iterable(givers)))

@@ -13,7 +13,7 @@ from collector.analysis.suspects.timeline import held_at, held_by_slot
 from collector.model import Ages, Point
 
 _SAMPLING_ERRORS = 2.5
-_FEWEST_UNITS_TO_COMPARE = 14
+_FEWEST_SAMPLES_TO_COMPARE, _FEWEST_BLOCKS_TO_COMPARE = 14, 40
 _SIZE_RATIO = 1.3  # blocks whose mean sizes differ by more are of different kinds
 
 
@@ -31,11 +31,11 @@ def _only_drains(points: Sequence[Point], slot: int, unit: float) -> bool:
     return min(falls) >= 0 and max(falls) <= max(sum(falls) / 2, 2 * unit)
 
 
-def givers_to(slot: int, points: Sequence[Point], unit: float) -> list[int]:
-    """The slots of the sites that only fell over these points, at the pace of this one's rise.
-
-    Both change by a `unit` at a time, which is a sample or a block.
-    """
+def givers_to(
+    slot: int, points: Sequence[Point], sample_bytes: int, block_bytes: float
+) -> list[int]:
+    """The slots of the sites that only fell over these points, at the pace of this one's rise."""
+    unit = max(sample_bytes, block_bytes)  # by which both change at a time
     gains = _changes_by_half(points, slot)
     if (gain := sum(gains)) <= 0:
         return []
@@ -49,7 +49,7 @@ def givers_to(slot: int, points: Sequence[Point], unit: float) -> list[int]:
         return ((other, _changes_by_half(points, other)) for other in large)
 
     # So few units cannot show whether the paces match. The site is named once it has more.
-    if gain < _FEWEST_UNITS_TO_COMPARE * unit:
+    if gain < unit * (_FEWEST_SAMPLES_TO_COMPARE if sample_bytes else _FEWEST_BLOCKS_TO_COMPARE):
         return [
             other
             for other, (first, second) in large_at(points[0])
@@ -65,10 +65,10 @@ def givers_to(slot: int, points: Sequence[Point], unit: float) -> list[int]:
         and _only_drains(points, other, unit)
     }
 
-    # A leak beside such a cache may rise as fast by chance, but the cache's own site fits better.
+    # A leak beside such a cache may rise as fast by chance, but the cache's site fits far better.
     def better_takers(changes: tuple[int, int]) -> int:
         falls = [-change for change in changes]
-        own = math.dist(gains, falls)
+        own = math.dist(gains, falls) - 1.5 * math.sqrt(gain * unit)
         return sum(math.dist(other, falls) < own for _, other in large_at(points[-1]))
 
     return [other for other, changes in givers.items() if better_takers(changes) < len(givers)]
