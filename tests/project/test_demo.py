@@ -18,10 +18,14 @@ FLAG = re.compile(r"(?<![\w-])--[a-z][a-z0-9-]*")
 
 
 @pytest.mark.slow
-def test_the_demo_shows_its_leaks_and_stops_on_ctrl_c(leaky_service, spawn, namespace, scaled):
+def test_the_demo_shows_its_leaks_and_stops_on_ctrl_c(
+    leaky_service, spawn, namespace, scaled, request
+):
     script = REPOSITORY / "examples/demo.py"
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     demo = spawn(sys.executable, script, leaky_service, process_group=0, **pipes)
+    # A killed demo would leave its services leaking, so even a failed test lets it stop them.
+    request.addfinalizer(lambda: (demo.terminate(), demo.wait()))
     shown = ""
     leaks = "queue_retry", "record_order", "print_label", *scaled([], ["of its blocks lost."])
     while not all(leak in shown for leak in leaks):
