@@ -308,6 +308,13 @@ class Memory(NamedTuple):
         return self._replace(resident=self.resident.fitted_to(total), unread_bytes=gain)
 
 
+class ProgramTotal(NamedTuple):
+    """The resident memory of all the running processes of a program, at one moment."""
+
+    parts: Parts
+    processes: Size
+
+
 class Point(NamedTuple):
     """A moment in a process's history."""
 
@@ -324,6 +331,7 @@ class Point(NamedTuple):
     follows_gap: bool = False
     allocations: Count | None = None  # how many the process had made by then, in all its heaps
     resident: Resident | None = None
+    program: ProgramTotal | None = None  # set if its program had other processes too
 
 
 class Waits(NamedTuple):

@@ -33,7 +33,8 @@ from collector.metrics.series import Series
 from collector.model import Process, Report
 from collector.namespace import SHM_FOLDER, Namespace
 from collector.reading.history import outline
-from collector.reading.target import Target, judge_those_due, read_parts_of_newcomers, survey_all
+from collector.reading.rounds import judge_those_due, read_parts_of_newcomers, survey_all
+from collector.reading.target import Target
 from collector.reading.watch import renames_into
 from collector.sites import Sites
 from collector.storage import capture

@@ -54,10 +54,11 @@ def cause_of(process: Process, part: str, size: int, since: Since | None) -> Cau
     shares = held = _holdings(process, memory, part)
     if since is not None and part != "heap_free":
         shares = np.minimum(held, Trends(process, since).growth().bytes)
-        # A mapping or a stack also grows as its pages are touched, of which there is no history.
-        # What the other sites are too small to explain must then be this one's.
-        if part != "heap_used":
-            shares = np.maximum(shares, np.minimum(held, size - (held.sum() - held)))
+        # A block also grows as its pages are touched, of which there is no history. What the other
+        # sites are too small to explain must then be this one's.
+        if part != "heap_used" or (memory.untouched_bytes and not memory.unsplit_bytes):
+            touched = np.minimum(held, size - (held.sum() - held))
+            shares = np.maximum(shares, touched) if shares.max() < size / 2 else shares
     # Untouched blocks are in no part, so the site that holds most may not be the cause.
     if part == "heap_used" and memory.untouched_bytes > max(size, shares.max()) / 2:
         is_in_doubt = held > memory.untouched_bytes / 2

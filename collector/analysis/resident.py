@@ -2,17 +2,17 @@
 
 import math
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from collector.base.times import Since
-from collector.model import MappedSite, Memory, Parts, Point, Process, Resident
+from collector.model import MappedSite, Memory, Parts, Point, Process, ProgramTotal, Resident
 
 # A figure from samples is believed only if it is so many standard errors above zero.
 _STANDARD_ERRORS = 3
 _SHORTEST_GROWTH_SECONDS = 0.3
 _NEARLY = 0.95
-# Several processes share these two, so the largest process's growth stands for all.
+# Processes can share these two parts without being related.
 _COMMON_PARTS = ("files", "shared")
 
 
@@ -108,10 +108,15 @@ def certainly_free_bytes(memory: Memory) -> int:
 class PartsGrowth(NamedTuple):
     seconds: float  # over which they grew
     by_part: dict[str, int]  # negative for a part that shrank
+    more_processes: int = 0
 
     @property
     def total(self) -> int:
         return sum(self.by_part.values())
+
+
+def _difference(now: Parts, then: Parts) -> dict[str, int]:
+    return dict(zip(Parts._fields, map(operator.sub, now, then), strict=True))
 
 
 def _baseline(process: Process, since: Since) -> Point | None:
@@ -126,20 +131,35 @@ def growth_of(process: Process, since: Since) -> PartsGrowth | None:
     point, memory = _baseline(process, since), process.memory
     if not (point and point.resident and memory):
         return None
-    pairs = zip(Parts._fields, memory.resident.parts, point.resident.parts, strict=True)
-    by_part = {part: now - then for part, now, then in pairs}
-    # The heap's growth is measured, but its split is estimated, at both ends.
-    if abs(by_part["heap_free"]) <= _STANDARD_ERRORS * math.sqrt(2) * memory.heap_error_bytes:
-        by_part["heap_used"] += by_part["heap_free"]
-        by_part["heap_free"] = 0
+    by_part = _difference(memory.resident.parts, point.resident.parts)
     return PartsGrowth(process.seconds - point.seconds, by_part)
 
 
-def total_growth(growths: Iterable[PartsGrowth | None]) -> PartsGrowth | None:
-    if not (known := list(filter(None, growths))):
+def growth_of_all(processes: Sequence[Process], since: Since) -> PartsGrowth | None:
+    """The growth of one process, or of the total of a program's running processes.
+
+    A total also grows with more processes, and as they stop sharing pages. So it is compared with
+    the total that the oldest process's history has, which includes processes that have since ended.
+    """
+    if len(processes) == 1:
+        return growth_of(processes[0], since)
+    oldest, now = max(processes, key=lambda process: process.seconds), parts_of(processes)
+    point = _baseline(oldest, since)
+    if not (now and point and point.resident):
         return None
-    by_part = {
-        part: (max if part in _COMMON_PARTS else sum)(each.by_part[part] for each in known)
-        for part in Parts._fields
-    }
-    return PartsGrowth(max(each.seconds for each in known), by_part)
+    then = point.program or ProgramTotal(point.resident.parts, 1)
+    more = len(processes) - then.processes
+    return PartsGrowth(oldest.seconds - point.seconds, _difference(now, then.parts), more)
+
+
+def with_certain_split(by_part: dict[str, int], memory: Memory) -> dict[str, int]:
+    """The heap's growth is measured, but its split is estimated, at both ends.
+
+    So growth of the free heap that sampling could explain is added to that of the used heap. If
+    the sum is more than all the blocks hold, it is called "heap" instead.
+    """
+    used, free = by_part["heap_used"], by_part["heap_free"]
+    if abs(free) > _STANDARD_ERRORS * math.sqrt(2) * memory.heap_error_bytes:
+        return by_part
+    name = "heap" if used + free > memory.resident.parts.heap_used else "heap_used"
+    return by_part | {"heap_used": 0, "heap_free": 0} | {name: used + free}

@@ -46,11 +46,12 @@ class Suspect(NamedTuple):
     idle_seconds: float  # since the end of that time
     lost_bytes: int | None  # None unless a scan has looked at its blocks
     seconds_to_limit: float | None  # until the process's cgroup is full, if it has a limit
+    resident_share: float = 1  # of a site's mappings, whose growth is one of size
 
     @property
     def score(self) -> float:
         """Suspects are ranked by this, the highest first."""
-        return self.grown_bytes
+        return self.grown_bytes * self.resident_share
 
     @property
     def bytes_per_hour(self) -> int:
@@ -181,12 +182,12 @@ class Trends:
         built_in = {MALLOC_DOMAIN, PYTHON_DOMAIN, process.mapping_domain}
         in_use = process.sites.bytes_in_use() if standing else ()
         rates: defaultdict[str, float] = defaultdict(float)
+        shares = {row: int(in_use[row]) / max(1, s.figures.live_bytes) for row, s, _ in standing}
         for row, site, found in standing:
-            resident_share = int(in_use[row]) / max(1, site.figures.live_bytes)
-            rate = resident_share * found.grown_bytes / max(found.seconds, 1)
+            rate = shares[row] * found.grown_bytes / max(found.seconds, 1)
             rates[MALLOC_DOMAIN if site.domain in built_in else site.domain] += rate
         free, rate = process.cgroup_free_bytes, max(rates.values(), default=0)
-        return [
+        suspects = [
             Suspect(
                 row,
                 found.grown_bytes,
@@ -195,9 +196,11 @@ class Trends:
                 idle_seconds=max(0, process.seconds - found.until_seconds),
                 lost_bytes=site.lost_bytes,
                 seconds_to_limit=free / rate if free is not None and rate else None,
+                resident_share=min(1, shares[row]),
             )
             for row, site, found in standing
         ]
+        return sorted(suspects, key=lambda suspect: -suspect.score)
 
     def smallest_visible_leak(self) -> int | None:
         return smallest_visible_leak(self._process)

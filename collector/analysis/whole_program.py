@@ -142,7 +142,7 @@ def _total_history(workers: Sequence[Process], domains: Sequence[Domain]) -> tup
         points = [_nearest(w.history, age) for w, age in ages if age >= 0]
         return counted_once([as_resident(p.resident, p.resident_bytes) for p in points])
 
-    parts = [parts_at(point.seconds) for point in first.history]
+    parts = [p.program.parts if p.program else parts_at(p.seconds) for p in first.history]
     live, unverified = ([sums(f, d) for d in domains] for f in ("live_bytes", "unverified_bytes"))
     return tuple(
         Point(

@@ -11,7 +11,7 @@ from array import array
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from collector.engine import SiteRows
-from collector.model import Point, Resident
+from collector.model import Point, ProgramTotal, Resident
 
 KEPT_SECONDS = 7 * 86400
 # Two neighbouring points may lie apart by this share of their age. That gives MOST_POINTS over a
@@ -164,9 +164,12 @@ class History:
         """Adds the parts of its resident memory to the latest point."""
         self.points[-1] = self.points[-1]._replace(resident=resident)
 
+    def note_program(self, total: ProgramTotal) -> None:
+        self.points[-1] = self.points[-1]._replace(program=total)
+
     def _like_the_last(self, seconds: float, resident: int | None) -> Point:
         return self.points[-1]._replace(
-            seconds=seconds, resident_bytes=resident, follows_gap=False, resident=None
+            seconds=seconds, resident_bytes=resident, follows_gap=False, resident=None, program=None
         )
 
     def _append(self, point: Point, work_seconds: float) -> None:

@@ -3,8 +3,7 @@
 import contextlib
 import functools
 import time
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from collector import layout
 from collector.analysis.lost_sites import with_lost_sites
@@ -23,7 +22,7 @@ from collector.model import (
 )
 from collector.reading import completeness, estimates, procfs
 from collector.reading.generated_names import GeneratedNames
-from collector.reading.history import FEWEST_SITES, History, narrowed, sites_per_history
+from collector.reading.history import FEWEST_SITES, History, narrowed
 from collector.reading.identity import identity_of
 from collector.reading.joining import SegmentView
 from collector.reading.resident.meter import Meter
@@ -134,7 +133,7 @@ class Target:
         if self.visible_pid:
             self.meter.refresh(self.visible_pid, state, has_every_event)
 
-    def _memory(self, resident: int | None) -> Memory | None:
+    def memory_of_size(self, resident: int | None) -> Memory | None:
         return self.meter.latest.fitted_to(resident) if self.meter.latest and resident else None
 
     def _ended_at(self) -> float:
@@ -236,7 +235,7 @@ class Target:
             events=ledger.events,
             lost_events=ledger.lost_events,
             resident_bytes=resident,
-            memory=self._memory(resident if running else self._last_resident_bytes),
+            memory=self.memory_of_size(resident if running else self._last_resident_bytes),
             heaps=view.heaps(ledger),
             sites=Sites(),
             counters=tuple(tables.counters.values()),
@@ -309,12 +308,12 @@ class Target:
 
     def survey(
         self, resident: int | None, program_bytes: int, most_sites: int, processes: int
-    ) -> None:
+    ) -> bool:
         """Reads the parts of its memory, and adds a point to the history, if those are due.
 
         `resident` has just been measured. `program_bytes` is the sum of that over its program,
         where a change can alter how many of its own pages are shared. The daemon follows
-        `processes` processes.
+        `processes` processes. Returns whether there is a new point with parts.
         """
         # A perf map may be gone by the time that symbols are next looked up.
         if self.generated.has_unread_locations():
@@ -323,17 +322,19 @@ class Target:
         if resident or self.segment.is_alive():
             self.seen_at_age = self._age()
         if not self.history.is_due():
-            return
+            return False
         activity = self._activity()
         if resident and self.meter.is_due(processes):
             self.read_parts((activity, resident, program_bytes))
             resident = self.measure_resident_bytes()
         if self._is_unwatched():
-            return
+            return False
         self._add_point(resident, most_sites, activity)
-        memory = self._memory(resident)
-        if memory and memory.unread_bytes <= _MOST_UNREAD_SHARE * (resident or 0):
-            self.history.note_parts(memory.resident)
+        memory = self.memory_of_size(resident)
+        if not memory or memory.unread_bytes > _MOST_UNREAD_SHARE * (resident or 0):
+            return False
+        self.history.note_parts(memory.resident)
+        return True
 
     def _add_point(self, resident: int | None, most_sites: int, activity: object) -> None:
         self._idle_surveys = self._idle_surveys + 1 if activity == self._last_activity else 0
@@ -356,30 +357,3 @@ class Target:
     def close(self) -> None:
         self.generated.close()
         self.segment.close()
-
-
-def survey_all(targets: Sequence[Target], history_bytes: int) -> None:
-    sizes = [target.measure_resident_bytes() for target in targets]
-    by_program: Counter[str] = Counter()
-    for target, size in zip(targets, sizes, strict=True):
-        by_program[target.program] += size or 0
-    for target, size in zip(targets, sizes, strict=True):
-        most_sites = sites_per_history(history_bytes, len(targets))
-        target.survey(size, by_program[target.program], most_sites, len(targets))
-
-
-def read_parts_of_newcomers(targets: Sequence[Target]) -> None:
-    """A new process shares pages with the others of its program, so those are read again too."""
-    programs = {target.program for target in targets if not target.meter.was_tried}
-    for target in targets:
-        if target.program in programs and target.meter.is_quick:
-            target.read_parts()
-
-
-def judge_those_due(targets: Iterable[Target], seconds: float) -> None:
-    """Judges the leak suspects that have waited longest, until so much CPU time is spent."""
-    now, began = time.monotonic(), time.thread_time()
-    for target in sorted(targets, key=lambda target: target.suspicion.due_at):
-        if target.suspicion.due_at > now or time.thread_time() - began > seconds:
-            return
-        target.suspicion.judge(target.snapshot(SiteDetail.NONE))

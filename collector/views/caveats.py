@@ -195,7 +195,7 @@ def memory_outside(processes: list[Process]) -> str | None:
     """
     if parts := parts_of(processes):
         untracked = size(untracked_bytes(processes, parts))
-        return f"Untracked: {untracked} is resident outside the blocks ({_OUTSIDE})."
+        return f"Untracked: {untracked} is resident outside the heap's blocks ({_OUTSIDE})."
     if len(processes) == 1 and (resident := processes[0].last_resident_bytes):
         return f"Last seen with {size(resident)} resident, untracked memory included ({_OUTSIDE})."
     return None

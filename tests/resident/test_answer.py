@@ -19,6 +19,7 @@ CAUSES = {
     "stacks": f"the stacks of 150 running threads started by add_worker{PLACE}",
     "unjoined": f"the stacks of 150 ended threads that nobody has joined, .* forget_worker{PLACE}",
     "holes": r"free heap that the allocator keeps \(fragmentation\)(, pinned .*)?",
+    "use_block": f"heap blocks allocated by use_block{PLACE}(;.*)?",
     "blocks": f"heap blocks allocated (mostly )?by fill_cache{PLACE}{UNTOUCHED}",
 }
 
@@ -52,6 +53,22 @@ def test_each_way_to_grow_gets_its_own_sentence(growing, start_under, daemon, mo
         eventually(lambda: "old blocks from keep_note" in " ".join(daemon.get(holes).split()))
 
 
+def test_a_programs_total_can_grow_while_none_of_its_processes_does(growing, start_under, daemon):
+    causes = {"processes": r"\d more process", "unsharing": "pages that its processes have stopped"}
+    targets = [
+        start_under(
+            "glibc", "sampled", growing, name, "150", variables={"ITT_COLLECTOR_PROGRAM": name}
+        )
+        for name in causes
+    ]
+    for target, (name, cause) in zip(targets, causes.items(), strict=True):
+        target.reached()
+        text = " ".join(daemon.get(f"/api/v1/report?format=text&program={name}").split())
+        assert re.search(rf"= Grew by [\d.]+ MiB in [\d.]+ s, \S+( MiB)? of it in {cause}", text), (
+            text
+        )
+
+
 def test_a_process_that_is_at_rest_says_where_its_memory_is(growing, start_under, daemon):
     start_under("glibc", "sampled", growing, "mappings", "20").reached()
 
@@ -66,11 +83,12 @@ def test_a_process_that_is_at_rest_says_where_its_memory_is(growing, start_under
 def test_growth_in_mappings_and_stacks_fails_a_check_but_a_few_idle_threads_do_not(
     growing, tmp_path
 ):
-    names = ("mappings", "masked", "stacks", "unjoined", "pool")
+    names = ("mappings", "masked", "stacks", "unjoined", "pool", "sharing")
     script = "".join(f"ITT_COLLECTOR_PROGRAM={n} {growing} {n} 100 </dev/null & " for n in names)
     limits = ("--warmup=0.5s", "--max-growth=4M")
     done = run_check(tmp_path, *limits, "--", "sh", "-c", f"{script} wait")
     assert done.status == OVER_LIMIT
     grown = done.by_program
-    assert all(grown[name] > 10 * MIB for name in names[:-1]), grown
+    assert all(grown[name] > 10 * MIB for name in names[:-2]), grown
     assert grown.get("pool", 0) < MIB
+    assert re.search(r"sharing grew by [\d.]+ MiB in shared memory; no limit", done.log), done.log

@@ -80,4 +80,6 @@ def assess(
             "Without --warmup, growth is only what is unfreed at the end. A container that grows "
             "and is then freed needs a warm-up to be found."
         )
-    outcome.notes += coverage.notes(everyone, judged, options.command)
+    outcome.notes += coverage.notes(
+        everyone, judged, options.command, options.max_growth is not None
+    )

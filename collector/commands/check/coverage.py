@@ -4,10 +4,12 @@ import os
 import re
 from collections.abc import Container, Iterator
 
+from collector.analysis.resident import growth_of
 from collector.base.text import counted, size
+from collector.base.times import AFTER_WARM_UP
 from collector.commands.check.endings import Ending
 from collector.commands.run import diagnosis
-from collector.model import PYTHON_OBJECTS, Parts, Process
+from collector.model import PYTHON_OBJECTS, Process
 from collector.namespace import SHM_FOLDER, is_shm_full
 from collector.views.caveats import PYTHON_REUSES_OBJECTS, python_gaps
 from collector.views.runtime_hints import runtime_hints
@@ -26,7 +28,13 @@ _LOSSES = {
 }
 _PYTHON = re.compile(r"/(?:lib)?python\d[^/]*$")
 _LISTED = 8
-_NOTABLE_UNTRACKED_BYTES = 32 << 20
+_NOTABLE_UNCHECKED_BYTES = 4 << 20
+_UNCHECKED_PARTS = {
+    "shared": "shared memory",
+    "files": "mapped files",
+    "heap_free": "free heap",
+    "other": "memory that the agent did not see mapped",
+}
 
 
 def _allocated(process: Process) -> bool:
@@ -94,22 +102,20 @@ def unfinished(
         yield f"{_names(judged)} never reached exit(), where leaks are counted"
 
 
-def _untracked(judged: list[Process]) -> Iterator[str]:
-    """Warns of a process that had much memory outside its blocks, which no limit covers."""
-
-    def unchecked(process: Process) -> int:
-        parts = process.memory.resident.parts if process.memory else Parts()
-        return parts.heap_free + parts.shared + parts.other
-
-    worst = max(judged, key=unchecked, default=None)
-    if worst and unchecked(worst) > _NOTABLE_UNTRACKED_BYTES:
-        yield (
-            f"{worst.program} had {size(unchecked(worst))} resident in free heap, shared memory "
-            "and memory that the agent did not see mapped. No limit covers those."
-        )
+def _unchecked_growth(judged: list[Process]) -> Iterator[str]:
+    """Warns of the process whose memory grew most in a part that no limit covers."""
+    gains = [
+        (growth.by_part[part], part, process.program)
+        for process in judged
+        if (growth := growth_of(process, AFTER_WARM_UP))
+        for part in _UNCHECKED_PARTS
+    ]
+    gained, part, program = max(gains, default=(0, "", ""))
+    if gained > _NOTABLE_UNCHECKED_BYTES:
+        yield f"{program} grew by {size(gained)} in {_UNCHECKED_PARTS[part]}; no limit covers that."
 
 
-def _about_python(judged: list[Process], command: list[str]) -> Iterator[str]:
+def _about_python(judged: list[Process], command: list[str], limits_growth: bool) -> Iterator[str]:
     yield from python_gaps(judged)
     left_out = [
         p for p in judged if not p.python and any(_PYTHON.search(m.path) for m in p.modules)
@@ -119,7 +125,7 @@ def _about_python(judged: list[Process], command: list[str]) -> Iterator[str]:
         "malloc"
     ):
         yield "Python's objects of up to 512 bytes were not recorded, so they are not checked."
-    if left_out or any(process.python for process in judged):
+    if not limits_growth and (left_out or any(process.python for process in judged)):
         yield (
             "Python's objects that pile up stay reachable, so they are not lost. --max-growth, "
             "with --warmup, is the limit that finds them."
@@ -128,7 +134,9 @@ def _about_python(judged: list[Process], command: list[str]) -> Iterator[str]:
         yield PYTHON_REUSES_OBJECTS
 
 
-def notes(everyone: list[Process], judged: list[Process], command: list[str]) -> Iterator[str]:
+def notes(
+    everyone: list[Process], judged: list[Process], command: list[str], limits_growth: bool
+) -> Iterator[str]:
     """What was left unchecked, though that does not change the verdict."""
     for reason, text in _DELIBERATE.items():
         if affected := [process for process in judged if reason in process.incomplete_reasons]:
@@ -137,6 +145,6 @@ def notes(everyone: list[Process], judged: list[Process], command: list[str]) ->
     if judged and (others := [p for p in everyone if p.id not in ids and _allocated(p)]):
         count = counted(len(others), "process", "processes")
         yield f"Not checked: {count} of {_names(others)}. --program picks the programs to check."
-    yield from _untracked(judged)
+    yield from _unchecked_growth(judged)
     yield from runtime_hints(judged)
-    yield from _about_python(judged, command)
+    yield from _about_python(judged, command, limits_growth)

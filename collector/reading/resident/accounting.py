@@ -62,7 +62,10 @@ def _counted(found: Survey, anonymous_bytes: int, file_bytes: int) -> _Counted:
 def _used_outside(found: Survey, unclaimed: float, known: Knowledge) -> float:
     """The blocks in memory that no range claims, such as those for which glibc makes a mapping."""
     error = _STANDARD_ERRORS * math.sqrt(found.use.outside_variance)
-    is_all_there_is = known.sample_bytes and found.use.outside + error >= unclaimed
+    # After `attach`, that memory also has the older blocks.
+    is_all_there_is = (
+        known.sample_bytes and not known.was_attached and found.use.outside + error >= unclaimed
+    )
     return unclaimed if is_all_there_is else min(found.use.outside, unclaimed)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from collector.analysis.pins import pins_of
-from collector.analysis.resident import growth_of, total_growth
+from collector.analysis.resident import growth_of_all
 from collector.analysis.whole_program import WholeProgram
 from collector.base.times import Since
 from collector.model import Process
@@ -14,7 +14,7 @@ from collector.views.text.fragmentation import is_fragmented, remedy
 
 def resident_growth(workers: Sequence[Process], since: Since) -> Object | None:
     """None while there is no earlier reading to compare with."""
-    growth, memory = total_growth(growth_of(each, since) for each in workers), memory_of(workers)
+    growth, memory = growth_of_all(workers, since), memory_of(workers)
     if not growth or not memory:
         return None
     return growth._asdict() | {

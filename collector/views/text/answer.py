@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from collector.analysis.callers import charged_frame
 from collector.analysis.part_causes import Cause, cause_of
 from collector.analysis.resident import (
+    PartsGrowth,
     certainly_free_bytes,
     growth_of,
-    total_growth,
+    growth_of_all,
     total_memory,
+    with_certain_split,
 )
 from collector.analysis.stacks import Stacks, short_function
 from collector.base.text import counted, fit, size
@@ -33,6 +35,7 @@ _PLACES = {
     "agent": "the memory of itt-collector's agent",
     "other": "static data, or in mappings that the agent did not see made",
 }
+_NO_LONGER_SHARED = "pages that its processes have stopped sharing, by writing to them"
 _VERBS = {"heap_used": " allocated", "heap_free": ", pinned", "mappings": " made"}
 
 
@@ -77,13 +80,27 @@ def _largest(sizes: dict[str, int]) -> str:
     return max(sizes, key=lambda part: sizes[part] / (2 if part == "agent" else 1))
 
 
-def _why_it_grew(processes: Sequence[Process], memory: Memory, part: str, since: Since) -> str:
-    """Of several processes, the one that has gained most in that part tells why."""
+def _why_it_grew(
+    processes: Sequence[Process], memory: Memory, growth: PartsGrowth, since: Since
+) -> tuple[int, str]:
+    """The bytes of the largest cause, and where they are."""
+    by_part = with_certain_split(growth.by_part, memory)
+    part = _largest(by_part)
+    own = [growth_of(process, since) for process in processes]
+    if len(processes) > 1 and 2 * sum(each.total for each in own if each) < growth.total:
+        rest = growth.total - max(0, sum(each.total for each in own if each))
+        if growth.more_processes > 0:
+            return rest, counted(growth.more_processes, "more process", "more processes")
+        return rest, _NO_LONGER_SHARED
+    if part == "heap":
+        return by_part[part], "the heap"
+    # Of several processes, the one that has gained most in that part tells why.
     gains = [
-        growth.by_part[part] if (growth := growth_of(process, since)) else 0
-        for process in processes
+        with_certain_split(each.by_part, process.memory or memory)[part] if each else 0
+        for process, each in zip(processes, own, strict=True)
     ]
-    return _place(processes[gains.index(max(gains))], memory, part, max(gains), since)
+    leader = processes[gains.index(max(gains))]
+    return by_part[part], _place(leader, memory, part, max(gains), since)
 
 
 def _what_it_holds(processes: Sequence[Process], memory: Memory) -> str:
@@ -117,16 +134,15 @@ def answer(processes: Sequence[Process], since: Since = AFTER_WARM_UP) -> str | 
     if not (memory := memory_of(processes)):
         return None
     total = sum(memory.resident.parts)
-    growth = total_growth(growth_of(process, since) for process in processes)
+    growth = growth_of_all(processes, since)
     if growth and is_notable(growth.total, total):
-        part = _largest(growth.by_part)
-        gained = growth.by_part[part]
+        gained, place = _why_it_grew(processes, memory, growth, since)
         share = (
             "all" if size(gained) == size(growth.total) or gained > growth.total else size(gained)
         )
         return (
             f"Grew by {size(growth.total)} in {duration(growth.seconds)}, {share} of it in "
-            f"{_why_it_grew(processes, memory, part, since)}{_untouched(memory)}."
+            f"{place}{_untouched(memory)}."
         )
     holds = f"{'holds' if processes[0].running else 'held'} {size(total)}"
     if not growth:

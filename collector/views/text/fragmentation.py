@@ -7,8 +7,8 @@ from collector.analysis.resident import certainly_free_bytes
 from collector.base.text import size
 from collector.model import PYTHON_DOMAIN, Memory, Process
 
-# Every heap has some free memory. It is worth a word only above both of these.
-_NOTABLE_BYTES, _NOTABLE_SHARE = 4 << 20, 0.2
+# Every heap has some free memory. It is worth a word only above all of these.
+_NOTABLE_BYTES, _SHARE_OF_HEAP, _SHARE_OF_PROCESS = 4 << 20, 0.2, 0.1
 _MANY_ARENAS = 4
 
 # What gives back the pages in which no block lies.
@@ -31,7 +31,11 @@ _FEWER_ARENAS = (
 
 def is_fragmented(memory: Memory) -> bool:
     parts = memory.resident.parts
-    least = max(_NOTABLE_BYTES, _NOTABLE_SHARE * (parts.heap_free + parts.heap_used))
+    least = max(
+        _NOTABLE_BYTES,
+        _SHARE_OF_HEAP * (parts.heap_free + parts.heap_used),
+        _SHARE_OF_PROCESS * sum(parts),
+    )
     return certainly_free_bytes(memory) >= least
 
 
@@ -51,7 +55,10 @@ def remedy(process: Process, memory: Memory) -> str | None:
         return _NO_SETTING
     free, empty = memory.resident.parts.heap_free, memory.empty_page_bytes
     if empty is None:
-        advice = f"{_REMEDIES[memory.allocator].format('the empty pages')} {_NO_SETTING}"
+        call = _REMEDIES[memory.allocator].format("only empty pages")
+        advice = (
+            f"It is not known how much of that is in pages without a block. {call} {_NO_SETTING}"
+        )
     elif 2 * empty >= free:
         advice = _REMEDIES[memory.allocator].format(f"most of the {size(empty)} in empty pages")
     else:

@@ -24,7 +24,7 @@ class _Entry(NamedTuple):
 
 
 def _holding(site: Site, process: Process) -> str:
-    about, figures = "~" * bool(process.sample_bytes), site.figures
+    about, figures = "~" * process.is_estimated(site.domain), site.figures
     text = f"{about}{size(figures.live_bytes)} in {counted(figures.live_blocks, 'block')}"
     if site.mean_birth_ms is not None:
         text += f", mean age {duration(process.seconds - site.mean_birth_ms / 1000)}"
@@ -37,7 +37,7 @@ def _ranking(title: str, entries: list[_Entry], names_pid: bool, most: tuple[int
     for rank, (_, process, site, text, notes) in enumerate(
         heapq.nlargest(most[0], entries, key=lambda entry: entry.weight), 1
     ):
-        about, pid = "~" * bool(process.sample_bytes), f" (pid {process.pid})" * names_pid
+        about, pid = "~" * process.is_estimated(site.domain), f" (pid {process.pid})" * names_pid
         yield f"{rank:>3}. {about}{text}{pid}"
         yield fit(f"     now {_holding(site, process)}", WIDTH)
         yield from narrow_stack_lines(Stacks(process).frames(site.stack), most[1])

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from collector.analysis.resident import growth_of, total_growth
+from collector.analysis.resident import growth_of_all
 from collector.analysis.stacks import Stacks
 from collector.arrays import np
 from collector.base.text import counted, pad, size
@@ -24,22 +24,27 @@ TITLES = {
 }
 
 
+_LEAST_SHOWN_CHANGE = 4096  # less than a page comes only from rounding
+
+
 def _row(title: str, *cells: str) -> str:
     return (pad(title, 24) + "".join(cell.rjust(12) for cell in cells)).rstrip()
 
 
 def _change(size_change: int) -> str:
-    return f"{'-' if size_change < 0 else '+'}{size(abs(size_change))}" if size_change else ""
+    if abs(size_change) < _LEAST_SHOWN_CHANGE:
+        return ""
+    return f"{'-' if size_change < 0 else '+'}{size(abs(size_change))}"
 
 
 def _table(processes: Sequence[Process], memory: Memory, since: Since) -> Lines:
-    parts, growth = memory.resident.parts, total_growth(growth_of(p, since) for p in processes)
+    parts, growth = memory.resident.parts, growth_of_all(processes, since)
     title = "Resident memory" if processes[0].running else "Last resident memory"
     yield ""
     yield _row(title, size(sum(parts)), "", f"in {duration(growth.seconds)}" if growth else "")
     for part, name in TITLES.items():
         held, grown = getattr(parts, part), growth.by_part[part] if growth else 0
-        if held or grown:
+        if held or _change(grown):
             about = "~" * bool(part.startswith("heap") and memory.heap_error_bytes)
             yield _row(
                 f"  {name}", about + size(held), f"{held / (sum(parts) or 1):.0%}", _change(grown)

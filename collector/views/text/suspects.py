@@ -13,6 +13,7 @@ _EXPLANATIONS: dict[Evidence, str] = {
     "doubling": "It is a buffer that keeps doubling.",
 }
 _NOTABLE_IDLE_SECONDS = 30
+_MOSTLY_RESIDENT = 0.8
 
 
 def fields(rank: int, suspect: Suspect) -> dict[str, object]:
@@ -34,6 +35,9 @@ def fields(rank: int, suspect: Suspect) -> dict[str, object]:
 def sentences(suspect: Suspect) -> list[str]:
     """Why the site is a suspect, what a scan found there, and when memory will run out."""
     said = [_EXPLANATIONS[suspect.evidence]]
+    if suspect.resident_share < _MOSTLY_RESIDENT:
+        resident = size(round(suspect.score))
+        said.append(f"That is address space, of which about {resident} is resident.")
     if suspect.idle_seconds >= _NOTABLE_IDLE_SECONDS:
         said.append(f"That time ended {duration(suspect.idle_seconds)} ago.")
     if suspect.lost_bytes:

@@ -1,5 +1,7 @@
 /* Grows outside the blocks of malloc, in a different way in each scenario. Each takes a count of
  * steps, and then waits at a checkpoint. */
+#include <signal.h>
+
 #include "touching.h"
 
 enum { STEP_BYTES = 400 * KIB, STEP_MICROSECONDS = 20000, FREED_PER_STEP = 16 };
@@ -57,6 +59,31 @@ KEEP void make_arena(void) { arena = used(mmap(NULL, 512 * MIB, USABLE, ANONYMOU
 
 static void use_arena(int number) { touched(arena + number * STEP_BYTES, STEP_BYTES); }
 
+static void add_process(int number) {
+    if (number % 30 || fork()) return;
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    MAP(8 * MIB), pause();
+}
+
+static void processes(char **arguments) { MAP(PAGE), in_steps(arguments, add_process); }
+
+/* Its child writes to more and more of the pages that the two share. */
+static void unsharing(char **arguments) {
+    arena = MAP(64 * MIB);
+    if (fork()) return (void)pause();
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    used(malloc(1)), in_steps(arguments, use_arena);
+}
+
+static void use_block(char **arguments) {
+    arena = used(malloc(512 * MIB)), in_steps(arguments, use_arena);
+}
+
+static void map_shared(int number __attribute__((unused))) {
+    touched(mmap(NULL, STEP_BYTES, USABLE, MAP_SHARED | MAP_ANONYMOUS, -1, 0), STEP_BYTES);
+}
+
+static void sharing(char **arguments) { used(malloc(1)), in_steps(arguments, map_shared); }
 static void mappings(char **arguments) { in_steps(arguments, load_table); }
 static void stacks(char **arguments) { in_steps(arguments, add_worker); }
 static void unjoined(char **arguments) { in_steps(arguments, forget_worker); }
@@ -70,4 +97,5 @@ static void masked(char **arguments) { used(malloc(1 << 30)), mappings(arguments
 static void touching(char **arguments) { make_arena(), in_steps(arguments, use_arena); }
 
 SCENARIOS(SCENARIO(mappings), SCENARIO(stacks), SCENARIO(unjoined), SCENARIO(pool), SCENARIO(holes),
-          SCENARIO(blocks), SCENARIO(masked), SCENARIO(touching))
+          SCENARIO(blocks), SCENARIO(masked), SCENARIO(touching), SCENARIO(processes),
+          SCENARIO(unsharing), SCENARIO(use_block), SCENARIO(sharing))
