@@ -325,8 +325,10 @@ class Target:
             return False
         activity = self._activity()
         if resident and self.meter.is_due(processes):
+            earlier = self.meter.latest
             self.read_parts((activity, resident, program_bytes))
-            resident = self.measure_resident_bytes()
+            if self.meter.latest and self.meter.latest is not earlier:
+                resident = self._last_resident_bytes = sum(self.meter.latest.resident.parts)
         if self._is_unwatched():
             return False
         self._add_point(resident, most_sites, activity)
