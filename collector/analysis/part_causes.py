@@ -5,7 +5,8 @@ from typing import NamedTuple
 from collector.analysis.trends import Trends
 from collector.arrays import Array, np
 from collector.base.times import Since
-from collector.model import MALLOC_DOMAIN, PYTHON_DOMAIN, MappedSite, Memory, Process
+from collector.model import MALLOC_DOMAIN, PYTHON_DOMAIN, Process
+from collector.parts import MappedSite, Memory
 from collector.sites import Site
 
 # A site is named if it explains this share of the bytes, and is the sole cause from the second on.

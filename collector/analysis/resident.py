@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from collector.base.times import Since
-from collector.model import MappedSite, Memory, Parts, Point, Process, ProgramTotal, Resident
+from collector.model import Point, Process
+from collector.parts import MappedSite, Memory, Parts, ProgramTotal, Resident
 
 # A figure from samples is believed only if it is so many standard errors above zero.
 _STANDARD_ERRORS = 3

@@ -18,7 +18,8 @@ from collector.analysis.resident import as_resident, counted_once, growth_of, pa
 from collector.analysis.trends import Growth, Suspect, Trends
 from collector.arrays import Array, np
 from collector.base.times import AFTER_WARM_UP
-from collector.model import Heap, Location, LostSize, Module, Parts, Point, Process, Resident, Scan
+from collector.model import Heap, Location, LostSize, Module, Point, Process, Scan
+from collector.parts import Parts, Resident
 from collector.sites import TOTAL_COLUMNS, Figures, Sites
 
 _ID_PREFIX = "program:"

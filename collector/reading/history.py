@@ -11,7 +11,8 @@ from array import array
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from collector.engine import SiteRows
-from collector.model import Point, ProgramTotal, Resident
+from collector.model import Point
+from collector.parts import ProgramTotal, Resident
 
 KEPT_SECONDS = 7 * 86400
 # Two neighbouring points may lie apart by this share of their age. That gives MOST_POINTS over a

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from collector.analysis.resident import counted_once
 from collector.engine import SiteDetail
-from collector.model import ProgramTotal
+from collector.parts import ProgramTotal
 from collector.reading.history import sites_per_history
 from collector.reading.target import Target
 

@@ -11,15 +11,8 @@ from collector.analysis.mapped_sites import with_resident_sites
 from collector.base.room import cgroup_free_bytes
 from collector.engine import Ledger, SiteDetail, SiteRows
 from collector.layout import Table
-from collector.model import (
-    LATEST_DATE,
-    LostSite,
-    Memory,
-    Process,
-    RecordPart,
-    Scan,
-    without_certainty,
-)
+from collector.model import LATEST_DATE, LostSite, Process, RecordPart, Scan, without_certainty
+from collector.parts import Memory
 from collector.reading import completeness, estimates, procfs
 from collector.reading.generated_names import GeneratedNames
 from collector.reading.history import FEWEST_SITES, History, narrowed

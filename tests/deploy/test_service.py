@@ -75,6 +75,7 @@ def test_it_collects_another_user_through_an_upgrade_and_is_removed(machine):
     before = start_api(machine, "--sample-bytes=0")
     assert pick(before, "user_id", "complete") == (1, True)
     assert before["resident_bytes"] > 0
+    assert before["memory"]["parts"]["files"] > 0
     assert sites_in(before, "kept")[0]["frames"][0]["line"]
     segment = f"/dev/shm/itt-collector.{before['id']}.seg"
     assert "denied" in machine.attempt("setpriv", "--reuid=2", "head", "-c1", segment).stderr

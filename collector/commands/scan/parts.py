@@ -10,7 +10,7 @@ from collector import layout
 from collector.base.threads import live_folder
 from collector.commands.scan.allocator_totals import Totals
 from collector.engine.resident import BlockSource
-from collector.model import Memory, Parts
+from collector.parts import Memory, Parts
 from collector.reachability import thread_stacks
 from collector.reachability.marker import Blocks
 from collector.reading.resident.accounting import Knowledge, read_memory, with_unsplit_heap

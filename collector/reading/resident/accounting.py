@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from collector.engine import FIRST_SITE_SLOT, resident
 from collector.engine.resident import BlockSource, Place, Survey
-from collector.model import LARGEST_SIZE, MappedSite, Memory, Parts, Pin, Resident
+from collector.parts import LARGEST_SIZE, MappedSite, Memory, Parts, Pin, Resident
 from collector.reading.resident.allocators import GLIBC
 from collector.reading.resident.areas import Areas, sort_mappings
 

@@ -12,7 +12,8 @@ from collector import layout
 from collector.base.threads import live_folder
 from collector.engine.resident import CELL_BYTES, BlockSource
 from collector.layout import SegmentHeader, Table
-from collector.model import PYTHON_DOMAIN, Memory
+from collector.model import PYTHON_DOMAIN
+from collector.parts import Memory
 from collector.reading.resident.accounting import Knowledge, read_memory, with_unsplit_heap
 from collector.ring import Segment, SegmentError
 

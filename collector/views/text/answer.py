@@ -15,7 +15,8 @@ from collector.analysis.resident import (
 from collector.analysis.stacks import Stacks, short_function
 from collector.base.text import counted, fit, size
 from collector.base.times import AFTER_WARM_UP, Since
-from collector.model import Memory, Process
+from collector.model import Process
+from collector.parts import Memory
 from collector.views.shortening import fit_function
 from collector.views.text.lines import duration
 

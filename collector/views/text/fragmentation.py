@@ -5,7 +5,8 @@ tests/resident/test_fragmentation.py applies each remedy to a real heap.
 
 from collector.analysis.resident import certainly_free_bytes
 from collector.base.text import size
-from collector.model import PYTHON_DOMAIN, Memory, Process
+from collector.model import PYTHON_DOMAIN, Process
+from collector.parts import Memory
 
 # Every heap has some free memory. It is worth a word only above all of these.
 _NOTABLE_BYTES, _SHARE_OF_HEAP, _SHARE_OF_PROCESS = 4 << 20, 0.2, 0.1

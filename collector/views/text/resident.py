@@ -7,7 +7,8 @@ from collector.analysis.stacks import Stacks
 from collector.arrays import np
 from collector.base.text import counted, pad, size
 from collector.base.times import Since
-from collector.model import Memory, Process
+from collector.model import Process
+from collector.parts import Memory
 from collector.views.text.answer import memory_of
 from collector.views.text.fragmentation import is_fragmented, remedy
 from collector.views.text.lines import Lines, duration, narrow_stack_lines, paragraph
