@@ -8,7 +8,7 @@ from pathlib import Path
 import harness
 from harness import compiled, reply_to_line, row, running
 
-WATCHED_SECONDS, ROUNDS = 60, 7
+WATCHED_SECONDS, ROUNDS = 60, 15
 
 
 def processor_seconds(pid: int) -> float:
@@ -47,14 +47,18 @@ def watched(scratch: Path, program: str, mebibytes: int, mappings: int, seconds:
 
 
 def hook(scratch: Path, program: str) -> bool:
+    """The yardstick is a block that is sampled, with its stack, between the same system calls."""
+    settings = harness.variables("--malloc", "--sample-bytes=1")
+
+    def added_ns(kind: str) -> float:
+        bare, hooked = (float(harness.timed([program, kind], e).output) for e in ({}, settings))
+        return hooked - bare
+
     with harness.daemon(scratch):
-        both = [
-            [float(harness.timed([program, "pairs"], each).output) for each in ({}, settings)]
-            for settings in [harness.variables("--malloc")] * ROUNDS
-        ]
-    added = statistics.median(hooked - bare for bare, hooked in both)
-    bare = f"the pair: {statistics.median(bare for bare, _ in both):.0f} ns"
-    return row("Added to an mmap and munmap pair", added, "ns", beside=bare)
+        rounds = [(added_ns("mappings"), added_ns("blocks")) for _ in range(ROUNDS)]
+    mapping, block = map(statistics.median, zip(*rounds, strict=True))
+    beside = f"to a sampled malloc and free pair: {block:.0f} ns"
+    return row("Added to an mmap and munmap pair", mapping, "ns", beside=beside)
 
 
 def measure(scratch: Path) -> list[bool]:

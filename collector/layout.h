@@ -200,9 +200,9 @@ struct segment_header {
     _Atomic uint64_t unnamed_generated_frames;
     /* Which folder the process knows as /tmp. Set with the first location in generated code. */
     _Atomic uint64_t tmp_device, tmp_inode;
-    /* Since when a thread has been changing the ranges, or 0. If that thread never comes back, as
-     * after a longjmp out of a signal handler, the ranges and the heap above are out of date. */
-    _Atomic uint64_t ranges_busy_stamp;
+    /* Since when a change of the ranges has been waiting, or 0. The thread that applies them may
+     * never come back, as after a longjmp out of a signal handler. */
+    _Atomic uint64_t ranges_waiting_stamp;
 };
 
 /* Why a process that had events has no segment. */

@@ -199,7 +199,7 @@ class SegmentHeader(Structure):
         ("unnamed_generated_frames", c_uint64),
         ("tmp_device", c_uint64),
         ("tmp_inode", c_uint64),
-        ("ranges_busy_stamp", c_uint64),
+        ("ranges_waiting_stamp", c_uint64),
         ("_rest_of_last_line", c_uint64 * 7),
     )
 

@@ -2,7 +2,9 @@
  * line of input it prints its slowest mmap and its slowest page fault since the line before.
  *
  * Usage: mapped MEBIBYTES MAPPINGS    with 0 mappings, it shares one with a forked child
- *        mapped pairs        prints the ns that a call of mmap and one of munmap take together */
+ *        mapped mappings|blocks       prints the ns of a pair of mmap and munmap; see time_pairs */
+#define _GNU_SOURCE
+#include <dlfcn.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
@@ -34,9 +36,18 @@ static void share_with_child(size_t size) {
     for (;;) pause();
 }
 
-static void time_pairs(void) {
+/* Without `is_hooked` it goes to libc directly, and allocates a block beside each mapping. */
+static void time_pairs(int is_hooked) {
+    void *libc = is_hooked ? RTLD_DEFAULT : dlopen("libc.so.6", RTLD_NOW);
+    __typeof__(&mmap) map_page = dlsym(libc, "mmap");
+    __typeof__(&munmap) unmap_page = dlsym(libc, "munmap");
     double began = seconds();
-    for (int i = 0; i < PAIRS; i++) munmap(map(PAGE), PAGE);
+    for (int i = 0; i < PAIRS; i++) {
+        void *page = map_page(NULL, PAGE, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        void *volatile block = is_hooked ? NULL : malloc(100);
+        unmap_page(page, PAGE);
+        if (block) free(block);
+    }
     printf("%.0f\n", (seconds() - began) * 1e9 / PAIRS);
 }
 
@@ -59,7 +70,7 @@ static void probe_until_input(void) {
 }
 
 int main(int count, char **arguments) {
-    if (count == 2) return time_pairs(), 0;
+    if (count == 2) return time_pairs(strcmp(arguments[1], "mappings") == 0), 0;
     prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
     size_t mappings = (size_t)atol(arguments[2]);
     size_t size = ((size_t)atol(arguments[1]) << 20) / (mappings ?: 1) / PAGE * PAGE;

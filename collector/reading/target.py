@@ -183,11 +183,11 @@ class Target:
 
     def _with_stalled_mappings(self, process: Process) -> Process:
         """If the agent has stopped following the mappings, any of them may be gone."""
-        busy_stamp = self._last.tables.header.ranges_busy_stamp
-        seconds = process.seconds - self.segment.seconds_at(busy_stamp)
+        waiting_stamp = self._last.tables.header.ranges_waiting_stamp
+        seconds = process.seconds - self.segment.seconds_at(waiting_stamp)
         # The age of a process that was killed is known only roughly.
         patience = _STALLED_SECONDS if process.exited is not False else _UNWATCHED_SECONDS
-        if not busy_stamp or seconds < patience or process.mapping_domain is None:
+        if not waiting_stamp or seconds < patience or process.mapping_domain is None:
             return process
         process = process._replace(overflows=process.overflows | {"stalled_ranges": 1})
         return without_certainty(process, process.mapping_domain)

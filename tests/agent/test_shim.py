@@ -245,7 +245,8 @@ def test_the_agent_needs_only_libc_and_exports_only_what_it_must(product):
     assert int(re.search(r"TLS(?: +\S+){4} +(\S+)", headers)[1], 16) <= 16
     exported = output_of(require("nm"), "-D", "--defined-only", agent).split()[2::3]
     expected = r"_Z[nd]|.*(alloc|free|memalign)|__itt_\w+[AW]$|m(un)?map(64)?$|_?[eE]xit$"
-    expected += r"|exec[lv]|posix_spawn|system$|popen$|sbrk$"
+    expected += r"|exec[lv]|posix_spawn|system$|popen$|sbrk$|mremap$|mprotect$"
+    expected += r"|pthread_(create|detach|\w*join\w*)$"
     others = {name for name in exported if not re.match(expected, name)}
     assert others == {
         "__itt_api_init",

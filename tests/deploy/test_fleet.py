@@ -84,7 +84,9 @@ def test_every_query_of_the_dashboard_has_data_from_the_demo(service, spawn, sta
             selector, label = re.fullmatch(
                 r"label_values\((.*), (\w+)\)", variable["query"]
             ).groups()
-            values[variable["name"]] = one(query(prometheus, filled(selector)))["metric"][label]
+            # Grafana starts with the first in the alphabet.
+            choices = query(prometheus, filled(selector))
+            values[variable["name"]] = min(each["metric"][label] for each in choices)
         assert (values["instance"], values["program"]) == (instance, "leaky_service")
         panels = [panel for panel in dashboard["panels"] if panel["type"] != "row"]
         assert {panel["datasource"]["uid"] for panel in panels} == {f"${{{source['name']}}}"}

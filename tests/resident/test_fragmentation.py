@@ -10,16 +10,15 @@ MIB = 1 << 20
 EMPTY_PAGES, NO_EMPTY_PAGES = ("20000", "63"), ("200", "9")
 
 
-def pinning(daemon, least_share=0.5):
-    """The process, once its blocks are old enough to be blamed, and the site that pins most."""
+def pinned_by_sessions(daemon, least_share=0.5):
+    """Waits until `keep_session`'s blocks are old enough to be blamed most. Returns the memory."""
 
     def blamed():
         process = one(daemon.processes())
         site = max(process["sites"], key=lambda site: site.get("pinned_bytes", 0))
-        is_blamed = (
-            site.get("pinned_bytes", 0) > least_share * process["memory"]["parts"]["heap_free"]
-        )
-        return is_blamed and (process, site)
+        least = least_share * process["memory"]["parts"]["heap_free"]
+        is_blamed = functions(site)[0] == "keep_session" and site.get("pinned_bytes", 0) > least
+        return is_blamed and process["memory"]
 
     return eventually(blamed)
 
@@ -41,10 +40,9 @@ def test_the_call_that_is_advised_gives_the_empty_pages_back(
     target = start_under(allocator, "exact", holding, "fragments", *EMPTY_PAGES)
     target.reached()
     # Only glibc cannot give back, by itself, the empty pages below a block.
-    process, site = pinning(daemon, 0.5 if allocator == "glibc" else 0)
-    assert functions(site)[0] == "keep_session"
-    assert remedy in process["memory"]["remedy"]
-    assert given_back(target) > process["memory"]["parts"]["heap_free"] / 2
+    memory = pinned_by_sessions(daemon, 0.5 if allocator == "glibc" else 0)
+    assert remedy in memory["remedy"]
+    assert given_back(target) > memory["parts"]["heap_free"] / 2
 
 
 @pytest.mark.parametrize(
@@ -76,9 +74,7 @@ def test_where_every_page_keeps_a_block_no_call_is_promised_to_help(
 ):
     target = start_under("glibc", mode, holding, "fragments", *NO_EMPTY_PAGES)
     target.reached()
-    process, site = pinning(daemon)
-    memory = process["memory"]
-    assert functions(site)[0] == "keep_session"
+    memory = pinned_by_sessions(daemon)
     assert memory["parts"]["heap_free"] == pytest.approx(
         90 * MIB, rel=0.02, abs=4 * memory["heap_error_bytes"]
     )

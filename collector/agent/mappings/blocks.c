@@ -5,9 +5,6 @@
 #include "../modules/loader.h"
 #include "../stacks/sites.h"
 
-/* The linker defines these two at the ends of the section of that name, if the shim is built in. */
-SHARED __attribute__((weak)) const char __start_thread_start[], __stop_thread_start[];
-
 /* Returns 0, the heap `other`, if the table is full. */
 static uint32_t mapping_heap(struct session *session) {
     /* Pairs with the exchange below: the record has its name. */
@@ -26,12 +23,8 @@ static uint32_t mapping_heap(struct session *session) {
  * then not far above. This also finds an allocator that consists of several libraries. */
 static bool is_inside_allocator(const struct walker *walker) {
     enum { MOST_FRAMES_OF_ALLOCATOR = 16 };
-    for (uint32_t i = 0; i < MOST_FRAMES_OF_ALLOCATOR && i < walker->depth; i++) {
-        const struct rule *rule = walker->levels[walker->depth - i].rule;
-        const char *code = (const char *)rule->return_address;
-        if (rule->is_agent && (code < __start_thread_start || code > __stop_thread_start))
-            return true;
-    }
+    for (uint32_t i = 0; i < MOST_FRAMES_OF_ALLOCATOR && i < walker->depth; i++)
+        if (walker->levels[walker->depth - i].rule->is_agent) return true;
     return false;
 }
 

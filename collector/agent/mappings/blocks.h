@@ -16,7 +16,3 @@ void block_add(struct session *session, const struct range *range, size_t size);
 void block_set_size(struct session *session, const struct range *range, size_t earlier_size,
                     size_t size);
 void block_remove(struct session *session, const struct range *range);
-
-/* Each new thread starts in a function of the agent's that has this attribute. In a build without
- * optimisation, its frame stays on the stack. */
-#define STARTS_THREADS __attribute__((section("thread_start")))

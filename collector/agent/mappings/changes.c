@@ -67,10 +67,9 @@ static void apply_unless_another_does(struct session *session) {
         if (atomic_exchange(&mappings->is_being_changed, true)) return;
         /* Read first, so that all that was queued before the missed change is forgotten too. */
         bool has_missed = atomic_exchange(&mappings->has_missed_a_change, false);
-        store_relaxed(&session->segment.header->ranges_busy_stamp, clock_stamp());
         apply_queued(session);
+        atomic_store(&session->segment.header->ranges_waiting_stamp, 0);
         if (has_missed) ranges_forget_blocks(session);
-        store_relaxed(&session->segment.header->ranges_busy_stamp, 0);
         atomic_store(&mappings->is_being_changed, false);
         if (!atomic_load(&mappings->newest_change) && !atomic_load(&mappings->has_missed_a_change))
             return;
@@ -94,6 +93,9 @@ struct range_change *change_take(struct session *session) {
 }
 
 void change_submit(struct session *session, struct range_change *change) {
+    /* Set before the change is queued, so that whoever applies the change clears it afterwards. */
+    _Atomic uint64_t *waiting = &session->segment.header->ranges_waiting_stamp;
+    if (!atomic_load(waiting)) atomic_store(waiting, clock_stamp());
     struct range_change *newest = load_relaxed(&session->mappings.newest_change);
     do {
         store_relaxed(&change->next, newest);

@@ -158,8 +158,10 @@ __attribute__((noinline)) static void note_start(struct launch *launch) {
     release_launch(launch);
 }
 
-/* It ends in a jump to the routine, so that the thread's stack is as it would be without us. */
-STARTS_THREADS static void *run_thread(void *given) {
+/* The compiler ends this with a jump to the routine, so the thread's stack is as it would be
+ * without us. mappings/blocks.c relies on that: it takes a frame of ours for a sign of the
+ * allocator. */
+static void *run_thread(void *given) {
     struct launch *launch = given;
     void *(*routine)(void *) = load_relaxed(&launch->routine), *argument = launch->argument;
     note_start(launch);

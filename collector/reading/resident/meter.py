@@ -18,7 +18,7 @@ from collector.reading.resident.accounting import Knowledge, read_memory, with_u
 from collector.ring import Segment, SegmentError
 
 # The readings of all processes together take about one part in so many of a core.
-_REST_PER_WORK = 150
+_REST_PER_WORK = 250
 # A reading that is quicker than this is also taken whenever someone asks for a report.
 _QUICK_SECONDS = 0.02
 # The daemon's processes share the time for readings, up to this cost for each.
