@@ -8,7 +8,7 @@ from pathlib import Path
 import harness
 from harness import compiled, reply_to_line, row, running
 
-WATCHED_SECONDS, ROUNDS = 60, 15
+WATCHED_SECONDS = 60
 
 
 def processor_seconds(pid: int) -> float:
@@ -49,15 +49,13 @@ def watched(scratch: Path, program: str, mebibytes: int, mappings: int, seconds:
 def hook(scratch: Path, program: str) -> bool:
     """The yardstick is a block that is sampled, with its stack, between the same system calls."""
     settings = harness.variables("--malloc", "--sample-bytes=1")
-
-    def added_ns(kind: str) -> float:
-        bare, hooked = (float(harness.timed([program, kind], e).output) for e in ({}, settings))
-        return hooked - bare
-
     with harness.daemon(scratch):
-        rounds = [(added_ns("mappings"), added_ns("blocks")) for _ in range(ROUNDS)]
-    mapping, block = map(statistics.median, zip(*rounds, strict=True))
-    beside = f"to a sampled malloc and free pair: {block:.0f} ns"
+        rounds = (
+            map(float, line.split())
+            for line in harness.timed([program], settings).output.splitlines()
+        )
+        pair, mapping, block = map(statistics.median, zip(*rounds, strict=True))
+    beside = f"the pair: {pair:.0f} ns; a sampled malloc and free: {block:.0f} ns"
     return row("Added to an mmap and munmap pair", mapping, "ns", beside=beside)
 
 

@@ -2,7 +2,7 @@
  * line of input it prints its slowest mmap and its slowest page fault since the line before.
  *
  * Usage: mapped MEBIBYTES MAPPINGS    with 0 mappings, it shares one with a forked child
- *        mapped mappings|blocks       prints the ns of a pair of mmap and munmap; see time_pairs */
+ *        mapped    prints what a pair of mmap and munmap takes, and what a hook or a block adds */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <poll.h>
@@ -15,7 +15,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { PAGE = 4096, PAIRS = 200000 };
+enum { PAGE = 4096, PAIRS = 200, ROUNDS = 2000 };
 
 static double seconds(void) {
     struct timespec now;
@@ -36,19 +36,26 @@ static void share_with_child(size_t size) {
     for (;;) pause();
 }
 
-/* Without `is_hooked` it goes to libc directly, and allocates a block beside each mapping. */
-static void time_pairs(int is_hooked) {
-    void *libc = is_hooked ? RTLD_DEFAULT : dlopen("libc.so.6", RTLD_NOW);
-    __typeof__(&mmap) map_page = dlsym(libc, "mmap");
-    __typeof__(&munmap) unmap_page = dlsym(libc, "munmap");
+/* The ns of one mmap and one munmap, as `library` defines them, and optionally of a block too. */
+static double time_pairs(void *library, int with_block) {
+    __typeof__(&mmap) map_page = dlsym(library, "mmap");
+    __typeof__(&munmap) unmap_page = dlsym(library, "munmap");
     double began = seconds();
     for (int i = 0; i < PAIRS; i++) {
         void *page = map_page(NULL, PAGE, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-        void *volatile block = is_hooked ? NULL : malloc(100);
+        void *volatile block = with_block ? malloc(100) : NULL;
         unmap_page(page, PAGE);
         if (block) free(block);
     }
-    printf("%.0f\n", (seconds() - began) * 1e9 / PAIRS);
+    return (seconds() - began) * 1e9 / PAIRS;
+}
+
+static void compare_pairs(void) {
+    void *libc = dlopen("libc.so.6", RTLD_NOW);
+    for (int round = 0; round < ROUNDS; round++) {
+        double direct = time_pairs(libc, 0), hooked = time_pairs(RTLD_DEFAULT, 0);
+        printf("%f %f %f\n", direct, hooked - direct, time_pairs(libc, 1) - direct);
+    }
 }
 
 static void probe_until_input(void) {
@@ -70,7 +77,7 @@ static void probe_until_input(void) {
 }
 
 int main(int count, char **arguments) {
-    if (count == 2) return time_pairs(strcmp(arguments[1], "mappings") == 0), 0;
+    if (count == 1) return compare_pairs(), 0;
     prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
     size_t mappings = (size_t)atol(arguments[2]);
     size_t size = ((size_t)atol(arguments[1]) << 20) / (mappings ?: 1) / PAGE * PAGE;
