@@ -59,7 +59,9 @@ def cause_of(process: Process, part: str, size: int, since: Since | None) -> Cau
         # sites are too small to explain must then be this one's.
         if part != "heap_used" or (memory.untouched_bytes and not memory.unsplit_bytes):
             touched = np.minimum(held, size - (held.sum() - held))
-            shares = np.maximum(shares, touched) if shares.max() < size / 2 else shares
+            # Every mapping has a site, so for them that holds even if history tells less.
+            if part == "mappings" or shares.max() < size / 2:
+                shares = np.maximum(shares, touched)
     # Untouched blocks are in no part, so the site that holds most may not be the cause.
     if part == "heap_used" and memory.untouched_bytes > max(size, shares.max()) / 2:
         is_in_doubt = held > memory.untouched_bytes / 2

@@ -12,7 +12,7 @@ from collector.parts import MappedSite, Memory, Parts, ProgramTotal, Resident
 # A figure from samples is believed only if it is so many standard errors above zero.
 _STANDARD_ERRORS = 3
 _SHORTEST_GROWTH_SECONDS = 0.3
-_NEARLY = 0.95
+_NEARLY, _FAR_MORE = 0.95, 1.5
 # Processes can share these two parts without being related.
 _COMMON_PARTS = ("files", "shared")
 
@@ -157,10 +157,10 @@ def with_certain_split(by_part: dict[str, int], memory: Memory) -> dict[str, int
     """The heap's growth is measured, but its split is estimated, at both ends.
 
     So growth of the free heap that sampling could explain is added to that of the used heap. If
-    the sum is more than all the blocks hold, it is called "heap" instead.
+    the sum is far more than all the blocks hold, it is called "heap" instead.
     """
     used, free = by_part["heap_used"], by_part["heap_free"]
     if abs(free) > _STANDARD_ERRORS * math.sqrt(2) * memory.heap_error_bytes:
         return by_part
-    name = "heap" if used + free > memory.resident.parts.heap_used else "heap_used"
+    name = "heap" if used + free > _FAR_MORE * memory.resident.parts.heap_used else "heap_used"
     return by_part | {"heap_used": 0, "heap_free": 0} | {name: used + free}

@@ -317,7 +317,7 @@ class Target:
         if not self.history.is_due():
             return False
         activity = self._activity()
-        if resident and self.meter.is_due(processes):
+        if resident and self.meter.is_due(processes, resident):
             earlier = self.meter.latest
             self.read_parts((activity, resident, program_bytes))
             if self.meter.latest and self.meter.latest is not earlier:

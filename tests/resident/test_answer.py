@@ -12,6 +12,8 @@ from support.product import one
 MIB = 1 << 20
 UNTOUCHED = r"; another 1(\.0 G|02\d\.\d M)iB is allocated, but untouched or swapped out"
 PLACE = r" \(growing\.c:\d+\)"
+# A program ends with its input. This keeps it alive for a few readings after it has grown.
+LINGER = "sleep 6 |"
 CAUSES = {
     "mappings": f"mappings made by load_table{PLACE}",
     "masked": f"mappings made by load_table{PLACE}{UNTOUCHED}",
@@ -42,7 +44,7 @@ def test_each_way_to_grow_gets_its_own_sentence(growing, start_under, daemon, mo
         def sentence(name=name):
             return one(daemon.processes(), program=name)["memory"]["summary"]
 
-        pattern = rf"Grew by [\d.]+ [KM]iB in [\d.]+ s, (all|[\d.]+ [KM]iB) of it in {cause}\."
+        pattern = rf"Grew by [\d.]+ [KM]iB in [\d.]+ m?s, (all|[\d.]+ [KM]iB) of it in {cause}\."
         assert re.fullmatch(pattern, sentence()), sentence()
         text = daemon.get(f"/api/v1/report?format=text&program={name}")
         assert text.splitlines()[2].startswith("Grew by")
@@ -84,7 +86,7 @@ def test_growth_in_mappings_and_stacks_fails_a_check_but_a_few_idle_threads_do_n
     growing, tmp_path
 ):
     names = ("mappings", "masked", "stacks", "unjoined", "pool", "sharing")
-    script = "".join(f"ITT_COLLECTOR_PROGRAM={n} {growing} {n} 100 </dev/null & " for n in names)
+    script = "".join(f"{LINGER} ITT_COLLECTOR_PROGRAM={n} {growing} {n} 100 & " for n in names)
     limits = ("--warmup=0.5s", "--max-growth=4M")
     done = run_check(tmp_path, *limits, "--", "sh", "-c", f"{script} wait")
     assert done.status == OVER_LIMIT
@@ -92,3 +94,9 @@ def test_growth_in_mappings_and_stacks_fails_a_check_but_a_few_idle_threads_do_n
     assert all(grown[name] > 10 * MIB for name in names[:-2]), grown
     assert grown.get("pool", 0) < MIB
     assert re.search(r"sharing grew by [\d.]+ MiB in shared memory; no limit", done.log), done.log
+
+
+def test_a_growing_process_is_read_in_time_among_many_idle_ones(growing, tmp_path):
+    script = f"{'sleep 6 & ' * 60}{LINGER} {growing} sharing 100; wait"
+    done = run_check(tmp_path, "--warmup=0.5s", "--max-growth=4M", "--", "sh", "-c", script)
+    assert re.search(r"growing grew by [\d.]+ MiB in shared memory; no limit", done.log), done.log

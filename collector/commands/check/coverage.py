@@ -34,6 +34,7 @@ _UNCHECKED_PARTS = {
     "files": "mapped files",
     "heap_free": "free heap",
     "other": "memory that the agent did not see mapped",
+    "unread": "memory that was too new to have been examined",
 }
 
 
@@ -104,12 +105,12 @@ def unfinished(
 
 def _unchecked_growth(judged: list[Process]) -> Iterator[str]:
     """Warns of the process whose memory grew most in a part that no limit covers."""
-    gains = [
-        (growth.by_part[part], part, process.program)
-        for process in judged
-        if (growth := growth_of(process, AFTER_WARM_UP))
-        for part in _UNCHECKED_PARTS
-    ]
+    gains = []
+    for process in judged:
+        if process.memory and (growth := growth_of(process, AFTER_WARM_UP)):
+            unread = min(process.memory.unread_bytes, growth.total)
+            by_part = growth.by_part | {"unread": unread, "other": growth.by_part["other"] - unread}
+            gains += [(by_part[part], part, process.program) for part in _UNCHECKED_PARTS]
     gained, part, program = max(gains, default=(0, "", ""))
     if gained > _NOTABLE_UNCHECKED_BYTES:
         yield f"{program} grew by {size(gained)} in {_UNCHECKED_PARTS[part]}; no limit covers that."

@@ -23,6 +23,9 @@ _REST_PER_WORK = 250
 _QUICK_SECONDS = 0.02
 # The daemon's processes share the time for readings, up to this cost for each.
 _SHARED_COST_SECONDS = 0.002
+# A process that has gained both this much and this share since its reading is read without a wait.
+# Its page faults have then cost more than a reading does.
+_URGENT_GAIN_BYTES, _URGENT_GAIN_SHARE = 4 << 20, 0.1
 _YOUNG_BLOCK_SECONDS = 1
 # A zone is large enough to have so many samples if it is full.
 _SAMPLES_PER_ZONE = 8
@@ -42,6 +45,7 @@ class Meter:
         self.latest: Memory | None = None
         self._state: object = None  # of the process at that reading
         self._cost_seconds = self._read_at = 0.0
+        self._was_read = False  # whether the last try gave a reading
         # The heap that no known block used at the first reading. In a process that was forked or
         # attached to, that is where the older blocks are.
         self._older_heap_bytes: int | None = None
@@ -50,8 +54,12 @@ class Meter:
         self.latest = saved
         self._older_heap_bytes = saved.unsplit_bytes if saved else None
 
-    def is_due(self, processes: int) -> bool:
-        """`processes` is how many the daemon follows."""
+    def is_due(self, processes: int, resident_bytes: int) -> bool:
+        """`processes` is how many the daemon follows, and `resident_bytes` this one's size now."""
+        then = sum(self.latest.resident.parts) if self.latest else resident_bytes
+        urgent_gain = max(_URGENT_GAIN_BYTES, _URGENT_GAIN_SHARE * then)
+        if self._was_read and resident_bytes - then > urgent_gain:
+            return True
         work = max(self._cost_seconds, processes * min(self._cost_seconds, _SHARED_COST_SECONDS))
         return time.monotonic() >= self._read_at + _REST_PER_WORK * work
 
@@ -104,11 +112,11 @@ class Meter:
         """Takes a reading, unless `state` is as it was."""
         if state is not None and state == self._state:
             return
-        began = time.thread_time()
+        began, self._was_read = time.thread_time(), False
         # The daemon may lack the right to read it, or the process may be ending.
         with contextlib.suppress(OSError, SegmentError, ValueError):
             memory = self._read(pid, has_every_event())
             # Checked last, since its PID may have gone to another process.
             if self._segment.is_alive():
-                self.latest, self._state = memory, state
+                self.latest, self._state, self._was_read = memory, state, True
         self._cost_seconds, self._read_at = time.thread_time() - began, time.monotonic()
