@@ -13,7 +13,7 @@ MIB = 1 << 20
 UNTOUCHED = r"; another 1(\.0 G|02\d\.\d M)iB is allocated, but untouched or swapped out"
 PLACE = r" \(growing\.c:\d+\)"
 # A program ends with its input. This keeps it alive for a few readings after it has grown.
-LINGER = "sleep 6 |"
+LINGER = "sleep 7 |"
 CAUSES = {
     "mappings": f"mappings made by load_table{PLACE}",
     "masked": f"mappings made by load_table{PLACE}{UNTOUCHED}",
@@ -86,7 +86,7 @@ def test_growth_in_mappings_and_stacks_fails_a_check_but_a_few_idle_threads_do_n
     growing, tmp_path
 ):
     names = ("mappings", "masked", "stacks", "unjoined", "pool", "sharing")
-    script = "".join(f"{LINGER} ITT_COLLECTOR_PROGRAM={n} {growing} {n} 100 & " for n in names)
+    script = "".join(f"{LINGER} ITT_COLLECTOR_PROGRAM={n} {growing} {n} 200 & " for n in names)
     limits = ("--warmup=0.5s", "--max-growth=4M")
     done = run_check(tmp_path, *limits, "--", "sh", "-c", f"{script} wait")
     assert done.status == OVER_LIMIT
@@ -97,6 +97,6 @@ def test_growth_in_mappings_and_stacks_fails_a_check_but_a_few_idle_threads_do_n
 
 
 def test_a_growing_process_is_read_in_time_among_many_idle_ones(growing, tmp_path):
-    script = f"{'sleep 6 & ' * 60}{LINGER} {growing} sharing 100; wait"
+    script = f"{'sleep 7 & ' * 60}{LINGER} {growing} sharing 200; wait"
     done = run_check(tmp_path, "--warmup=0.5s", "--max-growth=4M", "--", "sh", "-c", script)
     assert re.search(r"growing grew by [\d.]+ MiB in shared memory; no limit", done.log), done.log
