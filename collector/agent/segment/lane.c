@@ -61,7 +61,7 @@ static bool grow(struct lane *lane) {
     }
     uint32_t capacity = ring_capacities[lane->rings], start = 0;
     void *events = NULL;
-    if (table_has_room_to_spare(lane->segment, TABLE_EVENTS, capacity * sizeof(struct event)))
+    if (table_reserve_if_spare(lane->segment, TABLE_EVENTS, capacity * sizeof(struct event)))
         start = table_append(lane->segment, TABLE_EVENTS, capacity, &events);
     else
         add_relaxed(&lane->segment->header->refused_memory, 1);

@@ -112,10 +112,11 @@ static uint64_t spare_bytes(struct segment *segment, enum shm_purpose purpose) {
 /* Allocates the table's pages up to `end`, if that leaves enough of /dev/shm free. Other processes
  * may be taking the same room, so where little is left it goes in steps, and measures before each.
  * Two threads may allocate the same pages, which does no harm. */
-static bool back_table(struct segment *segment, struct table *table, char *view, uint64_t end) {
+static bool back_table(struct segment *segment, struct table *table, char *view, uint64_t end,
+                       enum shm_purpose purpose) {
     enum { SMALLEST_STEP = 64 << 10, STEPS_IN_ROOM = 256 };
     for (uint64_t start; (start = load_relaxed(&table->reserved_bytes)) < end;) {
-        uint64_t spare = spare_bytes(segment, FOR_FIGURES);
+        uint64_t spare = spare_bytes(segment, purpose);
         uint64_t step = round_up(SMALLEST_STEP + spare / STEPS_IN_ROOM, settings.page_size);
         if (step > end - start) step = end - start;
         if (end - start > spare || !shm_back_pages(view + start, step)) return false;
@@ -131,7 +132,8 @@ static uint64_t table_bytes(const struct table *table) {
 
 /* Makes the table's first `end` bytes usable, and returns the view that covers them, or NULL. It
  * takes a sixteenth more than is needed, so that a large table seldom makes a system call. */
-static char *reserve(struct segment *segment, struct table *table, uint64_t end) {
+static char *reserve(struct segment *segment, struct table *table, uint64_t end,
+                     enum shm_purpose purpose) {
     char *view = view_covering(segment, table, end);
     if (!view || end <= load_relaxed(&table->reserved_bytes)) return view;
     uint64_t wanted = round_up(end + end / 16, settings.page_size);
@@ -139,17 +141,17 @@ static char *reserve(struct segment *segment, struct table *table, uint64_t end)
     uint64_t view_end = view_size(level_covering(end));
     if (wanted > view_end) wanted = view_end;
     if (wanted > table_end) wanted = table_end;
-    return back_table(segment, table, view, wanted) ? view : NULL;
+    return back_table(segment, table, view, wanted, purpose) ? view : NULL;
 }
 
-bool table_has_room_to_spare(struct segment *segment, enum table_id id, uint64_t bytes) {
+bool table_reserve_if_spare(struct segment *segment, enum table_id id, uint64_t bytes) {
     struct table *table = &segment->tables[id];
     uint64_t end = load_relaxed(&table->count) * table->record_size + bytes;
     if (end > table_bytes(table) / 2) return false;
     if (end <= load_relaxed(&table->reserved_bytes)) return true;
     /* All of a table's views together are less than twice the largest. */
     return 2 * view_size(level_covering(end)) <= address_space_share() / 2 &&
-           bytes <= spare_bytes(segment, FOR_SPEED);
+           bytes <= spare_bytes(segment, FOR_SPEED) && reserve(segment, table, end, FOR_SPEED);
 }
 
 void segment_reserve_ahead(struct segment *segment) {
@@ -164,12 +166,11 @@ void segment_reserve_ahead(struct segment *segment) {
     };
     for (int id = 0; id < TABLE_COUNT; id++) {
         struct table *table = &segment->tables[id];
-        if (!is_in_use(id) || !table_has_room_to_spare(segment, id, ahead[id])) continue;
+        if (!is_in_use(id) || !table_reserve_if_spare(segment, id, ahead[id])) continue;
         uint64_t end = load_relaxed(&table->count) * table->record_size + ahead[id];
         /* A record is always reached through the smallest view that covers it. */
         for (unsigned level = 0; level < level_covering(end); level++)
             view_covering(segment, table, view_size(level));
-        reserve(segment, table, end);
     }
 }
 
@@ -181,7 +182,7 @@ static char *reserve_or_back_off(struct segment *segment, struct table *table, u
         store_relaxed(&table->refusals_before_retry, refusals - 1);
         return NULL;
     }
-    char *view = reserve(segment, table, end);
+    char *view = reserve(segment, table, end, FOR_FIGURES);
     if (view) return view;
     store_relaxed(&table->refusals_before_retry, REFUSALS_PER_RETRY);
     add_relaxed(&segment->header->refused_memory, 1);

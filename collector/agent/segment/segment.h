@@ -64,9 +64,10 @@ uint32_t table_append(struct segment *segment, enum table_id id, uint32_t count,
  * record 0. Returns NULL if the table or /dev/shm is full. */
 void *table_extend(struct segment *segment, enum table_id id, uint64_t count);
 
-/* Whether the table can take `bytes` more for something that the figures could do without. That
- * must leave room for what they need: in the table, in /dev/shm, and in the address space. */
-bool table_has_room_to_spare(struct segment *segment, enum table_id id, uint64_t bytes);
+/* Allocates `bytes` more of the table, for something that the figures could do without. Returns
+ * false if that would leave too little room for what they need: in the table, in /dev/shm, or in
+ * the address space. */
+bool table_reserve_if_spare(struct segment *segment, enum table_id id, uint64_t bytes);
 
 /* Maps and allocates more of each table than it needs yet, for when it can no longer grow. */
 void segment_reserve_ahead(struct segment *segment);

@@ -21,7 +21,7 @@ enum { KEPT_SEGMENTS = 32, MOST_UNTRIMMED = 40, MOST_KEPT_BYTES = 16 << 20, STAT
  */
 enum { LARGEST_BASE_OF_MARGINS = 1 << 30 };
 static const unsigned margin_divisors[] = {
-    [FOR_FIGURES] = 64, [FOR_NEW_SEGMENT] = 32, [FOR_SPEED] = 16};
+    [FOR_FIGURES] = 64, [FOR_NEW_SEGMENT] = 32, [FOR_SPEED] = 8};
 
 void shm_path(char path[SHM_PATH_SIZE], const char *stem, const char *suffix) {
     char *end = stpcpy(stpcpy(path, SHM_FOLDER "/"), settings.namespace);
