@@ -13,7 +13,7 @@ from collector.tracee.memory import ProcessMemory
 _HEADER = struct.Struct("<4s28xQ16xH")  # the magic, and the program headers' offset and count
 _PROGRAM_HEADER = struct.Struct("<I12xQ16xQ8x")  # type, address and size
 _DYNAMIC_ENTRY = struct.Struct("<qQ")
-_SYMBOL = struct.Struct("<I2xHQ8x")  # name, section and address
+_SYMBOL = struct.Struct("<I2xHQQ")  # name, section, address and size
 _HASH_HEADER = struct.Struct("<III4x")  # buckets, first hashed symbol and words of the filter
 _LOAD, _DYNAMIC = 1, 2
 _STRINGS, _SYMBOLS, _GNU_HASH = 5, 6, 0x6FFFFEF5
@@ -59,7 +59,7 @@ class Exports:
     def _number(self, address: int) -> int:
         return int.from_bytes(self._memory.read(address, 4), "little")
 
-    def _find_in(self, module: Module, name: bytes) -> int | None:
+    def _find_in(self, module: Module, name: bytes) -> range | None:
         code = 5381
         for byte in name:
             code = (code * 33 + byte) % 2**32
@@ -70,10 +70,12 @@ class Exports:
         for index in range(first, first + _LONGEST_CHAIN) if first else ():
             entry = self._number(buckets + 4 * (bucket_count + index - first_hashed))
             at = module.tables[_SYMBOLS] + index * _SYMBOL.size
-            for text, section, address in self._unpack(_SYMBOL, at) if entry ^ code < 2 else ():
+            symbols = self._unpack(_SYMBOL, at) if entry ^ code < 2 else []
+            for text, section, address, size in symbols:
                 found = self._memory.read(module.tables[_STRINGS] + text, len(name) + 1)
                 if section and found == name + b"\0":
-                    return (module.bias + address) % 2**64
+                    start = (module.bias + address) % 2**64
+                    return range(start, start + size)
             if entry & 1:  # marks the last symbol of a bucket
                 break
         return None
@@ -82,7 +84,11 @@ class Exports:
         """Where each module starts and ends."""
         return [(each.first_mapping.start, each.end) for each in self._modules]
 
-    def definitions(self, name: str) -> list[tuple[Mapping, int]]:
-        """Each module that defines the symbol, as its first mapping, and the symbol's address."""
+    def spans(self, name: str) -> list[tuple[Mapping, range]]:
+        """Each module that defines the symbol, as its first mapping, and the symbol's addresses."""
         found = ((each.first_mapping, self._find_in(each, name.encode())) for each in self._modules)
-        return [(mapping, address) for mapping, address in found if address is not None]
+        return [(mapping, span) for mapping, span in found if span is not None]
+
+    def definitions(self, name: str) -> list[tuple[Mapping, int]]:
+        """Like `spans`, with only the symbol's first address."""
+        return [(mapping, span.start) for mapping, span in self.spans(name)]

@@ -124,9 +124,12 @@ def test_a_handler_that_interrupted_the_c_library_is_never_borrowed(
     target.finish()
 
 
-def test_a_handler_that_interrupted_a_wait_can_be_borrowed(running, start, cycle, monkeypatch):
+@pytest.mark.parametrize("scenario", ["handler_interrupts_a_wait", "handler_follows_a_wait"])
+def test_a_handler_that_interrupted_a_wait_can_be_borrowed(
+    running, start, cycle, monkeypatch, scenario
+):
     monkeypatch.setattr(borrowing, "_CHOOSY_SECONDS", 0)
-    target = start(running, "handler_interrupts_a_wait")
+    target = start(running, scenario)
     cycle(target.process.pid)
     target.finish()
 

@@ -49,10 +49,14 @@ class Runtime:
         self.memory = ProcessMemory(self.thread_id)
         self._exports = Exports(self.memory, self.mappings)
 
+    def span(self, name: str) -> range:
+        """Empty if the C library has no such symbol. Others' wrappers of it are passed over."""
+        found = self._exports.spans(name)
+        return next((span for module, span in found if _LIBC.fullmatch(module.file_name)), range(0))
+
     def address(self, name: str) -> int:
-        """0 if the C library has no such symbol. Others' wrappers of it are passed over."""
-        found = self._exports.definitions(name)
-        return next((at for module, at in found if _LIBC.fullmatch(module.file_name)), 0)
+        """0 if the C library has no such symbol."""
+        return self.span(name).start
 
     def _code_of(self, modules: list[Mapping]) -> list[Mapping]:
         files = {(module.inode, module.path) for module in modules}

@@ -37,7 +37,11 @@ _LOCK_IS_CONTENDED = 2  # the value that the C library's locks wait on
 _MOST_SEARCHED_BYTES = 1 << 20
 _SIGNAL_CONTEXT = struct.Struct("<40x18q")  # the general registers in a struct ucontext
 _SYSCALL_INSTRUCTION = bytes.fromhex("0f05")
-_SIGMASK_CODE_BYTES = 128  # the system call is this near the start of pthread_sigmask
+# A server's main loop takes its signals in these functions. They take no lock at any point.
+_PLAIN_FUNCTIONS = (
+    *("select", "pselect", "poll", "ppoll", "epoll_wait", "epoll_pwait", "accept", "accept4"),
+    *("sigprocmask", "pthread_sigmask", "sigsuspend", "pause"),
+)
 
 
 class Safety(enum.IntEnum):
@@ -49,8 +53,8 @@ class Safety(enum.IntEnum):
     SAFE = 2
 
 
-def _is_waiting(registers: dict[str, int], libc_frames: int) -> bool:
-    number = registers["orig_rax"]
+def _is_waiting(registers: dict[str, int], in_libc: list[Frame]) -> bool:
+    number, libc_frames = registers["orig_rax"], len(in_libc)
     if registers["rax"] not in (*system_calls.RESTART_RESULTS, -errno.EINTR):
         return False
     if number == _FUTEX:
@@ -72,8 +76,7 @@ class Places:
         # Every main thread's stack has old addresses of the loader, and its locks are checked.
         self._allocators = extent(m for m in self._delicate if not m.file_name.startswith("ld-"))
         self._signal_return = routines.return_from_signal
-        sigmask = runtime.address("pthread_sigmask")
-        self._unblocking = range(sigmask, sigmask + _SIGMASK_CODE_BYTES)
+        self._plain_functions = list(map(runtime.span, _PLAIN_FUNCTIONS))
 
     def _has_signs_of_danger(self, last: Frame, memory: ProcessMemory) -> bool:
         if not (stack := self.unwinder.mapping_at(last.stack_pointer)):
@@ -93,16 +96,18 @@ class Places:
         saved = _SIGNAL_CONTEXT.unpack(data.ljust(_SIGNAL_CONTEXT.size, b"\0"))
         registers = dict(zip(system_calls.FRAME_REGISTERS, saved, strict=True))
         # The frame does not say which call was interrupted, so only two kinds are recognised. One
-        # has just unblocked the signal. The other has failed with EINTR, and is no wait for a lock.
+        # is a call of a plain function. The other has failed with EINTR, and is no wait for a lock.
         is_lock = registers["rdx"] % 2**32 == _LOCK_IS_CONTENDED
-        was_waiting = registers["rax"] == -errno.EINTR and not is_lock
         is_after_call = memory.read((registers["rip"] - 2) % 2**64, 2) == _SYSCALL_INSTRUCTION
-        is_plain = is_after_call and (was_waiting or registers["rip"] in self._unblocking)
+        was_waiting = is_after_call and registers["rax"] == -errno.EINTR and not is_lock
+
+        def is_harmless(in_libc: list[Frame]) -> bool:
+            is_plain = any(in_libc[-1].address in code for code in self._plain_functions)
+            return (is_plain or was_waiting) and len(in_libc) <= _WRAPPER_FRAMES
+
         if registers["rsp"] <= signal_frame.stack_pointer:
             return Safety.UNSAFE  # on another stack, or damaged
-        safety = self._judge(
-            registers, memory, lambda frames: is_plain and frames <= _WRAPPER_FRAMES
-        )
+        safety = self._judge(registers, memory, is_harmless)
         return min(safety, Safety.NOTHING_AGAINST)
 
     def judge(self, registers: dict[str, int], memory: ProcessMemory) -> Safety:
@@ -113,9 +118,9 @@ class Places:
         self,
         registers: dict[str, int],
         memory: ProcessMemory,
-        may_be_in_libc: Callable[[int], bool],
+        may_be_in_libc: Callable[[list[Frame]], bool],
     ) -> Safety:
-        """`may_be_in_libc` is given the number of innermost frames that are the C library's."""
+        """`may_be_in_libc` is given the innermost frames that are the C library's."""
         frames = self.unwinder.frames(registers, memory)
         own = list(itertools.takewhile(lambda f: f.address != self._signal_return, frames))
         for frame in own:
@@ -123,7 +128,7 @@ class Places:
                 return Safety.UNSAFE
         groups = itertools.groupby(own, lambda frame: frame.code in self._libc)
         runs = [(is_libc, len(list(run))) for is_libc, run in groups]
-        if not runs or (runs[0][0] and not may_be_in_libc(runs[0][1])):
+        if not runs or (runs[0][0] and not may_be_in_libc(own[: runs[0][1]])):
             return Safety.UNSAFE
         if len(own) < len(frames):
             is_callback = any(is_libc for is_libc, _ in runs[1:])

@@ -1,6 +1,7 @@
 /* Programs that are already running when the agent is attached. Each checks its own results. */
 #include <dlfcn.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <fenv.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
@@ -231,7 +232,12 @@ static void waits(NO_ARGUMENTS) {
 
 static void waits_for_a_line(NO_ARGUMENTS) { checkpoint("started"); }
 
-static void wait_in_handler(int number __attribute__((unused))) { checkpoint("started"); }
+static volatile sig_atomic_t was_handled;
+
+static void wait_in_handler(int number __attribute__((unused))) {
+    checkpoint("started");
+    was_handled = true;
+}
 
 static void stays_in_a_handler(NO_ARGUMENTS) {
     signal(SIGUSR1, wait_in_handler);
@@ -243,6 +249,18 @@ static void handler_interrupts_a_wait(NO_ARGUMENTS) {
     signal(SIGALRM, wait_in_handler);
     ualarm(50000, 0);
     pause();
+}
+
+/* The signal is delivered as a wait ends with success: a pipe's reader gets SIGIO at the moment
+ * when the pipe becomes readable. On two processors it may come a little later. */
+static void handler_follows_a_wait(NO_ARGUMENTS) {
+    int ends[2];
+    CHECK(pipe(ends) == 0);
+    signal(SIGIO, wait_in_handler);
+    CHECK(fcntl(ends[0], F_SETOWN, getpid()) == 0 && fcntl(ends[0], F_SETFL, O_ASYNC) == 0);
+    if (!fork()) _exit(usleep(50000) || write(ends[1], "", 1) != 1);
+    CHECK(poll(&(struct pollfd){ends[0], POLLIN, 0}, 1, -1) == 1);
+    while (!was_handled) usleep(1000);
 }
 
 /* Installs a filter that answers memfd_create in the way that the argument names. */
@@ -264,4 +282,4 @@ SCENARIOS(SCENARIO(leaks), SCENARIO(leaks_before_and_after), SCENARIO(keeps_leak
           SCENARIO(keeps_changing_its_user), SCENARIO(holds_up_a_fork),
           SCENARIO(polls_with_a_timeout), SCENARIO(never_sleeps), SCENARIO(waits),
           SCENARIO(waits_for_a_line), SCENARIO(stays_in_a_handler),
-          SCENARIO(handler_interrupts_a_wait), SCENARIO(confined))
+          SCENARIO(handler_interrupts_a_wait), SCENARIO(handler_follows_a_wait), SCENARIO(confined))
