@@ -3,7 +3,8 @@
 A process chooses its own name, and figures are added up by name. Without a rule, any user could
 add to another's figures. So a name belongs to the first user who has it, or to those whom the
 operator names with --owner. Another user's process of that name is called NAME@UID, unless it is
-the parent or child of one that has the name, as when a server's workers drop root.
+the parent or child of one that has the name, as when a server's workers drop root, or had the name
+itself before an exec, as when `setpriv` starts a server.
 """
 
 import re
@@ -64,7 +65,7 @@ class ProgramNames:
     ) -> tuple[str, str | None]:
         """The names of a new process's program and executable. Both get @UID, or neither.
 
-        `is_related_to` says whether the process's parent or child has the given name.
+        `is_related_to` says whether the process is so related to one that has the given name.
         """
         with self._lock:
             if not self._may_have(program, executable, user, is_related_to):

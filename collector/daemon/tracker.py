@@ -130,12 +130,22 @@ class Tracker:
         """Gives a target the program name that its user may have; see program_names.py."""
 
         def is_related_to(name: str) -> bool:
-            """Whether the target's parent, or one of its children, has this program name."""
+            """Whether the target's parent or child has this name, or it had it before an exec."""
             if not (pid := target.visible_pid):
                 return False
             bearers = {t.visible_pid for t in self.targets if t.program == name} - {None}
             parents = map(procfs.parent_of, filter(None, bearers))
-            return procfs.parent_of(pid) in bearers or pid in parents
+            # A program that has called exec no longer has its segment, by which it is found.
+            earlier = [(t.program, t.segment.header.pid, t.started_at) for t in self.targets]
+            earlier += [
+                (process.program, process.pid, process.started_at) for process in self.ended
+            ]
+            starts = (at for program, its_pid, at in earlier if (program, its_pid) == (name, pid))
+            return (
+                not bearers.isdisjoint((pid, procfs.parent_of(pid)))
+                or pid in parents
+                or any(procfs.forked_at(pid) <= start for start in starts)
+            )
 
         header = target.segment.header
         if not target.executable and header.flags & SEGMENT_FORKED:

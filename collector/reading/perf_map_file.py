@@ -8,22 +8,15 @@ process, so a file counts only if it is the process's own.
 import contextlib
 import os
 import stat
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from collector.base.threads import live_folder
+from collector.reading.procfs import forked_at
 from collector.ring import Segment, SegmentError
 
 # Files get their times from a coarse clock, and a map may be written just before the first event.
 _CLOCK_SLACK_SECONDS = 2.0
-_START_TIME_FIELD = 19  # in /proc/PID/stat, after the command's name
-
-
-def _started_at(pid: int) -> float:
-    fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
-    since_boot = int(fields[_START_TIME_FIELD]) / os.sysconf("SC_CLK_TCK")
-    return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + since_boot
 
 
 def _tmp_folders(pid: int | None) -> Iterator[Path]:
@@ -48,8 +41,7 @@ class PerfMapFile:
     def _find_folder(self, pid: int | None) -> int | None:
         header = self._segment.current_header()
         if pid:
-            with contextlib.suppress(OSError, IndexError):
-                self._earliest = min(self._earliest, _started_at(pid))
+            self._earliest = min(self._earliest, forked_at(pid))
         for path in _tmp_folders(pid):
             with contextlib.suppress(OSError):
                 folder = os.open(path, os.O_PATH | os.O_DIRECTORY)

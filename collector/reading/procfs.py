@@ -1,7 +1,9 @@
 """What /proc says of a segment's process."""
 
 import contextlib
+import math
 import os
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,6 +14,7 @@ if TYPE_CHECKING:  # `run` imports this module before it has loaded the engine
     from collector.ring import Segment
 
 _PAGE_BYTES = os.sysconf("SC_PAGESIZE")
+_PARENT_FIELD, _START_FIELD = 4, 22
 
 
 def pid_of_segment(file_name: str, inode: int, claimed_pid: int) -> int | None:
@@ -32,11 +35,23 @@ def visible_pid(segment: "Segment") -> int | None:
     return pid_of_segment(segment.file_name, segment.inode, segment.header.pid)
 
 
+def _number_in_stat(pid: int, field: int) -> int | None:
+    """Fields are numbered as in proc(5). The second is a name, which may hold blanks."""
+    with contextlib.suppress(OSError, IndexError):
+        return int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[field - 3])
+    return None
+
+
 def parent_of(pid: int) -> int | None:
     """The parent's PID from the kernel. The one in a segment's header could be forged."""
-    with contextlib.suppress(OSError, IndexError):
-        return int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1])
-    return None
+    return _number_in_stat(pid, _PARENT_FIELD)
+
+
+def forked_at(pid: int) -> float:
+    """The Unix time at which the process got its PID, which exec keeps. Infinity if it has gone."""
+    if (ticks := _number_in_stat(pid, _START_FIELD)) is None:
+        return math.inf
+    return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + ticks / os.sysconf("SC_CLK_TCK")
 
 
 def _resident_pages(thread: int) -> int:

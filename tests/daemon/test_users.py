@@ -47,6 +47,18 @@ def test_workers_that_drop_root_keep_their_servers_name(build, daemon, start_tar
     target.finish()
 
 
+def test_a_server_keeps_the_name_of_the_launcher_that_dropped_root(daemon, start_target, public):
+    variables = {"LD_PRELOAD": f"{public}/agent.so", "ITT_COLLECTOR_PROGRAM": "api"}
+    launcher = ("bash", "-c", 'echo started; read; exec "$@"', "bash", *as_user(FIRST))
+    target = start_target(*launcher, public / "mallocs", "leak_and_wait", variables=variables)
+    target.reached()
+    assert names(daemon) == [("api", 0)]
+    target.proceed()
+    target.reached()
+    assert names(daemon) == [("api", FIRST)]
+    target.finish()
+
+
 def test_one_user_cannot_take_every_name():
     names = ProgramNames()
     given = {names.names_for(f"name{number}", None, FIRST, bool)[0] for number in range(1000)}
