@@ -58,16 +58,23 @@ def _settings_of_local_daemon(port: int | None) -> argparse.Namespace:
 
 
 def without_password(url: str) -> str:
-    """The URL without the user name and password that it may have, so that it can be shown."""
-    return re.sub(r"(?<=://)[^/]*@", "", url, count=1)
+    """The URL as it can be shown: without a user name, a password or a query.
+
+    A query is never sent, but a user may have tried the token there.
+    """
+    return re.sub(r"://(?:[^/]*@)?([^?]*).*", r"://\1", url, count=1)
+
+
+def is_private(url: urllib.parse.SplitResult) -> bool:
+    """Whether a token may be sent there, because it would travel over TLS or loopback."""
+    return url.scheme == "https" or is_loopback_host(url.hostname or "")
 
 
 def credentials_for(url: urllib.parse.SplitResult) -> Credentials:
-    """A token is returned only if it would travel over TLS or loopback."""
-    is_private = url.scheme == "https" or is_loopback_host(url.hostname or "")
+    """A token is returned only for a private URL."""
     named = os.environ.get(TOKEN_VARIABLE, "").strip()
-    token, tls = read_token(named) if named and is_private else None, None
-    if url.password and is_private:  # as in the URL that opens the dashboard
+    token, tls = read_token(named) if named and is_private(url) else None, None
+    if url.password and is_private(url):  # as in the URL that opens the dashboard
         token = urllib.parse.unquote(url.password)
     ours = str((Namespace.from_environment().daemon() or {}).get("url"))
     if not is_loopback_host(url.hostname or "") and ours != f"{url.scheme}://{url.netloc}":

@@ -10,7 +10,13 @@ import urllib.request
 from collector import namespace
 from collector.base.errors import UserError, reason
 from collector.base.sockets import DEFAULT_ADDRESS, REPLY_SECONDS, is_loopback_host
-from collector.client.credentials import TOKEN_VARIABLE, credentials_for, without_password
+from collector.client.credentials import (
+    TOKEN_VARIABLE,
+    Credentials,
+    credentials_for,
+    is_private,
+    without_password,
+)
 from collector.model import Report
 from collector.storage import capture
 
@@ -19,24 +25,34 @@ _OTHER_NAME_CODES = (62, 64)
 # A user may paste the URL of one of these routes in place of the daemon's own.
 _OUR_ROUTES = re.compile(r"(/api/v1/(report|capture)|/metrics|/healthz)?/*$")
 _REFUSALS: dict[int, str] = {
-    http.HTTPStatus.UNAUTHORIZED: (
-        f"wants its token: name the file in {TOKEN_VARIABLE}; it is sent over TLS or loopback only"
-    ),
     http.HTTPStatus.FORBIDDEN: "does not answer to that host name; see `serve --allow-host`",
     http.HTTPStatus.TOO_MANY_REQUESTS: "gets too many requests from here; try again",
     http.HTTPStatus.INTERNAL_SERVER_ERROR: "failed to answer; see its log",
 }
 
 
-def _fetch(url: urllib.parse.SplitResult) -> bytes:
-    token, tls = credentials_for(url)
+def _host_and_port(url: urllib.parse.SplitResult) -> str:
+    return url.netloc.rpartition("@")[2]
+
+
+def _token_advice(url: urllib.parse.SplitResult, *, was_sent: bool) -> str:
+    """Why a daemon has answered with status 401, and where its token goes."""
+    problem = "has another token than the one that was sent" if was_sent else "wants its token"
+    if not is_private(url):
+        return f"{problem}, which is sent over TLS or loopback only; use https, or an SSH tunnel"
+    example = f"{url.scheme}://any:TOKEN@{_host_and_port(url)}"
+    return f"{problem}; name the token's file in {TOKEN_VARIABLE}, or give the URL {example}"
+
+
+def _fetch(url: urllib.parse.SplitResult, credentials: Credentials) -> bytes:
+    token, tls = credentials
     # A daemon on this machine is never asked through a proxy.
     is_local = tls or is_loopback_host(url.hostname or "")
     opener = urllib.request.build_opener(
         urllib.request.ProxyHandler({} if is_local else None),
         urllib.request.HTTPSHandler(context=tls),
     )
-    request = urllib.request.Request(without_password(url.geturl()))
+    request = urllib.request.Request(url._replace(netloc=_host_and_port(url)).geturl())
     if token:
         request.add_unredirected_header("Authorization", f"Bearer {token}")
     with opener.open(request, timeout=REPLY_SECONDS) as reply:
@@ -48,8 +64,12 @@ def download(given_url: str, query: str) -> Report:
     try:
         parts = urllib.parse.urlsplit(given_url)
         route = _OUR_ROUTES.sub("", parts.path, count=1) + "/api/v1/capture"
-        data = _fetch(parts._replace(path=route, query=query))
+        credentials = credentials_for(parts)
+        data = _fetch(parts._replace(path=route, query=query), credentials)
     except urllib.error.HTTPError as error:
+        if error.code == http.HTTPStatus.UNAUTHORIZED:
+            advice = _token_advice(parts, was_sent=bool(credentials.token))
+            raise UserError(f"the daemon at {url} {advice}") from error
         if refusal := _REFUSALS.get(error.code):
             raise UserError(f"the daemon at {url} {refusal}") from error
         raise UserError(f"{url} is not an itt-collector daemon: HTTP {error.code}") from error

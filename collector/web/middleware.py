@@ -22,10 +22,6 @@ _NO_TOKEN = (
     "the token is missing or wrong; send the header `Authorization: Bearer TOKEN`. In a browser, "
     "enter it as the password, with any user name, or open http://any:TOKEN@HOST:PORT/\n"
 )
-_CHALLENGES = [
-    ("WWW-Authenticate", 'Bearer realm="itt-collector"'),
-    ("WWW-Authenticate", 'Basic realm="itt-collector"'),
-]
 
 # Holds the current request's place among its route's concurrent replies. Closing it frees that.
 _reply_slot: ContextVar[contextlib.AsyncExitStack | None] = ContextVar("reply_slot", default=None)
@@ -41,6 +37,17 @@ async def count_hidden_processes(_: web.Request, response: web.StreamResponse) -
     """Puts the count in a header too, since folded stacks have no place for it in the body."""
     if (visit := current_visit.get(None)) and visit.hidden_processes:
         response.headers["X-Hidden-Processes"] = str(visit.hidden_processes)
+
+
+def _challenges(request: web.Request) -> list[tuple[str, str]]:
+    """The headers of a 401. "Basic" makes a browser ask its user for the password.
+
+    A request from the dashboard's script does not get that one. The browser would hold the reply
+    back while it asks, and the page would conclude that the daemon does not answer.
+    """
+    is_from_script = request.headers.get("Sec-Fetch-Mode") == "cors"
+    schemes = ["Bearer"] if is_from_script else ["Bearer", "Basic"]
+    return [(hdrs.WWW_AUTHENTICATE, f'{scheme} realm="itt-collector"') for scheme in schemes]
 
 
 class Middleware:
@@ -78,7 +85,7 @@ class Middleware:
         if self._hosts and not is_answered(request.headers.get(hdrs.HOST, ""), self._hosts):
             raise web.HTTPForbidden(text="this host name is not served; see serve --allow-host\n")
         if self._token and not viewer.has_token and request.path != _OPEN_ROUTE:
-            raise web.HTTPUnauthorized(text=_NO_TOKEN, headers=_CHALLENGES)
+            raise web.HTTPUnauthorized(text=_NO_TOKEN, headers=_challenges(request))
         if request.method not in (hdrs.METH_GET, hdrs.METH_HEAD):
             raise web.HTTPMethodNotAllowed(request.method, (hdrs.METH_GET, hdrs.METH_HEAD))
         if request.body_exists:

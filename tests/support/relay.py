@@ -26,9 +26,14 @@ class Relay(socketserver.ThreadingTCPServer):
 
     def __init__(self, url):
         super().__init__(("127.0.0.1", 0), _Connection)
-        self.origin, self.generation = ("127.0.0.1", urllib.parse.urlsplit(url).port), 0
+        self.generation = 0
+        self.lead_to(url)
         self.url = f"http://127.0.0.1:{self.server_address[1]}/"
         threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def lead_to(self, url):
+        """Later connections go to this URL's port."""
+        self.origin = ("127.0.0.1", urllib.parse.urlsplit(url).port)
 
     def stall_open_connections(self):
         """They stay open, but pass nothing on. Later connections work."""

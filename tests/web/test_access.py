@@ -50,6 +50,7 @@ def test_a_token_guards_every_route_and_shows_addresses(
     assert {get(route, {"Authorization": w})[0] for route in routes for w in wrong} == {401}
     browser = {"Authorization": "Basic " + base64.b64encode(f"any:{TOKEN}".encode()).decode()}
     assert {get(route, headers)[0] for route in routes for headers in (BEARER, browser)} == {200}
+    assert b"Authorization: Bearer TOKEN" in get("/")[1]
     assert get("/healthz") == (200, b"ok\n")
     assert json.loads(get("/api/v1/report", BEARER)[1])["processes"][0]["modules"][0]["start"]
 
@@ -61,6 +62,11 @@ def test_a_token_guards_every_route_and_shows_addresses(
         assert message in product("report", variables=variables).stderr
         variables |= more
     assert "mallocs" in product("report", daemon.url, variables=variables).stdout
+    mistaken = f"{daemon.url.replace('://', '://any:mistaken@')}/?token=mistaken"
+    refusal = product("report", mistaken, variables=variables).stderr
+    assert "has another token than the one that was sent" in refusal
+    assert daemon.url.replace("://", "://any:TOKEN@") in refusal
+    assert "mistaken" not in refusal
     assert "http and https" in product("report", daemon.url.replace("https", "http")).stderr
     assert daemon.stop() == ""
 

@@ -252,6 +252,7 @@ def test_it_shows_scripts_without_their_interpreter(browser, product, tmp_path):
     boxes = browser.texts(".box")
     assert boxes.index("app.py") < boxes.index("remember") < boxes.index("dumps")
     assert not any("Py" in box for box in boxes)
+    assert "Python" in browser.shows(".flame-footer")
     browser.click(".tabs a", "Sites")
     assert browser.texts(".sites code")[0] == "remember \u2039 app.py"
     browser.click(".sites a")
@@ -349,21 +350,27 @@ def test_a_frozen_view_is_what_opens_and_what_is_saved(
     browser.shows("#panel", "forgotten")
 
 
-def test_it_takes_a_token_in_the_url_and_says_when_the_daemon_stalls(
+def test_it_takes_a_token_in_the_url_and_says_when_the_daemon_stalls_or_wants_another(
     browser, start_daemon, start_target, service, tmp_path
 ):
     (tmp_path / "token").write_text(token := "0123456789abcdef0123456789abcdef")
     (tmp_path / "token").chmod(0o600)
-    daemon = start_daemon(f"--token-file={tmp_path / 'token'}")
+    daemon = start_daemon(guarded := f"--token-file={tmp_path / 'token'}")
     start_target(service, "small", malloc=True).reached()
-    browser.open(daemon.url.replace("://", f"://any:{token}@"))
-    browser.shows("#figures")
-    daemon.process.send_signal(signal.SIGSTOP)
-    try:
-        browser.shows(".status", "Stale")
-    finally:
-        daemon.process.send_signal(signal.SIGCONT)
-    browser.shows(".status", "Live")
+    # The relay keeps the page's address the same when the daemon comes back at another port.
+    with Relay(daemon.url) as relay:
+        browser.open(relay.url.replace("://", f"://any:{token}@"))
+        browser.shows("#figures")
+        daemon.process.send_signal(signal.SIGSTOP)
+        try:
+            browser.shows(".status", "Stale")
+        finally:
+            daemon.process.send_signal(signal.SIGCONT)
+        browser.shows(".status", "Live")
+        daemon.stop()
+        (tmp_path / "token").write_text(token[::-1])
+        relay.lead_to((daemon := start_daemon(guarded)).url)
+        browser.shows("[role=alert]", "enter the token as the password")
     daemon.stop()
 
 

@@ -9,6 +9,13 @@ const NARROWEST_PIXELS = 3;
 const MOST_BOXES = 4000;
 const PIXELS_PER_LETTER = 7;
 const FIRST_HUES = { native: 6, python: 105, generated: 255 };
+const HUES_PER_LANGUAGE = 32;
+const KINDS_OF_CODE = [
+  ["native", "Native code"],
+  ["python", "Python"],
+  ["generated", "Generated code"],
+  ["helper", "Standard libraries"],
+];
 const MEASURES = [
   ["live", "Live"],
   ["peak", "At peak"],
@@ -153,7 +160,21 @@ function scrollToZoomedBox() {
 // its colour.
 function hue({ name, frame }) {
   const hash = [...name.slice(0, 40)].reduce((sum, c) => (sum * 31 + c.charCodeAt(0)) % 9973, 7);
-  return FIRST_HUES[frame?.language ?? "native"] + (hash % 32);
+  return FIRST_HUES[frame?.language ?? "native"] + (hash % HUES_PER_LANGUAGE);
+}
+
+// Which of KINDS_OF_CODE a box is. That decides its colour.
+function kindOfCode({ frame }) {
+  return !frame || frame.origin <= ORIGIN.standard ? "helper" : frame.language;
+}
+
+// Says what the colours of these boxes mean.
+function colourKey(placed) {
+  const drawn = new Set(placed.map(({ box }) => kindOfCode(box)));
+  const middleHue = (kind) => (FIRST_HUES[kind] ?? 0) + HUES_PER_LANGUAGE / 2;
+  return KINDS_OF_CODE.filter(([kind]) => drawn.has(kind)).map(([kind, text]) =>
+    h("span", h(`i.swatch.${kind}`, { style: `--hue:${middleHue(kind)}` }), text),
+  );
 }
 
 // Moves the focus to a neighbouring box when an arrow key is pressed.
@@ -221,13 +242,7 @@ function flameBoxes(flame, placed, width, search) {
   const boxes = placed.map((entry) => {
     const { box } = entry,
       isMatch = search && box.frame && frameHas(flame.heaviestFrame(box), search);
-    const look = isMatch
-      ? "match"
-      : entry.isAbove || search
-        ? "faded"
-        : !box.frame || box.frame.origin <= ORIGIN.standard
-          ? "helper"
-          : box.frame.language;
+    const look = isMatch ? "match" : entry.isAbove || search ? "faded" : kindOfCode(box);
     return h(
       `button.box.${look}`,
       {
@@ -302,6 +317,7 @@ function flamePanel(context, width) {
     ),
   );
   if (!flame.root.value) return [toolbar, emptyFlameNotice(measure, context)];
+  const placed = flame.layOut(path, width);
   const matched =
     search &&
     profile
@@ -318,13 +334,17 @@ function flamePanel(context, width) {
           render();
         },
       },
-      flameBoxes(flame, flame.layOut(path, width), width, search),
+      flameBoxes(flame, placed, width, search),
     ),
     h(
-      "p.hint",
-      search
-        ? `${markEstimate(scope, format(matched))} (${formatPercent(matched / flame.root.value)}) is under frames that match.`
-        : "Click or Enter zooms, the arrow keys move, Esc zooms out and / searches.",
+      "p.hint.flame-footer",
+      h(
+        "span",
+        search
+          ? `${markEstimate(scope, format(matched))} (${formatPercent(matched / flame.root.value)}) is under frames that match.`
+          : "Click or Enter zooms, the arrow keys move, Esc zooms out and / searches.",
+      ),
+      !search && colourKey(placed),
     ),
   ];
 }
