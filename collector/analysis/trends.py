@@ -47,6 +47,7 @@ class Suspect(NamedTuple):
     lost_bytes: int | None  # None unless a scan has looked at its blocks
     seconds_to_limit: float | None  # until the process's cgroup is full, if it has a limit
     resident_share: float = 1  # of a site's mappings, whose growth is one of size
+    is_estimated: bool = False  # whether its bytes come from samples
 
     @property
     def score(self) -> float:
@@ -197,6 +198,7 @@ class Trends:
                 lost_bytes=site.lost_bytes,
                 seconds_to_limit=free / rate if free is not None and rate else None,
                 resident_share=min(1, shares[row]),
+                is_estimated=process.is_estimated(site.domain),
             )
             for row, site, found in standing
         ]

@@ -8,6 +8,7 @@ from collector.daemon.tracker import Tracker
 from collector.engine import SiteDetail
 from collector.metrics.programs import Programs
 from collector.model import Process, without_certainty
+from collector.reading.target import Target
 from collector.symbols.client import Symbolizer
 
 
@@ -18,10 +19,12 @@ def save(state: StateFile, tracker: Tracker, programs: Programs, symbolizer: Sym
         for target in tracker.targets:
             yield from (Blocks(target.id, *piece) for piece in target.segment.engine.saved_blocks())
 
-    running = tuple(
-        Running(symbolizer.annotate(t.snapshot(SiteDetail.ALL)), t.segment.engine.saved_ledger())
-        for t in tracker.targets
-    )
+    def as_saved(target: Target) -> Running:
+        process = symbolizer.annotate(target.snapshot(SiteDetail.ALL))
+        lost_sites = tuple(target.lost_sites) if target.scan else None
+        return Running(process, target.segment.engine.saved_ledger(), lost_sites)
+
+    running = tuple(map(as_saved, tracker.targets))
     ended = tuple(map(symbolizer.annotate, tracker.ended))
     state.save(SavedState(programs.saved(), dict(tracker.counts), ended, running), blocks())
 
@@ -59,7 +62,7 @@ def resume(state: StateFile, tracker: Tracker, programs: Programs, symbolizer: S
     targets = {target.id: target for target in tracker.targets}
     engines = {target.id: target.segment.engine for target in tracker.targets}
     restored = set()
-    for process, ledger in saved.running:
+    for process, ledger, lost_sites in saved.running:
         symbolizer.learn(process)
         if process.id in engines:
             targets[process.id].history.points = list(process.history)
@@ -67,6 +70,8 @@ def resume(state: StateFile, tracker: Tracker, programs: Programs, symbolizer: S
             targets[process.id].meter.resume_from(process.memory)
             targets[process.id].seen_at_age = process.seconds
             targets[process.id].suspicion.findings = process.findings or ()
+            if lost_sites is not None:
+                targets[process.id].scan, targets[process.id].lost_sites = process.scan, lost_sites
             if engines[process.id].restore(ledger):
                 restored.add(process.id)
         elif not tracker.is_waiting(process.id):

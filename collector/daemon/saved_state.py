@@ -20,7 +20,7 @@ from collector.base.output import remove_drafts, write_file
 from collector.daemon.program_names import Claim, ProgramNames
 from collector.engine import SavedLedger
 from collector.metrics.programs import SavedPrograms
-from collector.model import Process, Report
+from collector.model import LostSite, Process, Report
 from collector.storage import capture, version_1
 
 FORMAT = "itt-collector state"
@@ -34,6 +34,7 @@ class Running(NamedTuple):
 
     process: Process  # keeps its symbols, and stands in for it if its segment is removed
     ledger: SavedLedger
+    lost_sites: tuple[LostSite, ...] | None = None  # of its latest scan, if it had one
 
 
 class SavedState(NamedTuple):

@@ -142,6 +142,16 @@ class Target:
             return process
         return process._replace(last_seen_at=self.started_at + age, seconds=age)
 
+    def _with_saved_memory(self, process: Process) -> Process:
+        """Gives a process that ended between two daemons the reading that the first one saved.
+
+        If the process ran on for long after that, the reading would say nothing about its end.
+        """
+        saved = self.meter.latest
+        if process.memory or not saved or process.seconds - self.seen_at_age >= _UNWATCHED_SECONDS:
+            return process
+        return process._replace(memory=saved, last_resident_bytes=sum(saved.resident.parts))
+
     def _ledger(self, detail: SiteDetail, running: bool) -> Ledger:
         engine = self.segment.engine
         engine.reader.drain()
@@ -170,7 +180,7 @@ class Target:
         view = self._read(detail)
         process = self._process(ledger, view, running=running)
         if not running:
-            process = self._with_unseen_end(process)
+            process = self._with_saved_memory(self._with_unseen_end(process))
         if detail == SiteDetail.LIVE:
             process = process._replace(sites=view.live_sites())
         elif detail == SiteDetail.ALL:

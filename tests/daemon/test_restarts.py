@@ -219,6 +219,21 @@ def test_a_process_whose_segment_went_between_two_daemons_is_not_a_leak(
     second.stop()
 
 
+def test_a_process_that_was_killed_between_two_daemons_keeps_its_resident_memory(
+    mallocs, restartable, start_target
+):
+    first = restartable()
+    (target := start_target(mallocs, "leak_and_wait", malloc=True)).reached()
+    eventually(lambda: [process for process in first.processes() if process["memory"]])
+    first.stop()
+    target.process.kill()
+    target.process.wait()
+    second = restartable()
+    (ended,) = eventually(lambda: [p for p in second.processes() if not p["running"]])
+    assert ended["memory"]["parts"]["files"] > 0
+    second.stop()
+
+
 DAMAGE = [
     (lambda data: b"", "cut short"),
     (lambda data: data[:-1], "cut short"),

@@ -2,7 +2,6 @@
 
 import json
 import os
-import time
 from pathlib import Path
 
 import pytest
@@ -47,13 +46,18 @@ def test_suspects_stay_through_idle_time_a_restart_and_into_the_post_mortem(
     for process in daemon.processes():
         assert suspects_of(process)["enqueue"]["evidence"] == "backlog"
 
+    for target in targets:
+        assert product("scan", str(target.process.pid)).returncode == 1
+
+    def exact_suspects():
+        return suspects_of(one(daemon.processes(), program="exact"))
+
     daemon.stop()
     daemon = start_daemon("--state-dir", state)
-    time.sleep(5)
+    eventually(lambda: exact_suspects()["lose"]["idle_seconds"] > 5)
     eventually(lambda: published(daemon) == expected)
-    assert product("scan", str(targets[0].process.pid)).returncode == 1
-    lose, hoard, _ = suspects_of(one(daemon.processes(), program="exact")).values()
-    assert (lose["evidence"], lose["idle_seconds"] > 4) == ("survivors", True)
+    lose, hoard, _ = exact_suspects().values()
+    assert lose["evidence"] == "survivors"
     assert lose["lost_bytes"] > lose["grown_bytes"] * 0.9
     assert hoard["lost_bytes"] == 0
 
@@ -65,6 +69,7 @@ def test_suspects_stay_through_idle_time_a_restart_and_into_the_post_mortem(
         arguments = "report", state, "--last-exit", mode
         (process,) = json.loads(product(*arguments, "--format", "json").stdout)["processes"]
         assert list(suspects_of(process)) == LEAKS
+        assert suspects_of(process)["lose"]["lost_bytes"] > 0
 
     # The sites fill the cgroup together.
     saved = tmp_path / "saved.capture"
@@ -75,7 +80,9 @@ def test_suspects_stay_through_idle_time_a_restart_and_into_the_post_mortem(
     saved.write_bytes(capture.encode(report._replace(processes=(limited,))))
     (process,) = json.loads(product("report", saved, "--format", "json").stdout)["processes"]
     assert suspects_of(process)["lose"]["seconds_to_limit"] == pytest.approx(7200, abs=1)
-    assert "reaches its cgroup's memory limit in " in product("report", saved).stdout
+    text = " ".join(product("report", saved).stdout.split())
+    assert "reaches its cgroup's memory limit in " in text
+    assert "A scan found ~" in text
     top = json.loads(product("report", saved, "--format", "json", "--top", "1").stdout)
     assert list(suspects_of(*top["processes"])) == ["lose"]
 

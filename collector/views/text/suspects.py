@@ -38,13 +38,15 @@ def sentences(suspect: Suspect) -> list[str]:
     if suspect.resident_share < _MOSTLY_RESIDENT:
         resident = size(round(suspect.score))
         said.append(f"That is address space, of which about {resident} is resident.")
-    if suspect.idle_seconds >= _NOTABLE_IDLE_SECONDS:
+    if is_idle := suspect.idle_seconds >= _NOTABLE_IDLE_SECONDS:
         said.append(f"That time ended {duration(suspect.idle_seconds)} ago.")
     if suspect.lost_bytes:
-        said.append(f"A scan found {size(suspect.lost_bytes)} of its blocks lost.")
+        lost = "~" * suspect.is_estimated + size(suspect.lost_bytes)
+        said.append(f"A scan found {lost} of its blocks lost.")
     elif suspect.lost_bytes is not None:
         said.append("A scan found none of its blocks lost, so look for what keeps them.")
     if suspect.seconds_to_limit is not None:
         left = duration(suspect.seconds_to_limit)
-        said.append(f"At this rate the process reaches its cgroup's memory limit in {left}.")
+        condition = "If that growth resumes," if is_idle else "At this rate"
+        said.append(f"{condition} the process reaches its cgroup's memory limit in {left}.")
     return said
