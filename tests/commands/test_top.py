@@ -7,6 +7,8 @@ import subprocess
 
 import pytest
 
+from collector.model import Finding
+from collector.storage import capture
 from support.outside import eventually, output_of, require
 from support.product import COMMAND
 
@@ -14,11 +16,14 @@ from support.product import COMMAND
 class Terminal:
     def __init__(self, socket):
         self._tmux = (require("tmux"), "-u", "-f", "/dev/null", "-S", socket)
+        self._is_open = False
 
     def start(self, *arguments):
         command = shlex.join(map(str, (COMMAND, "top", "--interval=200ms", *arguments)))
         script = f"{command}; echo status $?; stty -a; cat"
-        output_of(*self._tmux, "new-session", "-d", "-x", "80", "-y", "24", "sh", "-c", script)
+        opening = ("respawn-pane", "-k") if self._is_open else ("new-session", "-d", "-x80", "-y24")
+        output_of(*self._tmux, *opening, "sh", "-c", script)
+        self._is_open = True
 
     def press(self, *keys):
         output_of(*self._tmux, "send-keys", *keys)
@@ -121,6 +126,44 @@ def test_top_shows_a_capture_and_its_hostile_names_as_text(terminal, product, sc
     terminal.shows("status 0")
 
 
+def test_top_sorts_a_capture(terminal, product, build):
+    terminal.start(product.run(build("commands/releases.c", "-DRELEASE=1", name="app1")).capture)
+    most_bytes, most_blocks = "get < cache < main", "get < handle < main"
+    terminal.shows(f"Live ▼.*\n.* {most_bytes}")
+    for key, heading, first in (
+        ("a", "Allocs", most_blocks),
+        ("p", "At peak", most_bytes),
+        ("s", "Blocks", most_blocks),
+    ):
+        terminal.press(key)
+        terminal.shows(f"{heading} ▼.*\n.* {first}")
+
+
+def test_top_opens_on_the_program_that_has_a_suspect(terminal, product, mallocs, tmp_path):
+    report = capture.load(str(product.run(mallocs, "leak_once").capture))
+    running = report.processes[0]._replace(ended_at=None, exited=None)
+    finding = Finding(running.sites[0].slot, "survivors", 1, 10, 10)
+    processes = (
+        running._replace(id="1-0", program="healthy", findings=()),
+        running._replace(id="2-0", program="leaking", findings=(finding,)),
+    )
+    (saved := tmp_path / "two").write_bytes(capture.encode(report._replace(processes=processes)))
+    terminal.start(saved)
+    terminal.shows(r"(?s)healthy .*leaking .*has a suspect.*leaking: \d+ site")
+
+
+def test_top_says_that_its_process_has_gone(terminal, start_daemon, start_target, build):
+    daemon = start_daemon()
+    target = start_target(build("commands/service.cc", *build.itt), "small", malloc=True)
+    target.finish()
+    terminal.start()
+    terminal.shows("service +ended")
+    daemon.stop()
+    daemon = start_daemon()
+    terminal.shows(rf"The process {target.process.pid}-\w+ has gone")
+    daemon.stop()
+
+
 def test_top_without_a_terminal_or_a_daemon_says_so(terminal, product):
     done = product("top")
     assert (done.returncode, "needs a terminal" in done.stderr) == (2, True)
@@ -159,6 +202,8 @@ def test_top_shows_the_telling_part_of_long_names_and_takes_a_token_in_the_url(
     screen = terminal.shows(r"(?s).*2 sites.*::Table<int>::grow.*\n.*::Table<char>::grow.*")[0]
     assert "a_company_with_a_long_name::and_its_storage_engine::Table<int>::grow()" in screen
     assert (daemon.url in screen, token[:8] in screen) == (True, False)
+    terminal.start(daemon.url)
+    terminal.shows(r"(?s)wants its token.*status 1")
     daemon.stop()
 
 

@@ -21,7 +21,7 @@ from collector.analysis.whole_program import program_in
 from collector.base.errors import UserError
 from collector.base.text import age, counted, fit, printable
 from collector.client import loading
-from collector.commands.top import columns, texts
+from collector.commands.top import columns, listing, texts
 from collector.commands.top.columns import Row
 from collector.commands.top.feed import Feed, Overview, ProcessSites
 from collector.views.caveats import caveats
@@ -37,9 +37,7 @@ _NOTICE_SECONDS = 30
 _WIDE = 110
 _DOMAIN_WIDTH, _NARROWEST_NAME = 12, 24
 _PADDING, _SCROLLBAR = 2, 1  # the columns that they take, in a table
-_NOBODY = (
-    f"No process is seen. To {loading.HOW_TO_START}\nIf one is missing: itt-collector doctor PID"
-)
+_NOBODY = f"No process is seen; {loading.HOW_TO_START}\nIf one is missing: itt-collector doctor PID"
 
 
 async def _in_background(work: Callable[[], Result]) -> Result:
@@ -63,6 +61,10 @@ class Table(DataTable[Text]):
     @property
     def chosen(self) -> Hashable | None:
         return self._items[self.cursor_row] if self.cursor_row < len(self._items) else None
+
+    def choose(self, item: Hashable | None) -> None:
+        if item in self._items:
+            self.move_cursor(row=self._items.index(item))
 
     def refill(
         self, headings: list[Text], rows: dict[Hashable, list[Text]], keep: Hashable | None
@@ -148,6 +150,7 @@ class Top(App[None]):
     def on_mount(self) -> None:
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self.exit)
         self._show_processes()
+        self._process_table.choose(listing.first_suspected(self._overview.entries))
         self._process_id = self._process_table.chosen
         self._show_sites()
         # Two loops, so that the list of processes stays current while a large one's sites load.

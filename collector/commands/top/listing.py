@@ -19,6 +19,7 @@ class Entry(NamedTuple):
     cells: list[str]  # by status.HEADINGS
     is_plain_worker: bool = False  # it is in its program's totals, and does not differ
     differs: bool = False
+    is_suspected: bool = False  # a running program, or its only process, that has a leak suspect
 
 
 def _row(process: Process, now: float, note: str | None) -> list[str]:
@@ -42,7 +43,8 @@ def _program(workers: list[Process], now: float) -> list[Entry]:
     cells = _row(total, now, _SUSPECT * is_common)
     cells[_PID] = f"all {len(workers)}"
     in_order = sorted(workers, key=lambda worker: worker.id not in odd)
-    return [Entry(total.id, cells), *(_worker(each, now, odd.get(each.id)) for each in in_order)]
+    whole = Entry(total.id, cells, is_suspected=bool(suspected))
+    return [whole, *(_worker(each, now, odd.get(each.id)) for each in in_order)]
 
 
 def _post_mortem(process: Process, now: float) -> Entry:
@@ -59,6 +61,13 @@ def entries(report: Report) -> list[Entry]:
         if process.running and (workers := programs.get(process.program)):
             listed += _program(workers, now) if process is workers[0] else []
         elif process.post_mortem_bytes is None:
-            listed.append(Entry(process.id, _row(process, now, _SUSPECT * has_suspect(process))))
+            cells = _row(process, now, _SUSPECT * has_suspect(process))
+            is_suspected = process.running and has_suspect(process)
+            listed.append(Entry(process.id, cells, is_suspected=is_suspected))
     saved = [process for process in processes if process.post_mortem_bytes is not None]
     return listed + [_post_mortem(process, now) for process in saved[:_MOST_POST_MORTEMS]]
+
+
+def first_suspected(listed: list[Entry]) -> str | None:
+    """The id of the first running program that has a leak suspect. `top` opens on it."""
+    return next((entry.id for entry in listed if entry.is_suspected), None)
