@@ -11,7 +11,7 @@ BENCHMARKS := peers many_stacks python_frames always_on itt_calls engine scaling
 WORKERS ?= $(shell cores=$$(nproc); echo $$((cores < 4 ? 2 * cores : 8)))
 WARNINGS := -Wall -Wextra -Werror
 
-.PHONY: install demo test test-torch stress fuzz check check-js format bench clean
+.PHONY: install demo picture test test-torch stress fuzz check check-js format bench clean
 
 install: .venv/installed
 
@@ -38,6 +38,9 @@ build/leaky_service: examples/leaky_service.c build/ittnotify_static.o
 
 demo: .venv/installed build/leaky_service
 	@exec $(BIN)/python examples/demo.py build/leaky_service
+
+picture: .venv/installed-for-tests build/leaky_service
+	$(BIN)/python tools/dashboard_picture.py build/leaky_service docs/dashboard.png
 
 # The dashboard's scripts as one, which is how a browser gets them. app.js runs last.
 build/page.js: $(wildcard collector/views/page/*.js)

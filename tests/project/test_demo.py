@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -27,7 +28,8 @@ def test_the_demo_shows_its_leaks_and_stops_on_ctrl_c(
     # A killed demo would leave its services leaking, so even a failed test lets it stop them.
     request.addfinalizer(lambda: (demo.terminate(), demo.wait()))
     shown = ""
-    leaks = "queue_retry", "record_order", "print_label", *scaled([], ["of its blocks lost."])
+    leaks = ["queue_retry", "record_order", "print_label", *scaled([], ["of its blocks lost."])]
+    leaks += ["renderThumbnail"] * bool(shutil.which("node"))
     while not all(leak in shown for leak in leaks):
         shown += (line := demo.stdout.readline())
         assert line, demo.stderr.read()
