@@ -90,6 +90,7 @@ agent = shared_module(
   'collector/agent/python/builds.c',
   'collector/agent/python/code.c',
   'collector/agent/python/frames.c',
+  'collector/agent/python/free_lists.c',
   'collector/agent/python/hooking.c',
   'collector/agent/python/interpreter.c',
   'collector/agent/python/joining.c',

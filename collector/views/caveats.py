@@ -11,7 +11,6 @@ from collector import layout
 from collector.analysis.resident import parts_of, untracked_bytes
 from collector.base.text import counted, fit, size
 from collector.model import (
-    PYTHON_OBJECTS,
     PYTHON_UNKNOWN_ALLOCATOR,
     PYTHON_UNKNOWN_BUILD,
     OmittedSites,
@@ -85,10 +84,6 @@ _BAD_VARIABLES = {
         f"{layout.DEFAULT_MAX_WAIT_MS} was used."
     ),
 }
-PYTHON_REUSES_OBJECTS = (
-    "Python reuses freed dicts, lists, tuples and floats. If a line that grows in python keeps "
-    "nothing, the line that keeps them runs soon after it."
-)
 _PYTHON_GAPS = {
     PYTHON_UNKNOWN_BUILD: (
         "This build of Python is unknown, so stacks have only native frames, and small objects "
@@ -150,11 +145,6 @@ def python_gaps(processes: list[Process]) -> Iterator[str]:
     return (text for gap, text in _PYTHON_GAPS.items() if gap in found)
 
 
-def _reused_objects(processes: list[Process]) -> Iterator[str]:
-    if any(process.python == PYTHON_OBJECTS and process.findings for process in processes):
-        yield PYTHON_REUSES_OBJECTS
-
-
 def _limits(processes: list[Process]) -> Iterator[str]:
     overflows = sum((Counter(process.overflows) for process in processes), Counter())
     yield from (text for name, text in _BAD_VARIABLES.items() if overflows.pop(name, 0))
@@ -184,7 +174,7 @@ def _ending(processes: list[Process]) -> Iterator[str]:
 def caveats(processes: list[Process]) -> Iterator[str]:
     """Each warning that applies to any of these processes, the most serious first."""
     kinds = (_incompleteness, _attachment, python_gaps, _sampling, omitted_sites, _limits)
-    for kind in (*kinds, runtime_hints, _reused_objects, _pauses, _ending):
+    for kind in (*kinds, runtime_hints, _pauses, _ending):
         yield from kind(processes)
 
 

@@ -71,7 +71,6 @@ def test_growth_in_small_objects_fails(tmp_path):
     done = run_check(tmp_path, "--warmup=0.4s", "--max-growth=1M", "--", *python(), "-c", GROWING)
     assert done.status == OVER_LIMIT, done.log
     assert (done.sites[0]["domain"], python_frames(done.sites[0])) == ("python", [("<module>", 8)])
-    assert "Python reuses freed dicts" in done.log
 
 
 def test_a_scan_finds_nothing_lost_in_a_busy_interpreter(product, spawn, daemon, scaled):

@@ -18,6 +18,16 @@ enum frame_linkage {
     ENTRY_FRAMES,
 };
 
+/* The types whose free lists the agent limits. */
+enum reused_type {
+    REUSED_TUPLES,
+    REUSED_LISTS,
+    REUSED_DICTS,
+    REUSED_FLOATS,
+    REUSED_INTS,
+    REUSED_TYPES,
+};
+
 struct python_build {
     uint8_t minor;
     enum frame_linkage linkage;
@@ -45,6 +55,11 @@ struct python_build {
     struct {
         uint16_t thread, frame, code;
     } listed;
+    /* The types before this one have a free list. */
+    enum reused_type reused_types;
+    /* Otherwise a dict's keys have one byte, with the logarithm of their number of slots. */
+    bool has_keys_size_in_slots;
+    bool has_dict_watchers;
 };
 
 /* clang-format off */
@@ -54,35 +69,40 @@ static const struct python_build python_builds[] = {
      .record = {.previous = 8},
      .frame = {.previous = 24, .code = 32, .instruction = 96},
      .code = {.file = 104, .name = 112, .first_line = 40, .line_table = 120, .size = 176},
-     .text = {48, 72}},
+     .text = {48, 72},
+     .reused_types = REUSED_INTS, .has_keys_size_in_slots = true},
     {11, RECORD_PER_RUN,
      .thread = {.record = 56},
      .record = {.frame = 8, .previous = 16},
      .frame = {.previous = 48, .code = 32, .instruction = 56, .owner = 69, .is_first_of_run = 68},
      .code = {.file = 112, .name = 120, .first_line = 72, .line_table = 136,
               .first_traceable = 168, .size = 184},
-     .text = {48, 72}},
+     .text = {48, 72},
+     .reused_types = REUSED_INTS},
     {12, ENTRY_FRAMES,
      .thread = {.record = 56},
      .record = {.frame = 0},
      .frame = {.previous = 8, .code = 0, .instruction = 56, .owner = 70},
      .code = {.file = 112, .name = 120, .first_line = 68, .line_table = 136,
               .first_traceable = 176, .size = 192},
-     .text = {40, 56}},
+     .text = {40, 56},
+     .reused_types = REUSED_INTS, .has_dict_watchers = true},
     {13, ENTRY_FRAMES,
      .thread = {.frame = 72},
      .frame = {.previous = 8, .code = 0, .instruction = 56, .owner = 70},
      .code = {.file = 112, .name = 120, .first_line = 68, .line_table = 136,
               .first_traceable = 184, .size = 200},
      .text = {40, 56},
-     .listed = {.thread = 184, .frame = 232, .code = 280}},
+     .listed = {.thread = 184, .frame = 232, .code = 280},
+     .reused_types = REUSED_INTS, .has_dict_watchers = true},
     {14, ENTRY_FRAMES,
      .thread = {.frame = 72},
      .frame = {.previous = 8, .code = 0, .instruction = 56, .owner = 74},
      .code = {.file = 112, .name = 120, .first_line = 68, .line_table = 136,
               .first_traceable = 192, .size = 208},
      .text = {40, 56},
-     .listed = {.thread = 208, .frame = 256, .code = 320}},
+     .listed = {.thread = 208, .frame = 256, .code = 320},
+     .reused_types = REUSED_TYPES, .has_dict_watchers = true},
 };
 /* clang-format on */
 
@@ -97,6 +117,14 @@ enum {
     TYPE_NAME = 24,
     TYPE_INSTANCE_SIZE = 32,
     TYPE_DESTRUCTOR = 48,
+    TYPE_FREE = 320,
+    TYPE_COPIED_BYTES = 408, /* the whole type in 3.10; later versions add fields at its end */
+    DICT_WATCHERS = 24,      /* a byte, from 3.12 */
+    DICT_KEYS = 32,
+    DICT_VALUES = 40,
+    KEYS_REFERENCES = 0,
+    KEYS_SIZE = 8,
+    SMALLEST_KEYS_SLOTS = 8,
     BYTES_CONTENT = 32,
     TEXT_STATE = 32,
     INSTRUCTION_BYTES = 2,
@@ -104,6 +132,15 @@ enum {
     OWNED_BY_GENERATOR = 1,
     OWNED_BY_NATIVE_CALL = 3,
 };
+
+/* A dict's keys in 3.10. */
+enum { OLD_KEYS_ENTRY_COUNT = 32, OLD_KEYS_INDICES = 40, OLD_KEYS_ENTRY_BYTES = 24 };
+
+typedef void (*python_destructor)(char *object);
+
+INLINE _Atomic(python_destructor) *destructor_of(char *type) {
+    return (void *)(type + TYPE_DESTRUCTOR);
+}
 
 /* Reads a field of one of the interpreter's structures. */
 #define FIELD(type, object, offset)                                                                \

@@ -6,7 +6,7 @@
 
 struct code_caches *code_caches;
 
-static _Atomic(void (*)(void *)) own_destructor;
+static _Atomic(python_destructor) own_destructor;
 
 static void pair_store(struct checked_pair *pair, uint64_t key, uint64_t value) {
     store_release(&pair->value, value); /* pairs with the load in pair_find */
@@ -24,17 +24,17 @@ bool code_prepare(void) {
 }
 
 /* No thread can be adding this code object to the cache, since none is running it. */
-void code_destroy(void *code) {
+void code_destroy(char *code) {
     struct checked_pair *ways = code_slots(code_caches, code);
     uint64_t identity;
     for (int way = 0; way < CODE_CACHE_WAYS; way++)
         if (pair_find(&ways[way], (uintptr_t)code, &identity)) pair_store(&ways[way], 0, 0);
-    void (*destroy)(void *) = load_relaxed(&own_destructor);
+    python_destructor destroy = load_relaxed(&own_destructor);
     destroy(code);
 }
 
 void code_start_watching(const struct interpreter *interpreter) {
-    void (*found)(void *) = load_relaxed(code_destructor_of(interpreter));
+    python_destructor found = load_relaxed(destructor_of(interpreter->code_type));
     /* Any other destructor is another tool's wrapper, and may call ours. */
     if (!module_holds(interpreter->module, (uintptr_t)found, 1)) return;
     /* The cache is still empty the first time. */
@@ -43,12 +43,12 @@ void code_start_watching(const struct interpreter *interpreter) {
             if (load_relaxed(&code_caches->codes[i][way].value))
                 pair_store(&code_caches->codes[i][way], 0, 0);
     store_relaxed(&own_destructor, found);
-    atomic_compare_exchange_strong(code_destructor_of(interpreter), &found, code_destroy);
+    atomic_compare_exchange_strong(destructor_of(interpreter->code_type), &found, code_destroy);
 }
 
 void code_stop_watching(const struct interpreter *interpreter) {
-    void (*ours)(void *) = code_destroy;
-    atomic_compare_exchange_strong(code_destructor_of(interpreter), &ours,
+    python_destructor ours = code_destroy;
+    atomic_compare_exchange_strong(destructor_of(interpreter->code_type), &ours,
                                    load_relaxed(&own_destructor));
 }
 
@@ -101,7 +101,7 @@ uint64_t code_identity_slowly(const struct interpreter *interpreter, const char 
      * both ways are taken, the clock picks one, so that two busy functions soon get one each. */
     bool is_full = load_relaxed(&ways[0].value) && load_relaxed(&ways[1].value);
     unsigned way = is_full ? hash_word(0, clock_stamp()) & 1 : load_relaxed(&ways[0].value) != 0;
-    if (load_relaxed(code_destructor_of(interpreter)) == code_destroy)
+    if (load_relaxed(destructor_of(interpreter->code_type)) == code_destroy)
         pair_store(&ways[way], (uintptr_t)code, identity);
     return identity;
 }

@@ -37,19 +37,15 @@ SHARED struct code_caches *code_caches;
 bool code_prepare(void);
 
 /* The wrapper of the destructor. */
-void code_destroy(void *code);
+void code_destroy(char *code);
 void code_start_watching(const struct interpreter *interpreter);
 void code_stop_watching(const struct interpreter *interpreter);
-
-INLINE _Atomic(void (*)(void *)) *code_destructor_of(const struct interpreter *interpreter) {
-    return (void *)(interpreter->code_type + TYPE_DESTRUCTOR);
-}
 
 /* Call this before code_identity. An interpreter that was unloaded and loaded again has its own
  * destructor back. */
 INLINE void code_keep_watching(const struct interpreter *interpreter) {
     /* Pairs with the exchange in code_start_watching: the cache has been emptied. */
-    if (unlikely(load_acquire(code_destructor_of(interpreter)) != code_destroy))
+    if (unlikely(load_acquire(destructor_of(interpreter->code_type)) != code_destroy))
         code_start_watching(interpreter);
 }
 

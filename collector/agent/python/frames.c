@@ -1,5 +1,6 @@
 #include "frames.h"
 
+#include "free_lists.h"
 #include "hooking.h"
 
 static void keep_loads_in_order(void) {
@@ -75,6 +76,7 @@ void python_read_thread(struct python_thread *thread, const struct thread_stack 
                         uintptr_t sp) {
     const struct interpreter *interpreter = thread->interpreter;
     code_keep_watching(interpreter);
+    free_lists_keep_limiting(interpreter);
     pymalloc_keep_hooked(interpreter);
     switch (interpreter->build->minor) {
 #define CASE(minor)                                                                                \

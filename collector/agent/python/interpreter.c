@@ -4,6 +4,7 @@
 
 #include "../modules/dynamic.h"
 #include "code.h"
+#include "free_lists.h"
 #include "hooking.h"
 
 enum { PASSED_OVER_BITS = 6 };
@@ -29,32 +30,34 @@ static void *function_of(const struct dynamic_module *symbols, const char *name)
     return symbol ? (void *)(symbols->bias + symbol->st_value) : NULL;
 }
 
-struct variable_search {
-    const char *name;
-    char *address;
-};
+/* The types with a free list come first, in the order of `enum reused_type`. */
+enum { CODE_TYPE = REUSED_TYPES, RUNTIME, VERSION, VARIABLES };
+static const char *const variable_names[VARIABLES] = {"PyTuple_Type", "PyList_Type", "PyDict_Type",
+                                                      "PyFloat_Type", "PyLong_Type", "PyCode_Type",
+                                                      "_PyRuntime",   "Py_Version"};
 
 static void note_binding(const struct dynamic_module *symbols UNUSED, const struct binding *binding,
                          void *context) {
-    struct variable_search *search = context;
-    if (binding->is_table_entry && strcmp(binding->name, search->name) == 0)
-        search->address = (char *)*binding->slot;
+    char **variables = context;
+    for (size_t i = 0; binding->is_table_entry && i < VARIABLES; i++)
+        if (variables[i] && strcmp(binding->name, variable_names[i]) == 0)
+            variables[i] = (char *)*binding->slot;
 }
 
 /* An executable that uses a library's variable may get a copy of it, which the library then uses
- * too. So the library's own binding comes before its symbol. */
-static char *variable_of(const struct dynamic_module *symbols, const char *name) {
-    const ElfW(Sym) *symbol = dynamic_find_variable(symbols, name);
-    if (!symbol) return NULL;
-    struct variable_search search = {name, (char *)(symbols->bias + symbol->st_value)};
-    dynamic_each_binding(symbols, note_binding, &search);
-    return search.address;
+ * too. So the library's own binding comes before its symbol. A missing variable is NULL. */
+static void find_variables(const struct dynamic_module *symbols, char *variables[VARIABLES]) {
+    for (size_t i = 0; i < VARIABLES; i++) {
+        const ElfW(Sym) *symbol = dynamic_find_variable(symbols, variable_names[i]);
+        variables[i] = symbol ? (char *)(symbols->bias + symbol->st_value) : NULL;
+    }
+    dynamic_each_binding(symbols, note_binding, variables);
 }
 
-/* The minor version of a final release or a release candidate of Python 3, or else 0. */
-static unsigned minor_version(const struct dynamic_module *symbols) {
+/* The minor version of a final release or a release candidate of Python 3, or else 0. `number` is
+ * Py_Version, which 3.10 lacks. */
+static unsigned minor_version(const struct dynamic_module *symbols, const char *number) {
     enum { RELEASE_CANDIDATE = 0xc };
-    const char *number = variable_of(symbols, "Py_Version");
     if (!number) {
         const char *(*version_text)(void) = function_of(symbols, "Py_GetVersion");
         return version_text && strncmp(version_text(), "3.10.", strlen("3.10.")) == 0 ? 10 : 0;
@@ -66,12 +69,16 @@ static unsigned minor_version(const struct dynamic_module *symbols) {
 
 /* Fills in `found`. Returns false if the build is unknown. */
 static bool recognise(const struct dynamic_module *symbols, struct interpreter *found) {
-    const struct python_build *build = python_build_of(minor_version(symbols));
+    char *variables[VARIABLES];
+    find_variables(symbols, variables);
+    const struct python_build *build = python_build_of(minor_version(symbols, variables[VERSION]));
     bool is_debug_build = function_of(symbols, "_Py_NegativeRefcount");
     if (!build || is_debug_build) return false;
     found->build = build;
-    found->code_type = variable_of(symbols, "PyCode_Type");
-    found->runtime = variable_of(symbols, "_PyRuntime");
+    found->code_type = variables[CODE_TYPE];
+    found->runtime = variables[RUNTIME];
+    for (size_t i = 0; i < REUSED_TYPES; i++)
+        if (!(found->reused_types[i] = variables[i])) return false;
     const ElfW(Sym) *evaluation = dynamic_find_function(symbols, "_PyEval_EvalFrameDefault");
     if (evaluation) {
         uintptr_t start = symbols->bias + evaluation->st_value;
@@ -150,4 +157,5 @@ void python_detach(void) {
     if (!interpreter || !load_relaxed(&interpreter->module->loaded)) return;
     pymalloc_unhook(interpreter);
     code_stop_watching(interpreter);
+    free_lists_stop_limiting(interpreter);
 }

@@ -31,7 +31,7 @@ struct interpreter {
     /* False for a program that has the interpreter linked in, beside code of its own. */
     bool is_alone_in_module;
     const struct python_build *build;
-    char *code_type;
+    char *code_type, *reused_types[REUSED_TYPES];
     const char *runtime; /* _PyRuntime */
     /* The main part of the function that evaluates Python code. Its rare paths lie elsewhere. */
     struct address_range evaluation;

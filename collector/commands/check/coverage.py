@@ -9,9 +9,9 @@ from collector.base.text import counted, size
 from collector.base.times import AFTER_WARM_UP
 from collector.commands.check.endings import Ending
 from collector.commands.run import diagnosis
-from collector.model import PYTHON_OBJECTS, Process
+from collector.model import Process
 from collector.namespace import SHM_FOLDER, is_shm_full
-from collector.views.caveats import PYTHON_REUSES_OBJECTS, python_gaps
+from collector.views.caveats import python_gaps
 from collector.views.runtime_hints import runtime_hints
 
 # The gaps that a program asked for itself. They get a note; any other gap rules out a pass.
@@ -131,8 +131,6 @@ def _about_python(judged: list[Process], command: list[str], limits_growth: bool
             "Python's objects that pile up stay reachable, so they are not lost. --max-growth, "
             "with --warmup, is the limit that finds them."
         )
-    if any(process.python == PYTHON_OBJECTS for process in judged):
-        yield PYTHON_REUSES_OBJECTS
 
 
 def notes(

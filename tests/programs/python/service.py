@@ -21,8 +21,9 @@ def hooks():
     ctypes.pythonapi.PyMem_GetAllocator(1, words[0])
     ctypes.pythonapi.PyMem_GetAllocator(2, words[1])
     ctypes.pythonapi.PyObject_GetArenaAllocator(words[2])
-    destructor = ctypes.c_size_t.from_address(id(type(hooks.__code__)) + 48)
-    return [*map(list, words), destructor.value]
+    types = (type(hooks.__code__), tuple, list, dict, float, int)
+    destructors = [ctypes.c_size_t.from_address(id(each) + 48).value for each in types]
+    return [*map(list, words), destructors]
 
 
 print("started", flush=True)
