@@ -6,7 +6,7 @@ C_SOURCES := $(shell find collector examples tests -name '*.[ch]' -o -name '*.cc
 WEB_SOURCES := $(shell find collector tests -name '*.js' -o -name '*.css')
 # npm keeps the package in its own cache, so nothing is installed in this folder.
 BIOME := npm exec --yes --prefer-offline -- @biomejs/biome@2.6.12
-BENCHMARKS := peers many_stacks python_frames always_on itt_calls engine scaling many_sites large_reports scan leak_check attach resident
+BENCHMARKS := peers many_stacks python_frames generated_names always_on itt_calls engine scaling many_sites large_reports scan leak_check attach resident
 # Tests spend much of their time waiting, so two workers share each core, up to eight in all.
 WORKERS ?= $(shell cores=$$(nproc); echo $$((cores < 4 ? 2 * cores : 8)))
 WARNINGS := -Wall -Wextra -Werror

@@ -52,16 +52,24 @@ def packaged_agent() -> Path:
     return _built(_AGENT)
 
 
-def agent_path() -> str:
-    """The path under which targets should load the agent.
+def packaged_jit_library() -> Path:
+    return _built(_AGENT.with_name(install_paths.JIT_LIBRARY.name))
+
+
+def _path_for_targets(packaged: Path, installed: Path) -> str:
+    """The path under which targets should load a library.
 
     The copy that `install-service` made is preferred if it is the same release, because every
     user can read it, and it stays when the package is moved or removed.
     """
     with contextlib.suppress(OSError):
-        if install_paths.AGENT.read_bytes() == packaged_agent().read_bytes():
-            return str(install_paths.AGENT)
-    return _plain_path(packaged_agent())
+        if installed.read_bytes() == packaged.read_bytes():
+            return str(installed)
+    return _plain_path(packaged)
+
+
+def agent_path() -> str:
+    return _path_for_targets(packaged_agent(), install_paths.AGENT)
 
 
 def memprof_library_path() -> str:
@@ -70,7 +78,7 @@ def memprof_library_path() -> str:
 
 def jit_variables() -> dict[str, str]:
     """What makes a program that uses Intel's JIT API report the names of its generated code."""
-    return {JIT_VARIABLE: _plain_path(_built(_AGENT.with_name("itt_jit_profiler.so")))}
+    return {JIT_VARIABLE: _path_for_targets(packaged_jit_library(), install_paths.JIT_LIBRARY)}
 
 
 def split_preloads(value: str) -> list[str]:

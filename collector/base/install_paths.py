@@ -12,6 +12,7 @@ UNIT = UNITS / SERVICE
 ENABLING_LINK = UNITS / "multi-user.target.wants" / SERVICE
 DROP_IN_NAME = "itt-collector.conf"
 AGENT = Path("/usr/local/lib/itt-collector/agent.so")
+JIT_LIBRARY = AGENT.with_name("itt_jit_profiler.so")
 EXAMPLES = Path("/usr/local/share/itt-collector")
 STATE = Path("/var/lib/private/itt-collector")
 

@@ -6,9 +6,10 @@ RUN python -m venv /opt/itt-collector && /opt/itt-collector/bin/pip install --no
 
 FROM python:3.12-slim-bookworm
 COPY --from=build /opt/itt-collector /opt/itt-collector
-# For an init container to copy. It loads in any image with glibc 2.28 or later.
+# For an init container to copy. They load in any image with glibc 2.28 or later.
 COPY --from=build /opt/itt-collector/lib/python3.12/site-packages/collector/agent.so \
-    /usr/local/lib/itt-collector/agent.so
+    /opt/itt-collector/lib/python3.12/site-packages/collector/itt_jit_profiler.so \
+    /usr/local/lib/itt-collector/
 ENV PATH=/opt/itt-collector/bin:$PATH
 # Run it as its targets' user, or as root with DAC_OVERRIDE, FOWNER and SYS_PTRACE for all users.
 USER 65532:65532

@@ -82,7 +82,9 @@ def test_it_collects_another_user_through_an_upgrade_and_is_removed(machine):
     daemon = machine.show(SERVICE, "MainPID")
     (worker,) = machine("cat", f"/proc/{daemon}/task/{daemon}/children").split()
     assert (capabilities(machine, daemon), capabilities(machine, worker)) == (0x8000A, 0)
-    assert f"LD_PRELOAD={AGENT}\n" in machine(COMMAND, "env", "--malloc")
+    printed = machine(COMMAND, "env", "--malloc", "--jit")
+    assert f"LD_PRELOAD={AGENT}\n" in printed
+    assert "=/usr/local/lib/itt-collector/itt_jit_profiler.so\n" in printed
     (greeting,) = [e for e in machine.journal(SERVICE) if e["_PID"] == daemon]
     assert (greeting["PRIORITY"], greeting["MESSAGE"][:12]) == ("6", "serving http")
 

@@ -1,11 +1,13 @@
 """Programs that make their own code, and the removal of the perf maps that they leave."""
 
 import platform
+import subprocess
 from pathlib import Path
 
 import pytest
 
 from support.builder import ITTAPI
+from support.product import Target
 
 
 @pytest.fixture
@@ -27,6 +29,24 @@ def reporting_jit(build, on_x86):
     static_part = ITTAPI / "src/ittnotify/jitprofiling.c"
     flags = (headers, "-Wno-missing-field-initializers")
     return build("generated/reporting_jit.c", static_part, *flags)
+
+
+@pytest.fixture
+def attached_midway(spawn, product, daemon, perf_map_of):
+    """Attaches to a program at its first checkpoint, and gives its report at the second."""
+
+    def report(*command, **options):
+        target = Target(spawn(*command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, **options))
+        perf_map_of(target.process.pid)
+        target.reached()
+        done = product("attach", str(target.process.pid))
+        assert done.returncode == 0, done.stderr
+        target.proceed()
+        target.reached()
+        (process,) = daemon.processes()
+        return process
+
+    return report
 
 
 @pytest.fixture

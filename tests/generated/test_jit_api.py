@@ -1,11 +1,9 @@
 """Generated code gets its names and lines from Intel's JIT API."""
 
-import subprocess
-
 import pytest
 
 from support.outside import output_of, require, require_library
-from support.product import Target, functions, one, pick, status_bytes
+from support.product import functions, one, pick, status_bytes
 
 
 def generated_frames(site):
@@ -54,16 +52,8 @@ def test_a_forked_child_knows_its_parents_methods(reporting_jit, product):
     assert functions(one(child["sites"], allocated_bytes=1002))[1] == "inherited"
 
 
-def test_methods_from_before_attach_are_named(reporting_jit, product, daemon, spawn):
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    variables = product.variables("--jit")
-    target = Target(spawn(reporting_jit, "waiting", variables=variables, **pipes))
-    target.reached()
-    done = product("attach", str(target.process.pid))
-    assert done.returncode == 0, done.stderr
-    target.proceed()
-    target.reached()
-    (process,) = daemon.processes()
+def test_methods_from_before_attach_are_named(reporting_jit, product, attached_midway):
+    process = attached_midway(reporting_jit, "waiting", variables=product.variables("--jit"))
     assert functions(one(process["sites"], live_bytes=8 << 20))[1] == "reported early"
 
 

@@ -1,12 +1,10 @@
 """Real runtimes show their own functions above a native allocation, or the report says why not."""
 
-import subprocess
-
 import pytest
 
 from support.builder import PROGRAMS
 from support.outside import output_of, require
-from support.product import Target, functions
+from support.product import functions
 
 pytestmark = pytest.mark.slow
 
@@ -27,18 +25,8 @@ def generated_functions(site):
     return [frame["function"] for frame in site["frames"] if frame["language"] == "generated"]
 
 
-def test_node_shows_a_javascript_function_after_attach(
-    daemon, product, spawn, perf_map_of, tmp_path
-):
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    target = Target(spawn(require("node"), PERF_MAP, INTERPRETED, SCRIPT, cwd=tmp_path, **pipes))
-    perf_map_of(target.process.pid)
-    target.reached()
-    done = product("attach", str(target.process.pid))
-    assert done.returncode == 0, done.stderr
-    target.proceed()
-    target.reached()
-    (process,) = daemon.processes()
+def test_node_shows_a_javascript_function_after_attach(attached_midway, tmp_path):
+    process = attached_midway(require("node"), PERF_MAP, INTERPRETED, SCRIPT, cwd=tmp_path)
     site = largest_site(process)
     frame = site["frames"][functions(site).index("keepBuffer")]
     assert (frame["language"], frame["file"], frame["line"]) == ("generated", str(SCRIPT), 4)

@@ -13,7 +13,7 @@ from collector.base.install_paths import under
 from collector.commands.install_service import existing, sandbox, units
 from collector.commands.install_service.changes import Changes
 from collector.commands.install_service.hindrances import hindrances
-from collector.environment import packaged_agent
+from collector.environment import packaged_agent, packaged_jit_library
 from collector.layout import USUAL_SAMPLE_BYTES
 from collector.namespace import VARIABLE, Namespace
 from collector.settings import configuration
@@ -137,6 +137,7 @@ def _install(changes: Changes, options: argparse.Namespace) -> None:
         configuration.from_file(configuration.SERVICE_FILE)
     # The agent goes first, so that no drop-in ever names a file that is missing.
     changes.write(install_paths.AGENT, packaged_agent().read_bytes())
+    changes.write(install_paths.JIT_LIBRARY, packaged_jit_library().read_bytes())
     for place, source in _examples().items():
         changes.write(place, source.read_bytes())
     changes.write(install_paths.UNIT, unit, show=True)
@@ -200,6 +201,7 @@ def _remove(changes: Changes, targets: list[str]) -> None:
     changes.systemctl("daemon-reload")
     for path in _examples():
         changes.remove(path, up_to=install_paths.EXAMPLES)
+    changes.remove(install_paths.JIT_LIBRARY, up_to=install_paths.JIT_LIBRARY.parent)
     _remove_agent(changes, list(map(install_paths.drop_in, services)))
     for path in (configuration.SERVICE_FILE, install_paths.STATE):
         if os.path.exists(under(changes.root, path)):

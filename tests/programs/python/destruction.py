@@ -61,6 +61,6 @@ def a_watcher_can_keep_a_dict_alive():
 
 entries_are_released()
 deep_chains_do_not_overflow_a_small_stack()
-if sys.version_info[:2] >= (3, 12):  # noqa: UP036
+if sys.version_info[:2] >= (3, 12):
     a_watcher_can_keep_a_dict_alive()
 os._exit(0)
