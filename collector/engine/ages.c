@@ -25,18 +25,10 @@ static void add_block(void *context, const struct live_block *block) {
     site->blocks += (double)blocks;
     site->bytes += (double)bytes;
 
-    const double *ends = query->period_ends.items;
-    size_t count = COUNT(query->period_ends, double), low = 0;
-    for (size_t high = count; low < high;) {
-        size_t middle = (low + high) / 2;
-        if (ends[middle] < birth)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    if (low == count) return;
-    site->periods[low].bytes += (double)bytes;
-    site->periods[low].byte_births += (double)bytes * birth;
+    size_t period = COUNT_BELOW(query->period_ends, double, birth);
+    if (period == COUNT(query->period_ends, double)) return;
+    site->periods[period].bytes += (double)bytes;
+    site->periods[period].byte_births += (double)bytes * birth;
 }
 
 static void add_lifetimes(struct site_ages *ages, const struct site *site) {

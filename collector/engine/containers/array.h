@@ -26,6 +26,20 @@ static inline void array_append(struct array *array, const void *item, size_t by
 #define APPEND(array, item) array_append(array, item, sizeof *(item))
 #define COUNT(array, type) ((array).bytes / sizeof(type))
 
+/* How many items of a sorted array are less than `value`. */
+#define COUNT_BELOW(array, type, value)                                                            \
+    ({                                                                                             \
+        size_t low = 0;                                                                            \
+        for (size_t high = COUNT(array, type); low < high;) {                                      \
+            size_t middle = (low + high) / 2;                                                      \
+            if (ITEM(array, type, middle) < (value))                                               \
+                low = middle + 1;                                                                  \
+            else                                                                                   \
+                high = middle;                                                                     \
+        }                                                                                          \
+        low;                                                                                       \
+    })
+
 /* A copy of one item. It is not read in place, because a buffer from Python may be misaligned. */
 #define ITEM(array, type, index)                                                                   \
     (*(type *)memcpy(&(type){0}, (const char *)(array).items + (index) * sizeof(type),             \

@@ -20,16 +20,9 @@ struct pass {
 };
 
 static uint64_t footprint(const struct size_classes *classes, uint64_t size) {
-    const uint64_t *capacities = classes->capacities.items;
-    size_t count = COUNT(classes->capacities, uint64_t), low = 0;
-    for (size_t high = count; low < high;) {
-        size_t middle = (low + high) / 2;
-        if (capacities[middle] < size)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    if (low < count) return capacities[low] + classes->header;
+    size_t fitting = COUNT_BELOW(classes->capacities, uint64_t, size);
+    if (fitting < COUNT(classes->capacities, uint64_t))
+        return ITEM(classes->capacities, uint64_t, fitting) + classes->header;
     return (size + classes->header + LEAST_ALIGNMENT - 1) & -(uint64_t)LEAST_ALIGNMENT;
 }
 
