@@ -61,11 +61,18 @@ class ProgramNames:
         return label not in self._claims or user in self._claims[label].users or is_related_to(name)
 
     def names_for(
-        self, program: str, executable: str | None, user: int, is_related_to: Callable[[str], bool]
+        self,
+        program: str,
+        executable: str | None,
+        user: int,
+        is_related_to: Callable[[str], bool],
+        *,
+        claims: bool = True,
     ) -> tuple[str, str | None]:
         """The names of a new process's program and executable. Both get @UID, or neither.
 
         `is_related_to` says whether the process is so related to one that has the given name.
+        Without `claims`, a name that is free stays free.
         """
         with self._lock:
             if not self._may_have(program, executable, user, is_related_to):
@@ -75,7 +82,7 @@ class ProgramNames:
                 if not self._may_claim_another(user):
                     self.refused += 1
                     return f"{OTHER}@{user}", None
-                if len(self._claims) >= _MOST_CLAIMS and is_trusted(user):
+                if not claims or (len(self._claims) >= _MOST_CLAIMS and is_trusted(user)):
                     return program, executable
             users = self._claims[label].users if label in self._claims else ()
             self._claims[label] = Claim(tuple(dict.fromkeys((*users, user))), time.time())
@@ -104,6 +111,12 @@ class UnqualifiedNames(ProgramNames):
     """For `run` and `check`, whose processes all stem from one command, whatever their users."""
 
     def names_for(
-        self, program: str, executable: str | None, user: int, is_related_to: Callable[[str], bool]
+        self,
+        program: str,
+        executable: str | None,
+        user: int,
+        is_related_to: Callable[[str], bool],
+        *,
+        claims: bool = True,
     ) -> tuple[str, str | None]:
         return program, executable

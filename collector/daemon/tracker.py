@@ -26,10 +26,10 @@ from collector.daemon.backlog import Backlog, EndedSegment, if_ended
 from collector.daemon.budget import MOST_PROCESSES, Budget
 from collector.daemon.end_order import EndOrder
 from collector.daemon.program_names import ProgramNames
+from collector.daemon.relatives import Relatives, may_have_been_a_launcher
 from collector.engine import Pump, SiteDetail
 from collector.layout import SEGMENT_FORKED
 from collector.model import Process
-from collector.reading import procfs
 from collector.reading.discovery import Discovery
 from collector.reading.target import Target
 from collector.ring import Segment, SegmentError, turn_away
@@ -68,6 +68,7 @@ class Tracker:
         self._budget = budget
         self._on_ended = on_ended
         self.names = names or ProgramNames()
+        self._relatives = Relatives()
         self.end_order = EndOrder()
         self._renewed_at = self._progressed_at = time.monotonic()
         # When we last looked for ended processes, and when we last found a new segment.
@@ -128,25 +129,6 @@ class Tracker:
 
     def _named(self, target: Target) -> Target:
         """Gives a target the program name that its user may have; see program_names.py."""
-
-        def is_related_to(name: str) -> bool:
-            """Whether the target's parent or child has this name, or it had it before an exec."""
-            if not (pid := target.visible_pid):
-                return False
-            bearers = {t.visible_pid for t in self.targets if t.program == name} - {None}
-            parents = map(procfs.parent_of, filter(None, bearers))
-            # A program that has called exec no longer has its segment, by which it is found.
-            earlier = [(t.program, t.segment.header.pid, t.started_at) for t in self.targets]
-            earlier += [
-                (process.program, process.pid, process.started_at) for process in self.ended
-            ]
-            starts = (at for program, its_pid, at in earlier if (program, its_pid) == (name, pid))
-            return (
-                not bearers.isdisjoint((pid, procfs.parent_of(pid)))
-                or pid in parents
-                or any(procfs.forked_at(pid) <= start for start in starts)
-            )
-
         header = target.segment.header
         if not target.executable and header.flags & SEGMENT_FORKED:
             # A child under release 0.1.0's agent, which ended before its command line was read.
@@ -158,8 +140,13 @@ class Tracker:
                 ):
                     target.program, target.executable = parent.program, parent.executable
         target.program, target.executable = self.names.names_for(
-            target.program, target.executable, target.segment.owner, is_related_to
+            target.program,
+            target.executable,
+            target.segment.owner,
+            lambda name: self._relatives.have_name(target, self.targets, name),
+            claims=not may_have_been_a_launcher(target),
         )
+        self._relatives.note(target)
         return target
 
     def _open(self, file_name: str, id_: str) -> Target | None:

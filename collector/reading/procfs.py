@@ -47,11 +47,18 @@ def parent_of(pid: int) -> int | None:
     return _number_in_stat(pid, _PARENT_FIELD)
 
 
+def identity(pid: int) -> tuple[int, int] | None:
+    """The PID with its start in clock ticks. Exec keeps both, and no later process has the same."""
+    ticks = _number_in_stat(pid, _START_FIELD)
+    return None if ticks is None else (pid, ticks)
+
+
 def forked_at(pid: int) -> float:
-    """The Unix time at which the process got its PID, which exec keeps. Infinity if it has gone."""
-    if (ticks := _number_in_stat(pid, _START_FIELD)) is None:
+    """The Unix time at which the process got its PID. Infinity if it has gone."""
+    if not (found := identity(pid)):
         return math.inf
-    return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + ticks / os.sysconf("SC_CLK_TCK")
+    booted_at = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
+    return booted_at + found[1] / os.sysconf("SC_CLK_TCK")
 
 
 def _resident_pages(thread: int) -> int:

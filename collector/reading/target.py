@@ -41,7 +41,7 @@ class Target:
         self.id = id_
         self.segment = segment
         self.program, self.executable = identity_of(segment)
-        self.started_at = min(segment.header.started_unix_ns / 1e9, LATEST_DATE)
+        self._started_at = min(segment.header.started_unix_ns / 1e9, LATEST_DATE)
         # The last look that succeeded. It is all that there is once a segment is damaged.
         self._last = SegmentView(segment, Tables(segment.header, {}, {}, {}, {}), {}, _NO_ROWS)
         self._table_damage: str | None = None
@@ -131,7 +131,7 @@ class Target:
 
     def _ended_at(self) -> float:
         exit_stamp = self._last.tables.header.exit_stamp
-        exited_at = self.started_at + self.segment.seconds_at(exit_stamp)
+        exited_at = self._started_at + self.segment.seconds_at(exit_stamp)
         return min(exited_at, time.time()) if exit_stamp else time.time()
 
     def _with_unseen_end(self, process: Process) -> Process:
@@ -140,7 +140,7 @@ class Target:
         age = max(self.seen_at_age, last_event)
         if process.exited is not False or process.seconds - age < _UNWATCHED_SECONDS:
             return process
-        return process._replace(last_seen_at=self.started_at + age, seconds=age)
+        return process._replace(last_seen_at=self._started_at + age, seconds=age)
 
     def _with_saved_memory(self, process: Process) -> Process:
         """Gives a process that ended between two daemons the reading that the first one saved.
@@ -229,8 +229,8 @@ class Target:
             program=self.program,
             executable=self.executable,
             user_id=self.segment.owner,
-            started_at=self.started_at,
-            attached_at=self.started_at if header.flags & layout.SEGMENT_ATTACHED else None,
+            started_at=self._started_at,
+            attached_at=self._started_at if header.flags & layout.SEGMENT_ATTACHED else None,
             python=completeness.python_coverage(header),
             ended_at=None if running else self._ended_at(),
             sample_bytes=self.segment.header.sample_bytes,

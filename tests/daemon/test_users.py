@@ -59,6 +59,22 @@ def test_a_server_keeps_the_name_of_the_launcher_that_dropped_root(daemon, start
     target.finish()
 
 
+def test_a_launcher_that_was_never_seen_running_takes_no_name(start_daemon, start_target, public):
+    variables = {"LD_PRELOAD": f"{public}/agent.so", "ITT_COLLECTOR_PROGRAM": "api"}
+    # Only the first shell and the server have the agent.
+    quiet = ("bash", "-c", 'LD_PRELOAD= exec "$@"', "bash", *as_user(FIRST))
+    server = ("bash", "-c", f'echo waiting; read; LD_PRELOAD={public}/agent.so exec "$@"', "bash")
+    target = start_target(*quiet, *server, public / "mallocs", "leak_and_wait", variables=variables)
+    target.reached()
+    daemon = start_daemon()
+    eventually(daemon.processes)
+    target.proceed()
+    target.reached()
+    assert names(daemon) == [("api", FIRST)]
+    target.finish()
+    daemon.stop()
+
+
 def test_one_user_cannot_take_every_name():
     names = ProgramNames()
     given = {names.names_for(f"name{number}", None, FIRST, bool)[0] for number in range(1000)}
