@@ -36,6 +36,13 @@ static inline void store_load_fence(void) {
 #endif
 }
 
+/* Keeps the loads that follow from running ahead of those before. It is free on x86. */
+static inline void load_load_fence(void) {
+#ifndef __SANITIZE_THREAD__
+    atomic_thread_fence(memory_order_acquire);
+#endif
+}
+
 /* `sys` takes the name of a system call and its arguments, and is the only way in which the agent
  * may make one. It returns -errno on failure, and -EPERM if the program's own seccomp filter
  * forbids the call (see seccomp/guard.h). Unlike libc's named wrappers it leaves errno alone, is no

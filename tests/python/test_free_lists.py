@@ -37,4 +37,4 @@ def test_objects_are_destroyed_as_usual(start_target, version):
     """Python's debug allocator ends the program at any write outside a block."""
     command = (*python(version), SCRIPTS / "destruction.py")
     debugging = {"PYTHONMALLOC": "debug"}
-    start_target(*command, malloc=True, sample_bytes=4096, variables=debugging).finish()
+    start_target(*command, malloc=True, sample_bytes="512K", variables=debugging).finish()

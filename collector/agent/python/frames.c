@@ -3,12 +3,6 @@
 #include "free_lists.h"
 #include "hooking.h"
 
-static void keep_loads_in_order(void) {
-#ifndef __SANITIZE_THREAD__ /* which supports no fences */
-    atomic_thread_fence(memory_order_acquire);
-#endif
-}
-
 /* Whether an address can belong to one of the callers on the calling thread's stack. */
 INLINE bool is_in_a_caller(const void *address, const struct thread_stack *stack, uintptr_t sp) {
     enum { LARGEST_FIBER_STACK = 8 << 20 };
@@ -28,7 +22,7 @@ INLINE void find_innermost(struct python_thread *thread, const struct python_bui
     const char *frame = FIELD(const char *, state, build->thread.frame);
     const char *record = FIELD(const char *, state, build->thread.record);
     /* Pairs with the locks that Python takes between the two steps. */
-    keep_loads_in_order();
+    load_load_fence();
     if (!interpreter->is_initialized()) return;
     /* While a thread runs no Python code, its record is one that lies inside its state. */
     if (build->thread.record && !is_in_a_caller(record, stack, sp)) return;

@@ -14,6 +14,8 @@ enum {
     LEAST_ALLOWANCE = 128,
     MOST_ALLOWANCE = 1024,
     SAMPLE_BYTES_PER_ALLOWED = 512,
+    /* Python itself lets destructors nest 50 deep before it defers them. */
+    MOST_UNGUARDED_DEPTH = 16,
     /* The keys of a small dict are no object, but have a free list too. */
     REUSED_KEYS = REUSED_TYPES,
 };
@@ -29,12 +31,14 @@ static struct kind {
     _Atomic(python_destructor) destroy; /* the interpreter's own */
     _Atomic uint64_t frees, next_choice;
     /* A copy of the type, with the interpreter's own destructor. That puts an object on a free list
-     * only if it has the very type, so one that is given this type is really freed. The destructor
-     * also guards against deep recursion only if it finds itself in the object's type. */
+     * only if it has the very type, so one that is given this type is really freed. */
     _Atomic uintptr_t stand_in[TYPE_COPIED_BYTES / sizeof(uintptr_t)];
 } kinds[REUSED_TYPES + 1];
 
 static _Atomic(const struct interpreter *) limited;
+
+/* How many destructors the thread is inside whose guard against deep recursion is off. */
+static _Thread_local uint32_t unguarded_depth __attribute__((tls_model("initial-exec")));
 
 INLINE uint32_t tag_of(const void *block) { return (uint32_t)((uintptr_t)block / BLOCK_ALIGNMENT); }
 
@@ -68,18 +72,45 @@ INLINE bool is_static(const char *object) {
     return (uintptr_t)object >= module->start && (uintptr_t)object < module->end;
 }
 
-INLINE void destroy(enum reused_type which, python_destructor wrapper, char *object) {
-    struct kind *kind = &kinds[which];
+INLINE void give_stand_in(struct kind *kind, char *object) {
+    if (!is_static(object)) memcpy(object + OBJECT_TYPE, &(void *){kind->stand_in}, sizeof(void *));
+}
+
+/* Each wrapper starts with this. */
+INLINE struct kind *enter(enum reused_type which) {
+    /* Pairs with the exchange in `wrap`, whose value the interpreter has just loaded. */
+    load_load_fence();
+    return &kinds[which];
+}
+
+INLINE void destroy_number(struct kind *kind, char *number) {
+    bool is_exact = FIELD(char *, number, OBJECT_TYPE) == load_relaxed(&kind->type);
+    if (likely(is_exact) && !may_be_reused(kind, number)) give_stand_in(kind, number);
+    python_destructor own = load_relaxed(&kind->destroy);
+    own(number);
+}
+
+/* While the wrapper is in an object's type, the interpreter's destructor does not guard against
+ * deep recursion. So only the first few of a chain of nested objects may keep such a type. */
+INLINE void destroy_container(struct kind *kind, python_destructor wrapper, char *object,
+                              bool is_watched) {
     python_destructor own = load_relaxed(&kind->destroy);
     char *type = FIELD(char *, object, OBJECT_TYPE);
-    if (unlikely(type != load_relaxed(&kind->type))) {
-        /* A subtype in C may have inherited the wrapper. It has no free list, and needs the guard
-         * against deep recursion. */
-        if (load_relaxed(destructor_of(type)) == wrapper) store_relaxed(destructor_of(type), own);
-    } else if (!may_be_reused(kind, object) && !is_static(object)) {
-        memcpy(object + OBJECT_TYPE, &(void *){kind->stand_in}, sizeof(void *));
+    bool is_deep = unlikely(unguarded_depth >= MOST_UNGUARDED_DEPTH);
+    if (likely(type == load_relaxed(&kind->type))) {
+        if (is_deep || !(is_watched || may_be_reused(kind, object))) {
+            give_stand_in(kind, object);
+            return own(object);
+        }
+    } else if (load_relaxed(destructor_of(type)) != wrapper) {
+        return own(object); /* called by a subtype's destructor, which has a guard of its own */
+    } else if (is_deep) {
+        /* A subtype in C has inherited the wrapper. It has no free list, so it can do without. */
+        store_relaxed(destructor_of(type), own);
     }
+    unguarded_depth++;
     own(object);
+    unguarded_depth--;
 }
 
 /* Only the smallest keys go onto their free list. */
@@ -102,24 +133,28 @@ INLINE void disguise_keys(const struct python_build *build, char *keys) {
 }
 
 static void destroy_dict(char *dict) {
+    struct kind *kind = enter(REUSED_DICTS);
     const struct python_build *build = load_relaxed(&limited)->build;
     /* A watcher is shown the dying dict, and may keep it alive. */
-    if (unlikely(build->has_dict_watchers && dict[DICT_WATCHERS]))
-        return load_relaxed(&kinds[REUSED_DICTS].destroy)(dict);
+    bool is_watched = unlikely(build->has_dict_watchers && dict[DICT_WATCHERS]);
     char *keys = FIELD(char *, dict, DICT_KEYS);
-    if (keys && FIELD(size_t, keys, KEYS_REFERENCES) == 1 && !FIELD(char *, dict, DICT_VALUES) &&
-        are_smallest(build, keys) && !may_be_reused(&kinds[REUSED_KEYS], keys))
+    if (!is_watched && keys && FIELD(size_t, keys, KEYS_REFERENCES) == 1 &&
+        !FIELD(char *, dict, DICT_VALUES) && are_smallest(build, keys) &&
+        !may_be_reused(&kinds[REUSED_KEYS], keys))
         disguise_keys(build, keys);
-    destroy(REUSED_DICTS, destroy_dict, dict);
+    destroy_container(kind, destroy_dict, dict, is_watched);
 }
 
 void free_lists_destroy_tuple(char *tuple) {
-    destroy(REUSED_TUPLES, free_lists_destroy_tuple, tuple);
+    destroy_container(enter(REUSED_TUPLES), free_lists_destroy_tuple, tuple, false);
 }
 
-static void destroy_list(char *list) { destroy(REUSED_LISTS, destroy_list, list); }
-static void destroy_float(char *number) { destroy(REUSED_FLOATS, destroy_float, number); }
-static void destroy_int(char *number) { destroy(REUSED_INTS, destroy_int, number); }
+static void destroy_list(char *list) {
+    destroy_container(enter(REUSED_LISTS), destroy_list, list, false);
+}
+
+static void destroy_float(char *number) { destroy_number(enter(REUSED_FLOATS), number); }
+static void destroy_int(char *number) { destroy_number(enter(REUSED_INTS), number); }
 
 static const python_destructor wrappers[REUSED_TYPES] = {
     [REUSED_TUPLES] = free_lists_destroy_tuple,
@@ -141,7 +176,7 @@ static void wrap(const struct interpreter *interpreter, enum reused_type which) 
                       at == TYPE_DESTRUCTOR ? (uintptr_t)own : FIELD(uintptr_t, type, at));
     store_relaxed(&kind->type, type);
     store_relaxed(&kind->destroy, own);
-    /* Pairs with the interpreter's load of the destructor, on which the wrapper's loads depend. */
+    /* Pairs with the fence in `enter`. */
     atomic_compare_exchange_strong(destructor_of(type), &own, wrappers[which]);
 }
 
