@@ -1,7 +1,7 @@
 """A Python service with three workers and two leaks. `make demo` runs it beside the daemon.
 
 Each worker has a cache that fills up and levels off, as a healthy one does. One worker also keeps
-every order in a list, and now and then forgets to free a buffer that it got from C.
+every order in a list, and forgets to free a buffer that it got from C.
 """
 
 import ctypes
@@ -13,6 +13,7 @@ import signal
 import time
 
 WORKERS, LEAKING_WORKER = 3, 1
+LABEL_LETTERS = 2000
 PR_SET_PTRACER = 0x59616D61
 
 libc = ctypes.CDLL(None)
@@ -30,15 +31,15 @@ def record_order(order: dict[str, object]) -> None:
 
 
 def print_label(order: dict[str, object]) -> None:
-    libc.strdup(json.dumps(order).encode())  # a leak: nothing frees the copy, or points to it
+    label = json.dumps(order)[:LABEL_LETTERS]
+    libc.strdup(label.encode())  # a leak: nothing frees the copy, or points to it
 
 
 def handle_order(*, is_audited: bool) -> None:
     order = load_product(random.randrange(2000))
     if is_audited:
         record_order(order)
-        if random.random() < 0.4:
-            print_label(order)
+        print_label(order)
 
 
 def work(number: int, demo_pid: int) -> None:
