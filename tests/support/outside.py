@@ -64,9 +64,14 @@ def run_tests_again(tests, folder, variables):
 
 
 def eventually(probe, seconds=60):
-    """Polls until the probe gives something true, and returns that."""
-    deadline = time.monotonic() + seconds
+    """Polls until the probe gives something true, and returns that.
+
+    A long wait polls less often, because a probe of a browser or a daemon takes the processor from
+    the tests that run beside it.
+    """
+    began = time.monotonic()
     while not (result := probe()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.02)
+        waited = time.monotonic() - began
+        assert waited < seconds, "the condition never held"
+        time.sleep(min(0.2, max(0.02, waited / 20)))
     return result
