@@ -179,6 +179,19 @@ class World:
             self.blocks(first, deaths - first), self.blocks(later, replaced_in * self.seconds)
         )
 
+    def slowing_cache(self, units):
+        """A full cache that evicts its oldest entry, while the traffic falls 2 to 10 times.
+
+        Each entry stays longer than the one before, just as in a backlog.
+        """
+        turnovers, shares = self.between(2, 20), np.linspace(0, 1, 200)
+        arrived = np.log1p((self.between(2, 10) - 1) * shares)
+        arrived *= turnovers / arrived[-1]
+        places = self.times(units * turnovers) / self.seconds * turnovers
+        births = np.interp(places, arrived, shares * self.seconds)
+        deaths = np.interp(places + 1, arrived, shares * self.seconds, right=NEVER)
+        return self.blocks(births, deaths - births)
+
     def emptied_queue(self, units):
         period = self.between(0.05, 0.4)
         births = self.times(units / period)
@@ -286,10 +299,13 @@ def _point_times(seconds):
     return seconds - np.array(ages[-2::-1])
 
 
-def findings_among(world, sites, *, idle_seconds=0, named=(), seen_from=0, are_mappings=False):
+def findings_among(
+    world, sites, *, idle_seconds=0, named=(), seen_from=0, are_mappings=False, traffic=float
+):
     """Runs a process with these sites, and gives its suspects. Each has its site's index as slot.
 
-    The daemon starts at the time `seen_from`, without the state of an earlier one.
+    The daemon starts at the time `seen_from`, without the state of an earlier one. `traffic` gives
+    the thousands of allocations that the process has made by a time.
     """
     times = _point_times(world.seconds)
     if idle_seconds:
@@ -301,7 +317,7 @@ def findings_among(world, sites, *, idle_seconds=0, named=(), seen_from=0, are_m
     rows[:, :, 3] = np.transpose([_levels(site, busy_times) for site in sites])
     history = History()
     for now, busy, held in zip(times.tolist(), busy_times.tolist(), rows, strict=True):
-        history.add(now, None, held.tobytes(), len(sites), allocations=round(1000 * busy))
+        history.add(now, None, held.tobytes(), len(sites), allocations=round(1000 * traffic(busy)))
     process = _BLANK._replace(
         history=tuple(history.points), seconds=times[-1] + 1, sample_bytes=world.sample_bytes
     )
@@ -356,6 +372,30 @@ def is_found(kind, units, seed, is_sampled):
     return 0 in suspects_among(world, [getattr(world, kind)(units), *_healthy_sites(world, 20)[1]])
 
 
+def is_found_beside_a_draining_cache(units, seed):
+    """Whether a sampled leak is named while a preloaded cache with like blocks still drains."""
+    world = _world(seed, is_sampled=True)
+    cache = world.preloaded_cache(world.between(20, 60))
+    return 0 in suspects_among(world, [world.steady(units), *cache, *_healthy_sites(world, 20)[1]])
+
+
+def is_slowing_cache_named(seed):
+    """The hardest case: the rest of the sampled process stays as busy as it was."""
+    world = _world(seed, is_sampled=True)
+    cache = world.slowing_cache(*_sizes(world, 1))
+    return 0 in suspects_among(world, [cache, *_healthy_sites(world, 20)[1]])
+
+
+def print_hard_cases(seeds):
+    print("sampled, hard cases")
+    for units in (20, 40, 80):
+        found = sum(is_found_beside_a_draining_cache(units, seed) for seed in seeds)
+        print(f"  a leak of {units} beside a draining cache: {found / len(seeds):.1%}", flush=True)
+    more_seeds = range(seeds.start, seeds.start + 5 * len(seeds))
+    named = sum(map(is_slowing_cache_named, more_seeds))
+    print(f"  slowing caches that are named: {named} of {len(more_seeds)}")
+
+
 def print_rates(seeds):
     for is_sampled in (False, True):
         print("sampled" if is_sampled else "exact")
@@ -372,3 +412,4 @@ def print_rates(seeds):
 if __name__ == "__main__":
     first, count = map(int, sys.argv[1:])
     print_rates(range(first, first + count))
+    print_hard_cases(range(first, first + count))

@@ -1,5 +1,7 @@
 """How often the rule finds simulated leaks, and how often it names a healthy site."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -22,8 +24,8 @@ from support.simulator import (
 # measures it on others.
 TUNED_SEED, UNSEEN_SEED = 0, 4000
 both_modes = pytest.mark.parametrize("is_sampled", [False, True], ids=["exact", "sampled"])
-# In sampled mode, about one backlog in ten needs more than 20 sample intervals.
-LEAST_SHARES = {"backlog": 0.85, "uneven_backlog": 0.75}
+# A sampled backlog that is served at random times is found least often.
+LEAST_SHARES = {"uneven_backlog": 0.9}
 
 
 def seeds_of(scaled, quick_count, long_count):
@@ -74,6 +76,16 @@ def test_a_backlog_is_withdrawn_once_it_has_stopped_growing(is_sampled):
     assert (
         suspects_among(later, [world.blocks(births, waits.clip(max=0.2 * HOUR))], named=named) == []
     )
+
+
+def test_arrivals_show_a_backlog_that_its_sampled_level_hides_unless_the_traffic_falls():
+    world = World(UNSEEN_SEED, HOUR, is_sampled=True)
+    # It grows from 5 units to 20, but by chance the last arrivals have fewer samples.
+    steady = np.arange(HOUR / 5, HOUR, HOUR / 100)
+    births = np.concatenate([steady[steady < 0.8 * HOUR], steady[steady >= 0.8 * HOUR][::2]])
+    sites = [world.blocks(births, births / 4)]
+    assert [found.evidence for found in findings_among(world, sites)] == ["backlog"]
+    assert suspects_among(world, sites, traffic=math.sqrt) == []
 
 
 @both_modes

@@ -6,6 +6,7 @@ short time it can rise as far, but hardly ever along so straight a line.
 
 import math
 
+from collector.analysis.suspects.arrivals import gain_of_a_backlog, slope_of
 from collector.analysis.suspects.site_history import (
     FEW_BLOCKS,
     PARTS,
@@ -23,7 +24,7 @@ from collector.analysis.suspects.timeline import (
 )
 from collector.model import Finding, Waits
 
-_FEWEST_WAITS = 16
+_FEWEST_WAITS, _FEWEST_WAITS_WITH_ARRIVALS = 16, 12
 
 
 def _straightness(waits: Waits) -> float:
@@ -33,19 +34,18 @@ def _straightness(waits: Waits) -> float:
     # Frees that are spread evenly give a twelfth. Two clusters give more, and any line fits them.
     if not 0 < time_squares / waits.frees <= span**2 / 7:
         return 0
-    products = waits.products - waits.times * waits.waits / waits.frees
-    slope = products / time_squares
-    squares = waits.squared_waits - waits.waits**2 / waits.frees - slope * products
+    slope = slope_of(waits)
+    squares = waits.squared_waits - waits.waits**2 / waits.frees - slope**2 * time_squares
     return slope * span / (math.sqrt(max(0, squares) / (waits.frees - 2)) + 1)
 
 
-def _waits_lengthen(site: SiteHistory) -> bool:
+def _waits_lengthen(site: SiteHistory, fewest: int = _FEWEST_WAITS, strictness: float = 2) -> bool:
     waits = site.ages.waits
     start, end = waits.first_ms / 1000, waits.last_ms / 1000
     return (
-        waits.frees >= _FEWEST_WAITS
+        waits.frees >= fewest
         and min(end, site.timeline.time.now) - start >= SHORTEST_SECONDS
-        and _straightness(waits) >= 2 * site.least_straightness
+        and _straightness(waits) >= strictness * site.least_straightness
         and not site.timeline.is_overdue(start, end, max(0.1, 5 / waits.frees))
     )
 
@@ -84,6 +84,15 @@ def of_waits(site: SiteHistory) -> Rise | None:
     if site.level(time).at(start + (time.now - start) / 4) > then + 0.7 * gain:
         return None
     return Rise("backlog", gain, start, time.now)
+
+
+def of_arrivals(site: SiteHistory) -> Rise | None:
+    """Tests a sampled queue whose waits lengthen, but whose level is too noisy to show a rise."""
+    if not site.sample_bytes or not _waits_lengthen(site, _FEWEST_WAITS_WITH_ARRIVALS, 1.25):
+        return None
+    if (gain := gain_of_a_backlog(site)) < site.least_gain:
+        return None
+    return Rise("backlog", gain, site.ages.waits.first_ms / 1000, site.timeline.time.now)
 
 
 def _ages_like_a_backlog(site: SiteHistory, seconds: float) -> bool:

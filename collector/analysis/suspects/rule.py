@@ -6,7 +6,7 @@ changing one.
 
 from collections.abc import Iterator
 
-from collector.analysis.suspects.backlogs import of_level, of_waits
+from collector.analysis.suspects.backlogs import of_arrivals, of_level, of_waits
 from collector.analysis.suspects.site_history import Rise, SiteHistory
 from collector.analysis.suspects.steps import by_doubling, in_steps
 from collector.analysis.suspects.survivors import of_survivors
@@ -16,6 +16,7 @@ def _verdicts(site: SiteHistory) -> Iterator[Rise | None]:
     stretches = [(clock, start) for clock in site.timeline.clocks for start in clock.stretch_starts]
     yield from (of_survivors(site, *stretch) for stretch in stretches)
     yield of_waits(site)
+    yield of_arrivals(site)
     yield from (of_level(site, *stretch) for stretch in stretches)
     yield in_steps(site)
     yield by_doubling(site)
