@@ -84,10 +84,22 @@ def test_the_portable_paths_can_be_forced(mallocs, start_target):
 
 
 def test_the_portable_paths_pass_the_same_tests(tmp_path, scaled):
-    modules = ["itt/test_itt.py", "agent/test_shim.py"]
-    modules += scaled(
-        [], ["daemon/test_daemon.py", "agent/test_harmlessness.py", "agent/test_sampling.py"]
+    # They differ in the clock, in how pages are allocated, and in how a module is found.
+    quick = (
+        "test_a_plugin_that_takes_anothers_place_gets_its_own_stack",
+        "test_a_library_that_never_allocates_is_listed_at_once",
+        "test_threads_that_load_unload_and_iterate_do_not_hang",
+        "test_threads_that_also_throw_do_not_hang",
+        "test_stacks_equal_those_of_glibcs_unwinder",
     )
+    whole = (
+        "agent/test_shim",
+        "daemon/test_daemon",
+        "agent/test_harmlessness",
+        "agent/test_sampling",
+    )
+    modules = ["itt/test_itt.py"]
+    modules += scaled([f"agent/test_shim.py::{name}" for name in quick], [f"{m}.py" for m in whole])
     run_tests_again(modules, tmp_path, {"ITT_COLLECTOR_PORTABLE": "1"})
 
 

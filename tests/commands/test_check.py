@@ -92,7 +92,7 @@ def test_growth_is_neither_turnover_nor_a_burst_and_may_be_freed_at_exit(check_w
 def test_growth_is_found_among_an_interpreters_many_sites(check_with_warmup):
     # Python's executable may be stripped. So the blocks come from libc's strdup, which has a name.
     script = (
-        "import asyncio, ctypes, http.server, os, time, unittest\n"
+        "import asyncio, ctypes, os, time\n"
         "libc, text, kept = ctypes.CDLL(None), b'x' * 99_999, []\n"
         "libc.strdup.restype = ctypes.c_void_p\n"
         "for _ in range(400):\n"

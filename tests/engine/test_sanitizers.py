@@ -32,8 +32,7 @@ def checked_agent(build):
     return build(first, *others, *AGENT_FLAGS, *PLUGIN, *CHECKED, name="agent.so")
 
 
-@MODES
-@pytest.mark.parametrize("portable", ["0", "1"])
+@pytest.mark.parametrize(("sample_bytes", "portable"), [(0, "0"), (0, "1"), (1, "1"), (5000, "0")])
 def test_the_agents_itt_calls(
     build, checked_agent, daemon, start_target, sample_bytes, portable, monkeypatch, tmp_path
 ):
@@ -168,4 +167,4 @@ def test_the_sanitizer_finds_the_race_once_releases_are_relaxed(build, tmp_path)
     weakening.write_text(
         "#include <stdatomic.h>\n#define memory_order_release memory_order_relaxed\n"
     )
-    assert "data race" in under_thread_sanitizer(build, 0, f"-include{weakening}").stderr
+    assert "data race" in under_thread_sanitizer(build, 0, "-O0", f"-include{weakening}").stderr

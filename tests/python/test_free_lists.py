@@ -19,16 +19,19 @@ def assert_lines(process, tolerance):
     assert sum(blocks[line] for line in dropping_lines) < sum(EXPECTED.values()) * tolerance
 
 
-@pytest.mark.parametrize("version", VERSIONS)
-def test_a_leak_is_not_charged_to_the_line_that_dropped_its_objects(product, version):
-    process = record(product, *python(version), REUSE, least_bytes=1).process
-    assert_lines(process, 0.01)
-    assert not any(process["heaps"]["python"].anomalies)
+def test_a_leak_is_not_charged_to_the_line_that_dropped_its_objects(product, scaled):
+    for version in scaled([DEBIAN], VERSIONS):
+        process = record(product, *python(version), REUSE, least_bytes=1).process
+        assert_lines(process, 0.01)
+        assert not any(process["heaps"]["python"].anomalies)
 
 
-@pytest.mark.parametrize("allocator", ["pymalloc", "malloc"])
-def test_the_same_holds_in_sampled_mode(product, allocator):
-    command = ("env", f"PYTHONMALLOC={allocator}", *python(DEBIAN), REUSE)
+@pytest.mark.parametrize(
+    ("version", "allocator"),
+    [("3.10", "pymalloc"), ("3.12", "malloc"), ("3.13", "pymalloc"), ("3.14", "pymalloc")],
+)
+def test_the_same_holds_in_sampled_mode(product, version, allocator):
+    command = ("env", f"PYTHONMALLOC={allocator}", *python(version), REUSE)
     assert_lines(record(product, *command, flags=["--sample-bytes=512"]).process, 0.15)
 
 

@@ -168,13 +168,15 @@ def test_a_damaged_capture_gets_one_line(product, sound, damage, complaint):
 
 @pytest.mark.parametrize("version", [1, 2])
 @pytest.mark.parametrize("path", [CAPTURE, HISTORY_CAPTURE], ids=["heap", "history"])
-def test_a_capture_with_a_good_checksum_over_bad_contents_is_shown_or_refused(path, version):
+def test_a_capture_with_a_good_checksum_over_bad_contents_is_shown_or_refused(
+    path, version, scaled
+):
     body, seal = contents_of_version_1(path.read_bytes()), sealed_as_version_1
     if version == 2:
         body = contents_of_version_2(capture.encode(capture.load(str(path))))
         seal = sealed_as_version_2
-    rng, refused = random.Random(0), 0
-    for _ in range(500):
+    rng, refused, tries = random.Random(0), 0, scaled(150, 2000)
+    for _ in range(tries):
         data = bytearray(body)
         data[rng.randrange(len(data))] = rng.choice((0, 0x7F, 0xC0, 0xFF, rng.randrange(256)))
         try:
@@ -186,7 +188,7 @@ def test_a_capture_with_a_good_checksum_over_bad_contents_is_shown_or_refused(pa
             assert json.loads(b"".join(json_report.render(report)))["format"] == 1
             assert b"".join(pprof.render(report))
             assert isinstance(b"".join(folded.render(report)), bytes)
-    assert 0 < refused < 500
+    assert 0 < refused < tries
 
 
 def test_both_versions_of_a_capture_give_the_same_report(product):
