@@ -89,7 +89,7 @@ def test_records_of_another_length_than_the_daemons_are_read(start_daemon, names
 
 def test_version_1_state_is_continued(start_daemon, namespace, tmp_path):
     with STATE.open("rb") as file:
-        ((running, _),) = saved_state.decode(file).running
+        ((running, *_),) = saved_state.decode(file).running
     shutil.copy(STATE, tmp_path / f"{namespace}.state")
     Path(f"/dev/shm/{namespace}.{running.id}.seg").write_bytes(gzip.decompress(SAVED.read_bytes()))
     daemon = start_daemon("--state-dir", tmp_path)
