@@ -71,6 +71,14 @@ def mark_of(frame: Frame) -> Mark:
     return _mark(frame.function or "", frame.file or "", frame.language, frame.home)
 
 
+def outside_interpreter(frames: Sequence[Frame]) -> tuple[Frame, ...]:
+    """What tells a script's stacks apart. One line reaches malloc in many ways, which look alike."""
+    marks = list(map(mark_of, frames))
+    if not any(mark.is_script and mark.origin > Origin.INTERPRETER for mark in marks):
+        return tuple(frames)
+    return tuple(itertools.compress(frames, (m.origin != Origin.INTERPRETER for m in marks)))
+
+
 def _is_rusts_start(frame: Frame, callee: Frame) -> bool:
     """rustc adds a `main` of its own, which only starts the runtime."""
     return frame.function == "main" and "lang_start" in callee.title

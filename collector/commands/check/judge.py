@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from collector.analysis.lost_sites import SCANNED_DOMAIN
-from collector.analysis.stacks import Stacks
+from collector.analysis.stacks import Stacks, outside_interpreter
 from collector.analysis.suppressions import Suppression, UserRules
 from collector.base.text import size
 from collector.commands.check import growth, measures
@@ -97,18 +97,27 @@ class Judge:
         # By limit and domain: the doubtful bytes of each program and reason.
         self._doubtful: dict[tuple[Kind, str], Counter[tuple[str, str]]] = defaultdict(Counter)
         self._excused_by_warmup: Counter[str] = Counter()  # bytes by domain
+        self._culprits_by_look: dict[Culprit, Culprit] = {}
         outcome.suppressed = {rule: {} for rule in rules}
 
     def _doubt(self, limit: Limit, case: _Case, domain: str, held: int, why: str) -> None:
         if held > 0:
             self._doubtful[limit.kind, domain][case.process.program, why] += held
 
+    def _culprit(self, case: _Case, domain: str, stack: int) -> Culprit:
+        """The first of a script's stacks that look alike stands for them all."""
+        culprit = Culprit(case.process.program, domain, tuple(case.stacks.frames(stack)))
+        if not case.stacks.has_scripts:
+            return culprit
+        look = culprit._replace(frames=outside_interpreter(culprit.frames))
+        return self._culprits_by_look.setdefault(look, culprit)
+
     def _count(self, limit: Limit, case: _Case, amounts: Amounts, doubt: str | None = None) -> None:
         for (domain, stack), amount in amounts.items():
             if why := case.doubt_about((domain, stack)) or doubt:
                 self._doubt(limit, case, domain, amount.bytes, why)
                 continue
-            culprit = Culprit(case.process.program, domain, tuple(case.stacks.frames(stack)))
+            culprit = self._culprit(case, domain, stack)
             limit.culprits[culprit] = limit.culprits.get(culprit, NOTHING).plus(amount)
             if self._writes_rules and (rule := case.rule_writer.rule_for(stack)):
                 self._outcome.accepting_rules[rule] += amount.bytes
