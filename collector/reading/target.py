@@ -129,6 +129,11 @@ class Target:
     def memory_of_size(self, resident: int | None) -> Memory | None:
         return self.meter.latest.fitted_to(resident) if self.meter.latest and resident else None
 
+    def _final_resident_bytes(self) -> int | None:
+        """A fall since the last reading is left out, as the process may have been shutting down."""
+        read = sum(self.meter.latest.resident.parts) if self.meter.latest else 0
+        return max(read, self._last_resident_bytes or 0) or None
+
     def _ended_at(self) -> float:
         exit_stamp = self._last.tables.header.exit_stamp
         exited_at = self._started_at + self.segment.seconds_at(exit_stamp)
@@ -238,7 +243,7 @@ class Target:
             events=ledger.events,
             lost_events=ledger.lost_events,
             resident_bytes=resident,
-            memory=self.memory_of_size(resident if running else self._last_resident_bytes),
+            memory=self.memory_of_size(resident if running else self._final_resident_bytes()),
             heaps=view.heaps(ledger),
             sites=Sites(),
             counters=tuple(tables.counters.values()),
@@ -250,7 +255,7 @@ class Target:
             locations=view.locations,
             has_partial_history=completeness.has_partial_history(header, ledger),
             exited=None if running or self._is_unwatched() else bool(header.exit_stamp),
-            last_resident_bytes=None if running else self._last_resident_bytes,
+            last_resident_bytes=None if running else self._final_resident_bytes(),
             visible_pid=self.visible_pid if running else None,
             records=tuple(map(view.record, ledger.records)),
             records_made=tuple(header.records),

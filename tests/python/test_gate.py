@@ -60,8 +60,7 @@ class Node: __slots__ = ("next", "text")
 head = None
 for _ in range(100):
     for number in range(200):
-        node = Node(); node.next = head; head = node
-        node.text = "x" * 400 + str(number)
+        node = Node(); node.next = head; head = node; node.text = "x" * 400 + str(number)
     time.sleep(0.02)
 os._exit(0)
 """
@@ -70,7 +69,17 @@ os._exit(0)
 def test_growth_in_small_objects_fails(tmp_path):
     done = run_check(tmp_path, "--warmup=0.4s", "--max-growth=1M", "--", *python(), "-c", GROWING)
     assert done.status == OVER_LIMIT, done.log
-    assert (done.sites[0]["domain"], python_frames(done.sites[0])) == ("python", [("<module>", 8)])
+    # The node and its text are made by different parts of the interpreter, but on one line.
+    stacks = [python_frames(site) for site in done.sites if site["domain"] == "python"]
+    assert (stacks[0], stacks.count(stacks[0])) == ([("<module>", 7)], 1)
+
+
+def test_memory_that_is_given_back_at_the_end_is_not_said_to_have_grown(tmp_path):
+    script = "import os, time\nheld = [bytes(400) for _ in range(100_000)]\n"
+    script += "time.sleep(2.5); del held; time.sleep(1.5); os._exit(0)"
+    done = run_check(tmp_path, "--", *python(), "-c", script)
+    assert done.status == PASSED, done.log
+    assert "did not see mapped" not in done.log
 
 
 def test_a_scan_finds_nothing_lost_in_a_busy_interpreter(product, spawn, daemon, scaled):

@@ -108,7 +108,7 @@ def _unchecked_growth(judged: list[Process]) -> Iterator[str]:
     gains = []
     for process in judged:
         if process.memory and (growth := growth_of(process, AFTER_WARM_UP)):
-            unread = min(process.memory.unread_bytes, growth.total)
+            unread = max(0, min(process.memory.unread_bytes, growth.total))
             by_part = growth.by_part | {"unread": unread, "other": growth.by_part["other"] - unread}
             gains += [(by_part[part], part, process.program) for part in _UNCHECKED_PARTS]
     gained, part, program = max(gains, default=(0, "", ""))
