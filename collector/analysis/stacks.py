@@ -72,7 +72,7 @@ def mark_of(frame: Frame) -> Mark:
 
 
 def outside_interpreter(frames: Sequence[Frame]) -> tuple[Frame, ...]:
-    """What tells a script's stacks apart. One line reaches malloc in many ways, which look alike."""
+    """The frames that tell a script's stacks apart. Inside the interpreter, one line has many."""
     marks = list(map(mark_of, frames))
     if not any(mark.is_script and mark.origin > Origin.INTERPRETER for mark in marks):
         return tuple(frames)
