@@ -70,14 +70,16 @@ def stack_keys(process: Process, tree: CallTree, stacks: Array, numbers: Numberi
         return [numbers[module.build_id or module.path, location.offset]]
 
     def is_script(location_id: int) -> bool:
-        mark = mark_of(tree.stacks.frames_at(location_id)[0])
+        mark = tree.stacks.mark_at(location_id)
         return mark.is_script and mark.origin > Origin.INTERPRETER
 
     def place_outside(location_id: int) -> list[int]:
-        is_inside = mark_of(tree.stacks.frames_at(location_id)[-1]).origin == Origin.INTERPRETER
+        is_inside = tree.stacks.mark_at(location_id).origin == Origin.INTERPRETER
         return [] if is_inside else place(location_id)
 
-    keys = tree.identities(stacks, place)
     if not tree.stacks.has_scripts:
-        return keys
-    return np.where(tree.innermost(stacks, is_script), tree.identities(stacks, place_outside), keys)
+        return tree.identities(stacks, place)
+    keys, has_script = np.empty(len(stacks), np.uint64), tree.innermost(stacks, is_script) > 0
+    keys[has_script] = tree.identities(stacks[has_script], place_outside)
+    keys[~has_script] = tree.identities(stacks[~has_script], place)
+    return keys

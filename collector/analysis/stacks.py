@@ -170,6 +170,15 @@ class Stacks:
             self._expanded[location_id] = self._expand(self._process.locations[location_id])
         return self._expanded[location_id]
 
+    def mark_at(self, location_id: int) -> Mark:
+        """The mark of a location's outermost frame."""
+        location = self._process.locations[location_id]
+        if location.language == "python" and location.symbols:
+            # A large program has tens of thousands of these, so no frame is made for them.
+            function, file, _ = location.symbols[-1]
+            return _mark(function or "", file or "", location.language, Origin.OWN)
+        return mark_of(self.frames_at(location_id)[-1])
+
     def is_entry_point(self, location_id: int) -> bool:
         return bool(_ENTRY_POINT.match(self.frames_at(location_id)[-1].function or ""))
 

@@ -271,19 +271,19 @@ class Locations:
 
     def __init__(self) -> None:
         self._packed = b""
-        self._module_ids: list[int] = []
+        self._positions: dict[int, int | None] = {}  # of the modules that those records name
         self._decoded: tuple[Location, ...] = ()
 
     def read(self, segment: Segment, tables: Tables) -> tuple[Location, ...]:
-        packed, module_ids = segment.table_bytes(Table.LOCATIONS), list(tables.modules)
+        packed = segment.table_bytes(Table.LOCATIONS)
+        positions = {id_: position for position, id_ in enumerate(tables.modules)}
         # Start again if anything that was decoded has changed: a location's record, or its
         # module's, may have been read while the agent was still writing it.
-        if module_ids != self._module_ids or not packed.startswith(self._packed):
-            self._packed, self._decoded = b"", ()
-        positions = {id_: position for position, id_ in enumerate(module_ids)}
-        self._decoded += tuple(
-            _location(segment, record, positions, tables)
-            for record in unpack(packed[len(self._packed) :], layout.LocationRecord)
-        )
-        self._packed, self._module_ids = packed, module_ids
+        has_moved = any(positions.get(id_) != was for id_, was in self._positions.items())
+        if has_moved or not packed.startswith(self._packed):
+            self._packed, self._positions, self._decoded = b"", {}, ()
+        records = unpack(packed[len(self._packed) :], layout.LocationRecord)
+        self._decoded += tuple(_location(segment, each, positions, tables) for each in records)
+        self._positions |= {each.module: positions.get(each.module) for each in records}
+        self._packed = packed
         return self._decoded
