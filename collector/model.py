@@ -286,6 +286,7 @@ class Finding(NamedTuple):
     grown_bytes: Count
     seconds: float  # over which it grew
     until_seconds: float  # the process's age at the end of that time
+    was_freed_at_end: bool = False  # only then, as a runtime frees all its objects
 
 
 class LostSize(NamedTuple):

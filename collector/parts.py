@@ -25,11 +25,18 @@ class Parts(NamedTuple):
     other: Size = 0
 
     def fitted_to(self, total: int) -> "Parts":
-        """The parts of a later total. A rise goes to `other`, and a fall first comes from it."""
-        known: tuple[int, ...] = self[:-1]
-        if (size := sum(known)) > total:
-            known = tuple(part * total // size for part in known)
-        return Parts._make((*known, total - sum(known)))
+        """The parts of a later total. A rise goes to `other`.
+
+        A fall first comes from that, then from the heap and the mappings, and last from any part.
+        """
+        sizes = self._replace(other=0)._asdict()
+        for names in (("heap_used", "heap_free", "mappings"), self._fields):
+            if (excess := sum(sizes.values()) - total) > 0:
+                held = sum(map(sizes.__getitem__, names))
+                sizes |= {
+                    name: sizes[name] * max(0, held - excess) // (held or 1) for name in names
+                }
+        return Parts(**sizes | {"other": total - sum(sizes.values())})
 
 
 class Resident(NamedTuple):

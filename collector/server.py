@@ -134,9 +134,9 @@ class Daemon:
         survey_all(targets, self.budget.history_bytes)
         for target in targets if self.expects_scrapes else ():
             self.naming.prepare_for_scrape(target)
-        if self._are_suspects_wanted:
-            self._are_suspects_wanted = False
-            judge_those_due(targets, _SURVEY_JUDGING_SECONDS)
+        are_all_wanted, self._are_suspects_wanted = self._are_suspects_wanted, False
+        wanted = (target for target in targets if target.needs_judging() or are_all_wanted)
+        judge_those_due(wanted, _SURVEY_JUDGING_SECONDS)
         self._health.watch_shm()
         if self.expects_scrapes:  # `run` and `check` say this at their end instead
             self._health.log_unobserved()

@@ -47,6 +47,16 @@ def _holdings(process: Process, memory: Memory, part: str) -> Array:
     return _by_row(process, {each.slot: each.resident_bytes for each in mapped})
 
 
+def _freed_at_end(process: Process, *, is_mapped: bool) -> Array:
+    """What the suspects had gained that were emptied only after the last reading."""
+    findings = (found for found in process.findings or () if found.was_freed_at_end)
+    gains = _by_row(process, {found.slot: found.grown_bytes for found in findings})
+    is_in_mappings = np.zeros(len(gains), bool)
+    if process.mapping_domain:
+        is_in_mappings[process.sites.in_domain(process.mapping_domain)] = True
+    return np.where(is_in_mappings == is_mapped, gains, 0)
+
+
 def cause_of(process: Process, part: str, size: int, since: Since | None) -> Cause | None:
     """The site behind `size` bytes of a part: those gained `since` then, or else all of it."""
     memory = process.memory
@@ -66,6 +76,8 @@ def cause_of(process: Process, part: str, size: int, since: Since | None) -> Cau
     if part == "heap_used" and memory.untouched_bytes > max(size, shares.max()) / 2:
         is_in_doubt = held > memory.untouched_bytes / 2
         shares = np.where(is_in_doubt & (shares > 2 * size), 0, shares)
+    if part in ("heap_used", "mappings"):
+        shares = np.maximum(shares, _freed_at_end(process, is_mapped=part == "mappings"))
     row = int(shares.argmax())
     if shares[row] < max(1, _LEAST_SHARE * size):
         return None

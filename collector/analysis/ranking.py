@@ -10,6 +10,7 @@ from collector.analysis.callers import caller_keys, stack_keys
 from collector.analysis.grouping import Groups, Members, largest
 from collector.analysis.mapped_sites import bytes_in_use
 from collector.analysis.stacks import Frame
+from collector.analysis.suspects import has_suspect
 from collector.arrays import Array, np
 from collector.model import MALLOC_DOMAIN, MAPPING_DOMAIN, PYTHON_DOMAIN, Heap, Process, Report
 
@@ -127,8 +128,8 @@ class Group:
                 domains.setdefault(heap.domain, Domain(heap.domain)).heaps.append((process, heap))
         return sorted(domains.values(), key=lambda domain: -domain.bytes_in_use)
 
-    def interest(self) -> tuple[bool, bool, bool, int]:
-        """A sort key that puts the user's own programs before the tools that a script runs."""
+    def interest(self) -> tuple[bool, bool, bool, bool, int]:
+        """A sort key that puts programs with a suspect first, and the tools of a script last."""
         domains = self.domains()
         built_in = MALLOC_DOMAIN, PYTHON_DOMAIN, MAPPING_DOMAIN
         annotated = any(domain.name not in built_in for domain in domains) or any(
@@ -137,7 +138,7 @@ class Group:
         peak = max((d.bytes_in_use if d.has_mappings else d.peak_bytes for d in domains), default=0)
         first = self.processes[0]
         is_tool = any(_TOOL.match(module.path) for module in first.modules)
-        return first.running, annotated, not is_tool, peak
+        return first.running, any(map(has_suspect, self.processes)), annotated, not is_tool, peak
 
 
 def groups_by_interest(report: Report) -> list[Group]:

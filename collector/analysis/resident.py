@@ -84,6 +84,7 @@ def total_memory(processes: Sequence[Process]) -> Memory | None:
         return sum(getattr(memory, figure) for memory in readings)
 
     mapped = sum(site.resident_bytes for memory in readings for site in memory.mapped_sites)
+    seen = sum(memory.resident.parts.heap_used - memory.unsplit_bytes for memory in readings)
     empty = [memory.empty_page_bytes for memory in readings]
     shares = [memory.resident.proportional_bytes for memory in readings]
     proportional = None if None in shares else sum(filter(None, shares))
@@ -92,7 +93,8 @@ def total_memory(processes: Sequence[Process]) -> Memory | None:
         allocator=readings[0].allocator,
         arenas=max(memory.arenas for memory in readings),
         heap_error_bytes=round(math.hypot(*(memory.heap_error_bytes for memory in readings))),
-        unsplit_bytes=min(parts.heap_used, summed("unsplit_bytes")),
+        # What a forked worker has not seen is mostly its parent's heap, which the parent has.
+        unsplit_bytes=max(0, min(parts.heap_used - seen, summed("unsplit_bytes"))),
         empty_page_bytes=None if None in empty else min(parts.heap_free, sum(filter(None, empty))),
         untouched_bytes=summed("untouched_bytes"),
         mapped_sites=(MappedSite(0, mapped),) if mapped else (),

@@ -48,6 +48,7 @@ class Suspect(NamedTuple):
     seconds_to_limit: float | None  # until the process's cgroup is full, if it has a limit
     resident_share: float = 1  # of a site's mappings, whose growth is one of size
     is_estimated: bool = False  # whether its bytes come from samples
+    was_freed_at_end: bool = False
 
     @property
     def score(self) -> float:
@@ -183,7 +184,10 @@ class Trends:
         built_in = {MALLOC_DOMAIN, PYTHON_DOMAIN, process.mapping_domain}
         in_use = process.sites.bytes_in_use() if standing else ()
         rates: defaultdict[str, float] = defaultdict(float)
-        shares = {row: int(in_use[row]) / max(1, s.figures.live_bytes) for row, s, _ in standing}
+        shares = {
+            row: 1 if found.was_freed_at_end else int(in_use[row]) / max(1, site.figures.live_bytes)
+            for row, site, found in standing
+        }
         for row, site, found in standing:
             rate = shares[row] * found.grown_bytes / max(found.seconds, 1)
             rates[MALLOC_DOMAIN if site.domain in built_in else site.domain] += rate
@@ -199,6 +203,7 @@ class Trends:
                 seconds_to_limit=free / rate if free is not None and rate else None,
                 resident_share=min(1, shares[row]),
                 is_estimated=process.is_estimated(site.domain),
+                was_freed_at_end=found.was_freed_at_end,
             )
             for row, site, found in standing
         ]

@@ -34,6 +34,8 @@ _STALLED_SECONDS = 0.5  # the agent takes microseconds to record a mapping
 _IDLE_SURVEYS_PER_LOOK = 16
 # A point gets no parts if the process has grown by more than this since they were last read.
 _MOST_UNREAD_SHARE = 0.02
+# A fall in resident memory this near to the end is taken for the shutdown.
+_SHUTDOWN_SECONDS = 2
 
 
 class Target:
@@ -124,15 +126,19 @@ class Target:
             return not (ledger.has_gap or ledger.refused_blocks)
 
         if self.visible_pid:
-            self.meter.refresh(self.visible_pid, state, has_every_event)
+            self.meter.refresh(self.visible_pid, state, has_every_event, self._age())
 
     def memory_of_size(self, resident: int | None) -> Memory | None:
         return self.meter.latest.fitted_to(resident) if self.meter.latest and resident else None
 
-    def _final_resident_bytes(self) -> int | None:
-        """A fall since the last reading is left out, as the process may have been shutting down."""
+    def _final_memory(self) -> tuple[int | None, Memory | None]:
+        """An ended process's resident bytes and their parts, from before it began to shut down."""
+        end = self._ended_at() - self._started_at
+        if earlier := self.meter.before_fall(since=end - _SHUTDOWN_SECONDS):
+            return sum(earlier.resident.parts), earlier
         read = sum(self.meter.latest.resident.parts) if self.meter.latest else 0
-        return max(read, self._last_resident_bytes or 0) or None
+        resident = max(read, self._last_resident_bytes or 0) or None
+        return resident, self.memory_of_size(resident)
 
     def _ended_at(self) -> float:
         exit_stamp = self._last.tables.header.exit_stamp
@@ -207,6 +213,11 @@ class Target:
         process = process._replace(overflows=process.overflows | {"stalled_ranges": 1})
         return without_certainty(process, process.mapping_domain)
 
+    def needs_judging(self) -> bool:
+        """Whether its suspects should be judged although nobody has asked for them."""
+        points, sample_bytes = self.history.points, self.segment.header.sample_bytes
+        return bool(points) and self.suspicion.may_be_outdated(points[-1], sample_bytes)
+
     def _with_findings(self, process: Process, detail: SiteDetail) -> Process:
         """Adds the leak suspects. Only a full snapshot waits for them to be judged anew."""
         if detail == SiteDetail.ALL:
@@ -227,6 +238,7 @@ class Target:
         header, is_damaged = tables.header, bool(self.damage())
         has_exited = header.exit_stamp and not running
         resident = self.measure_resident_bytes() if running else None
+        final, memory = (None, self.memory_of_size(resident)) if running else self._final_memory()
         return Process(
             id=self.id,
             pid=self.segment.header.pid,
@@ -243,7 +255,7 @@ class Target:
             events=ledger.events,
             lost_events=ledger.lost_events,
             resident_bytes=resident,
-            memory=self.memory_of_size(resident if running else self._final_resident_bytes()),
+            memory=memory,
             heaps=view.heaps(ledger),
             sites=Sites(),
             counters=tuple(tables.counters.values()),
@@ -255,7 +267,7 @@ class Target:
             locations=view.locations,
             has_partial_history=completeness.has_partial_history(header, ledger),
             exited=None if running or self._is_unwatched() else bool(header.exit_stamp),
-            last_resident_bytes=None if running else self._final_resident_bytes(),
+            last_resident_bytes=final,
             visible_pid=self.visible_pid if running else None,
             records=tuple(map(view.record, ledger.records)),
             records_made=tuple(header.records),
@@ -341,7 +353,8 @@ class Target:
             return False
         self._add_point(resident, most_sites, activity)
         memory = self.memory_of_size(resident)
-        if not memory or memory.unread_bytes > _MOST_UNREAD_SHARE * (resident or 0):
+        read = sum(self.meter.latest.resident.parts) if self.meter.latest else 0
+        if not (memory and resident) or abs(resident - read) > _MOST_UNREAD_SHARE * resident:
             return False
         self.history.note_parts(memory.resident)
         return True

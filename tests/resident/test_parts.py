@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from collector.parts import Parts
 from support import postgresql
 from support.outside import eventually
 from support.product import children, one, status_bytes
@@ -90,9 +91,9 @@ def test_a_programs_total_counts_shared_pages_once(holding, start_under, daemon,
     assert daemon.metric("itt_untracked_bytes", program="holding") == pytest.approx(
         66 * MIB, abs=6 * MIB
     )
-    assert re.search(
-        r"5 running processes, 1[23]\d\.\d MiB resident", daemon.get("/api/v1/report?format=text")
-    )
+    summary = daemon.get("/api/v1/report?format=text")
+    assert re.search(r"5 running processes, 1[23]\d\.\d MiB resident", summary)
+    assert "may be free" not in summary  # the parent has seen the blocks that its workers have not
 
     # A worker's inherited blocks are unknown to the daemon, which must not call them free.
     worker = children(target.process.pid)[0]
@@ -103,6 +104,13 @@ def test_a_programs_total_counts_shared_pages_once(holding, start_under, daemon,
     memory = scanned(product, worker)["memory"]
     assert memory["unsplit_heap_bytes"] == 0
     assert memory["parts"]["heap_used"] == pytest.approx(40 * MIB, rel=0.01)
+
+
+def test_a_fall_since_the_last_reading_comes_from_the_heap_before_the_files():
+    read = Parts(files=800, stacks=100, heap_used=3000, heap_free=1000, other=100)
+    assert read.fitted_to(5200) == read._replace(other=300)
+    assert read.fitted_to(2900) == Parts(files=800, stacks=100, heap_used=1500, heap_free=500)
+    assert read.fitted_to(450) == Parts(files=400, stacks=50)
 
 
 @pytest.mark.slow

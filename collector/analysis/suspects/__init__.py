@@ -28,6 +28,8 @@ _CANDIDATES = 24
 MOST_FINDINGS = 64
 _VISIBLE_SAMPLES = 20  # the size of a leak at which the rule finds 19 in 20
 _FEWEST_MAPPINGS = 24
+# The time that a process may take to free its memory, with that between two points of its history.
+_SHUTDOWN_SECONDS = 10
 _UNSEEN_SPACING = 1 / 12  # as a share of their age, like the points of a history
 
 # Given slots and the times at which periods end, it describes each site's live blocks. Ages are
@@ -56,7 +58,20 @@ def stands(finding: Finding, process: Process, domain: str, live_bytes: int) -> 
     """Whether a finding may be shown, given its site's domain and what the site holds now."""
     # Blocks that are freed without the shim pile up exactly as leaked ones do.
     is_bypassed = domain == "malloc" and "shim_bypassed" in process.incomplete_reasons
-    return not is_bypassed and live_bytes >= finding.grown_bytes / 2
+    return not is_bypassed and (finding.was_freed_at_end or live_bytes >= finding.grown_bytes / 2)
+
+
+def freed_at_end(
+    process: Process, earlier: Sequence[Finding], read_ages: AgesReader
+) -> Iterator[Finding]:
+    """Those of an ended process's earlier suspects whose blocks it freed only as it shut down."""
+    began = process.seconds - _SHUTDOWN_SECONDS
+    last = [held_by_slot(point) for point in points_since_gap(process) if point.seconds > began]
+    slots = [found.slot for found in earlier]
+    for found, ages in zip(earlier, read_ages(slots, [process.seconds]), strict=True):
+        held = max((sizes.get(found.slot, 0) for sizes in last), default=0)
+        if (ages.bytes if ages else 0) < found.grown_bytes / 2 <= held:
+            yield found._replace(was_freed_at_end=True)
 
 
 def has_suspect(process: Process) -> bool:

@@ -27,6 +27,8 @@ _SHARED_COST_SECONDS = 0.002
 # Its page faults have then cost more than a reading does.
 _URGENT_GAIN_BYTES, _URGENT_GAIN_SHARE = 4 << 20, 0.1
 _YOUNG_BLOCK_SECONDS = 1
+# Readings that fall by this share, within this time of the first such, show one fall.
+_NOTABLE_FALL_SHARE, _FALL_SECONDS = 0.1, 2
 # A zone is large enough to have so many samples if it is full.
 _SAMPLES_PER_ZONE = 8
 
@@ -44,6 +46,8 @@ class Meter:
         self._segment = segment
         self.latest: Memory | None = None
         self._state: object = None  # of the process at that reading
+        # If the latest readings have been falling: the one before them, and the age at the first.
+        self._fall: tuple[Memory, float] | None = None
         self._cost_seconds = self._read_at = 0.0
         self._was_read = False  # whether the last try gave a reading
         # The heap that no known block used at the first reading. In a process that was forked or
@@ -108,8 +112,22 @@ class Meter:
         is_split = sees_blocks and (has_every_event or header.sample_bytes)
         return with_unsplit_heap(memory, self._older_heap_bytes if is_split else free)
 
-    def refresh(self, pid: int, state: object, has_every_event: Callable[[], bool]) -> None:
-        """Takes a reading, unless `state` is as it was."""
+    def _note_fall(self, memory: Memory, age: float) -> None:
+        now, then = (sum(each.resident.parts) for each in (memory, self.latest or memory))
+        if self._fall and now > (1 + _NOTABLE_FALL_SHARE) * then:
+            self._fall = None
+        elif self.latest and now < (1 - _NOTABLE_FALL_SHARE) * then:
+            is_going_on = self._fall and age - self._fall[1] < _FALL_SECONDS
+            self._fall = self._fall if is_going_on else (self.latest, age)
+
+    def before_fall(self, since: float) -> Memory | None:
+        """The last reading before its memory fell, if that was first seen after the age `since`."""
+        return self._fall[0] if self._fall and self._fall[1] > since else None
+
+    def refresh(
+        self, pid: int, state: object, has_every_event: Callable[[], bool], age: float
+    ) -> None:
+        """Takes a reading, unless `state` is as it was. `age` is the process's, in seconds."""
         if state is not None and state == self._state:
             return
         began, self._was_read = time.thread_time(), False
@@ -118,5 +136,6 @@ class Meter:
             memory = self._read(pid, has_every_event())
             # Checked last, since its PID may have gone to another process.
             if self._segment.is_alive():
+                self._note_fall(memory, age)
                 self.latest, self._state, self._was_read = memory, state, True
         self._cost_seconds, self._read_at = time.thread_time() - began, time.monotonic()

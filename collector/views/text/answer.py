@@ -121,7 +121,7 @@ def _untouched(memory: Memory) -> str:
     return f"; another {size(untouched)} is allocated, but untouched or swapped out"
 
 
-def is_notable(grown_bytes: int, resident_bytes: int) -> bool:
+def is_notable(grown_bytes: float, resident_bytes: int) -> bool:
     return grown_bytes >= max(_LEAST_GROWTH_BYTES, _LEAST_GROWTH_SHARE * resident_bytes)
 
 

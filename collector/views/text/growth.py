@@ -1,12 +1,13 @@
 """The text summary's sections on leak suspects and growth."""
 
 import heapq
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from collector.analysis.grouping import largest
-from collector.analysis.stacks import Stacks
-from collector.analysis.trends import Trends
+from collector.analysis.stacks import Stacks, outside_interpreter
+from collector.analysis.trends import Suspect, Trends
 from collector.base.text import counted, fit, size
 from collector.base.times import AFTER_WARM_UP, Since
 from collector.model import Process
@@ -44,11 +45,33 @@ def _ranking(title: str, entries: list[_Entry], names_pid: bool, most: tuple[int
         yield from (f"     {note}" for note in notes)
 
 
+def _as_one(sites: Sequence[Site]) -> Site:
+    """The first site, with the live blocks of all."""
+    figures = sites[0].figures._replace(
+        live_bytes=sum(site.figures.live_bytes for site in sites),
+        live_blocks=sum(site.figures.live_blocks for site in sites),
+    )
+    return sites[0]._replace(figures=figures)
+
+
 def _suspects(process: Process, trends: Trends) -> Iterator[_Entry]:
+    """A script's sites that differ only inside the interpreter make one entry."""
+    alike: dict[object, list[Suspect]] = defaultdict(list)
+    stacks = Stacks(process)
     for suspect in trends.suspects():
-        rate = f"{size(suspect.bytes_per_hour)} an hour"
-        text = f"+{size(suspect.grown_bytes)} in {duration(suspect.seconds)}, or {rate}"
-        yield _Entry(suspect.score, process, process.sites[suspect.row], text, sentences(suspect))
+        site = process.sites[suspect.row]
+        alike[site.domain, site.task, outside_interpreter(stacks.frames(site.stack))].append(
+            suspect
+        )
+    for group in alike.values():
+        grown = sum(suspect.grown_bytes for suspect in group)
+        seconds = max(suspect.seconds for suspect in group)
+        rate = f"{size(sum(suspect.bytes_per_hour for suspect in group))} an hour"
+        text = f"+{size(grown)} in {duration(seconds)}, or {rate}"
+        site = _as_one([process.sites[suspect.row] for suspect in group])
+        lost = [suspect.lost_bytes for suspect in group if suspect.lost_bytes is not None]
+        whole = group[0]._replace(grown_bytes=grown, lost_bytes=sum(lost) if lost else None)
+        yield _Entry(whole.score, process, site, text, sentences(whole))
 
 
 def _grown(process: Process, trends: Trends, most: int) -> Iterator[_Entry]:
@@ -68,6 +91,8 @@ def growth(processes: list[Process], since: Since, sites: int, frames: int) -> L
         yield from _ranking(
             "Leak suspects: sites that keep growing", suspects, are_several, (sites, frames)
         )
+        if len(suspects) > sites:
+            yield f"     and {counted(len(suspects) - sites, 'more suspect')}; see --top"
     if not is_asked:
         return
     if grown := [entry for pair in trends for entry in _grown(*pair, sites)]:

@@ -1,15 +1,17 @@
 """The text summary, in 80 columns: totals, then the top sites by unfreed bytes, peak and count."""
 
 import functools
+import math
 import textwrap
 from collections.abc import Callable
 from typing import NamedTuple
 
 from collector.analysis.callers import charged_frame
 from collector.analysis.ranking import Domain, Group, MergedSites, groups_by_interest
-from collector.analysis.resident import parts_of
+from collector.analysis.resident import growth_of, parts_of
 from collector.analysis.selection import hidden_note
 from collector.analysis.stacks import Frame, Stacks, short_function
+from collector.analysis.suspects import has_suspect
 from collector.base.text import columns, counted, fit, pad, size
 from collector.base.times import AFTER_WARM_UP, Since
 from collector.model import Process, Record, Report
@@ -17,7 +19,7 @@ from collector.sites import ANOMALY_KINDS
 from collector.views.caveats import caveats, memory_outside
 from collector.views.shortening import fit_function
 from collector.views.text import annotations
-from collector.views.text.answer import answer
+from collector.views.text.answer import answer, is_notable
 from collector.views.text.growth import growth
 from collector.views.text.lines import (
     LISTED,
@@ -55,6 +57,19 @@ class Detail(NamedTuple):
 USUAL_DETAIL = Detail()
 
 
+def _with_resident_memory(group: Group, since: Since) -> list[Process]:
+    """Those whose parts are shown. Ended ones were not read at one moment, so they have no sum."""
+    if group.processes[0].running:
+        return group.processes
+
+    def gain(process: Process) -> float:
+        return grown.total if (grown := growth_of(process, since)) else -math.inf
+
+    leader = max(group.processes, key=gain)
+    is_telling = leader.memory and is_notable(gain(leader), sum(leader.memory.resident.parts))
+    return [leader] if is_telling else group.processes
+
+
 def _heading(group: Group, taken_at: float, since: Since) -> Lines:
     first = group.processes[0]
     if len(group.processes) > 1:
@@ -68,7 +83,11 @@ def _heading(group: Group, taken_at: float, since: Since) -> Lines:
         state += f", {size(sum(parts))} resident"
     yield f"{fit(first.program, WIDTH - len(state) - 3)} ({state})"
     yield "=" * WIDTH
-    yield from textwrap.wrap(answer(group.processes, since) or "", WIDTH, break_on_hyphens=False)
+    subject = _with_resident_memory(group, since)
+    sentence = answer(subject, since) or ""
+    if sentence and len(subject) < len(group.processes):
+        sentence = f"Of these, pid {subject[0].pid} gained most. {sentence}"
+    yield from textwrap.wrap(sentence, WIDTH, break_on_hyphens=False)
 
 
 def _totals(domains: list[Domain]) -> Lines:
@@ -77,7 +96,9 @@ def _totals(domains: list[Domain]) -> Lines:
     for domain in domains[:LISTED]:
         yield _domain_row(domain.name or "(unnamed)", domain)
         if domain.has_mappings and all(process.memory for process in domain.processes):
-            yield totals_row("  resident", size(domain.bytes_in_use))
+            # An ended process may have unmapped most of them since its last reading.
+            resident = min(domain.bytes_in_use, domain.total("live_bytes"))
+            yield totals_row("  resident", size(resident))
         if blocks := domain.total("unverified_blocks"):
             cells = size(domain.total("unverified_bytes")), number(blocks)
             yield totals_row("  unverified", *(_about(domain) + cell for cell in cells))
@@ -253,7 +274,8 @@ def _details(group: Group, taken_at: float, detail: Detail) -> Lines:
     for caveat in caveats(group.processes):
         yield from paragraph(caveat)
     domains = group.domains()
-    resident = list(resident_memory(group.processes, detail.since, detail.sites, detail.frames))
+    subject = _with_resident_memory(group, detail.since)
+    resident = list(resident_memory(subject, detail.since, detail.sites, detail.frames))
     if not domains and any(p.scan or (p.memory and not p.modules) for p in group.processes):
         yield from lost_blocks(group, taken_at, detail.sites, detail.frames)
         yield from resident
@@ -288,6 +310,8 @@ def _briefly(groups: list[Group]) -> Lines:
         yield _domain_row(program, domains[0]) if domains else fit(program, WIDTH)
         if domains and domains[0].is_sampled:
             yield "  (~ marks an estimate)"
+        if any(map(has_suspect, group.processes)):
+            yield "  (has a leak suspect)"
         if not all(process.complete for process in group.processes):
             yield "  (incomplete)"
     yield from more(len(groups), "programs")

@@ -16,6 +16,12 @@ _NOTABLE_IDLE_SECONDS = 30
 _MOSTLY_RESIDENT = 0.8
 
 
+def _explanation(suspect: Suspect) -> str:
+    if suspect.was_freed_at_end:
+        return "It kept growing, and was emptied only as the process ended."
+    return _EXPLANATIONS[suspect.evidence]
+
+
 def fields(rank: int, suspect: Suspect) -> dict[str, object]:
     """A site's `suspect` in the JSON report."""
     to_limit = suspect.seconds_to_limit
@@ -25,7 +31,7 @@ def fields(rank: int, suspect: Suspect) -> dict[str, object]:
         "seconds": round(suspect.seconds, 3),
         "bytes_per_hour": suspect.bytes_per_hour,
         "evidence": suspect.evidence,
-        "explanation": _EXPLANATIONS[suspect.evidence],
+        "explanation": _explanation(suspect),
         "idle_seconds": round(suspect.idle_seconds, 3),
         "lost_bytes": suspect.lost_bytes,
         "seconds_to_limit": None if to_limit is None else round(to_limit),
@@ -34,7 +40,7 @@ def fields(rank: int, suspect: Suspect) -> dict[str, object]:
 
 def sentences(suspect: Suspect) -> list[str]:
     """Why the site is a suspect, what a scan found there, and when memory will run out."""
-    said = [_EXPLANATIONS[suspect.evidence]]
+    said = [_explanation(suspect)]
     if suspect.resident_share < _MOSTLY_RESIDENT:
         resident = size(round(suspect.score))
         said.append(f"That is address space, of which about {resident} is resident.")
@@ -43,7 +49,7 @@ def sentences(suspect: Suspect) -> list[str]:
     if suspect.lost_bytes:
         lost = "~" * suspect.is_estimated + size(suspect.lost_bytes)
         said.append(f"A scan found {lost} of its blocks lost.")
-    elif suspect.lost_bytes is not None:
+    elif suspect.lost_bytes is not None and not suspect.was_freed_at_end:
         said.append("A scan found none of its blocks lost, so look for what keeps them.")
     if suspect.seconds_to_limit is not None:
         left = duration(suspect.seconds_to_limit)
