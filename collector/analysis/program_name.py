@@ -5,6 +5,7 @@ and every Python service runs python3.11. So a program is called by the name tha
 under, and an interpreter by the script or module that it runs.
 """
 
+import itertools
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
@@ -59,6 +60,7 @@ _INTERPRETERS = (
 _VERSION = r"(?:-?[0-9][0-9.]*[a-z]{0,2})?(?:-dbg|\.exe)?"
 # Paths that name a file by a descriptor or a process, and so say nothing of what it is.
 _ANONYMOUS = re.compile(r"/proc/[^/]+/(?:exe|fd/[0-9]+)|/dev/(?:fd/[0-9]+|stdin)")
+_WORKER_CODE = re.compile(r"from multiprocessing\.(?:spawn|forkserver|resource_tracker) import")
 _LOADER = re.compile(r"ld(?:-linux[^/]*|64|-[0-9.]+)?\.so(?:\.[0-9]+)?")
 
 
@@ -119,6 +121,12 @@ def _started_as(first_argument: str, executable: str) -> str:
     # A server may have written a title there: "nginx: worker process", "/bin/redis-server *:6379".
     name = _base_name(re.split(r": |:$| (?=\S*:)", first_argument)[0])
     return "" if _LOADER.fullmatch(name) else name
+
+
+def works_for_parent(arguments: Sequence[str]) -> bool:
+    """Whether it is a worker of Python's multiprocessing, whose command line names no script."""
+    pairs = itertools.pairwise(arguments)
+    return any(flag == "-c" and _WORKER_CODE.search(code) for flag, code in pairs)
 
 
 def program_name(executable: str, arguments: Sequence[str]) -> str:

@@ -130,15 +130,12 @@ class Tracker:
     def _named(self, target: Target) -> Target:
         """Gives a target the program name that its user may have; see program_names.py."""
         header = target.segment.header
-        if not target.executable and header.flags & SEGMENT_FORKED:
-            # A child under release 0.1.0's agent, which ended before its command line was read.
-            for parent in self.targets:
-                if (parent.segment.header.pid, parent.executable, parent.segment.owner) == (
-                    header.parent_pid,
-                    target.program,
-                    target.segment.owner,
-                ):
-                    target.program, target.executable = parent.program, parent.executable
+        # A child under release 0.1.0's agent, which ended before its command line was read.
+        is_nameless = not target.executable and header.flags & SEGMENT_FORKED
+        wanted = header.parent_pid, target.executable or target.program, target.segment.owner
+        for parent in self.targets if is_nameless or target.takes_parents_name else ():
+            if (parent.segment.header.pid, parent.executable, parent.segment.owner) == wanted:
+                target.program, target.executable = parent.program, parent.executable
         target.program, target.executable = self.names.names_for(
             target.program,
             target.executable,

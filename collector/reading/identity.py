@@ -5,7 +5,7 @@ import os
 import posixpath
 from typing import NamedTuple
 
-from collector.analysis.program_name import program_name
+from collector.analysis.program_name import program_name, works_for_parent
 from collector.base.text import decode
 from collector.base.threads import live_folder
 from collector.layout import ARGUMENT_END, MAX_NAME
@@ -16,12 +16,14 @@ from collector.ring import Segment
 class Identity(NamedTuple):
     program: str
     executable: str | None  # the base name of the file that runs
+    takes_parents_name: bool = False  # if that is known
 
 
 def _named(executable: str, command_line: bytes, argument_end: bytes) -> Identity:
     # What follows the last end was cut off, or is empty.
     arguments = list(map(decode, command_line.split(argument_end)[:-1]))
-    return Identity(program_name(executable, arguments)[:MAX_NAME], executable)
+    name = program_name(executable, arguments)[:MAX_NAME]
+    return Identity(name, executable, works_for_parent(arguments))
 
 
 def _from_proc(segment: Segment, name_in_header: str) -> Identity:

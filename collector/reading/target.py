@@ -42,7 +42,7 @@ class Target:
     def __init__(self, id_: str, segment: Segment) -> None:
         self.id = id_
         self.segment = segment
-        self.program, self.executable = identity_of(segment)
+        self.program, self.executable, self.takes_parents_name = identity_of(segment)
         self._started_at = min(segment.header.started_unix_ns / 1e9, LATEST_DATE)
         # The last look that succeeded. It is all that there is once a segment is damaged.
         self._last = SegmentView(segment, Tables(segment.header, {}, {}, {}, {}), {}, _NO_ROWS)

@@ -72,6 +72,30 @@ def test_a_link_and_a_script_name_their_processes_and_the_executable_still_match
         assert one(json.loads(done.stdout)["processes"])["program"] == name
 
 
+WITH_WORKERS = """
+import multiprocessing, sys
+if __name__ == "__main__":
+    print(flush=True); input()
+    pool = multiprocessing.get_context("spawn").Pool(1)
+    pool.apply(int)
+    print(flush=True); sys.stdin.read(); pool.terminate()
+"""
+
+
+def test_the_workers_of_multiprocessing_have_their_scripts_name(daemon, start_target, tmp_path):
+    (tmp_path / "shop.py").write_text(WITH_WORKERS)
+    target = start_target(
+        sys.executable, "-I", tmp_path / "shop.py", malloc=True, sample_bytes="1M"
+    )
+    target.reached()
+    assert one(daemon.processes(top=1))["program"] == "shop.py"
+    target.proceed()
+    target.reached()
+    names = [process["program"] for process in daemon.processes(top=1)]
+    assert (set(names), len(names) > 1) == ({"shop.py"}, True)
+    target.finish()
+
+
 def test_redis_is_called_redis_server(daemon, spawn, product, tmp_path):
     command = (require("redis-server"), "--port", "0", "--unixsocket", "socket", "--save", "")
     variables = product.variables("--malloc")
