@@ -97,7 +97,9 @@ struct thread_state {
     uint16_t generation;
     /* How many calls are between session_enter and session_leave, signal handlers' included. */
     volatile uint16_t open_calls;
-    uint32_t calls_without_writer;
+    uint16_t calls_without_writer;
+    /* How many of Python's destructors it is inside that do not guard against deep recursion. */
+    uint16_t unguarded_destructors;
 };
 
 extern _Thread_local struct thread_state this_thread __attribute__((tls_model("initial-exec")));

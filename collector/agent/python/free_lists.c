@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "../settings.h"
+#include "../session.h"
 
 enum {
     CHOSEN_SLOTS = 1024,
@@ -36,9 +36,6 @@ static struct kind {
 } kinds[REUSED_TYPES + 1];
 
 static _Atomic(const struct interpreter *) limited;
-
-/* How many destructors the thread is inside whose guard against deep recursion is off. */
-static _Thread_local uint32_t unguarded_depth __attribute__((tls_model("initial-exec")));
 
 INLINE uint32_t tag_of(const void *block) { return (uint32_t)((uintptr_t)block / BLOCK_ALIGNMENT); }
 
@@ -96,7 +93,7 @@ INLINE void destroy_container(struct kind *kind, python_destructor wrapper, char
                               bool is_watched) {
     python_destructor own = load_relaxed(&kind->destroy);
     char *type = FIELD(char *, object, OBJECT_TYPE);
-    bool is_deep = unlikely(unguarded_depth >= MOST_UNGUARDED_DEPTH);
+    bool is_deep = unlikely(this_thread.unguarded_destructors >= MOST_UNGUARDED_DEPTH);
     if (likely(type == load_relaxed(&kind->type))) {
         if (is_deep || !(is_watched || may_be_reused(kind, object))) {
             give_stand_in(kind, object);
@@ -108,9 +105,9 @@ INLINE void destroy_container(struct kind *kind, python_destructor wrapper, char
         /* A subtype in C has inherited the wrapper. It has no free list, so it can do without. */
         store_relaxed(destructor_of(type), own);
     }
-    unguarded_depth++;
+    this_thread.unguarded_destructors++;
     own(object);
-    unguarded_depth--;
+    this_thread.unguarded_destructors--;
 }
 
 /* Only the smallest keys go onto their free list. */
