@@ -19,7 +19,10 @@ class Discovery:
         self._settled_mtime: int | None = None
 
     def new_segments(self) -> dict[str, str]:
-        """Maps the file name of each segment not yet reported to its process's id."""
+        """Maps the file name of each segment not yet reported to its process's id.
+
+        They are in the order of their PIDs, so that a parent is nearly always before its children.
+        """
         mtime = namespace.SHM_FOLDER.stat().st_mtime_ns
         if mtime == self._settled_mtime:
             return {}
@@ -32,7 +35,7 @@ class Discovery:
             if name not in self._known and name.endswith(".seg")
         }
         self._known = set(files)
-        return new
+        return dict(sorted(new.items(), key=lambda pair: pair[1].partition("-")[0].zfill(10)))
 
     def still_there(self, segments: dict[str, str]) -> dict[str, str]:
         return {name: id_ for name, id_ in segments.items() if name in self._known}
