@@ -57,6 +57,11 @@ def test_exactly_the_lost_bytes_are_found(check, build, allocator, optimisation,
     program = with_allocator(build("commands/losing.c", optimisation), allocator)
     for _ in range(scaled(1, 50)):
         done = check("--", *each_as_its_own_program(program, LOST))
+        # Any word may happen to point to a lost block, and so hide it. That is rare enough not to
+        # happen twice in a row. Too much must never be found.
+        assert all(size <= LOST[name] for name, size in done.by_program.items()), done.log
+        if done.by_program != LOST:
+            done = check("--", *each_as_its_own_program(program, LOST))
         assert done.by_program == LOST, done.log
         assert "There may be more" not in done.log, done.log
 
