@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+import collector
 from collector.symbols.names import source_name
 from support import REPOSITORY
 from support.outside import output_of, require
@@ -62,8 +63,8 @@ def repository_copy(tmp_path_factory):
 
 
 def pytest_generate_tests(metafunc):
-    """Each way to install compiles the whole package, so two of them are left to `make stress`."""
-    ways = ["sdist", "git"] if metafunc.config.getoption("stress") else ["checkout", "wheel"]
+    """Each way to install compiles the whole package, so CI uses only the one that it has made."""
+    ways = ["wheel", "sdist", "git"] if metafunc.config.getoption("stress") else ["checkout"]
     metafunc.parametrize("installed_command", ways, indirect=True, scope="session")
 
 
@@ -189,6 +190,16 @@ def test_python_agrees_with_heaptrack_and_llvm(product, allocations_by_heaptrack
     # The two runs differ in their environments, which Python copies.
     assert process["heaps"][0]["allocations"] == pytest.approx(allocations_by_heaptrack, rel=0.001)
     assert_frames_agree_with_llvm(process)
+
+
+def test_a_package_in_a_folder_with_a_space_can_be_preloaded(product, mallocs, tmp_path):
+    folder = tmp_path / "with space"
+    shutil.copytree(Path(collector.__file__).parent, folder / "collector")
+    variables = {"PYTHONPATH": str(folder)}
+    printed = product("env", "--malloc", variables=variables).stdout
+    assert Path(re.search("LD_PRELOAD=(.*)", printed)[1]).resolve().parent.parent == folder
+    process = product.run(mallocs, "leak_once", variables=variables).process
+    assert process["heaps"][0]["live_bytes"] == 777
 
 
 def test_pyitts_counters_arrive(product):
