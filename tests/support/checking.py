@@ -45,6 +45,8 @@ def run_check(folder, *arguments, inside=(), variables=None):
         text=True,
         cwd=folder,
         env=os.environ | (variables or {}),
+        # Some tests stop it, and a stopped process gets SIGHUP if its group is orphaned meanwhile.
+        start_new_session=True,
     )
     assert "Traceback" not in done.stderr, done.stderr
     result = json.loads(path.read_text())
