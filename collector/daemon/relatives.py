@@ -25,7 +25,9 @@ class Relatives:
         self._launchers: deque[tuple[object, str]] = deque(maxlen=_REMEMBERED_LAUNCHERS)
 
     def note(self, named: Target) -> None:
-        pid = named.visible_pid if is_trusted(named.segment.owner) else None
+        # Looking for the PID of a process that has ended would read all of /proc/locks, in vain.
+        may_launch = is_trusted(named.segment.owner) and named.segment.is_alive()
+        pid = named.visible_pid if may_launch else None
         if identity := pid and procfs.identity(pid):
             self._launchers.append((identity, named.program))
 
