@@ -32,7 +32,7 @@ _UNWATCHED_SECONDS = 3
 _STALLED_SECONDS = 0.5  # the agent takes microseconds to record a mapping
 # An idle process's sites are still read now and then, since a gap changes them without any call.
 _IDLE_SURVEYS_PER_LOOK = 16
-# A point gets no parts if the process has grown by more than this since they were last read.
+# A point gets no parts if the process has changed by more than this since they were last read.
 _MOST_UNREAD_SHARE = 0.02
 # A fall in resident memory this near to the end is taken for the shutdown.
 _SHUTDOWN_SECONDS = 2
@@ -136,8 +136,7 @@ class Target:
         end = self._ended_at() - self._started_at
         if earlier := self.meter.before_fall(since=end - _SHUTDOWN_SECONDS):
             return sum(earlier.resident.parts), earlier
-        read = sum(self.meter.latest.resident.parts) if self.meter.latest else 0
-        resident = max(read, self._last_resident_bytes or 0) or None
+        resident = max(self.meter.latest_bytes, self._last_resident_bytes or 0) or None
         return resident, self.memory_of_size(resident)
 
     def _ended_at(self) -> float:
@@ -153,15 +152,14 @@ class Target:
             return process
         return process._replace(last_seen_at=self._started_at + age, seconds=age)
 
-    def _with_saved_memory(self, process: Process) -> Process:
-        """Gives a process that ended between two daemons the reading that the first one saved.
+    def _without_outdated_memory(self, process: Process) -> Process:
+        """A process that ended between two daemons has the reading that the first one saved.
 
-        If the process ran on for long after that, the reading would say nothing about its end.
+        If the process ran on for long after that, the reading says nothing about its end.
         """
-        saved = self.meter.latest
-        if process.memory or not saved or process.seconds - self.seen_at_age >= _UNWATCHED_SECONDS:
+        if self._last_resident_bytes or process.seconds - self.seen_at_age < _UNWATCHED_SECONDS:
             return process
-        return process._replace(memory=saved, last_resident_bytes=sum(saved.resident.parts))
+        return process._replace(memory=None, last_resident_bytes=None)
 
     def _ledger(self, detail: SiteDetail, running: bool) -> Ledger:
         engine = self.segment.engine
@@ -191,7 +189,7 @@ class Target:
         view = self._read(detail)
         process = self._process(ledger, view, running=running)
         if not running:
-            process = self._with_saved_memory(self._with_unseen_end(process))
+            process = self._without_outdated_memory(self._with_unseen_end(process))
         if detail == SiteDetail.LIVE:
             process = process._replace(sites=view.live_sites())
         elif detail == SiteDetail.ALL:
@@ -348,13 +346,14 @@ class Target:
             earlier = self.meter.latest
             self.read_parts((activity, resident, program_bytes))
             if self.meter.latest and self.meter.latest is not earlier:
-                resident = self._last_resident_bytes = sum(self.meter.latest.resident.parts)
+                resident = self._last_resident_bytes = self.meter.latest_bytes
         if self._is_unwatched():
             return False
         self._add_point(resident, most_sites, activity)
         memory = self.memory_of_size(resident)
-        read = sum(self.meter.latest.resident.parts) if self.meter.latest else 0
-        if not (memory and resident) or abs(resident - read) > _MOST_UNREAD_SHARE * resident:
+        if not (memory and resident):
+            return False
+        if abs(resident - self.meter.latest_bytes) > _MOST_UNREAD_SHARE * resident:
             return False
         self.history.note_parts(memory.resident)
         return True

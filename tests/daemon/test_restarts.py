@@ -3,6 +3,7 @@
 import re
 import socket
 import stat
+import time
 
 import pytest
 
@@ -231,6 +232,21 @@ def test_a_process_that_was_killed_between_two_daemons_keeps_its_resident_memory
     second = restartable()
     (ended,) = eventually(lambda: [p for p in second.processes() if not p["running"]])
     assert ended["memory"]["parts"]["files"] > 0
+    second.stop()
+
+
+def test_a_reading_from_long_before_the_end_is_not_given_as_the_last(
+    mallocs, restartable, start_target
+):
+    first = restartable()
+    (target := start_target(mallocs, "leak_and_wait", malloc=True)).reached()
+    eventually(lambda: [process for process in first.processes() if process["memory"]])
+    first.stop()
+    time.sleep(4)
+    target.finish()
+    second = restartable()
+    (ended,) = eventually(lambda: [p for p in second.processes() if not p["running"]])
+    assert ended["memory"] is None
     second.stop()
 
 

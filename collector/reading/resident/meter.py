@@ -60,12 +60,17 @@ class Meter:
 
     def is_due(self, processes: int, resident_bytes: int) -> bool:
         """`processes` is how many the daemon follows, and `resident_bytes` this one's size now."""
-        then = sum(self.latest.resident.parts) if self.latest else resident_bytes
+        then = self.latest_bytes or resident_bytes
         urgent_gain = max(_URGENT_GAIN_BYTES, _URGENT_GAIN_SHARE * then)
         if self._was_read and resident_bytes - then > urgent_gain:
             return True
         work = max(self._cost_seconds, processes * min(self._cost_seconds, _SHARED_COST_SECONDS))
         return time.monotonic() >= self._read_at + _REST_PER_WORK * work
+
+    @property
+    def latest_bytes(self) -> int:
+        """All the parts of the latest reading together, or 0 if there is none."""
+        return sum(self.latest.resident.parts) if self.latest else 0
 
     @property
     def was_tried(self) -> bool:
@@ -113,7 +118,7 @@ class Meter:
         return with_unsplit_heap(memory, self._older_heap_bytes if is_split else free)
 
     def _note_fall(self, memory: Memory, age: float) -> None:
-        now, then = (sum(each.resident.parts) for each in (memory, self.latest or memory))
+        now, then = sum(memory.resident.parts), self.latest_bytes
         if self._fall and now > (1 + _NOTABLE_FALL_SHARE) * then:
             self._fall = None
         elif self.latest and now < (1 - _NOTABLE_FALL_SHARE) * then:
